@@ -1,0 +1,183 @@
+"""Builds a large workload from a small extract and its feed, by copying both on a grid.
+
+The feed has three parts: diffs made of the source's real diffs, diffs scattered evenly over
+all copies, and one large diff.
+"""
+
+import math
+import shutil
+import tempfile
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import duckdb
+import osmium
+
+REAL = range(1, 21)
+SCATTERED = range(21, 41)
+LARGE = 41
+DIFF_ELEMENTS = 3_100
+LARGE_DIFF_ELEMENTS = 300_000
+ID_RUN = 32  # consecutive ids that stay together in one copy
+START = datetime(2030, 1, 1, tzinfo=UTC)
+
+PARSE = """
+    SELECT $sequence AS sequence,
+           strpos('nwr', f[1][1]) AS kind, f[1][2:]::BIGINT AS id, f[2][2:]::INT AS version,
+           f[3] AS visible, f[4][2:]::INT AS changeset, try_cast(f[5][2:] AS TIMESTAMP) AS edited,
+           f[6] || ' ' || f[7] AS mapper, f[8] AS tags,
+           if(kind = 1, try_cast(f[9][2:] AS DOUBLE), NULL) AS lon, try_cast(f[10][2:] AS DOUBLE) AS lat,
+           list_filter(string_split(if(kind > 1, f[9][2:], ''), ','), lambda r: r <> '') AS refs
+    FROM (SELECT string_split(line, ' ') AS f
+          FROM read_csv($path, columns = {line: VARCHAR}, delim = '\t', quote = '', header = false,
+                        auto_detect = false))
+"""
+
+# Each copy has its own scale, clock, names and id shift, so that copies do not compress against each other.
+RENDER = """
+    SELECT string_agg(concat(
+        'nwr'[kind], copied_id(id, copy, shift[kind]), ' v', version, ' ', visible,
+        ' c', if(changeset = 0, 0, changeset + hash(changeset, copy) % 100000),
+        ' t', strftime(edited - to_seconds(hash(edited, copy) % 100000), '%Y-%m-%dT%H:%M:%SZ'),
+        ' ', mapper, ' ', regexp_replace(tags, '([T,]name=[^,]*)', '\\1_' || copy),
+        CASE kind
+            WHEN 1 THEN concat(' x', (west + (lon - source_west) * scale)::DECIMAL(10, 7),
+                               ' y', (south + (lat - source_south) * scale)::DECIMAL(10, 7))
+            WHEN 2 THEN ' N' || array_to_string(
+                list_transform(refs, lambda r: 'n' || copied_id(r[2:]::BIGINT, copy, shift[1])), ',')
+            ELSE ' M' || array_to_string(list_transform(refs, lambda r: concat(
+                r[1], copied_id(split_part(r, '@', 1)[2:]::BIGINT, copy, shift[strpos('nwr', r[1])]),
+                '@', split_part(r, '@', 2))), ',')
+        END, chr(10)), '' ORDER BY kind, copied_id(id, copy, shift[kind]))
+    FROM ({elements}) JOIN grid USING (copy)
+"""
+
+
+@dataclass(frozen=True)
+class Workload:
+    folder: Path
+
+    @property
+    def extract(self) -> Path:
+        return self.folder / "before.osm.pbf"
+
+    @property
+    def feed(self) -> Path:
+        return self.folder / "updates"
+
+    def diff(self, sequence: int) -> Path:
+        return self.feed / "000" / "000" / f"{sequence:03d}.osc.gz"
+
+
+def build(extract: Path, diffs: list[Path], copies: int, folder: Path) -> Workload:
+    """Writes the workload into `folder`, unless a finished one is there."""
+    workload = Workload(folder)
+    if (workload.feed / "state.txt").exists():
+        return workload
+    shutil.rmtree(folder, ignore_errors=True)
+    workload.diff(1).parent.mkdir(parents=True)
+    with duckdb.connect() as db:
+        _read_source(db, [extract, *diffs])
+        _lay_out_grid(db, copies)
+        _write(db, workload.extract, _extract_chunks(db, copies))
+        state = _write_state(workload, 0)
+        for sequence, elements in enumerate(_diffs(db, copies), start=1):
+            _write(db, workload.diff(sequence), iter([elements]))
+            state = _write_state(workload, sequence)
+    (workload.feed / "state.txt").write_text(state)
+    return workload
+
+
+def _read_source(db: duckdb.DuckDBPyConnection, files: list[Path]) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        opl = f"{scratch}/source.opl"
+        for sequence, file in enumerate(files):
+            with osmium.SimpleWriter(opl, overwrite=True) as writer:
+                osmium.apply(file, writer)
+            verb = "INSERT INTO source" if sequence else "CREATE TABLE source AS"
+            db.execute(verb + PARSE, {"sequence": sequence, "path": opl})
+
+
+def _lay_out_grid(db: duckdb.DuckDBPyConnection, copies: int) -> None:
+    db.execute(f"""
+        CREATE MACRO copied_id(id, copy, shift) AS
+            ((id // {ID_RUN} + shift) * {copies} + copy) * {ID_RUN} + id % {ID_RUN}
+    """)
+    db.execute(
+        """
+        CREATE TABLE grid AS
+        SELECT copy, source_west, source_south, 1 - (copy * 37 % 100) / 1000 AS scale,
+               source_west + copy % $side * width * 1.02 AS west,
+               source_south - copy // $side * height * 1.02 AS south,
+               list_transform(runs, lambda n: (hash(copy) % 1000)::BIGINT * n // 10_000) AS shift
+        FROM range($copies) AS copies(copy),
+             (SELECT [coalesce(max(id) FILTER (kind = 1), 0) // $run, coalesce(max(id) FILTER (kind = 2), 0) // $run,
+                      coalesce(max(id) FILTER (kind = 3), 0) // $run] AS runs FROM source),
+             (SELECT min(lon) AS source_west, max(lon) - min(lon) AS width,
+                     min(lat) AS source_south, max(lat) - min(lat) AS height FROM source)
+        """,
+        {"copies": copies, "run": ID_RUN, "side": math.ceil(math.sqrt(copies))},
+    )
+
+
+def _extract_chunks(db: duckdb.DuckDBPyConnection, copies: int) -> Iterator[str]:
+    starts = db.execute(f"""
+        SELECT kind, min(run) AS first, lead(first, 1, 1::BIGINT << 53) OVER (PARTITION BY kind ORDER BY chunk)
+        FROM (SELECT kind, id // {ID_RUN} AS run,
+                     sum(sum(1 + len(refs))) OVER (ORDER BY kind, run) * {copies} // 1_000_000 AS chunk
+              FROM source WHERE sequence = 0 GROUP BY kind, run)
+        GROUP BY kind, chunk ORDER BY kind, chunk
+    """).fetchall()
+    for kind, first, after in starts:
+        yield f"""SELECT source.*, copy FROM source, grid
+                  WHERE sequence = 0 AND kind = {kind}
+                    AND id // {ID_RUN} >= {first} - shift[{kind}] AND id // {ID_RUN} < {after} - shift[{kind}]"""
+
+
+def _diffs(db: duckdb.DuckDBPyConnection, copies: int) -> Iterator[str]:
+    """The query behind each diff. Real diffs go to one copy after another, each in its own order."""
+    sequences = db.execute("SELECT DISTINCT sequence FROM source WHERE sequence > 0 ORDER BY 1").fetchall()
+    unused = iter([(copy, sequence) for copy in range(copies) for (sequence,) in sequences])
+
+    def real(size: int) -> str:
+        db.execute("CREATE OR REPLACE TABLE picked AS SELECT *, 0 AS copy FROM source LIMIT 0")
+        for copy, sequence in unused:
+            db.execute("INSERT INTO picked SELECT *, ? FROM source WHERE sequence = ?", [copy, sequence])
+            if db.execute("SELECT count(DISTINCT (copy, kind, id)) FROM picked").fetchall()[0][0] >= size:
+                break
+        # osm2pgsql 1.8 wants one version of an element in a diff.
+        return """SELECT * FROM picked QUALIFY 1 = row_number() OVER (
+                      PARTITION BY copy, kind, id ORDER BY version DESC, sequence DESC)"""
+
+    for _ in REAL:
+        yield real(DIFF_ELEMENTS)
+    db.execute(f"""
+        CREATE TABLE scattered AS
+        SELECT * REPLACE (version + 1 AS version, lon + 0.00001 AS lon,
+                          if(kind = 1, tags, tags || if(tags = 'T', '', ',') || 'ref:bench=1') AS tags),
+               hash(kind, id, copy) % {len(SCATTERED)} AS part
+        FROM (SELECT source.*, copy FROM source, grid
+              WHERE (kind, id) NOT IN (SELECT (kind, id) FROM source WHERE sequence > 0)
+              ORDER BY hash(id, copy) LIMIT {int(DIFF_ELEMENTS * len(SCATTERED) * 1.06)})
+    """)
+    for part in range(len(SCATTERED)):
+        yield f"SELECT * FROM scattered WHERE part = {part}"
+    yield real(LARGE_DIFF_ELEMENTS)
+
+
+def _write(db: duckdb.DuckDBPyConnection, target: Path, queries: Iterator[str]) -> None:
+    header = osmium.io.Header()
+    header.set("osmosis_replication_sequence_number", "0")
+    header.set("osmosis_replication_timestamp", f"{START:%Y-%m-%dT%H:%M:%SZ}")
+    with osmium.SimpleWriter(target, header=header) as writer:
+        for elements in queries:
+            if text := db.execute(RENDER.format(elements=elements)).fetchall()[0][0]:
+                osmium.apply(osmium.io.FileBuffer(text.encode(), "opl"), writer)
+
+
+def _write_state(workload: Workload, sequence: int) -> str:
+    state = f"sequenceNumber={sequence}\ntimestamp={START + timedelta(hours=sequence):%Y-%m-%dT%H:%M:%SZ}\n"
+    workload.diff(sequence).with_name(f"{sequence:03d}.state.txt").write_text(state)
+    return state

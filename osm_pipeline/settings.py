@@ -1,0 +1,47 @@
+"""The shape and defaults of `osm_pipeline.toml`."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from osm_pipeline.toml_file import Section
+
+Positive = Annotated[int, Meta(gt=0)]
+Count = Annotated[int, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0)]
+Zoom = Annotated[int, Meta(ge=0, le=18)]
+
+
+class StoreSettings(Section):
+    memory_limit_mb: Annotated[int, Meta(ge=256)] = 1024
+    lock_wait_seconds: Amount = 15
+
+
+class FeedSettings(Section):
+    timeout_seconds: Annotated[float, Meta(gt=0)] = 60
+    retries: Count = 5
+    backoff_seconds: Amount = 1
+    cookie_file: str | None = None
+    poll_seconds: Annotated[float, Meta(gt=0)] = 30
+    check_extent: bool = True
+
+
+class HistorySettings(Section):
+    granularity: Literal["feature", "change_set"] = "feature"
+    keep_days: Amount | None = None
+    mappers: Literal["keep", "pseudonymise", "drop"] = "keep"
+
+
+class Limits(Section):
+    diff_unpacked_mb: Positive = 4096
+    way_nodes: Positive = 100_000
+    relation_depth: Positive = 50
+
+
+class Settings(Section):
+    actor: Annotated[str, Meta(pattern=r"\S")] = "osm-pipeline"
+    mapping: str | None = None
+    store: StoreSettings = StoreSettings()
+    feed: FeedSettings = FeedSettings()
+    history: HistorySettings = HistorySettings()
+    limits: Limits = Limits()

@@ -1,0 +1,1 @@
+"""Reading the outside world: extracts, change files, state files and feeds."""

@@ -1,0 +1,147 @@
+"""Reads an extract's header, and its elements in bounded batches."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import IO
+
+import osmium
+import pyarrow as pa
+
+from osm_pipeline.arrays import numbers
+from osm_pipeline.errors import BadInput
+from osm_pipeline.keys import label
+from osm_pipeline.progress import Progress
+from osm_pipeline.settings import Limits
+from osm_pipeline.sources import opl
+from osm_pipeline.sources.sniff import OsmFile, check_size, sniff, unpacked, unreadable
+
+_BATCH_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Extract:
+    file: OsmFile
+    feed: str | None
+    sequence: int | None
+    timestamp: datetime | None
+    locations_on_ways: bool
+
+
+@dataclass(frozen=True)
+class Batch:
+    elements: pa.Table
+    nodes_on_ways: pa.Table | None
+
+
+def open_extract(path: Path, origin: str, scratch: Path) -> Extract:
+    """Reads the header, and refuses a file that is no extract."""
+    file = sniff(path, origin)
+    if file.is_change:
+        raise BadInput(
+            f"{origin} is a change file, not an extract.",
+            "Load an extract (.osm.pbf or .osm), then give this file to `osm-pipeline apply`.",
+        )
+    if file.encoding == "pbf" and file.compression:
+        file = _unpack(file, scratch)
+    if file.encoding == "xml":
+        check_size(file)
+    try:
+        with osmium.io.Reader(
+            osmium.io.File(file.path.absolute(), file.osmium_format), osmium.osm.NOTHING
+        ) as reader:
+            header = reader.header()
+    except (RuntimeError, ValueError, IndexError) as error:
+        raise unreadable(file, error) from None
+    if header.has_multiple_object_versions:
+        raise history_file(origin, "its header says so")
+    sequence = header.get("osmosis_replication_sequence_number")
+    return Extract(
+        file=file,
+        feed=header.get("osmosis_replication_base_url") or None,
+        sequence=int(sequence) if sequence.isdigit() else None,
+        timestamp=_moment(header.get("osmosis_replication_timestamp")),
+        locations_on_ways=file.encoding != "pbf"
+        or any(header.get(f"pbf_optional_feature_{n}") == "LocationsOnWays" for n in range(8)),
+    )
+
+
+def history_file(origin: str, evidence: str) -> BadInput:
+    return BadInput(
+        f"{origin} is a history file, not an extract: {evidence}.",
+        "Cut one moment out of it with `osmium time-filter`, and load that.",
+    )
+
+
+def read_batches(extract: Extract, limits: Limits, progress: Progress) -> Iterator[Batch]:
+    """The elements in file order. They carry their timestamps only if the header has none."""
+    file = extract.file
+    metadata = opl.VERSION_ONLY if extract.timestamp else opl.WITH_TIME
+    for text in _converted(file, opl.osmium_format(metadata, extract.locations_on_ways), progress):
+        lines = opl.Lines(text, metadata, file.origin, limits.way_nodes)
+        elements = lines.elements()
+        for key in numbers(elements["key"])[~numbers(elements["visible"])][:1]:
+            raise history_file(file.origin, f"it holds {label(key)} as deleted")
+        yield Batch(elements, lines.nodes_on_ways() if extract.locations_on_ways else None)
+
+
+def _converted(file: OsmFile, output_format: str, progress: Progress) -> Iterator[bytes]:
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "osm_pipeline.sources.converter",
+        file.osmium_format,
+        output_format,
+    ]
+    size = file.path.stat().st_size
+    with (
+        file.path.open("rb", buffering=0) as source,
+        tempfile.TemporaryFile() as complaints,
+        subprocess.Popen(command, stdin=source, stdout=subprocess.PIPE, stderr=complaints) as child,
+    ):
+        assert child.stdout
+        _widen(child.stdout)
+        try:
+            while text := child.stdout.read(_BATCH_BYTES) + child.stdout.readline():
+                if not text.endswith(b"\n"):
+                    break
+                # The child shares this file position.
+                progress("Reading elements", os.lseek(source.fileno(), 0, os.SEEK_CUR), size)
+                yield text
+            if child.wait():
+                complaints.seek(0)
+                reason = complaints.read().decode(errors="replace")
+                raise unreadable(file, reason or f"its parser ended with status {child.returncode}")
+        finally:
+            child.kill()
+
+
+def _widen(pipe: IO[bytes]) -> None:
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
+
+
+def _unpack(file: OsmFile, scratch: Path) -> OsmFile:
+    plain = scratch / "unpacked.osm.pbf"
+    with plain.open("wb") as target, unpacked(file.path, file.compression, file.origin) as stream:
+        shutil.copyfileobj(stream, target)
+    return replace(file, path=plain, compression="")
+
+
+def _moment(text: str) -> datetime | None:
+    try:
+        moment = datetime.fromisoformat(text).astimezone(UTC)
+    except ValueError:
+        return None
+    return moment if moment.timestamp() > 0 else None

@@ -1,0 +1,119 @@
+"""A connection to one DuckDB file, with Arrow tables as named parameters."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any, Self
+
+import duckdb
+
+# Readable by DuckDB 1.5, so that publishing is a file copy. Small row groups keep checkpoints short.
+_WRITE_OPTIONS = "STORAGE_VERSION 'v1.5.0', ROW_GROUP_SIZE 32768"
+
+Parameters = Sequence[Any] | Mapping[str, Any] | None
+
+
+def quoted(name: str) -> str:
+    """`name` as a SQL identifier."""
+    return '"' + name.replace('"', '""') + '"'
+
+
+def literal(text: str | Path) -> str:
+    """`text` as a SQL string, for the places that take no parameter."""
+    return "'" + str(text).replace("'", "''") + "'"
+
+
+class Database:
+    """Keyword arguments to a query are Arrow tables, readable by that name for that query."""
+
+    def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path) -> None:
+        self.connection = connection
+        self.path = path
+
+    @classmethod
+    def open(
+        cls, path: Path, *, read_only: bool = False, memory_limit_mb: int = 0, spill: Path | None = None
+    ) -> Self:
+        # A private instance each time: a shared one would go on showing a file that has been replaced.
+        config: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": str(spill or "")}
+        if memory_limit_mb:
+            config["memory_limit"] = f"{memory_limit_mb}MiB"
+        connection = duckdb.connect(config=config)
+        try:
+            options = "READ_ONLY" if read_only else _WRITE_OPTIONS
+            connection.execute(
+                f"ATTACH {literal(path)} AS osm ({options}); USE osm;"
+                "SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false;"
+                "SET GLOBAL python_enable_replacements = false"
+            )
+        except BaseException:
+            connection.close()
+            raise
+        return cls(connection, path)
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def execute(self, sql: str, parameters: Parameters = None, **tables: Any) -> None:
+        with self._lending(tables):
+            self.connection.execute(sql, parameters)
+
+    def rows(self, sql: str, parameters: Parameters = None, **tables: Any) -> list[tuple[Any, ...]]:
+        with self._lending(tables):
+            return self.connection.execute(sql, parameters).fetchall()
+
+    def records(self, sql: str, parameters: Parameters = None, **tables: Any) -> list[dict[str, Any]]:
+        with self._lending(tables):
+            result = self.connection.execute(sql, parameters)
+            names = [column[0] for column in result.description or ()]
+            return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
+
+    def value(self, sql: str, parameters: Parameters = None, **tables: Any) -> Any:
+        """The first column of the first row, or None if there is no row."""
+        rows = self.rows(sql, parameters, **tables)
+        return rows[0][0] if rows else None
+
+    def arrow(self, sql: str, parameters: Parameters = None, **tables: Any) -> Any:
+        """The result as an Arrow table."""
+        with self._lending(tables):
+            return self.connection.sql(sql, params=parameters).to_arrow_table()
+
+    def append(self, table: str, rows: Any) -> None:
+        """Inserts an Arrow table's columns by name."""
+        if len(rows):
+            self.execute(f"INSERT INTO {table} BY NAME FROM appended", appended=rows)
+
+    def clock(self) -> datetime:
+        """The database's time. A second cursor reads it, as now() stands still inside a transaction."""
+        with self.connection.cursor() as cursor:
+            moment: datetime = cursor.execute("SELECT now()").fetchall()[0][0]
+        return moment
+
+    @contextmanager
+    def transaction(self, *, commit: bool = True) -> Iterator[None]:
+        self.execute("BEGIN")
+        try:
+            yield
+            self.execute("COMMIT" if commit else "ROLLBACK")
+        except BaseException:
+            with suppress(duckdb.Error):  # a failed commit has already rolled back
+                self.connection.execute("ROLLBACK")
+            raise
+
+    @contextmanager
+    def _lending(self, tables: Mapping[str, Any]) -> Iterator[None]:
+        for name, table in tables.items():
+            self.connection.register(name, table)
+        try:
+            yield
+        finally:
+            for name in tables:
+                with suppress(duckdb.Error):  # must not hide the failure that aborted a transaction
+                    self.connection.unregister(name)

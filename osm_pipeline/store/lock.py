@@ -1,0 +1,82 @@
+"""The lock that gives a home one writer at a time, and lets a waiting writer have the next turn."""
+
+import os
+import time
+from contextlib import suppress
+
+from filelock import FileLock, Timeout
+
+from osm_pipeline.errors import BadInput, StoreBusy
+from osm_pipeline.home import Home
+
+
+class WriterLock:
+    """Held by the operating system, so it ends with its process however that dies."""
+
+    def __init__(self, home: Home) -> None:
+        self._folder = home.path / "locks"
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+        except (PermissionError, FileExistsError, NotADirectoryError) as error:
+            raise BadInput(
+                f"Cannot use {home.path} as a home: {error.strerror}.",
+                "Give --home a folder you can write to.",
+            ) from None
+        self._writer = FileLock(self._folder / "writer.lock", thread_local=False)
+        # Whoever is next holds this one. A writer that steps aside must queue here too.
+        self._queue = FileLock(self._folder / "queue.lock", thread_local=False)
+        self._holder = self._folder / "writer.pid"
+
+    def acquire(self, wait_seconds: float) -> None:
+        deadline = time.monotonic() + wait_seconds
+        try:
+            with self._queue.acquire(timeout=wait_seconds):
+                self._writer.acquire(timeout=max(0, deadline - time.monotonic()))
+        except Timeout:
+            raise busy(self.holder(), wait_seconds) from None
+        with suppress(OSError):  # only a courtesy, which a full disk must not prevent
+            self._holder.write_text(str(os.getpid()))
+
+    def release(self) -> None:
+        self._writer.release()
+
+    def is_wanted(self) -> bool:
+        """Whether another writer is waiting."""
+        return _is_taken(self._queue)
+
+    def is_taken(self) -> bool:
+        return _is_taken(self._writer)
+
+    def holder(self) -> int | None:
+        try:
+            return int(self._holder.read_text())
+        except (OSError, ValueError):
+            return None
+
+
+def _is_taken(lock: FileLock) -> bool:
+    try:
+        with lock.acquire(timeout=0):
+            return False
+    except Timeout:
+        return True
+
+
+def busy(pid: int | None, waited_seconds: float) -> StoreBusy:
+    return StoreBusy(
+        f"The store is locked by {describe_process(pid)}; waited {waited_seconds:g} s.",
+        "Try again when it has finished, or raise store.lock_wait_seconds. "
+        "Readers should open published/osm.duckdb, never the live file.",
+    )
+
+
+def describe_process(pid: int | None) -> str:
+    import psutil
+
+    if not pid:
+        return "another process"
+    try:
+        # The name alone: a command line may hold a feed's password.
+        return f"process {pid} ({psutil.Process(pid).name()})"
+    except psutil.Error:
+        return f"process {pid}"

@@ -1,0 +1,103 @@
+"""Node versions and locations, packed 64 consecutive ids to a row so that look-ups scan little."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from osm_pipeline import arrays
+from osm_pipeline.arrays import Flags, Ints, numbers
+from osm_pipeline.store.database import Database
+
+BLOCK_BITS = 6
+X, Y, VERSION = range(3)
+_RECORD_BYTES = 12
+
+Records = NDArray[np.int32]
+"""A row of x, y, version for each node."""
+
+
+@dataclass(frozen=True)
+class NodeBlocks:
+    blocks: Ints  # ascending
+    present: NDArray[np.uint64]
+    starts: Ints  # each block's first row in `records`
+    records: Records
+
+    @classmethod
+    def from_rows(cls, rows: pa.Table) -> Self:
+        """From rows of `internal.node_block`, in any order."""
+        return cls._indexed(numbers(rows["block"]), numbers(rows["present"]), _records(rows))
+
+    @classmethod
+    def spooled(cls, db: Database, file: Path) -> Self:
+        """All stored nodes, mapped from `file`: a whole rebuild would scan the table for every batch."""
+        blocks, present = [arrays.NO_KEYS], [np.empty(0, np.uint64)]
+        with file.open("wb") as spool:
+            spool.write(bytes(_RECORD_BYTES))  # an empty file cannot be mapped
+            for rows in db.connection.sql("FROM internal.node_block").to_arrow_reader(65536):
+                blocks.append(numbers(rows["block"]).copy())
+                present.append(numbers(rows["present"]).copy())
+                spool.write(_records(rows).data)
+        records = np.asarray(np.memmap(file, "<i4", "r")).reshape(-1, 3)[1:]
+        return cls._indexed(np.concatenate(blocks), np.concatenate(present), records)
+
+    @classmethod
+    def _indexed(cls, blocks: Ints, present: NDArray[np.uint64], records: Records) -> Self:
+        order = np.argsort(blocks, kind="stable")
+        starts = arrays.offsets_of(np.bitwise_count(present))
+        return cls(blocks[order], present[order], starts[order], records)
+
+    def find(self, ids: Ints) -> tuple[Flags, Records]:
+        """Whether each node exists, and its record, which means nothing if it does not."""
+        if not len(self.blocks):
+            return np.zeros(len(ids), bool), np.zeros((len(ids), 3), np.int32)
+        # Neighbours in a way mostly share a block, so search once for each run.
+        wanted = ids >> BLOCK_BITS
+        runs = np.flatnonzero(arrays.starts_of_runs(wanted))
+        lengths = np.diff(runs, append=len(ids))
+        known, positions = arrays.look_up(wanted[runs], self.blocks)
+        present = np.repeat(self.present[positions] * known, lengths)
+        bits = _bits(ids)
+        found = (present & bits) != 0
+        rows = np.repeat(self.starts[positions], lengths) + np.bitwise_count(present & (bits - np.uint64(1)))
+        return found, self.records.take(rows, axis=0, mode="clip")
+
+    def nodes(self) -> tuple[Ints, Records]:
+        """Every node here, by ascending id."""
+        bits = np.flatnonzero(np.unpackbits(self.present.astype("<u8").view(np.uint8), bitorder="little"))
+        ids = (self.blocks[bits >> BLOCK_BITS] << BLOCK_BITS) + (bits & 63)
+        counts = np.bitwise_count(self.present).astype(np.int64)
+        return ids, self.records.take(arrays.spans(self.starts, counts), axis=0)
+
+
+def pack(ids: Ints, records: Records) -> pa.Table:
+    """Rows for `internal.node_block`, from nodes with ascending, unique ids."""
+    starts = np.flatnonzero(arrays.starts_of_runs(ids >> BLOCK_BITS))
+    offsets = (np.append(starts, len(ids)) * _RECORD_BYTES).astype(np.int32)
+    data = np.ascontiguousarray(records, "<i4").reshape(-1)
+    return pa.table(
+        {
+            "block": ids[starts] >> BLOCK_BITS,
+            "present": np.bitwise_or.reduceat(_bits(ids), starts),
+            "records": pa.Array.from_buffers(
+                pa.binary(), len(starts), [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+            ),
+        }
+    )
+
+
+def _bits(ids: Ints) -> NDArray[np.uint64]:
+    return np.left_shift(np.uint64(1), (ids & 63).astype(np.uint64))
+
+
+def _records(rows: pa.Table | pa.RecordBatch) -> Records:
+    if not len(rows):
+        return np.empty((0, 3), np.int32)
+    blobs = arrays.whole(rows["records"])
+    _, offsets, data = blobs.buffers()
+    first, last = np.frombuffer(offsets, np.int32)[[blobs.offset, blobs.offset + len(blobs)]]
+    return np.frombuffer(data[first:last], "<i4").reshape(-1, 3)

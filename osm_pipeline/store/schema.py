@@ -1,0 +1,44 @@
+"""The store's format version, and the numbered migrations that lead up to it."""
+
+from pathlib import Path
+
+import duckdb
+
+from osm_pipeline.errors import BadInput
+from osm_pipeline.store.database import Database
+
+MIGRATIONS = Path(__file__).with_name("migrations")
+
+
+def newest_format() -> int:
+    return len(_migrations())
+
+
+def format_of(db: Database) -> int:
+    """The file's format version. Refuses a newer one, and a file that is no store."""
+    try:
+        version: int = db.value("SELECT format_version FROM internal.store")
+    except duckdb.CatalogException:
+        raise BadInput(
+            f"{db.path} is a DuckDB file, but no osm-pipeline store.",
+            "Move it away, or choose another --home.",
+        ) from None
+    if version > newest_format():
+        raise BadInput(
+            f"{db.path} has format version {version}, newer than the {newest_format()} that this "
+            "osm-pipeline knows.",
+            "Upgrade osm-pipeline, or restore a backup made by this version.",
+        )
+    return version
+
+
+def migrate(db: Database, version: int) -> None:
+    """Brings a store from `version` (0 for an empty file) to the newest, in one transaction."""
+    with db.transaction():
+        for migration in _migrations()[version:]:
+            db.execute(migration.read_text(encoding="utf-8"))
+        db.execute("UPDATE internal.store SET format_version = ?", [newest_format()])
+
+
+def _migrations() -> list[Path]:
+    return sorted(MIGRATIONS.glob("[0-9][0-9][0-9]_*.sql"))

@@ -1,0 +1,62 @@
+"""Reads a user's TOML file into a typed value, naming the file and the key in every error."""
+
+import codecs
+import difflib
+import re
+import tomllib
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from osm_pipeline.errors import BadInput
+
+T = TypeVar("T")
+
+
+class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=True):
+    """A TOML table in which a misspelt key is an error."""
+
+
+def read_toml(path: Path, shape: type[T]) -> T:
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
+    utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if utf16 else "utf-8-sig")
+        return msgspec.convert(tomllib.loads(re.sub("\r\n?", "\n", text)), shape)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise BadInput(f"{path}: line {line} is not UTF-8.", "Save the file as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}.", "Correct that line.") from None
+    except msgspec.ValidationError as error:
+        raise _explain(path, str(error), shape) from None
+
+
+def invalid(path: Path, key: str, fault: str, remedy: str) -> BadInput:
+    return BadInput(f"{path}: {key}: {fault}.", remedy)
+
+
+def _explain(path: Path, message: str, shape: type) -> BadInput:
+    fault, _, where = message.partition(" - at ")
+    key = where.replace("`", "").removeprefix("$").removeprefix(".")
+    remedy = "Correct the value; `osm-pipeline init` writes a commented example."
+    if unknown := re.search(r"unknown field `(.*)`|Invalid enum value '(.*)'", fault):
+        word = unknown[1] or unknown[2] or ""
+        if unknown[1]:
+            key, fault = f"{key}.{word}".removeprefix("."), "no such setting"
+        if near := difflib.get_close_matches(word, sorted(_words(msgspec.json.schema(shape)) - {word}), 1):
+            remedy = f"Did you mean `{near[0]}`?"
+    return invalid(path, key or "top level", fault, remedy)
+
+
+def _words(schema: Any) -> set[str]:
+    """Every key and fixed value that a JSON schema allows."""
+    if isinstance(schema, list):
+        return set().union(*map(_words, schema))
+    if not isinstance(schema, dict):
+        return set()
+    return {*schema.get("properties", ()), *map(str, schema.get("enum", ())), *_words(list(schema.values()))}
