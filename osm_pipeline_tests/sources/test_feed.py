@@ -1,0 +1,249 @@
+import gzip
+import hashlib
+import logging
+import socket
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import UTC, datetime
+
+import pytest
+
+from osm_pipeline.errors import BadInput, DiffsExpired, FeedUnreachable, SequenceGap
+from osm_pipeline.sources.feed import FeedOptions, feed_name, open_feed, prune_cache
+from osm_pipeline.sources.state import FeedState
+from osm_pipeline.version import VERSION
+from osm_pipeline_tests.feed_server import ALWAYS, Fault, feed_path, state_text, time_of, write_feed
+
+QUICK = FeedOptions(timeout_seconds=10, retries=3, backoff_seconds=0)
+GOOD = gzip.compress(b'<?xml version="1.0"?>\n<osmChange version="0.6"></osmChange>')
+PAGE = b"<!DOCTYPE html><html>Please sign in</html>"
+
+
+@pytest.fixture(autouse=True)
+def twelve_diffs(served):
+    write_feed(served, range(1, 13))
+
+
+@pytest.fixture
+def remote(server, cache):
+    return open_feed(server.url, cache, QUICK)
+
+
+@pytest.fixture(params=["folder", "server"])
+def feed(request, served, cache):
+    if request.param == "folder":
+        return open_feed(str(served), cache, QUICK)
+    return request.getfixturevalue("remote")
+
+
+def files_in(folder):
+    return sorted(path.name for path in folder.rglob("*") if path.is_file())
+
+
+def remove(folder, sequences, suffixes=(".osc.gz", ".state.txt")):
+    for sequence in sequences:
+        for suffix in suffixes:
+            (folder / feed_path(sequence, suffix)).unlink()
+
+
+@pytest.mark.parametrize("ending", ["", "/", "/state.txt", "/?token=t", "/state.txt?token=t#top"])
+def test_a_url_has_one_name(ending):
+    assert feed_name(f"HTTPS://me:pw@Feed.invalid:443/Day{ending}") == "https://feed.invalid/Day"
+
+
+def test_a_folder_has_one_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = tmp_path.resolve() / "é d"
+    assert {feed_name(x) for x in ("é d/", "./é d/state.txt", folder.as_uri())} == {str(folder)}
+
+
+def test_head_state_and_diff(feed, served):
+    content = (served / feed_path(3)).read_bytes()
+    diff = feed.fetch(3)
+    assert feed.head() == FeedState(12, time_of(12))
+    assert (feed.state(3), feed.state(13)) == (FeedState(3, time_of(3)), None)
+    assert (diff.path.read_bytes(), diff.sha256) == (content, hashlib.sha256(content).hexdigest())
+    assert (diff.source, diff.timestamp) == (f"{feed.name}/000/000/003.osc.gz", time_of(3))
+    feed.forget(3)
+    assert (served / feed_path(3)).exists()
+
+
+def test_a_diff_without_a_state_file_has_no_time(feed, served):
+    remove(served, [3], [".state.txt"])
+    assert feed.fetch(3).timestamp is None
+
+
+def test_a_folder_feed_imports_nothing_heavy(served):
+    script = (
+        "import sys; from osm_pipeline.sources import credentials, download, feed, position;"
+        "feed.open_feed(sys.argv[1], None, feed.FeedOptions()).head();"
+        "sys.exit(bool({'requests', 'osmium', 'pyarrow', 'duckdb', 'numpy'} & set(sys.modules)))"
+    )
+    subprocess.run([sys.executable, "-c", script, served], check=True)
+
+
+def test_a_missing_folder_is_a_passing_failure(tmp_path, cache):
+    with pytest.raises(FeedUnreachable, match="does not exist"):
+        open_feed(str(tmp_path / "unmounted"), cache, QUICK).state(1)
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["", "sequenceNumber=1", state_text(12)[:-9], "timestamp=2020-01-01T00:12:00Z\nsequenceNumber=1", "<p>"],
+)
+def test_a_half_written_head_is_a_passing_failure(feed, served, text):
+    (served / "state.txt").write_text(text)
+    with pytest.raises(FeedUnreachable, match=r"state\.txt"):
+        feed.head()
+
+
+def test_a_head_without_its_last_newline_is_accepted(feed, served):
+    (served / "state.txt").write_text("timestamp=2020-01-01T00:12:00Z\nsequenceNumber=12")
+    assert feed.head().sequence == 12
+
+
+@pytest.mark.parametrize(
+    ("gone", "wanted", "error", "words"),
+    [
+        ([12], 12, FeedUnreachable, "announces sequence 12"),
+        ([11, 12], 11, FeedUnreachable, "announces sequence 11"),
+        ([], 13, FeedUnreachable, "ends at sequence 12"),
+        ([5], 5, SequenceGap, "5 is missing, though 6"),
+        ([4, 5, 6], 5, SequenceGap, "5 is missing, though 7"),
+        (range(1, 8), 2, DiffsExpired, "newer extract"),
+        (range(1, 8), 7, DiffsExpired, "newer extract"),
+    ],
+)
+def test_what_a_missing_diff_means(feed, served, gone, wanted, error, words):
+    remove(served, gone)
+    with pytest.raises(error, match=words):
+        feed.fetch(wanted)
+
+
+def test_a_first_diff_announced_long_ago_is_a_gap(feed, served):
+    remove(served, [1], [".osc.gz"])
+    with pytest.raises(SequenceGap, match="1 is missing, though 2"):
+        feed.fetch(1)
+
+
+def test_a_diff_announced_just_now_is_late_not_lost(remote, served):
+    remove(served, [11], [".osc.gz"])
+    (served / feed_path(11, ".state.txt")).write_text(state_text(11, datetime.now(UTC)))
+    with pytest.raises(FeedUnreachable):
+        remote.fetch(11)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        Fault(status=404),
+        Fault(status=429),
+        Fault(status=503),
+        Fault(hang_up=True),
+        Fault(cut_after=20),
+        Fault(body=b""),
+        Fault(body=PAGE),
+        Fault(body=GOOD[:-4]),
+        Fault(body=gzip.compress(PAGE)),
+    ],
+)
+def test_faults_are_retried_and_never_cached(remote, server, served, cache, fault):
+    server.fail(feed_path(12), fault, times=6)
+    with pytest.raises(FeedUnreachable, match="12"):
+        remote.fetch(12)
+    assert (server.count(feed_path(12)), files_in(cache)) == (4, [])
+    assert remote.fetch(12).path.read_bytes() == (served / feed_path(12)).read_bytes()
+
+
+def test_a_silent_server_times_out(server, cache):
+    server.fail("state.txt", Fault(stall=True))
+    with pytest.raises(FeedUnreachable, match="did not answer"):
+        open_feed(server.url, cache, replace(QUICK, timeout_seconds=0.05, retries=0)).head()
+
+
+def test_a_refused_connection_gets_few_retries_with_backoff(cache, caplog):
+    with socket.socket() as not_listening, caplog.at_level(logging.INFO):
+        not_listening.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{not_listening.getsockname()[1]}"
+        with pytest.raises(FeedUnreachable, match="Cannot connect"):
+            open_feed(url, cache, FeedOptions(backoff_seconds=0.01)).head()
+    assert [message.rpartition(" in ")[2] for message in caplog.messages] == ["0.01 s.", "0.02 s."]
+
+
+def test_retry_after_is_honoured(remote, server, caplog):
+    server.fail("state.txt", Fault(status=429, headers={"Retry-After": "1"}))
+    with caplog.at_level(logging.INFO):
+        assert remote.head().sequence == 12
+    assert "again in 1 s" in caplog.text
+
+
+@pytest.mark.parametrize("value", ["3600", "Fri, 01 Jan 2100 00:00:00 GMT"])
+def test_a_long_retry_after_ends_the_attempt(remote, server, value):
+    server.fail("state.txt", Fault(status=503, headers={"Retry-After": value}))
+    with pytest.raises(FeedUnreachable, match="as the server asks"):
+        remote.head()
+
+
+@pytest.mark.parametrize("status", [401, 403])
+def test_denied_access_is_not_retried(remote, server, status):
+    server.fail("state.txt", Fault(status=status))
+    with pytest.raises(FeedUnreachable, match="credentials"):
+        remote.head()
+
+
+def test_redirects_and_user_agent(server, cache):
+    server.fail("old/state.txt", Fault(status=301, headers={"Location": "/state.txt"}))
+    assert open_feed(f"{server.url}/old/", cache, QUICK).head().sequence == 12
+    assert {request.headers["User-Agent"] for request in server.requests} == {f"osm-pipeline/{VERSION}"}
+
+
+def test_a_redirect_loop_ends(remote, server):
+    server.fail("state.txt", Fault(status=302, headers={"Location": "/state.txt"}), times=ALWAYS)
+    with pytest.raises(FeedUnreachable, match="loop"):
+        remote.head()
+
+
+def test_proxy_variables_are_honoured(server, cache, monkeypatch):
+    monkeypatch.setenv("http_proxy", server.url)
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{not_listening.getsockname()[1]}"
+        assert open_feed(url, cache, QUICK).head().sequence == 12
+
+
+@pytest.mark.parametrize("body", [GOOD, gzip.compress(GOOD)], ids=["mislabelled", "packed twice"])
+def test_content_encoding_on_a_gz_file(remote, server, body):
+    server.fail(feed_path(3), Fault(body=body, headers={"Content-Encoding": "gzip"}))
+    assert remote.fetch(3).path.read_bytes() == GOOD
+
+
+def test_an_oversized_diff_is_refused(server, cache):
+    server.fail(feed_path(3), Fault(body=gzip.compress(b"<osmChange>" + b" " * 3_000_000)))
+    with pytest.raises(BadInput, match="limit of 2,000,000"):
+        open_feed(server.url, cache, replace(QUICK, max_unpacked_bytes=2_000_000)).fetch(3)
+    assert files_in(cache) == []
+
+
+def test_a_cached_diff_is_reused_until_forgotten_or_damaged(remote, server):
+    assert remote.fetch(3) == remote.fetch(3)
+    assert server.count(feed_path(3)) == 1
+    remote.forget(3)
+    diff = remote.fetch(3)
+    diff.path.write_bytes(b"damaged")
+    assert remote.fetch(3) == diff
+    assert server.count(feed_path(3)) == 3
+
+
+def test_feeds_do_not_share_cached_diffs(remote, server, cache):
+    server.fail(f"other/{feed_path(3)}", Fault(body=GOOD))
+    assert remote.fetch(3).sha256 != open_feed(f"{server.url}/other", cache, QUICK).fetch(3).sha256
+
+
+def test_reading_ahead_and_pruning(remote, cache):
+    with ThreadPoolExecutor(1) as ahead:
+        diffs = ahead.map(remote.fetch, range(1, 13))
+        assert [remote.state(n).timestamp for n in range(1, 13)] == [diff.timestamp for diff in diffs]
+    assert prune_cache(cache, keep=2) == 10
+    assert files_in(cache) == ["000000011.osc.gz", "000000012.osc.gz"]
