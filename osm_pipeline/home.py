@@ -50,6 +50,14 @@ class Home:
         return self.path / "credentials.json"
 
     @property
+    def pseudonym_file(self) -> Path:
+        return self.path / "pseudonym.key"
+
+    @property
+    def hold_file(self) -> Path:
+        return self.path / "hold.json"
+
+    @property
     def diff_cache(self) -> Path:
         return self.path / "cache" / "diffs"
 

@@ -2,14 +2,14 @@
 
 from typing import Annotated, Literal
 
-from msgspec import Meta
+from msgspec import Meta, field
 
+from osm_pipeline.service_settings import ServiceSettings
 from osm_pipeline.toml_file import Section
 
 Positive = Annotated[int, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0)]
-Zoom = Annotated[int, Meta(ge=0, le=18)]
 
 
 class StoreSettings(Section):
@@ -38,10 +38,24 @@ class Limits(Section):
     relation_depth: Positive = 50
 
 
-class Settings(Section):
+class ClassGuard(Section):
+    max_deleted: Count | None = None
+    max_deleted_percent: Amount | None = None
+    max_changed: Count | None = None
+    max_changed_percent: Amount | None = None
+
+
+class Guards(Section):
+    area_lost: bool = False
+    max_move_metres: Amount | None = None
+    classes: dict[str, ClassGuard] = field(default_factory=dict)
+
+
+class Settings(ServiceSettings):
     actor: Annotated[str, Meta(pattern=r"\S")] = "osm-pipeline"
     mapping: str | None = None
     store: StoreSettings = StoreSettings()
     feed: FeedSettings = FeedSettings()
     history: HistorySettings = HistorySettings()
     limits: Limits = Limits()
+    guards: Guards = field(default_factory=Guards)

@@ -30,7 +30,8 @@ _STATE = """
            (SELECT list((product, change_set_id, error) ORDER BY product) FROM internal.watermark) AS products,
            (SELECT arg_max(if(len(repaired_by) > 0, 0, discrepancies), reconciliation_id)
             FROM reconciliation) AS discrepancies,
-           r.change_set_id + (SELECT count(*) FROM refresh_log) + (SELECT count(*) FROM reconciliation) AS revision,
+           r.change_set_id + format_version + (SELECT count(*) FROM refresh_log)
+               + (SELECT count(*) FROM reconciliation) AS revision,
            r AS position
     FROM internal.store, replication_state AS r
 """

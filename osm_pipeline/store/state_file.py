@@ -36,6 +36,14 @@ class State(msgspec.Struct, frozen=True):
     published_at: datetime | None = None
     publish_seconds: float = 0
 
+    @property
+    def is_published(self) -> bool:
+        return self.published_revision == self.revision
+
+    @property
+    def lagging_products(self) -> list[str]:
+        return [name for name, mark in self.watermarks.items() if mark < self.position.change_set_id]
+
 
 def read_state(home: Home) -> State | None:
     """None if there is no store, or the file is missing or damaged; opening the store rewrites it."""

@@ -5,12 +5,11 @@ CREATE SCHEMA internal;
 CREATE TABLE internal.store (
     format_version      INTEGER NOT NULL,
     store_id            VARCHAR NOT NULL,  -- ties tiles and exports to this store
-    secret              VARCHAR NOT NULL,  -- keys the mappers' pseudonyms
     mapping_fingerprint VARCHAR,
     builder_version     INTEGER,
     coverage            BLOB               -- a bit for each 1° cell in which the extract had nodes
 );
-INSERT INTO internal.store VALUES (0, uuid(), uuid(), NULL, NULL, NULL);
+INSERT INTO internal.store VALUES (0, uuid(), NULL, NULL, NULL);
 
 CREATE TABLE replication_state (
     feed          VARCHAR,
@@ -258,9 +257,9 @@ CREATE MACRO internal.measures_hash(f) AS (md5_number(concat(
 
 -- A time for every change set id. One whose row is lost borrows the next one's.
 CREATE VIEW internal.clock AS
-SELECT id AS change_set_id, min(applied_at) OVER (ORDER BY id DESC) AS applied_at
-FROM (SELECT unnest(range(1, change_set_id + 1)) AS id FROM replication_state)
-LEFT JOIN change_set ON change_set_id = id;
+SELECT issued AS change_set_id, min(applied_at) OVER (ORDER BY issued DESC) AS applied_at
+FROM (SELECT unnest(range(1, change_set_id + 1)) AS issued FROM replication_state)
+LEFT JOIN change_set ON change_set_id = issued;
 
 CREATE VIEW internal.version AS
 SELECT *, NULL::BIGINT AS closed_by, false AS is_deleted, 'kept' AS content FROM fact_feature
@@ -286,19 +285,19 @@ UNION ALL
 SELECT first, last, detail FROM acknowledged_discrepancy WHERE kind <> 'missing_sequence';
 
 CREATE MACRO internal.features_at(wanted, asked) AS TABLE
-WITH chosen AS MATERIALIZED (SELECT wanted::BIGINT AS id),
+WITH chosen AS MATERIALIZED (SELECT wanted::BIGINT AS at_id),
 checked AS MATERIALIZED (
-    SELECT CASE WHEN id IS NULL OR NOT EXISTS (FROM change_set WHERE change_set_id = id)
+    SELECT CASE WHEN at_id IS NULL OR NOT EXISTS (FROM change_set WHERE change_set_id = at_id)
                 THEN error(concat('The history has nothing at ', asked,
                                   '. The table change_set lists what it covers.'))
                 WHEN why IS NOT NULL
                 THEN error(concat('The history cannot answer for ', asked, ': ', why, '. Ask for a later state.'))
-                ELSE id END AS id
-    FROM (SELECT id, min(why) AS why FROM chosen LEFT JOIN internal.unreadable ON id BETWEEN first AND last
-          GROUP BY id))
+                ELSE at_id END AS at_id
+    FROM (SELECT at_id, min(why) AS why FROM chosen LEFT JOIN internal.unreadable ON at_id BETWEEN first AND last
+          GROUP BY at_id))
 SELECT * EXCLUDE (closed_by, is_deleted, content) FROM internal.version
-WHERE snapshot_key <= (SELECT id FROM checked)
-  AND (closed_by IS NULL OR closed_by > (SELECT id FROM checked));
+WHERE snapshot_key <= (SELECT at_id FROM checked)
+  AND (closed_by IS NULL OR closed_by > (SELECT at_id FROM checked));
 
 -- The last change set at or before a moment, unless a lost one may lie between it and the moment.
 CREATE MACRO internal.change_set_at(moment, by_source) AS (

@@ -1,0 +1,1 @@
+"""From elements to feature rows: the mapping, geometry, measures, dependents and areas."""

@@ -1,0 +1,135 @@
+"""Administrative areas: which one covers a point, and whose answer a changed boundary may change."""
+
+from collections.abc import MutableMapping
+
+import numpy as np
+import pyarrow as pa
+import shapely
+
+from osm_pipeline import arrays
+from osm_pipeline.arrays import Floats, Ints, Objects, numbers
+from osm_pipeline.elements import UNITS_PER_DEGREE
+from osm_pipeline.features.rows import FEATURES
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.element_tables import key_table
+from osm_pipeline.store.spatial import BBOX, boxes_of, features_in
+
+_INDEX = pa.schema(map(FEATURES.field, ("feature_key", "admin_level", "area_m2", *BBOX)))
+_NOT_AN_AREA = 1000  # a level below every real one
+
+
+class Areas:
+    """The areas as they will stand once a rebuild is written. Not for two threads at once."""
+
+    def __init__(self, db: Database, *, stored: bool) -> None:
+        self._db = db
+        self._outlines: MutableMapping[int, shapely.Geometry] = {}
+        sql = f"SELECT {', '.join(_INDEX.names)} FROM fact_feature WHERE admin_level IS NOT NULL"
+        self._index(db.arrow(sql).cast(_INDEX) if stored else _INDEX.empty_table())
+
+    @property
+    def keys(self) -> Ints:
+        return self._keys
+
+    def replace(self, keys: Ints, features: pa.Table) -> Floats:
+        """Takes the rebuilt rows of these keys. Returns boxes that hold every point whose area may differ."""
+        before = self._rows.filter(arrays.among(self._keys, keys))
+        after = features.filter(features["admin_level"].is_valid())
+        if not len(before) and not len(after):
+            return np.empty((0, 4))
+        old_outlines = self._outlines_of(numbers(before["feature_key"]))
+        new_outlines = shapely.from_wkb(numbers(after["geom"]))
+        others = self._rows.filter(~arrays.among(self._keys, keys))
+        self._index(pa.concat_tables([others, after.select(_INDEX.names)]))
+        self._outlines.update(zip(after["feature_key"].to_pylist(), new_outlines, strict=True))
+
+        kept, earlier = arrays.aligned(before, "feature_key", numbers(after["feature_key"]))
+        kept &= ~arrays.differs(earlier["admin_level"], after["admin_level"])
+        kept[kept] = self._keep_their_rank(earlier.filter(kept), after.filter(kept), before)
+        reshaped = numbers(after["feature_key"])[kept]
+        old_by_key = dict(zip(before["feature_key"].to_pylist(), old_outlines, strict=True))
+        return np.concatenate(
+            [
+                boxes_of(after)[~kept],
+                boxes_of(before)[~np.isin(numbers(before["feature_key"]), reshaped)],
+                *(_box_of_changed_edges(old_by_key[key], self._outlines[key]) for key in reshaped),
+            ]
+        )
+
+    def rekeyed_within(self, boxes: Floats) -> pa.Table:
+        """Stored features in `boxes` whose area is now another: `feature_key`, `old_area`, `new_area`."""
+        rows = features_in(self._db, boxes, "feature_key, area_key, admin_level, point_lon, point_lat")
+        now = self.covering(rows)
+        moves = pa.table({"feature_key": rows["feature_key"], "old_area": rows["area_key"], "new_area": now})
+        return moves.filter(arrays.differs(rows["area_key"], now))
+
+    def covering(self, features: pa.Table) -> pa.Array:
+        """Each feature's area key. An area looks only among the levels above its own."""
+        lon, lat = numbers(features["point_lon"], np.nan), numbers(features["point_lat"], np.nan)
+        points, ranks = self._tree.query(shapely.points(lon, lat))
+        above = (
+            numbers(self._rows["admin_level"])[ranks] < numbers(features["admin_level"], _NOT_AN_AREA)[points]
+        )
+        order = np.lexsort((ranks[above], points[above]))
+        points, ranks = points[above][order], ranks[above][order]
+        result = np.full(len(features), -1)
+        # Try each point's best candidate first, which spares most tests against whole countries.
+        while len(points):
+            first = arrays.starts_of_runs(points)
+            tried, which = np.unique(ranks[first], return_inverse=True)
+            outlines = self._outlines_of(self._keys[tried])
+            shapely.prepare(outlines)
+            inside = shapely.intersects_xy(outlines[which], lon[points[first]], lat[points[first]])
+            result[points[first][inside]] = self._keys[ranks[first][inside]]
+            remaining = ~first & (result[points] < 0)
+            points, ranks = points[remaining], ranks[remaining]
+        return pa.array(result, mask=result < 0)
+
+    def _index(self, rows: pa.Table) -> None:
+        preference = [("admin_level", "descending"), ("area_m2", "ascending"), ("feature_key", "ascending")]
+        self._rows = rows.sort_by(preference).combine_chunks()
+        self._keys: Ints = numbers(self._rows["feature_key"])
+        self._tree = shapely.STRtree(shapely.box(*boxes_of(self._rows).T))
+
+    def _outlines_of(self, keys: Ints) -> Objects:
+        unread = np.array([key for key in keys.tolist() if key not in self._outlines], np.int64)
+        if len(unread):
+            sql = "SELECT feature_key, ST_AsWKB(geom) FROM fact_feature WHERE feature_key IN (FROM wanted)"
+            for key, wkb in self._db.rows(sql, wanted=key_table(unread)):
+                self._outlines[key] = shapely.from_wkb(wkb)
+        return np.array([self._outlines[key] for key in keys.tolist()], object)
+
+    def _keep_their_rank(self, old: pa.Table, new: pa.Table, all_old: pa.Table) -> list[bool]:
+        """Whether each area's new size leaves it in order with the others of its level that it may overlap."""
+        _, earlier = arrays.aligned(all_old, "feature_key", self._keys)
+        sizes_now, sizes_before = numbers(self._rows["area_m2"]), numbers(earlier["area_m2"], np.nan)
+        sizes_before = np.where(np.isnan(sizes_before), sizes_now, sizes_before)
+        levels = numbers(self._rows["admin_level"])
+        verdicts = []
+        facts = (numbers(old["area_m2"]), numbers(new["area_m2"]), numbers(new["admin_level"]), boxes_of(new))
+        for size_before, size_now, level, box in zip(*facts, strict=True):
+            near = self._tree.query(shapely.box(*box))
+            near = near[levels[near] == level]
+            same = np.sign(sizes_before[near] - size_before) == np.sign(sizes_now[near] - size_now)
+            verdicts.append(bool(same.all()))
+        return verdicts
+
+
+def _box_of_changed_edges(old: shapely.Geometry, new: shapely.Geometry) -> Floats:
+    """A point changes sides only inside the loops that the differing edges form, or on those edges."""
+    edges = np.concatenate([_edges(old), _edges(new)])
+    edges = edges[np.lexsort(edges.T)]
+    starts = arrays.starts_of_runs(edges[:, 0]) | arrays.starts_of_runs(edges[:, 1])
+    unpaired = edges[starts & np.roll(starts, -1)]
+    if not len(unpaired):
+        return np.empty((0, 4))
+    ends = unpaired.view(np.int32).reshape(-1, 2) / UNITS_PER_DEGREE
+    return np.array([[*ends.min(axis=0), *ends.max(axis=0)]])
+
+
+def _edges(polygon: shapely.Geometry) -> Ints:
+    """Each edge as its two ends, each packed into one integer, the lower first."""
+    degrees, rings = shapely.get_coordinates(shapely.get_rings(shapely.get_parts(polygon)), return_index=True)
+    ends = np.rint(degrees * UNITS_PER_DEGREE).astype(np.int32).view(np.int64).reshape(-1)
+    real = (rings[1:] == rings[:-1]) & (ends[1:] != ends[:-1])
+    return np.sort(np.stack([ends[:-1][real], ends[1:][real]], axis=1), axis=1)

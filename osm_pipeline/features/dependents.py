@@ -1,0 +1,91 @@
+"""From changed elements to the features that they may change, and why."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline import arrays
+from osm_pipeline.arrays import Ints, numbers
+from osm_pipeline.features.classify import LINE, NO_SHAPE, relation_shapes
+from osm_pipeline.features.members import members_of, too_deep
+from osm_pipeline.features.tags import Tags
+from osm_pipeline.keys import NODE
+from osm_pipeline.store.element_tables import ElementTables
+
+_CHUNK = 32_768
+
+
+class Effect(IntEnum):
+    """What happened to an element. Those from MOVED on change the geometry of what uses it."""
+
+    NEW_VERSION = 0
+    RETAGGED = 1
+    MOVED = 2
+    NODES_CHANGED = 3
+    MEMBERS_CHANGED = 4
+    CREATED = 5
+    DELETED = 6
+    BOUNDARY_CHANGED = 7
+
+
+@dataclass(frozen=True)
+class Dependents:
+    """Pairs of a feature that needs rebuilding and a changed element behind it."""
+
+    features: Ints
+    causes: Ints
+
+
+def dependents_of(tables: ElementTables, edits: pa.Table, max_depth: int) -> Dependents:
+    """`edits` has the `key`, `effect` and `had_or_has_tags` of each element written, by ascending key."""
+    keys = numbers(edits["key"])
+    reshaped = keys[numbers(edits["effect"]) >= Effect.MOVED]
+    own = keys[numbers(edits["had_or_has_tags"]) | (keys % 10 != NODE)]
+    ways, nodes = _ways_using(tables, reshaped[reshaped % 10 == NODE])
+    # Pairs of a relation member whose geometry changed, and a cause of that.
+    direct = reshaped[reshaped % 10 != NODE]
+    members, member_causes = np.concatenate([ways, direct]), np.concatenate([nodes, direct])
+    order = np.argsort(members, kind="stable")
+    members, member_causes = members[order], member_causes[order]
+
+    relations, used = _relations_using(tables, arrays.distinct(members), max_depth)
+    starts = np.searchsorted(members, used)
+    counts = np.searchsorted(members, used, side="right") - starts
+    return Dependents(
+        features=np.concatenate([own, ways, np.repeat(relations, counts)]),
+        causes=np.concatenate([own, nodes, member_causes[arrays.spans(starts, counts)]]),
+    )
+
+
+def _ways_using(tables: ElementTables, node_keys: Ints) -> tuple[Ints, Ints]:
+    candidates = tables.possible_parents(node_keys)
+    ways, nodes = [arrays.NO_KEYS], [arrays.NO_KEYS]
+    for start in range(0, len(candidates), _CHUNK):
+        rows = tables.fetch(candidates[start : start + _CHUNK])
+        offsets, refs = arrays.ragged(rows["refs"])
+        children = numbers(refs) * 10 + NODE
+        hits = arrays.among(children, node_keys)
+        ways.append(np.repeat(numbers(rows["key"]), np.diff(offsets))[hits])
+        nodes.append(children[hits])
+    return np.concatenate(ways), np.concatenate(nodes)
+
+
+def _relations_using(tables: ElementTables, members: Ints, max_depth: int) -> tuple[Ints, Ints]:
+    """Pairs of a relation and each way or relation that its geometry uses, for all above `members`."""
+    ancestors, level = arrays.NO_KEYS, members
+    for depth in range(max_depth + 2):
+        parents = tables.possible_parents(level)
+        level = parents[~arrays.among(parents, ancestors)]
+        if not len(level):
+            break
+        if depth > max_depth:
+            raise too_deep(level[0], max_depth)
+        ancestors = arrays.distinct(ancestors, level)
+    rows = tables.fetch(ancestors)
+    shapes = relation_shapes(Tags(rows["tags"]))
+    rows, shapes = rows.filter(shapes != NO_SHAPE), shapes[shapes != NO_SHAPE]
+    used = members_of(tables, rows, shapes == LINE, max_depth)
+    owners = np.concatenate([used.way_owners, used.nested_owners])
+    return numbers(rows["key"])[owners], np.concatenate([used.ways, used.nested])

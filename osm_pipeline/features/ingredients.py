@@ -1,0 +1,59 @@
+"""Reads from the store all that some elements' rows depend on, so that building needs no connection."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline import arrays
+from osm_pipeline.arrays import Flags, Ints, numbers
+from osm_pipeline.features.classify import LINE, POLYGON, classify
+from osm_pipeline.features.mapping import Mapping
+from osm_pipeline.features.members import members_of
+from osm_pipeline.features.paths import Paths
+from osm_pipeline.keys import RELATION, WAY
+from osm_pipeline.store.element_tables import ElementTables
+
+
+@dataclass(frozen=True)
+class Ingredients:
+    elements: pa.Table  # classified
+    ways: Paths
+    way_offsets: Ints  # each element's range in `way_rows`: a way has itself, a relation its members
+    way_rows: Ints
+    missing_members: Ints  # for each element
+
+    def ways_of(self, rows: Ints) -> tuple[Ints, Ints]:
+        """These elements' rows in `ways`, and the offsets that group them."""
+        counts = np.diff(self.way_offsets)[rows]
+        return self.way_rows[arrays.spans(self.way_offsets[rows], counts)], arrays.offsets_of(counts)
+
+
+def gather(tables: ElementTables, elements: pa.Table, mapping: Mapping, max_depth: int) -> Ingredients:
+    elements = classify(elements, mapping)
+    keys, shapes = numbers(elements["key"]), numbers(elements["shape"])
+    own_ways, relations = np.flatnonzero(keys % 10 == WAY), np.flatnonzero(keys % 10 == RELATION)
+    members = members_of(tables, elements.take(relations), shapes[relations] == LINE, max_depth)
+    stored = tables.fetch(arrays.distinct(members.ways))
+    found, member_rows = arrays.look_up(members.ways, numbers(stored["key"]))
+    owners = relations[members.way_owners]
+    absent = np.concatenate([owners[~found], relations[members.nested_owners[~members.nested_found]]])
+    missing = np.bincount(absent, minlength=len(elements))
+
+    # An area that lacks a member cannot be built, so its nodes are not worth reading.
+    hopeless: Flags = (missing > 0) & (shapes == POLYGON)
+    wanted = found & ~hopeless[owners]
+    used, member_rows = np.unique(member_rows[wanted], return_inverse=True)
+    refs = [arrays.whole(elements["refs"]).take(own_ways), arrays.whole(stored["refs"]).take(used)]
+    offsets, node_ids = arrays.ragged(pa.concat_arrays(refs))
+    located, records = tables.nodes(numbers(node_ids)).find(numbers(node_ids))
+
+    all_owners = np.concatenate([own_ways, owners[wanted]])
+    all_rows = np.concatenate([np.arange(len(own_ways)), member_rows + len(own_ways)])
+    return Ingredients(
+        elements=elements,
+        ways=Paths(offsets, np.ascontiguousarray(records[:, :2]), located),
+        way_offsets=arrays.offsets_of(np.bincount(all_owners, minlength=len(elements))),
+        way_rows=all_rows[np.argsort(all_owners, kind="stable")],
+        missing_members=missing,
+    )

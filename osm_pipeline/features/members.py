@@ -1,0 +1,64 @@
+"""What a relation's geometry is made of."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline import arrays
+from osm_pipeline.arrays import Flags, Ints, numbers
+from osm_pipeline.errors import BadInput
+from osm_pipeline.keys import RELATION, WAY, label
+from osm_pipeline.store.element_tables import ElementTables
+
+
+@dataclass(frozen=True)
+class Members:
+    """Keys, present or not, and the row of the relation that each belongs to."""
+
+    ways: Ints
+    way_owners: Ints  # ascending
+    nested: Ints
+    nested_owners: Ints
+    nested_found: Flags
+
+
+def members_of(tables: ElementTables, relations: pa.Table, follow_nested: Flags, max_depth: int) -> Members:
+    """Each relation's ways, once each and in order, then those of its nested relations if it follows them."""
+    roots = numbers(relations["key"])
+    seen = {(row, key) for row, key in enumerate(roots.tolist())}
+    level, level_owners = relations, np.arange(len(relations))
+    ways, way_owners, nested = [arrays.NO_KEYS], [arrays.NO_KEYS], []
+    for depth in range(max_depth + 1):
+        offsets, refs = arrays.ragged(level["refs"])
+        keys, owners = numbers(refs), np.repeat(level_owners, np.diff(offsets))
+        ways.append(keys[keys % 10 == WAY])
+        way_owners.append(owners[keys % 10 == WAY])
+        follow = (keys % 10 == RELATION) & follow_nested[owners]
+        pairs = zip(owners[follow].tolist(), keys[follow].tolist(), strict=True)
+        fresh = [pair for pair in dict.fromkeys(pairs) if pair not in seen]
+        if not fresh:
+            break
+        if depth == max_depth:
+            raise too_deep(roots[fresh[0][0]], max_depth)
+        seen.update(fresh)
+        level_owners, children = np.array(fresh).T
+        found, level = arrays.aligned(tables.fetch(arrays.distinct(children)), "key", children)
+        nested.append(np.stack([children, level_owners, found]))
+    all_ways, owners = _first_of_each(np.concatenate(ways), np.concatenate(way_owners))
+    keys, nested_owners, present = np.concatenate([np.empty((3, 0), np.int64), *nested], axis=1)
+    return Members(all_ways, owners, keys, nested_owners, present.astype(bool))
+
+
+def too_deep(key: int, max_depth: int) -> BadInput:
+    return BadInput(
+        f"{label(key)} nests relations deeper than the limit of {max_depth}.",
+        "Mend the relation, or raise limits.relation_depth.",
+    )
+
+
+def _first_of_each(keys: Ints, owners: Ints) -> tuple[Ints, Ints]:
+    order = np.lexsort((keys, owners))
+    first = np.sort(order[arrays.starts_of_runs(keys[order]) | arrays.starts_of_runs(owners[order])])
+    first = first[np.argsort(owners[first], kind="stable")]
+    return keys[first], owners[first]

@@ -1,0 +1,119 @@
+"""The row builder. Loads, diffs, reclassifications and repairs all get their rows here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import shapely
+
+from osm_pipeline import arrays
+from osm_pipeline.arrays import Flags, Floats, Objects, numbers
+from osm_pipeline.elements import TAGS, UNITS_PER_DEGREE
+from osm_pipeline.features import geometry
+from osm_pipeline.features.classify import LINE, POINT, POLYGON
+from osm_pipeline.features.ingredients import Ingredients
+from osm_pipeline.keys import RELATION, TYPE_NAMES, WAY
+from osm_pipeline.store.spatial import BBOX
+
+BUILDER_VERSION = 1
+"""Raise it whenever the same elements and mapping would give other rows: stores must then reclassify."""
+
+FEATURES = pa.schema(
+    [
+        ("feature_key", pa.int64()),
+        ("class_key", pa.string()),
+        ("subclass", pa.string()),
+        ("area_key", pa.int64()),
+        ("osm_type", pa.string()),
+        ("osm_id", pa.int64()),
+        ("osm_version", pa.int32()),
+        ("name", pa.string()),
+        ("geom", pa.binary()),  # WKB
+        ("area_m2", pa.float64()),
+        ("length_m", pa.float64()),
+        ("tags", TAGS),
+        ("admin_level", pa.int32()),
+        *((name, pa.float64()) for name in (*BBOX, "point_lon", "point_lat")),
+    ]
+)
+PROBLEMS = pa.schema(
+    [
+        *map(FEATURES.field, ("feature_key", "osm_type", "osm_id", "class_key", "name", "admin_level")),
+        ("problem", pa.string()),
+        ("detail", pa.string()),
+    ]
+)
+
+
+@dataclass(frozen=True)
+class Rows:
+    """In the order of the elements. `area_key` is still NULL."""
+
+    features: pa.Table
+    problems: pa.Table
+
+
+def build(ingredients: Ingredients) -> Rows:
+    elements = ingredients.elements
+    keys, shapes, versions = (numbers(elements[name]) for name in ("key", "shape", "version"))
+    owners = arrays.owners_of(ingredients.way_offsets)
+    missing_nodes = np.bincount(owners, ingredients.ways.missing[ingredients.way_rows], len(keys)).astype(int)
+    geometries, sizes = _geometries(ingredients, (missing_nodes == 0) & (ingredients.missing_members == 0))
+    built = ~shapely.is_missing(geometries)
+    points = shapely.bounds(shapely.point_on_surface(geometries))
+    sizes = np.round(sizes, 6)
+    rows = arrays.with_columns(
+        elements,
+        feature_key=keys,
+        area_key=pa.nulls(len(keys), pa.int64()),
+        osm_type=pa.array(TYPE_NAMES).take(keys % 10),
+        osm_id=keys // 10,
+        osm_version=pa.array(versions, mask=versions == 0),
+        geom=pa.array(shapely.to_wkb(geometries, byte_order=1), pa.binary()),
+        area_m2=pa.array(sizes, mask=shapes != POLYGON),
+        length_m=pa.array(sizes, mask=shapes != LINE),
+        point_lon=points[:, 0],
+        point_lat=points[:, 1],
+        **dict(zip(BBOX, shapely.bounds(geometries).T, strict=True)),
+    )
+    troubled = np.flatnonzero(~built | (missing_nodes > 0) | (ingredients.missing_members > 0))
+    facts = (ingredients.missing_members, missing_nodes, shapes == POLYGON, built)
+    problems = [_problem(*each) for each in zip(*(fact[troubled].tolist() for fact in facts), strict=True)]
+    return Rows(
+        features=rows.select(FEATURES.names).filter(built).cast(FEATURES),
+        problems=arrays.with_columns(
+            rows.select(PROBLEMS.names[:-2]).take(troubled),
+            problem=pa.array([problem for problem, _ in problems], pa.string()),
+            detail=pa.array([detail for _, detail in problems], pa.string()),
+        ).cast(PROBLEMS),
+    )
+
+
+def _geometries(ingredients: Ingredients, complete: Flags) -> tuple[Objects, Floats]:
+    """Each element's geometry or None, and its length or area."""
+    elements, ways = ingredients.elements, ingredients.ways
+    kinds, shapes = numbers(elements["key"]) % 10, numbers(elements["shape"])
+    geometries, sizes = np.full(len(kinds), None, object), np.zeros(len(kinds))
+
+    rows = np.flatnonzero(shapes == POINT)
+    geometries[rows] = shapely.points(*(numbers(elements[axis])[rows] / UNITS_PER_DEGREE for axis in "xy"))
+    for kind in (WAY, RELATION):
+        rows = np.flatnonzero((shapes == LINE) & (kinds == kind))
+        members, offsets = ingredients.ways_of(rows)
+        geometries[rows], sizes[rows] = geometry.lines(ways.take(members), offsets, always_multi=kind != WAY)
+    rows = np.flatnonzero((shapes == POLYGON) & (kinds == WAY))
+    geometries[rows], sizes[rows] = geometry.rings(ways.take(ingredients.ways_of(rows)[0]))
+    rows = np.flatnonzero((shapes == POLYGON) & (kinds == RELATION) & complete)
+    geometries[rows], sizes[rows] = geometry.multipolygons(ways, *ingredients.ways_of(rows))
+    return geometries, sizes
+
+
+def _problem(missing_members: int, missing_nodes: int, is_polygon: bool, built: bool) -> tuple[str, str]:
+    outcome = "the known parts are built" if built else "no feature is built"
+    if missing_members:
+        return "missing_members", f"members not in the store: {missing_members}; {outcome}"
+    if missing_nodes:
+        return "missing_nodes", f"nodes not in the store: {missing_nodes}; {outcome}"
+    if is_polygon:
+        return "invalid_area", f"the rings are open, cross or enclose nothing; {outcome}"
+    return "empty_line", f"there are no two different points to join; {outcome}"

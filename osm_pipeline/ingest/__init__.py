@@ -1,0 +1,1 @@
+"""The transactions that change the store: load, apply, reclassify, switch feeds, repair."""

@@ -1,0 +1,156 @@
+"""One change file, one transaction: a sequence of the feed, a local correction, or a dry run."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+import pyarrow as pa
+
+from osm_pipeline.errors import BadInput, SequenceGap, UsageError
+from osm_pipeline.features.mapping import Mapping
+from osm_pipeline.ingest import coverage, guards
+from osm_pipeline.ingest.editor import Editor
+from osm_pipeline.ingest.hold import Hold, read_hold, refuse_if_held, write_hold
+from osm_pipeline.ingest.propagate import mapping_in_force, propagate
+from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
+from osm_pipeline.sources.change_file import read_changes
+from osm_pipeline.sources.download import sha256_of
+from osm_pipeline.sources.state import parse_state
+from osm_pipeline.store.live import Store
+from osm_pipeline.store.state_file import Position
+
+LocalReason = Literal["correction", "survey"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A change set as it would be, and what the guards say of it."""
+
+    change_set: ChangeSet
+    findings: list[str]
+
+
+def is_pending(position: Position, sequence: int) -> bool:
+    """True for the store's next sequence, false for an applied one. Raises SequenceGap for any other."""
+    if position.sequence is None:
+        raise SequenceGap(
+            f"The store has no sequence, so it cannot tell whether {sequence} comes next.",
+            "Load the extract again with --sequence N, or find its place with `osm-pipeline switch-feed FEED`.",
+        )
+    if sequence > position.sequence + 1:
+        raise SequenceGap(
+            f"Sequence {sequence} would leave a gap: the store is at {position.sequence}, "
+            f"so {position.sequence + 1} comes next.",
+            "Apply the sequences between first, as `osm-pipeline update` does.",
+        )
+    return sequence > position.sequence
+
+
+def apply_file(
+    store: Store, path: Path, sequence: int, author: Author = SERVICE, allow_reuse: bool = False
+) -> ChangeSet | None:
+    """Applies a file as this sequence. None if the store already has it."""
+    if not is_pending(store.position(), sequence):
+        return None
+    changes, source = read_file(store, path, sequence)
+    return apply_sequence(store, mapping_in_force(store), changes, source, sequence, author, allow_reuse)
+
+
+def apply_sequence(
+    store: Store,
+    mapping: Mapping,
+    changes: pa.Table,
+    source: Source,
+    sequence: int,
+    author: Author,
+    allow_reuse: bool = False,
+) -> ChangeSet | None:
+    """None if the store already has the sequence. Raises OnHold, with nothing changed, if it is held."""
+    home = store.home
+    if allow_reuse and not author.actor:
+        raise UsageError("Someone must answer for letting a reused identifier through.", "Add --actor NAME.")
+    with store.transaction():
+        draft = Draft(store)
+        if not is_pending(draft.before, sequence):
+            return None
+        refuse_if_held(home, sequence)
+        release = read_hold(home)
+        if release and release.released_by and release.sequence == sequence:
+            note = "; ".join(filter(None, [author.note, release.release_note]))
+            author = replace(
+                author, actor=release.released_by, note=f"Released from hold{': ' * bool(note)}{note}"
+            )
+        trial = _write(draft, mapping, changes, source, sequence, author, allow_reuse)
+        if trial.findings and not (
+            release and release.released_by and release.source_sha256 == source.sha256
+        ):
+            hold = Hold(
+                datetime.now(UTC), home.settings.actor, None, sequence, (*trial.findings,), source.sha256
+            )
+            raise write_hold(home, hold).error()
+    if release and release.released_by and (release.sequence or 0) <= sequence and read_hold(home) == release:
+        home.hold_file.unlink(missing_ok=True)
+    store.save_state()
+    return trial.change_set
+
+
+@contextmanager
+def dry_run(store: Store, changes: pa.Table, source: Source) -> Iterator[Trial]:
+    """Inside, the store looks as if these were the next sequence's changes. Nothing stays."""
+    mapping = mapping_in_force(store)
+    with store.transaction(commit=False):
+        draft = Draft(store)
+        sequence = None if draft.before.sequence is None else draft.before.sequence + 1
+        yield _write(draft, mapping, changes, source, sequence, SERVICE, False)
+
+
+def apply_correction(store: Store, path: Path, reason: LocalReason, author: Author) -> ChangeSet:
+    """Lays the file's elements over upstream's, without moving the sequence."""
+    if not (author.actor or "").strip():
+        raise UsageError(f"A {reason} needs someone who answers for it.", "Add --actor NAME.")
+    mapping = mapping_in_force(store)
+    changes, source = read_file(store, path)
+    with store.transaction():
+        draft = Draft(store)
+        editor = Editor(draft)
+        editor.correct(changes, str(path))
+        propagate(draft, editor.tables, editor.edits(), mapping)
+        change_set = draft.close(reason, author, source)
+    store.save_state()
+    return change_set
+
+
+def read_file(store: Store, path: Path, sequence: int | None = None) -> tuple[pa.Table, Source]:
+    """A change file, dated by the state file beside it if that names this sequence."""
+    changes = read_changes(path, str(path), store.home.settings.limits)
+    time = None
+    beside = path.with_name(path.name.partition(".")[0] + ".state.txt")
+    with suppress(OSError, BadInput):
+        state = parse_state(beside.read_bytes(), str(beside))
+        time = state.timestamp if state.sequence == sequence else None
+    return changes, Source(str(path.absolute()), sha256_of(path), time)
+
+
+def _write(
+    draft: Draft,
+    mapping: Mapping,
+    changes: pa.Table,
+    source: Source,
+    sequence: int | None,
+    author: Author,
+    allow_reuse: bool,
+) -> Trial:
+    store, origin = draft.store, str(source.name)
+    if store.home.settings.feed.check_extent:
+        coverage.refuse_if_far_outside(store, changes, origin)
+    areas_before = guards.guarded_areas(store)
+    editor = Editor(draft)
+    reused = editor.apply_diff(changes, origin, allow_reuse) if len(changes) else False
+    edits = editor.edits()
+    propagate(draft, editor.tables, edits, mapping)
+    move = Move(draft.before.feed, sequence, source.time, new_epoch=False)
+    change_set = draft.close("reuse_override" if reused else "replication", author, source, move)
+    return Trial(change_set, guards.findings(store, draft.id, edits, areas_before))

@@ -1,0 +1,42 @@
+"""Where on the globe the extract lies, to notice a diff from a wider feed."""
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline.arrays import Flags, Ints, numbers
+from osm_pipeline.elements import UNITS_PER_DEGREE
+from osm_pipeline.errors import WrongFeed
+from osm_pipeline.store.database import Database
+
+_MIN_NODES = 1000
+
+
+def nowhere() -> Flags:
+    """A flag for each 1° cell. Unlike a bounding box, cells cope with islands and the antimeridian."""
+    return np.zeros((360, 181), bool)
+
+
+def cells_of(elements: pa.Table) -> tuple[Ints, Ints]:
+    x, y = (numbers(elements[axis].drop_null()) // UNITS_PER_DEGREE for axis in "xy")
+    return (x + 180) % 360, y + 90
+
+
+def save(db: Database, covered: Flags) -> None:
+    db.execute("UPDATE internal.store SET coverage = ?", [np.packbits(covered).tobytes()])
+
+
+def refuse_if_far_outside(db: Database, changes: pa.Table, origin: str) -> None:
+    cells = cells_of(changes)
+    if len(cells[0]) <= _MIN_NODES:
+        return
+    bits = np.frombuffer(db.value("SELECT coverage FROM internal.store"), np.uint8)
+    near = np.unpackbits(bits, count=nowhere().size).reshape(nowhere().shape).astype(bool)
+    for axis in (0, 1):
+        near = near | np.roll(near, 1, axis) | np.roll(near, -1, axis)
+    outside = np.count_nonzero(~near[cells])
+    if near.any() and outside * 2 > len(cells[0]):
+        raise WrongFeed(
+            f"{origin} is not for this extract: {outside:,} of its {len(cells[0]):,} nodes lie far outside it.",
+            "Use a regional feed for the same area, as Geofabrik and openstreetmap.fr publish. "
+            "To apply it all the same, set check_extent = false under [feed] in osm_pipeline.toml.",
+        )

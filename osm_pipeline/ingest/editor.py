@@ -1,0 +1,194 @@
+"""Changes the stored elements within one change set, and remembers what happened to each."""
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline import arrays
+from osm_pipeline.arrays import Flags, Ints, numbers
+from osm_pipeline.elements import AUTHORSHIP, CONTENT, ELEMENTS, as_elements
+from osm_pipeline.errors import BadInput
+from osm_pipeline.features.dependents import Effect
+from osm_pipeline.ingest import versions
+from osm_pipeline.keys import WAY, label
+from osm_pipeline.lineage.change_sets import Draft
+from osm_pipeline.store.element_tables import ElementTables, key_table
+
+_UPSTREAM_COLUMNS = [*CONTENT.names, "visible"]
+_SUBSTANCE = ("visible", "tags", "x", "y", "refs", "roles")
+
+
+class Editor:
+    """The element tables hold what is in force. Under a correction, upstream's element waits beside it."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._db = draft.store
+        self.tables = ElementTables(draft.store)
+        self._edits = [_described(ELEMENTS.empty_table(), ELEMENTS.empty_table())]
+
+    def apply_diff(self, changes: pa.Table, origin: str, allow_reuse: bool = False) -> bool:
+        """Applies upstream changes by the version rules. Returns whether an identifier was reused."""
+        self._draft.counts["elements_read"] += len(changes)
+        incoming, reborn = versions.newest_versions(changes, origin, allow_reuse)
+        keys, version, visible = (numbers(incoming[name]) for name in ("key", "version", "visible"))
+        stored = self.tables.current(keys)
+        corrected, upstream = self._upstream(stored)
+        live = numbers(upstream["visible"])
+        buried, tombstones = self._tombstones(keys, ~live)
+        reused = versions.reuses(incoming, tombstones)
+        for row in np.flatnonzero(reused & (not allow_reuse))[:1]:
+            raise versions.reuse_refused(origin, keys[row], version[row], tombstones["version"][row].as_py())
+        reused |= reborn
+        known_version = np.where(live, numbers(upstream["version"]), numbers(tombstones["version"]))
+        stale = (version > 0) & (version < known_version) & ~reused
+        accepted = ~stale & (visible | live | buried)
+
+        self._drop_tombstones(keys[accepted & buried])
+        deletes = arrays.with_columns(incoming, version=np.maximum(version, known_version))
+        self._db.append(
+            "internal.tombstone", deletes.select(["key", "version", "edited_at"]).filter(accepted & ~visible)
+        )
+        self._write_upstream(incoming, stored, upstream, corrected, accepted)
+        return bool(reused.any())
+
+    def adopt(self, wanted: pa.Table) -> None:
+        """Makes upstream's elements be these, whatever their versions. Keys are ascending and unique."""
+        keys = numbers(wanted["key"])
+        stored = self.tables.current(keys)
+        corrected, upstream = self._upstream(stored)
+        self._drop_tombstones(keys[numbers(wanted["visible"]) & ~numbers(upstream["visible"])])
+        self._write_upstream(wanted, stored, upstream, corrected, np.ones(len(keys), bool))
+
+    def correct(self, changes: pa.Table, origin: str) -> None:
+        """Lays local content over known elements. Content equal to upstream's withdraws a correction."""
+        self._draft.counts["elements_read"] += len(changes)
+        local = versions.last_versions(changes)
+        keys = numbers(local["key"])
+        stored = self.tables.current(keys)
+        corrected, upstream = self._upstream(stored)
+        live = numbers(upstream["visible"])
+        buried, tombstones = self._tombstones(keys, ~live)
+        for key in keys[numbers(local["visible"]) & ~(live | buried | corrected)][:1]:
+            raise BadInput(
+                f"{origin}: {label(key)} is not in the store, and a correction can only change known elements.",
+                "Check the id. Add new things to OpenStreetMap itself, and they arrive with the feed.",
+            )
+        version = np.where(buried, numbers(tombstones["version"]), numbers(upstream["version"]))
+        local = arrays.with_columns(local, version=version)
+        changed, overlays = _substance_differs(local, stored), _substance_differs(local, upstream)
+        self._end_corrections(keys[changed & corrected & overlays], "replaced by a later correction")
+        self._end_corrections(keys[changed & corrected & ~overlays], "withdrawn")
+        covered = arrays.with_columns(
+            upstream, version=version, change_set_id=np.full(len(keys), self._draft.id)
+        )
+        self._db.append(
+            "internal.correction",
+            covered.select([*_UPSTREAM_COLUMNS, "change_set_id"]).filter(changed & overlays),
+        )
+        self._write(local, stored, changed)
+
+    def corrected_keys(self) -> Ints:
+        standing = self._db.arrow("SELECT key FROM internal.correction WHERE ended_by IS NULL")
+        return arrays.distinct(numbers(standing["key"]))
+
+    def edits(self) -> pa.Table:
+        """What happened to each element written, by ascending key. Of several edits, the weightiest stands."""
+        edits = pa.concat_tables(self._edits).combine_chunks()
+        keys = numbers(edits["key"])
+        order = np.lexsort((numbers(edits["effect"]), keys))
+        starts = arrays.starts_of_runs(keys[order])
+        tagged = np.logical_or.reduceat(numbers(edits["had_or_has_tags"])[order], np.flatnonzero(starts))
+        return arrays.with_columns(edits.take(order[np.roll(starts, -1)]), had_or_has_tags=tagged)
+
+    def _upstream(self, stored: pa.Table) -> tuple[Flags, pa.Table]:
+        """Which of the stored elements are corrected, and all of them as upstream has them."""
+        sql = f"SELECT {', '.join(_UPSTREAM_COLUMNS)} FROM internal.correction WHERE ended_by IS NULL"
+        covered = as_elements(self._db.arrow(sql + " ORDER BY key"))
+        corrected, positions = arrays.look_up(numbers(stored["key"]), numbers(covered["key"]))
+        if not corrected.any():
+            return corrected, stored
+        rows = np.where(corrected, len(stored) + positions, np.arange(len(stored)))
+        return corrected, pa.concat_tables([stored, covered]).take(rows)
+
+    def _tombstones(self, keys: Ints, absent: Flags) -> tuple[Flags, pa.Table]:
+        rows = self._db.arrow(
+            "FROM internal.tombstone WHERE key IN (FROM wanted)", wanted=key_table(keys[absent])
+        )
+        return arrays.aligned(rows, "key", keys)
+
+    def _drop_tombstones(self, keys: Ints) -> None:
+        if len(keys):
+            self._db.execute("DELETE FROM internal.tombstone WHERE key IN (FROM gone)", gone=key_table(keys))
+
+    def _write_upstream(
+        self, incoming: pa.Table, stored: pa.Table, upstream: pa.Table, corrected: Flags, accepted: Flags
+    ) -> None:
+        keys, version, visible = (numbers(incoming[name]) for name in ("key", "version", "visible"))
+        if (corrected := corrected & accepted).any():
+            live = numbers(upstream["visible"])
+            unversioned_edit = (version == 0) & _substance_differs(incoming, upstream)
+            newer = visible & (~live | (version > numbers(upstream["version"])) | unversioned_edit)
+            self._end_corrections(keys[corrected & newer], "upstream has a newer version")
+            self._end_corrections(keys[corrected & live & ~visible], "upstream deleted the element")
+            stands = corrected & ~newer & (visible == live)
+            self._keep_beside_corrections(incoming.filter(stands & visible))
+            accepted = accepted & ~stands
+        new_version = visible & (version != numbers(stored["version"]))
+        self._write(incoming, stored, accepted & (new_version | _substance_differs(incoming, stored)))
+
+    def _keep_beside_corrections(self, upstream: pa.Table) -> None:
+        # The version stays: only one above that which was corrected may end the correction.
+        self._db.execute(
+            """UPDATE internal.correction AS c
+               SET tags = u.tags, x = u.x, y = u.y, refs = u.refs, roles = u.roles
+               FROM upstream AS u WHERE c.key = u.key AND c.ended_by IS NULL AND c.version = u.version""",
+            upstream=upstream.select(CONTENT.names),
+        )
+
+    def _end_corrections(self, keys: Ints, because: str) -> None:
+        if len(keys):
+            self._db.execute(
+                """UPDATE internal.correction SET ended_by = ?, ended_because = ?
+                   WHERE ended_by IS NULL AND key IN (FROM ended)""",
+                [self._draft.id, because],
+                ended=key_table(keys),
+            )
+
+    def _write(self, new: pa.Table, old: pa.Table, chosen: Flags) -> None:
+        if chosen.any():
+            new, old = new.filter(chosen), old.filter(chosen)
+            self.tables.write(new)
+            self._edits.append(_described(old, new))
+            self._draft.counts["elements_changed"] += len(new)
+
+
+def _substance_differs(left: pa.Table, right: pa.Table) -> Flags:
+    """Whether anything but the version differs. Two deleted elements are alike."""
+    differs = np.logical_or.reduce([arrays.differs(left[name], right[name]) for name in _SUBSTANCE])
+    result: Flags = differs & (numbers(left["visible"]) | numbers(right["visible"]))
+    return result
+
+
+def _described(old: pa.Table, new: pa.Table) -> pa.Table:
+    def differs(*names: str) -> Flags:
+        result: Flags = np.logical_or.reduce([arrays.differs(old[name], new[name]) for name in names])
+        return result
+
+    keys = numbers(new["key"])
+    relinked = differs("refs", "roles")
+    effects = {
+        Effect.DELETED: ~numbers(new["visible"]),
+        Effect.CREATED: ~numbers(old["visible"]),
+        Effect.MOVED: differs("x", "y"),
+        Effect.NODES_CHANGED: relinked & (keys % 10 == WAY),
+        Effect.MEMBERS_CHANGED: relinked,
+        Effect.RETAGGED: differs("tags"),
+    }
+    old_tags, new_tags = (np.diff(arrays.ragged(table["tags"])[0]) for table in (old, new))
+    return arrays.with_columns(
+        new.select(["key", "x", "y", *AUTHORSHIP.names]),
+        effect=np.select(list(effects.values()), list(effects), Effect.NEW_VERSION),
+        had_or_has_tags=old_tags + new_tags > 0,
+        old_x=arrays.whole(old["x"]),
+        old_y=arrays.whole(old["y"]),
+    )

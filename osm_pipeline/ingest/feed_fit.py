@@ -1,0 +1,83 @@
+"""Which feed belongs to a store, and whether it still fits. Light enough for `status` and the sensor."""
+
+from datetime import datetime, timedelta
+
+from osm_pipeline.errors import BadInput, WrongFeed
+from osm_pipeline.home import Home
+from osm_pipeline.sources import credentials
+from osm_pipeline.sources.feed import Feed, FeedOptions, open_feed
+from osm_pipeline.sources.state import FeedState
+from osm_pipeline.store.state_file import Position
+
+_SAME_MOMENT = timedelta(seconds=20)
+_MIRROR_LAG = timedelta(days=2)
+_REMEDY = (
+    "A sequence means nothing without its feed. Use the extract's own feed, "
+    "or move to this one by time with `osm-pipeline switch-feed FEED`."
+)
+
+
+def feed_options(home: Home) -> FeedOptions:
+    settings = home.settings.feed
+    return FeedOptions(
+        timeout_seconds=settings.timeout_seconds,
+        retries=settings.retries,
+        backoff_seconds=settings.backoff_seconds,
+        cookie_file=home.path / settings.cookie_file if settings.cookie_file else None,
+        max_unpacked_bytes=home.settings.limits.diff_unpacked_mb << 20,
+    )
+
+
+def feed_at(home: Home, location: str, options: FeedOptions | None = None) -> Feed:
+    """`location` may be a recorded name, whose credentials the home has kept apart."""
+    return open_feed(
+        credentials.recall(home.credentials_file, location), home.diff_cache, options or feed_options(home)
+    )
+
+
+def feed_of(home: Home, position: Position, options: FeedOptions | None = None) -> Feed:
+    if not position.feed or position.sequence is None:
+        raise BadInput(
+            "The store follows no feed." if not position.feed else "The store has no place in its feed.",
+            "Give it one with `osm-pipeline switch-feed FEED`, or load again with --feed and --sequence.",
+        )
+    return feed_at(home, position.feed, options)
+
+
+def check_fit(feed: Feed, position: Position, head: FeedState) -> None:
+    """Raises WrongFeed if the feed's timestamps show that its numbers are not the store's."""
+    sequence, expected = position.sequence, position.feed_time
+    if sequence is None or expected is None:
+        return
+    own = head if head.sequence == sequence else feed.state(sequence)
+    if own and own.timestamp:
+        if abs(own.timestamp - expected) > _SAME_MOMENT and not _lies_between_neighbours(feed, own, expected):
+            raise WrongFeed(
+                f"{feed.name} does not fit the store: its sequence {sequence} is of {_text(own.timestamp)}, "
+                f"the store's of {_text(expected)}.",
+                _REMEDY,
+            )
+    elif (
+        head.sequence < sequence
+        and head.timestamp
+        and not expected - _MIRROR_LAG < head.timestamp <= expected
+    ):
+        raise WrongFeed(
+            f"{feed.name} does not fit the store: it ends at sequence {head.sequence} of "
+            f"{_text(head.timestamp)}, and the store is at {sequence} of {_text(expected)}.",
+            _REMEDY,
+        )
+
+
+def _lies_between_neighbours(feed: Feed, own: FeedState, moment: datetime) -> bool:
+    """An extract's header may give the time of its last edit rather than that of its state file."""
+    assert own.timestamp
+    later = moment > own.timestamp
+    neighbour = feed.state(own.sequence + (1 if later else -1))
+    if not neighbour or not neighbour.timestamp:
+        return abs(moment - own.timestamp) < timedelta(days=1)
+    return moment < neighbour.timestamp if later else moment > neighbour.timestamp
+
+
+def _text(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"

@@ -1,0 +1,85 @@
+"""Optional checks on a change set that is written but not yet committed."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline.arrays import numbers
+from osm_pipeline.elements import UNITS_PER_DEGREE
+from osm_pipeline.features import measures
+from osm_pipeline.features.dependents import Effect
+from osm_pipeline.keys import label
+from osm_pipeline.settings import ClassGuard
+from osm_pipeline.store.live import Store
+from osm_pipeline.toml_file import invalid
+
+_EXAMPLES = 5
+_BY_CLASS = """
+    WITH changes AS (FROM feature_change WHERE change_set_id = $id)
+    SELECT old_class_key,
+           list(feature_key ORDER BY feature_key) FILTER (new_class_key IS DISTINCT FROM old_class_key),
+           list(feature_key ORDER BY feature_key),
+           count(*) + (SELECT count(*) FROM fact_feature WHERE class_key = old_class_key AND snapshot_key < $id)
+    FROM changes WHERE old_class_key IS NOT NULL GROUP BY old_class_key ORDER BY old_class_key
+"""
+
+
+def findings(store: Store, change_set_id: int, edits: pa.Table, areas_before: list[int]) -> list[str]:
+    """A sentence for each configured guard that the change set trips."""
+    guards = store.home.settings.guards
+    found = list(_class_findings(store, change_set_id, guards.classes)) if guards.classes else []
+    if lost := sorted(set(areas_before) - set(guarded_areas(store))):
+        found.append(f"administrative areas would be lost ({_examples(lost)})")
+    if guards.max_move_metres is not None:
+        found += _move_findings(store, change_set_id, edits, guards.max_move_metres)
+    return found
+
+
+def guarded_areas(store: Store) -> list[int]:
+    if not store.home.settings.guards.area_lost:
+        return []
+    return [key for (key,) in store.rows("SELECT area_key FROM dim_area")]
+
+
+def _class_findings(store: Store, change_set_id: int, guards: dict[str, ClassGuard]) -> Iterator[str]:
+    classes = [name for (name,) in store.rows("SELECT class_key FROM dim_class ORDER BY position")]
+    for name in guards.keys() - {*classes, "*"}:
+        remedy = f'Use "*" or one of: {", ".join(classes)}.'
+        raise invalid(
+            store.home.settings_file, f"guards.classes.{name}", "the mapping has no such class", remedy
+        )
+    for name, deleted, changed, total in store.rows(_BY_CLASS, {"id": change_set_id}):
+        if not (guard := guards.get(name, guards.get("*"))):
+            continue
+        for verb, keys, most, most_percent in (
+            ("be deleted or leave the class", deleted or [], guard.max_deleted, guard.max_deleted_percent),
+            ("change", changed, guard.max_changed, guard.max_changed_percent),
+        ):
+            if most is not None and len(keys) > most:
+                limit = f"{most:,}"
+            elif most_percent is not None and 100 * len(keys) > most_percent * total:
+                limit = f"{most_percent:g} %"
+            else:
+                continue
+            yield f"{len(keys):,} of {total:,} {name} features would {verb}, over {limit} ({_examples(keys)})"
+
+
+def _move_findings(store: Store, change_set_id: int, edits: pa.Table, most: float) -> Iterator[str]:
+    moved = edits.filter(numbers(edits["effect"]) == Effect.MOVED)
+    ends = np.stack([numbers(moved[name]) for name in ("old_x", "old_y", "x", "y")], axis=1)
+    metres = measures.lengths(ends.reshape(-1, 2) / UNITS_PER_DEGREE, np.arange(len(moved) + 1) * 2)
+    rows = store.rows(
+        """SELECT feature_key, max(metres) FROM feature_change_cause JOIN far ON cause_id = id
+           WHERE change_set_id = ? AND cause_type = 'node' GROUP BY feature_key ORDER BY 2 DESC, 1""",
+        [change_set_id],
+        far=pa.table({"id": numbers(moved["key"]) // 10, "metres": metres}).filter(metres > most),
+    )
+    if rows:
+        keys = _examples([key for key, _ in rows])
+        yield f"features would move by up to {rows[0][1]:,.0f} m, over {most:g} m ({keys})"
+
+
+def _examples(keys: list[int]) -> str:
+    more = f" and {len(keys) - _EXAMPLES:,} more" if len(keys) > _EXAMPLES else ""
+    return ", ".join(map(label, keys[:_EXAMPLES])) + more

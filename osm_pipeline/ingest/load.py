@@ -1,0 +1,153 @@
+"""The first load of an extract, and a reload over an existing store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from datetime import datetime
+from functools import partial
+
+from osm_pipeline.errors import BadInput
+from osm_pipeline.features.mapping import mapping_of
+from osm_pipeline.files import move_durably
+from osm_pipeline.home import Home
+from osm_pipeline.ingest import coverage
+from osm_pipeline.ingest.editor import Editor
+from osm_pipeline.ingest.feed_fit import feed_at, feed_options
+from osm_pipeline.ingest.feeds import fold_overlap
+from osm_pipeline.ingest.hold import refuse_if_held
+from osm_pipeline.ingest.propagate import install_mapping, mapping_in_force, propagate, rebuild_all
+from osm_pipeline.ingest.staging import Staged, stage
+from osm_pipeline.ingest.sync import sync_elements
+from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
+from osm_pipeline.progress import Progress, silent
+from osm_pipeline.sources import credentials
+from osm_pipeline.sources.download import obtain, sha256_of
+from osm_pipeline.sources.extract import Extract, open_extract
+from osm_pipeline.sources.feed import feed_name
+from osm_pipeline.store.live import Store, new_store, open_locked, writing
+from osm_pipeline.store.lock import WriterLock
+
+
+@dataclass(frozen=True)
+class _Request:
+    extract: Extract
+    feed: str | None  # with its credentials, if any
+    sequence: int | None
+    author: Author
+    progress: Progress
+
+
+def load(
+    home: Home,
+    location: str,
+    *,
+    feed: str | None = None,
+    sequence: int | None = None,
+    author: Author = SERVICE,
+    progress: Progress = silent,
+) -> ChangeSet:
+    """Loads the extract at a path or URL. Over an existing store it records only the differences.
+
+    The feed and sequence default to the extract's header. The feed is read only if neither gives a sequence.
+    """
+    mapping_of(home)  # a mistake in it should not wait for the download
+    if feed:
+        feed_name(feed)
+    obtained = obtain(location, home.extract_cache, feed_options(home), partial(progress, "Downloading"))
+    with writing(home) as lock:
+        try:
+            extract = open_extract(obtained.path, obtained.source, home.scratch)
+            request = _Request(extract, feed or extract.feed, sequence, author, progress)
+            source = Source(obtained.source, sha256_of(obtained.path))
+            change_set = (_reload if home.store_file.exists() else _first_load)(home, lock, request, source)
+        except BadInput as error:
+            if obtained.downloaded and obtained.source in error.cause:
+                obtained.path.unlink(missing_ok=True)
+            raise
+    if obtained.downloaded:
+        obtained.path.unlink(missing_ok=True)
+    return change_set
+
+
+@contextmanager
+def staged_aside(store: Store, extract: Extract, progress: Progress) -> Iterator[tuple[Store, Staged]]:
+    """The extract's elements in a scratch store."""
+    with new_store(store.home, store.lock, "staged.duckdb") as scratch:
+        with scratch.transaction():
+            staged = stage(scratch, extract, progress)
+        yield scratch, staged
+    scratch.path.unlink()
+
+
+def _first_load(home: Home, lock: WriterLock, request: _Request, source: Source) -> ChangeSet:
+    mapping = mapping_of(home)
+    # Built aside and renamed, so that an interrupted load leaves no store at all.
+    with new_store(home, lock, "loading.duckdb") as store:
+        draft = Draft(store)
+        with store.transaction():
+            staged = stage(store, request.extract, request.progress)
+            move, time = _find_place(draft, request, staged)
+        with store.transaction():
+            install_mapping(store, mapping)
+            rebuild_all(draft, mapping, request.progress)
+            draft.counts["elements_read"] = draft.counts["elements_changed"] = staged.elements
+            change_set = draft.close("initial_load", request.author, replace(source, time=time), move)
+        store.execute("CHECKPOINT")
+    _remember_credentials(home, request)
+    for stale in (home.state_file, home.store_file.with_suffix(".duckdb.wal")):
+        stale.unlink(missing_ok=True)
+    move_durably(store.path, home.store_file)
+    with open_locked(home, lock):  # writes the state file
+        return change_set
+
+
+def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> ChangeSet:
+    refuse_if_held(home)
+    with open_locked(home, lock) as store:
+        mapping = mapping_in_force(store)
+        draft = Draft(store)
+        request = replace(request, feed=request.feed or draft.before.feed)
+        with staged_aside(store, request.extract, request.progress) as (scratch, staged):
+            with scratch.transaction():
+                move, time = _find_place(Draft(scratch), request, staged)
+            with store.transaction():
+                if not (time and draft.before.source_time and time >= draft.before.source_time):
+                    # Deletes that the extract may be older than would make the coming diffs look stale.
+                    store.execute("DELETE FROM internal.tombstone")
+                coverage.save(store, staged.covered)
+                editor = Editor(draft)
+                request.progress("Comparing with the store", 0, None)
+                sync_elements(editor, scratch)
+                propagate(draft, editor.tables, editor.edits(), mapping)
+                draft.counts["elements_read"] = staged.elements
+                _remember_credentials(home, request)
+                change_set = draft.close("reload", request.author, replace(source, time=time), move)
+        store.save_state()
+    return change_set
+
+
+def _find_place(draft: Draft, request: _Request, staged: Staged) -> tuple[Move, datetime | None]:
+    """Where the staged elements stand in the feed, and their time. Searching may bring them forward."""
+    store, extract = draft.store, request.extract
+    coverage.save(store, staged.covered)
+    name = feed_name(request.feed) if request.feed else None
+    if request.sequence is not None and request.sequence != extract.sequence:
+        return Move(name, request.sequence, None, new_epoch=True), staged.timestamp
+    if extract.sequence is not None:
+        return Move(name, extract.sequence, extract.timestamp, new_epoch=True), staged.timestamp
+    if not request.feed:
+        return Move(None, None, None, new_epoch=True), staged.timestamp
+    if not staged.timestamp:
+        raise BadInput(
+            "The extract has no sequence and no timestamps, so its place in the feed cannot be found.",
+            "Give the sequence that it is current to with --sequence.",
+        )
+    request.progress("Finding the place in the feed", 0, None)
+    reached = fold_overlap(store, Editor(draft), feed_at(store.home, request.feed), staged.timestamp)
+    time = max(staged.timestamp, reached.timestamp or staged.timestamp)
+    return Move(name, reached.sequence, reached.timestamp, new_epoch=True), time
+
+
+def _remember_credentials(home: Home, request: _Request) -> None:
+    if request.feed:
+        credentials.remember(home.credentials_file, request.feed)

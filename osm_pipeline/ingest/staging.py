@@ -1,0 +1,102 @@
+"""Fills an empty store's element tables from an extract."""
+
+from contextlib import closing
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from osm_pipeline import arrays
+from osm_pipeline.arrays import Flags, numbers
+from osm_pipeline.errors import BadInput
+from osm_pipeline.ingest import coverage, versions
+from osm_pipeline.keys import NODE, label
+from osm_pipeline.progress import Progress
+from osm_pipeline.read_ahead import read_ahead
+from osm_pipeline.sources.extract import Extract, history_file, read_batches
+from osm_pipeline.store import node_blocks
+from osm_pipeline.store.element_tables import ElementTables, node_records
+from osm_pipeline.store.live import Store
+
+
+@dataclass(frozen=True)
+class Staged:
+    elements: int
+    covered: Flags
+    timestamp: datetime | None  # the header's, else the newest element's
+
+
+def stage(store: Store, extract: Extract, progress: Progress) -> Staged:
+    writer = _Writer(store, extract.file.origin)
+    count, covered, newest = 0, coverage.nowhere(), extract.timestamp
+    with closing(read_ahead(read_batches(extract, store.home.settings.limits, progress))) as batches:
+        for batch in batches:
+            writer.add(batch.elements)
+            covered[coverage.cells_of(batch.elements)] = True
+            if batch.nodes_on_ways:
+                writer.add_if_unknown(batch.nodes_on_ways)
+                covered[coverage.cells_of(batch.nodes_on_ways)] = True
+            count += len(batch.elements)
+            if not extract.timestamp:
+                times = (newest, pc.max(batch.elements["edited_at"]).as_py())
+                newest = max(filter(None, times), default=None)
+    writer.flush()
+    if not count:
+        raise BadInput(
+            f"{extract.file.origin} is empty: it holds no elements.", "Check the file or its bounds."
+        )
+    return Staged(count, covered, newest)
+
+
+class _Writer:
+    """Appends while the file is sorted, as nearly all are, and merges from the first step back."""
+
+    def __init__(self, store: Store, origin: str) -> None:
+        self._store, self._origin = store, origin
+        self._tables = ElementTables(store)
+        self._last_rank: int | None = -1
+        self._open_ids, self._open_records = arrays.NO_KEYS, np.empty((0, 3), np.int32)
+
+    def add(self, elements: pa.Table) -> None:
+        keys = numbers(elements["key"])
+        ranks = keys % 10 << 56 | keys // 10
+        if self._last_rank is not None and (np.diff(ranks, prepend=self._last_rank) > 0).all():
+            self._last_rank = ranks[-1]
+            nodes = np.count_nonzero(keys % 10 == NODE)
+            self._append_nodes(keys[:nodes] // 10, node_records(elements.slice(0, nodes)))
+            self._tables.append(elements)
+        else:
+            self._last_rank = None
+            self._merge(elements)
+
+    def add_if_unknown(self, nodes: pa.Table) -> None:
+        self.flush()
+        tables = ElementTables(self._store)
+        tables.write(nodes.filter(~numbers(tables.current(numbers(nodes["key"]))["visible"])))
+
+    def flush(self) -> None:
+        self._store.append("internal.node_block", node_blocks.pack(self._open_ids, self._open_records))
+        self._open_ids, self._open_records = self._open_ids[:0], self._open_records[:0]
+
+    def _append_nodes(self, ids: arrays.Ints, records: node_blocks.Records) -> None:
+        if not len(ids):
+            return
+        ids, records = np.concatenate([self._open_ids, ids]), np.concatenate([self._open_records, records])
+        # The last block may go on in the next batch.
+        cut = np.searchsorted(ids, ids[-1] >> node_blocks.BLOCK_BITS << node_blocks.BLOCK_BITS)
+        self._store.append("internal.node_block", node_blocks.pack(ids[:cut], records[:cut]))
+        self._open_ids, self._open_records = ids[cut:], records[cut:]
+
+    def _merge(self, elements: pa.Table) -> None:
+        self.flush()
+        tables = ElementTables(self._store)
+        last = versions.last_versions(elements)
+        keys, version = numbers(last["key"]), numbers(last["version"])
+        stored = numbers(tables.current(keys)["version"])
+        all_keys = numbers(elements["key"])
+        in_batch = all_keys[numbers(elements["version"]) != version[np.searchsorted(keys, all_keys)]]
+        for key in np.concatenate([in_batch, keys[(stored > 0) & (stored != version)]])[:1]:
+            raise history_file(self._origin, f"it holds several versions of {label(key)}")
+        tables.write(last)

@@ -1,0 +1,51 @@
+"""Moves a store to another feed, as a recorded change set that starts a new epoch."""
+
+from osm_pipeline.errors import BadInput, TryLater
+from osm_pipeline.ingest.editor import Editor
+from osm_pipeline.ingest.feed_fit import feed_at
+from osm_pipeline.ingest.feeds import fold_overlap
+from osm_pipeline.ingest.hold import refuse_if_held
+from osm_pipeline.ingest.propagate import mapping_in_force, propagate
+from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
+from osm_pipeline.sources import credentials
+from osm_pipeline.sources.state import FeedState
+from osm_pipeline.store.live import Store
+
+
+def switch_feed(
+    store: Store, location: str, sequence: int | None = None, author: Author = SERVICE
+) -> ChangeSet:
+    """Finds the store's place in the feed by time, unless `sequence` gives it."""
+    refuse_if_held(store.home)
+    mapping = mapping_in_force(store)
+    feed = feed_at(store.home, location)
+    head = feed.head()
+    with store.transaction():
+        draft = Draft(store)
+        before = draft.before
+        same_place = feed.state(before.sequence) if before.sequence is not None else None
+        if sequence is not None:
+            reached = feed.state(sequence) or FeedState(sequence, None)
+        elif same_place and before.feed_time and same_place.timestamp == before.feed_time:
+            reached = same_place  # a mirror
+        elif not before.source_time:
+            raise BadInput(
+                "The store's data has no timestamp, so its place in the feed cannot be found.",
+                "Give the sequence that it is current to with --sequence.",
+            )
+        elif head.timestamp and head.timestamp < before.source_time:
+            raise TryLater(
+                f"{feed.name} ends at {head.timestamp:%Y-%m-%d %H:%M} UTC, "
+                f"before the store's {before.source_time:%Y-%m-%d %H:%M} UTC.",
+                "Switch when the feed has passed the store, or check that it is the right feed.",
+            )
+        else:
+            editor = Editor(draft)
+            reached = fold_overlap(store, editor, feed, before.source_time)
+            propagate(draft, editor.tables, editor.edits(), mapping)
+        credentials.remember(store.home.credentials_file, location)
+        source = Source(feed.name, None, reached.timestamp or before.source_time)
+        move = Move(feed.name, reached.sequence, reached.timestamp, new_epoch=True)
+        change_set = draft.close("feed_switch", author, source, move)
+    store.save_state()
+    return change_set

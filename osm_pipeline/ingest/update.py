@@ -1,0 +1,62 @@
+"""Applies a feed's pending sequences in order."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from osm_pipeline.ingest.apply import apply_sequence
+from osm_pipeline.ingest.feed_fit import check_fit, feed_of
+from osm_pipeline.ingest.feeds import read_diffs
+from osm_pipeline.ingest.hold import refuse_if_held
+from osm_pipeline.ingest.propagate import mapping_in_force
+from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Source
+from osm_pipeline.store.live import Store
+
+
+@dataclass(frozen=True)
+class Updated:
+    applied: list[ChangeSet]
+    sequence: int
+    head: int
+
+
+def update(
+    store: Store,
+    *,
+    until: int | None = None,
+    author: Author = SERVICE,
+    allow_reuse: bool = False,
+    on_applied: Callable[[ChangeSet, int], None] = lambda change_set, last: None,
+) -> Updated:
+    """Catches up to the feed's head, or to `until`. After a failure, the sequences before it stay applied.
+
+    `allow_reuse` covers the next sequence only. `on_applied` gets each change set and the last sequence due.
+    """
+    home, position = store.home, store.position()
+    feed = feed_of(home, position)
+    assert position.sequence is not None
+    sequence = position.sequence
+    if until is None or until > sequence:
+        refuse_if_held(home, sequence + 1)
+    mapping = mapping_in_force(store)
+    head = feed.head()
+    check_fit(feed, position, head)
+    last = head.sequence if until is None else min(until, head.sequence)
+    applied: list[ChangeSet] = []
+    with read_diffs(home, feed, range(sequence + 1, last + 1)) as diffs:
+        for each in diffs:
+            diff = each.diff
+            source = Source(diff.source, diff.sha256, diff.timestamp)
+            reuse = allow_reuse and diff.sequence == position.sequence + 1
+            if change_set := apply_sequence(
+                store, mapping, each.changes, source, diff.sequence, author, reuse
+            ):
+                applied.append(change_set)
+                on_applied(change_set, last)
+            sequence = diff.sequence
+            if sequence < last and store.step_aside_if_wanted():
+                break
+        else:
+            return Updated(applied, sequence, head.sequence)
+    # Another writer has had the store, and may have moved it anywhere.
+    rest = update(store, until=until, author=author, on_applied=on_applied)
+    return Updated(applied + rest.applied, rest.sequence, rest.head)

@@ -1,0 +1,1 @@
+"""The record of what changed: change sets, intervals, causes, and the checks that prove it."""

@@ -1,0 +1,80 @@
+"""Records the elements behind each changed feature."""
+
+import hmac
+import secrets
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline import arrays
+from osm_pipeline.arrays import Ints, numbers
+from osm_pipeline.features.dependents import Dependents, Effect
+from osm_pipeline.files import written_aside
+from osm_pipeline.keys import TYPE_NAMES
+from osm_pipeline.lineage.change_sets import Draft
+from osm_pipeline.store.live import Store
+
+
+def record_causes(
+    draft: Draft, changed: Ints, edits: pa.Table, dependents: Dependents, rekeyed: pa.Table
+) -> None:
+    """`changed` are the ascending keys of the features that did change; the rest leave no trace."""
+    edit_keys = numbers(edits["key"])
+    features, causes = dependents.features, dependents.causes
+    sources = np.searchsorted(edit_keys, causes)
+    effects = numbers(edits["effect"])[sources]
+    if len(rekeyed):
+        moved, areas, area_sources = _boundaries(rekeyed, dependents, sources, edits)
+        features, causes = np.concatenate([features, moved]), np.concatenate([causes, areas])
+        sources = np.concatenate([sources, area_sources])
+        effects = np.concatenate([effects, np.full(len(moved), Effect.BOUNDARY_CHANGED)])
+    order = np.lexsort((causes, features))
+    first = arrays.starts_of_runs(features[order]) | arrays.starts_of_runs(causes[order])
+    rows = order[first & arrays.among(features[order], changed)]
+    authors = edits.take(sources[rows])
+    table = {
+        "change_set_id": np.full(len(rows), draft.id),
+        "feature_key": features[rows],
+        "cause_type": pa.array(TYPE_NAMES).take(causes[rows] % 10),
+        "cause_id": causes[rows] // 10,
+        "effect": pa.array([effect.name.lower() for effect in Effect]).take(effects[rows]),
+        "osm_changeset": authors["changeset"],
+        "mapper": _as_kept(draft.store, arrays.whole(authors["mapper"])),
+        "edited_at": authors["edited_at"],
+    }
+    draft.store.append("feature_change_cause", pa.table(table))
+
+
+def _boundaries(
+    rekeyed: pa.Table, dependents: Dependents, sources: Ints, edits: pa.Table
+) -> tuple[Ints, Ints, Ints]:
+    """For each feature, the changed areas that it left or joined, each with the last edit to that area."""
+    times = numbers(edits["edited_at"].cast(pa.int64()))[sources]
+    order = np.lexsort((-times, dependents.features))
+    latest = order[arrays.starts_of_runs(dependents.features[order])]
+    features = np.tile(numbers(rekeyed["feature_key"]), 2)
+    areas = np.concatenate([numbers(rekeyed[side], -1) for side in ("old_area", "new_area")])
+    edited, positions = arrays.look_up(areas, dependents.features[latest])
+    return features[edited], areas[edited], sources[latest][positions[edited]]
+
+
+def _as_kept(store: Store, mappers: pa.Array) -> pa.Array:
+    policy = store.home.settings.history.mappers
+    if policy == "keep":
+        return mappers
+    if policy == "drop":
+        return pa.nulls(len(mappers), pa.string())
+    secret = _pseudonym_secret(store)
+    coded = mappers.dictionary_encode()
+    digests = (hmac.digest(secret, name.encode(), "sha256") for name in coded.dictionary.to_pylist())
+    return pa.array([f"mapper-{digest[:6].hex()}" for digest in digests], pa.string()).take(coded.indices)
+
+
+def _pseudonym_secret(store: Store) -> bytes:
+    """Kept outside the store, or any reader of the published copy could test names against pseudonyms."""
+    file = store.home.pseudonym_file
+    if not file.exists():
+        with written_aside(file) as aside:
+            aside.touch(0o600)
+            aside.write_text(secrets.token_hex(32))
+    return file.read_bytes()

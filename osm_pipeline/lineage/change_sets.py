@@ -1,0 +1,171 @@
+"""Change sets: one for each transaction, saying what it did and why."""
+
+from collections import Counter
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import structs
+
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.live import Store
+from osm_pipeline.version import VERSION
+
+ROW_HASH_VERSION = 1
+ACTIONS = ("created", "modified", "deleted", "restored")
+
+Reason = Literal[
+    "initial_load",
+    "replication",
+    "correction",
+    "survey",
+    "reclassification",
+    "reload",
+    "feed_switch",
+    "reuse_override",
+    "reconstruction",
+    "retention",
+]
+
+
+@dataclass(frozen=True)
+class Author:
+    """Who asks for a change. Without an actor, the configured service identity answers for it."""
+
+    actor: str | None = None
+    note: str | None = None
+    run_id: str | None = None
+
+
+SERVICE = Author()
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str | None = None
+    sha256: str | None = None
+    time: datetime | None = None
+
+
+NO_SOURCE = Source()
+
+
+@dataclass(frozen=True)
+class Move:
+    """The place in a feed to which a change set takes the store."""
+
+    feed: str | None
+    sequence: int | None
+    feed_time: datetime | None
+    new_epoch: bool
+
+
+@dataclass(frozen=True)
+class ChangeSet:
+    """A row of the table `change_set`."""
+
+    change_set_id: int
+    epoch: int
+    sequence: int | None
+    reason: str
+    actor: str
+    note: str | None
+    source: str | None
+    source_sha256: str | None
+    source_time: datetime | None
+    started_at: datetime
+    applied_at: datetime
+    pipeline_version: str
+    mapping_fingerprint: str
+    row_hash_version: int
+    run_id: str | None
+    reconstructed: bool
+    elements_read: int
+    elements_changed: int
+    features_created: int
+    features_modified: int
+    features_deleted: int
+    features_restored: int
+    problems_changed: int
+    features_total: int
+    problems_total: int
+
+
+class Draft:
+    """A change set being written, inside the caller's transaction."""
+
+    def __init__(self, store: Store, started_at: datetime | None = None) -> None:
+        self.store = store
+        self.before = store.position()
+        self.id = self.before.change_set_id + 1
+        self.counts: Counter[str] = Counter()
+        self._started_at = self._after_the_last(started_at or store.clock())
+
+    def close(
+        self, reason: Reason, author: Author, source: Source = NO_SOURCE, move: Move | None = None
+    ) -> ChangeSet:
+        """Writes the change set's row and the store's new position."""
+        store = self.store
+        fingerprint, features, problems = store.rows(
+            """SELECT mapping_fingerprint, (SELECT count(*) FROM fact_feature), (SELECT count(*) FROM feature_problem)
+               FROM internal.store"""
+        )[0]
+        applied_at = max(store.clock(), self._started_at + timedelta(microseconds=1))
+        position = structs.replace(self.before, change_set_id=self.id, applied_at=applied_at)
+        if move:
+            position = structs.replace(
+                position,
+                feed=move.feed,
+                sequence=move.sequence,
+                source_time=source.time or (None if move.new_epoch else position.source_time),
+                feed_time=move.feed_time,
+                epoch=position.epoch + move.new_epoch,
+            )
+        change_set = ChangeSet(
+            change_set_id=self.id,
+            epoch=position.epoch,
+            sequence=move.sequence if move else None,
+            reason=reason,
+            actor=author.actor or store.home.settings.actor,
+            note=author.note,
+            source=source.name,
+            source_sha256=source.sha256,
+            source_time=source.time,
+            started_at=self._started_at,
+            applied_at=applied_at,
+            pipeline_version=VERSION,
+            mapping_fingerprint=fingerprint,
+            row_hash_version=ROW_HASH_VERSION,
+            run_id=author.run_id,
+            reconstructed=reason == "reconstruction",
+            elements_read=self.counts["elements_read"],
+            elements_changed=self.counts["elements_changed"],
+            features_created=self.counts["created"],
+            features_modified=self.counts["modified"],
+            features_deleted=self.counts["deleted"],
+            features_restored=self.counts["restored"],
+            problems_changed=self.counts["problems_changed"],
+            features_total=features,
+            problems_total=problems,
+        )
+        row, state = asdict(change_set), structs.asdict(position)
+        store.execute(f"INSERT INTO change_set ({', '.join(row)}) VALUES (${', $'.join(row)})", row)
+        store.execute(
+            f"UPDATE replication_state SET {', '.join(f'{name} = ${name}' for name in state)}", state
+        )
+        return change_set
+
+    def _after_the_last(self, moment: datetime) -> datetime:
+        """Keeps the record in order when the clock steps back."""
+        last = self.before.applied_at
+        return max(moment, last + timedelta(microseconds=1)) if last else moment
+
+
+def change_sets_of_sequences(db: Database, first: int, last: int) -> list[ChangeSet]:
+    """The change set that brought the store to each of these sequences, from the newest epoch that had it."""
+    rows = db.records(
+        """FROM change_set WHERE sequence BETWEEN ? AND ?
+           QUALIFY change_set_id = max(change_set_id) OVER (PARTITION BY sequence) ORDER BY sequence""",
+        [first, last],
+    )
+    return [ChangeSet(**row) for row in rows]

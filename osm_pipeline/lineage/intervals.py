@@ -1,0 +1,127 @@
+"""Writes rebuilt rows: closes the old versions, opens the new, and records each change."""
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline import arrays
+from osm_pipeline.arrays import Flags, Ints, numbers
+from osm_pipeline.features.compare import (
+    COMPARED,
+    Differences,
+    compare,
+    differing_problems,
+    no_features,
+    stored_features,
+)
+from osm_pipeline.features.rebuild import Batch
+from osm_pipeline.lineage.change_sets import ACTIONS, Draft
+from osm_pipeline.store.element_tables import key_table
+from osm_pipeline.store.spatial import BBOX
+
+CREATED, MODIFIED, DELETED, RESTORED = range(4)
+_DERIVED_FROM_GEOM = (*BBOX, "point_lon", "point_lat")
+
+_RECORD = """
+    INSERT INTO feature_change
+    SELECT $id, feature_key, action, osm_version,
+           if(action = 'deleted', NULL, internal.row_hash(changed, geom)),
+           if(action = 'deleted', NULL, internal.measures_hash(changed)),
+           old_class_key, class_key, old_area_key, area_key,
+           if(old_west IS NULL, NULL, row(old_west, old_south, old_east, old_north)),
+           if(west IS NULL, NULL, row(west, south, east, north)),
+           changed_columns, changed_tags
+    FROM changed
+"""
+
+
+def write_batch(draft: Draft, batch: Batch) -> Ints:
+    """Makes the store hold the batch, touching only what differs. Returns the changed features' keys."""
+    store = draft.store
+    is_first = draft.id == 1
+    differences = compare(no_features() if is_first else stored_features(store, batch.keys), batch.features)
+    if len(differences.keys):
+        had_row, has_row = differences.had_row, differences.has_row
+        keeps_rows = store.home.settings.history.granularity == "feature"
+        close_versions(draft, differences.old.filter(had_row), ~has_row[had_row], keeps_rows, "not_kept")
+        replace_rows(draft, differences.keys[had_row], _only(differences.new, has_row))
+        record_changes(draft, differences)
+    _write_problems(draft, batch)
+    return differences.keys
+
+
+def close_versions(draft: Draft, rows: pa.Table, is_deleted: Flags, keep: bool, otherwise: str) -> None:
+    """Adds `rows` to the closed versions: whole if `keep`, else only their keys, marked `otherwise`."""
+    if not len(rows):
+        return
+    content = "* REPLACE (ST_GeomFromWKB(geom) AS geom)" if keep else "feature_key, snapshot_key, is_deleted"
+    draft.store.execute(
+        f"INSERT INTO internal.superseded BY NAME SELECT {content}, $id AS closed_by, $state AS content FROM closed",
+        {"id": draft.id, "state": "kept" if keep else otherwise},
+        closed=arrays.with_columns(rows, is_deleted=is_deleted),
+    )
+
+
+def replace_rows(draft: Draft, gone: Ints, rows: pa.Table) -> None:
+    if len(gone):
+        draft.store.execute("DELETE FROM fact_feature WHERE feature_key IN (FROM gone)", gone=key_table(gone))
+    if len(rows):
+        draft.store.execute(
+            """INSERT INTO fact_feature BY NAME
+               SELECT * REPLACE (ST_GeomFromWKB(geom) AS geom), $id AS snapshot_key FROM built""",
+            {"id": draft.id},
+            built=rows,
+        )
+
+
+def record_changes(draft: Draft, differences: Differences) -> None:
+    keys, old = differences.keys, differences.old
+    actions = np.select([~differences.has_row, differences.had_row], [DELETED, MODIFIED], CREATED)
+    if draft.id > 1 and (actions == CREATED).any():
+        once_deleted = draft.store.arrow(
+            "SELECT feature_key FROM feature_change WHERE action = 'deleted' AND feature_key IN (FROM wanted)",
+            wanted=key_table(keys[actions == CREATED]),
+        )
+        actions[arrays.among(keys, arrays.distinct(numbers(once_deleted["feature_key"])))] = RESTORED
+    draft.counts.update(dict(zip(ACTIONS, np.bincount(actions, minlength=4).tolist(), strict=True)))
+    changed = arrays.with_columns(
+        differences.new,
+        feature_key=keys,
+        action=pa.array(ACTIONS).take(actions),
+        changed_columns=_changed_columns(differences, actions == MODIFIED),
+        changed_tags=_changed_tags(differences, actions == MODIFIED),
+        **{f"old_{name}": arrays.whole(old[name]) for name in ("class_key", "area_key", *BBOX)},
+    )
+    draft.store.execute(_RECORD, {"id": draft.id}, changed=changed)
+
+
+def _changed_columns(differences: Differences, modified: Flags) -> pa.Array:
+    listed = differences.columns & modified[:, None]
+    listed[:, np.isin(COMPARED, _DERIVED_FROM_GEOM)] &= ~listed[:, [COMPARED.index("geom")]]
+    names = pa.array(COMPARED).take(np.nonzero(listed)[1])
+    offsets = arrays.offsets_of(listed.sum(axis=1)).astype(np.int32)
+    return pa.ListArray.from_arrays(offsets, names, mask=pa.array(~modified))
+
+
+def _changed_tags(differences: Differences, modified: Flags) -> pa.Array:
+    rows = np.flatnonzero(modified & differences.columns[:, COMPARED.index("tags")])
+    old, new = (table["tags"].take(rows).to_pylist() for table in (differences.old, differences.new))
+    keys = [sorted({key for key, _ in set(a or ()) ^ set(b or ())}) for a, b in zip(old, new, strict=True)]
+    counts = np.zeros(len(modified), np.int64)
+    counts[rows] = [*map(len, keys)]
+    names = pa.array([key for each in keys for key in each], pa.string())
+    return pa.ListArray.from_arrays(
+        arrays.offsets_of(counts).astype(np.int32), names, mask=pa.array(~modified)
+    )
+
+
+def _write_problems(draft: Draft, batch: Batch) -> None:
+    store, problems = draft.store, batch.problems
+    changed = numbers(problems["feature_key"])
+    if draft.id > 1 and len(changed := differing_problems(store, batch.keys, problems)):
+        store.execute("DELETE FROM feature_problem WHERE feature_key IN (FROM gone)", gone=key_table(changed))
+    store.append("feature_problem", problems.filter(np.isin(numbers(problems["feature_key"]), changed)))
+    draft.counts["problems_changed"] += len(changed)
+
+
+def _only(rows: pa.Table, wanted: Flags) -> pa.Table:
+    return rows if wanted.all() else rows.filter(wanted)

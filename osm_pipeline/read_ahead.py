@@ -1,0 +1,43 @@
+"""Overlaps producing the next item with using the last one."""
+
+import threading
+from collections.abc import Generator, Iterable
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def read_ahead(items: Iterable[T], depth: int = 2) -> Generator[T, None, None]:
+    """Yields `items`, made on another thread. A failure is raised in its turn, after the items before it."""
+    ready: SimpleQueue[tuple[str, Any]] = SimpleQueue()
+    room = threading.Semaphore(depth - 1)
+    unwanted = threading.Event()
+
+    def produce() -> None:
+        try:
+            for item in items:
+                ready.put(("item", item))
+                room.acquire()
+                if unwanted.is_set():
+                    break
+            ready.put(("end", None))
+        except BaseException as error:
+            ready.put(("error", error))
+        finally:
+            if isinstance(items, Generator):
+                items.close()
+
+    # A daemon, so that a download that hangs cannot keep the process alive.
+    producer = threading.Thread(target=produce, name="read-ahead", daemon=True)
+    producer.start()
+    try:
+        while (message := ready.get())[0] == "item":
+            room.release()
+            yield message[1]
+        if message[0] == "error":
+            raise message[1]
+    finally:
+        unwanted.set()
+        room.release()
+        producer.join(2)

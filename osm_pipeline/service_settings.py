@@ -1,0 +1,7 @@
+"""Settings for running under Dagster."""
+
+from osm_pipeline.product_settings import ProductSettings
+
+
+class ServiceSettings(ProductSettings):
+    pass

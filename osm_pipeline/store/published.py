@@ -1,0 +1,52 @@
+"""The copy that readers open, so that neither they nor the writer ever wait for the other."""
+
+import time
+from datetime import UTC, datetime
+
+import duckdb
+
+from osm_pipeline.errors import BadInput
+from osm_pipeline.home import Home
+from osm_pipeline.store import schema
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.live import Store, require_store
+from osm_pipeline.store.state_file import State
+
+
+def publish(store: Store) -> State:
+    """Replaces the published copy in one rename, unless it is already current."""
+    state = store.save_state()
+    if state.is_published:
+        return state
+    started = time.monotonic()
+    store.copy_to(store.home.published_file)
+    return store.save_state(
+        published_revision=state.revision,
+        published_change_set_id=state.position.change_set_id,
+        published_sequence=state.position.sequence,
+        published_at=datetime.now(UTC),
+        publish_seconds=time.monotonic() - started,
+    )
+
+
+def open_published(home: Home) -> Database:
+    """A read-only connection to the newest copy. It goes on showing that copy until it is closed."""
+    if not home.published_file.exists():
+        require_store(home)
+        raise BadInput(f"{home.path} has no published copy yet.", "Run `osm-pipeline refresh` to write one.")
+    try:
+        db = Database.open(home.published_file, read_only=True)
+    except duckdb.Error as error:
+        raise BadInput(
+            f"Cannot open {home.published_file}: {str(error).splitlines()[0]}",
+            "Close any program that has it open for writing, or delete it and run `osm-pipeline refresh`.",
+        ) from None
+    try:
+        if schema.format_of(db) < schema.newest_format():
+            raise BadInput(
+                "The published copy is of an older format.", "Run `osm-pipeline refresh` to upgrade it."
+            )
+    except BadInput:
+        db.close()
+        raise
+    return db

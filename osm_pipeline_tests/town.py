@@ -1,0 +1,155 @@
+"""A store driven by one-line OPL, so that a test reads: this data, this change, exactly these rows."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from itertools import count
+
+import osmium
+
+from osm_pipeline.home import Home
+from osm_pipeline.ingest.apply import apply_correction, apply_file
+from osm_pipeline.ingest.load import load
+from osm_pipeline.keys import label, parse_reference
+from osm_pipeline.lineage.change_sets import Author
+from osm_pipeline.store.live import open_store
+
+START = datetime(2024, 1, 1, tzinfo=UTC)
+FEATURES = "SELECT * EXCLUDE (snapshot_key) REPLACE (ST_AsWKB(geom) AS geom) FROM {} ORDER BY feature_key"
+
+
+def write_osm(path, lines, **header):
+    """Writes OPL lines in the format that the name says. Keywords become replication headers."""
+    fields = osmium.io.Header()
+    for key, value in header.items():
+        fields.set(f"osmosis_replication_{key}", str(value))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with osmium.SimpleWriter(path, header=fields, overwrite=True) as writer:
+        osmium.apply(osmium.io.FileBuffer("\n".join([*lines, ""]).encode(), "opl"), writer)
+    return path
+
+
+def stamp(moment):
+    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def day(number):
+    return START + timedelta(days=number)
+
+
+def announce(feed, sequence, lines, moment=None):
+    """Adds a diff to a feed folder and makes it the head. A sequence is a day, unless told otherwise."""
+    stem = feed.joinpath(*re.findall("...", f"{sequence:09d}"))
+    path = write_osm(stem.with_suffix(".osc.gz"), lines)
+    state = f"sequenceNumber={sequence}\ntimestamp={stamp(moment or day(sequence))}\n"
+    stem.with_suffix(".state.txt").write_text(state)
+    (feed / "state.txt").write_text(state)
+    return path
+
+
+def square(first_id, west, south, size=1):
+    """Four nodes, and the `N` field of a closed way round them."""
+    corners = [(west, south), (west + size, south), (west + size, south + size), (west, south + size)]
+    nodes = [f"n{first_id + i} v1 x{x:.7f} y{y:.7f}" for i, (x, y) in enumerate(corners)]
+    return nodes, "N" + ",".join(f"n{first_id + i % 4}" for i in range(5))
+
+
+def features_of(db, source="fact_feature"):
+    return db.rows(FEATURES.format(source))
+
+
+def contents(home):
+    """What must equal a fresh load."""
+    with open_store(home) as store:
+        return {
+            "features": features_of(store),
+            **{
+                table: store.rows(f"FROM {table} ORDER BY ALL")
+                for table in ("feature_problem", "way_node", "relation_member", "osm_relation")
+            },
+        }
+
+
+def everything_in(home):
+    """Every row of every table."""
+    with open_store(home) as store:
+        tables = store.rows("SELECT schema_name || '.' || table_name FROM duckdb_tables() ORDER BY 1")
+        return {table: sorted(map(repr, store.rows(f"FROM {table}"))) for (table,) in tables}
+
+
+class Town:
+    def __init__(self, folder):
+        self.folder = folder
+        self.feed = folder / "feed"
+        self.sequence = 0
+        self._names = count()
+
+    @property
+    def home(self):
+        return Home(self.folder / "home")
+
+    def configure(self, text):
+        self.home.path.mkdir(parents=True, exist_ok=True)
+        self.home.settings_file.write_text(text, encoding="utf-8")
+
+    def file(self, suffix, *lines, **header):
+        return write_osm(self.folder / f"file-{next(self._names)}{suffix}", lines, **header)
+
+    def extract(self, *lines):
+        """An extract at the town's sequence."""
+        return self.file(
+            ".osm.pbf", *lines, sequence_number=self.sequence, timestamp=stamp(day(self.sequence))
+        )
+
+    def load(self, *lines):
+        if not self.feed.exists():
+            announce(self.feed, self.sequence, [])
+        return load(self.home, str(self.extract(*lines)), feed=str(self.feed))
+
+    def announce(self, *lines):
+        """Puts the next diff in the feed, without applying it."""
+        self.sequence += 1
+        return announce(self.feed, self.sequence, lines)
+
+    def apply(self, *lines, **options):
+        path = announce(self.feed, self.sequence + 1, lines)
+        with open_store(self.home) as store:
+            change_set = apply_file(store, path, self.sequence + 1, **options)
+        self.sequence += 1
+        return change_set
+
+    def correct(self, *lines):
+        with open_store(self.home) as store:
+            return apply_correction(store, self.file(".osc", *lines), "correction", Author("steward"))
+
+    def rows(self, sql, *parameters):
+        """Runs SQL on the live store, which is also how a test edits it by hand."""
+        with open_store(self.home) as store:
+            return store.rows(sql, parameters or None)
+
+    def get(self, reference, expression):
+        """An expression over one feature's row, or None if there is no such feature."""
+        rows = self.rows(
+            f"SELECT {expression} FROM fact_feature WHERE feature_key = ?", parse_reference(reference)
+        )
+        return rows[0][0] if rows else None
+
+    def wkt(self, reference):
+        return self.get(reference, "ST_AsText(geom)")
+
+    def features(self):
+        return [label(key) for (key,) in self.rows("SELECT feature_key FROM fact_feature ORDER BY 1")]
+
+    def problems(self):
+        return self.rows(
+            "SELECT osm_type || '/' || osm_id, problem FROM feature_problem ORDER BY feature_key"
+        )
+
+    def changes(self):
+        """The last change set's features, actions and causes."""
+        rows = self.rows("""
+            SELECT feature_key, action, string_agg(cause_type || '/' || cause_id, ' ' ORDER BY cause_type, cause_id)
+            FROM feature_change LEFT JOIN feature_change_cause USING (change_set_id, feature_key)
+            WHERE change_set_id = (SELECT change_set_id FROM replication_state)
+            GROUP BY ALL ORDER BY feature_key
+        """)
+        return [(label(key), action, causes) for key, action, causes in rows]
