@@ -1,0 +1,200 @@
+"""Turns edges and change sets into skip, partial or full. It reads and writes nothing."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import pyarrow as pa
+
+from osm_pipeline import arrays
+from osm_pipeline.derive.changes import Changes, lacks_values
+from osm_pipeline.derive.declarations import AREAS, FEATURES, PROBLEMS, Edge, Graph
+from osm_pipeline.derive.plan import Around, Groups, Plan, Reach, Scope, Selection, Step
+from osm_pipeline.derive.tiles import cover
+from osm_pipeline.derive.tiles.style import Style
+from osm_pipeline.product_settings import RefreshSettings
+
+# A partial refresh lists its scope in memory. A full one streams.
+MAX_FEATURES = 250_000
+MAX_TILES = 1_000_000
+
+
+@dataclass(frozen=True)
+class Backlog:
+    """The change sets that one product has to cover."""
+
+    first: int
+    last: int
+    size: int  # the product's rows or tiles now
+    rebuild: str | None = None  # why it must be built in full, whatever changed
+    redo: bool = False
+
+    @property
+    def needs_changes(self) -> bool:
+        return self.first <= self.last and not self.rebuild
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How large a partial refresh may be before a full one is cheaper."""
+
+    settings: RefreshSettings
+    all_features: int
+
+    @property
+    def features(self) -> float:
+        share = self.settings.full_above_share * self.all_features
+        return min(max(self.settings.partial_up_to, share), MAX_FEATURES)
+
+    def tiles(self, all_tiles: int) -> int:
+        return min(max(self.settings.partial_up_to, all_tiles), MAX_TILES)
+
+
+@dataclass(frozen=True)
+class _Effect:
+    """Which rows of a table may have changed."""
+
+    scope: Scope
+    why: str
+    selections: tuple[Selection, ...] = ()
+
+
+def plan(
+    graph: Graph,
+    backlogs: Mapping[str, Backlog],
+    changes: Mapping[tuple[int, int], Changes],
+    budget: Budget,
+    style: Style,
+) -> Plan:
+    """A step for each product in `backlogs`. `changes` has the range of every backlog that needs them.
+
+    The sizes of partial steps are estimates: nothing has been listed yet.
+    """
+    steps = []
+    for product in graph.products:
+        if (backlog := backlogs.get(product.name)) is None:
+            continue
+        if backlog.needs_changes:
+            effect = _effect_on(product.name, graph, changes[backlog.first, backlog.last])
+        elif backlog.rebuild:
+            effect = _Effect("full", backlog.rebuild)
+        else:
+            effect = _Effect("skip", "it is up to date")
+        step = Step(
+            product.name,
+            effect.scope,
+            effect.why,
+            backlog.first,
+            backlog.last,
+            size=backlog.size if effect.scope == "full" else 0,
+            unit=product.unit,
+            redo=backlog.redo,
+            selections=effect.selections,
+        )
+        if step.scope == "partial" and product.kind == "tiles":
+            step = _weigh_tiles(step, backlog, budget, style)
+        steps.append(step)
+    return Plan(tuple(steps), graph.warnings)
+
+
+def as_full(step: Step, why: str, size: int, unit: str) -> Step:
+    return replace(step, scope="full", why=why, size=size, unit=unit, selections=())
+
+
+def changed_sides(step: Step) -> pa.Table:
+    """The changes behind a partial refresh of the tiles, which have a single edge."""
+    (selection,) = step.selections
+    assert isinstance(selection, Around)
+    return selection.sides
+
+
+def _weigh_tiles(step: Step, backlog: Backlog, budget: Budget, style: Style) -> Step:
+    estimate = cover.estimate(cover.footprints_of(changed_sides(step), style), style)
+    if not estimate:
+        return replace(step, scope="skip", why="no zoom shows the features that changed", selections=())
+    if estimate > budget.tiles(backlog.size):
+        why = (
+            f"a partial would cost more: about {estimate:,} tiles are touched, and there are {backlog.size:,}"
+        )
+        return as_full(step, why, backlog.size, "tiles")
+    return replace(step, size=estimate)
+
+
+def _effect_on(name: str, graph: Graph, changes: Changes) -> _Effect:
+    """Worked out from the change sets alone, so it holds however and whenever upstream was refreshed."""
+    effects = [_along(edge, graph, changes) for edge in graph.edges_into(name)]
+    for scope in ("full", "partial"):
+        if found := [effect for effect in effects if effect.scope == scope]:
+            selections = tuple(selection for effect in found for selection in effect.selections)
+            why = "; ".join(dict.fromkeys(effect.why for effect in found))
+            return _Effect(found[0].scope, why, selections)
+    return _Effect("skip", "nothing that it reads has changed")
+
+
+def _along(edge: Edge, graph: Graph, changes: Changes) -> _Effect:
+    if not edge.rule:
+        return _Effect("full", f"the edge from {edge.upstream} has no rule")
+    if changes.unknown:
+        return _Effect("full", f"the old geometry is unknown: {changes.unknown}")
+    if edge.upstream in graph.names:
+        return _from_product(edge, _effect_on(edge.upstream, graph, changes))
+    if edge.upstream in (FEATURES, AREAS):
+        return _from_features(edge, changes)
+    if edge.upstream != PROBLEMS:
+        return _Effect("full", f"global: any change set may change {edge.upstream}")
+    return _Effect("full", f"global: {PROBLEMS} changed") if changes.problems_changed else _Effect("skip", "")
+
+
+def _from_features(edge: Edge, changes: Changes) -> _Effect:
+    if changes.sides is None:
+        return _Effect("full", f"a partial would cost more: {changes.count:,} features changed")
+    sides = changes.read_by(edge)
+    if not len(sides):
+        return _Effect("skip", "")
+    count = len(arrays.distinct(arrays.numbers(sides["feature_key"])))
+    noun = "area" if edge.upstream == AREAS else "feature"
+    why = f"{_rule_of(edge)}: {count:,} {noun}{'s' * (count != 1)} changed"
+    if edge.rule == "global":
+        return _Effect("full", why)
+    if edge.rule != "keyed":
+        return _Effect("partial", why, (Around(sides, (Reach(edge.radius_m or 0, edge.reads.classes),)),))
+    if edge.keys == ("feature_key",):
+        return _Effect("partial", why, (Around(sides),))
+    if lacks_values(sides, edge.keys):
+        return _Effect("full", f"the old {', '.join(edge.keys)} of a changed feature was not kept")
+    groups = _distinct(sides.select(edge.keys).rename_columns(edge.key_columns))
+    return _Effect("partial", why, (groups,))
+
+
+def _from_product(edge: Edge, upstream: _Effect) -> _Effect:
+    if upstream.scope == "skip":
+        return upstream
+    if edge.rule == "global":
+        return _Effect("full", f"global: {edge.upstream} changed")
+    if upstream.scope == "full":
+        return _Effect("full", f"any row of {edge.upstream} may have changed")
+    carried: list[Selection] = []
+    for selection in upstream.selections:
+        if isinstance(selection, Groups):
+            if not edge.keys or not set(edge.key_columns).issubset(selection.values.column_names):
+                break
+            carried.append(_distinct(selection.values.select(edge.key_columns)))
+        elif edge.rule != "keyed":
+            carried.append(Around(selection.sides, (*selection.reaches, Reach(edge.radius_m or 0, None))))
+        elif edge.keys == ("feature_key",):
+            carried.append(selection)
+        else:
+            break
+    else:
+        return _Effect("partial", f"{_rule_of(edge)}: part of {edge.upstream} changed", tuple(carried))
+    needed = ", ".join(edge.key_columns) or "feature_key"
+    return _Effect("full", f"the changed rows of {edge.upstream} are not known by {needed}")
+
+
+def _distinct(values: pa.Table) -> Groups:
+    return Groups(values.group_by(values.column_names, use_threads=False).aggregate([]))
+
+
+def _rule_of(edge: Edge) -> str:
+    if edge.rule == "halo":
+        return f"halo of {edge.radius_m:g} m"
+    return f"keyed by {', '.join(edge.keys)}" if edge.keys else str(edge.rule)

@@ -1,0 +1,139 @@
+"""Builds, refreshes and checks `tiles.mbtiles`."""
+
+import json
+import zlib
+from collections.abc import Iterator
+
+import numpy as np
+import pyarrow as pa
+from msgspec.structs import replace
+
+from osm_pipeline import arrays
+from osm_pipeline.arrays import Ints, numbers
+from osm_pipeline.derive.plan import Step
+from osm_pipeline.derive.planner import changed_sides
+from osm_pipeline.derive.tiles import build, cover, grid, mbtiles, pack
+from osm_pipeline.derive.tiles.cut import PIECES
+from osm_pipeline.derive.tiles.mbtiles import Stamp, TileFile
+from osm_pipeline.derive.tiles.splice import splice
+from osm_pipeline.derive.tiles.style import Style
+from osm_pipeline.derive.tiles.workers import Workers, workers_for
+from osm_pipeline.progress import Progress
+from osm_pipeline.store.live import Store
+from osm_pipeline.store.spatial import features_in
+
+_BY_KEY = "feature_key IN (FROM wanted)"
+
+
+def rebuild(store: Store, style: Style, stamp: Stamp, progress: Progress) -> int:
+    """Builds every tile, and counts them. Readers see the old ones until the end."""
+    with mbtiles.replacing(store.home.tiles_file, store.home.scratch) as file:
+        for tiles in _all_tiles(store, style, progress):
+            file.write(tiles)
+        count = file.count()
+        file.describe(_metadata(store, style), replace(stamp, tiles=count))
+    return count
+
+
+def refresh_part(store: Store, style: Style, step: Step, stamp: Stamp) -> Ints:
+    """Carries out a partial step or a skip, and returns the tiles that it covered. Raises Damaged."""
+    with mbtiles.opened(store.home.tiles_file) as file:
+        count, slots = file.stamp().tiles, arrays.NO_KEYS
+        if step.scope == "partial":
+            sides = changed_sides(step)
+            slots = arrays.distinct(slots, *cover.slots(cover.footprints_of(sides, style), style))
+            if step.redo:
+                _redo(store, style, file, arrays.distinct(slots >> grid.LAYER_BITS))
+                count = file.count()
+            else:
+                keys = arrays.distinct(numbers(sides["feature_key"]))
+                # Rows are stored roughly as they were written, so `snapshot_key` skips most of the table.
+                recent = f"snapshot_key >= {step.first_change_set_id} AND {_BY_KEY}"
+                found = build.pieces_of_features(
+                    store, style, Workers(), recent, wanted=pa.table({"key": keys})
+                )
+                pieces = pa.concat_tables([PIECES.empty_table(), *found])
+                slots = arrays.distinct(slots, numbers(pieces["slot"]))
+                count += splice(file, style, slots, keys, pieces)
+        file.describe(_metadata(store, style), replace(stamp, tiles=count))
+    return arrays.distinct(slots >> grid.LAYER_BITS)
+
+
+def compare(store: Store, style: Style, progress: Progress) -> tuple[int, str]:
+    """How many tiles differ from a full build's, and how."""
+    faults: dict[str, list[int]] = {"missing": [], "different": []}
+    expected = 0
+    try:
+        with mbtiles.opened(store.home.tiles_file) as file:
+            for tiles in _all_tiles(store, style, progress):
+                stored = file.read(tiles)
+                expected += len(stored)
+                faults["missing"] += sorted(tiles.keys() - stored.keys())
+                faults["different"] += [tile for tile in stored if not _same(stored[tile], tiles[tile])]
+            surplus = file.count() - expected
+    except mbtiles.Damaged:
+        return 1, f"{store.home.tiles_file.name} is damaged"
+    parts = [
+        f"{fault} tiles: {len(tiles):,}, such as {'/'.join(str(n[0]) for n in grid.zxy(np.array(tiles)))}"
+        for fault, tiles in faults.items()
+        if tiles
+    ]
+    parts += [f"tiles that should not exist: {surplus:,}"] if surplus else []
+    return sum(map(len, faults.values())) + surplus, "; ".join(parts)
+
+
+def _all_tiles(store: Store, style: Style, progress: Progress) -> Iterator[dict[int, bytes]]:
+    with workers_for(store.home, store.value("SELECT count(*) FROM fact_feature")) as workers:
+        pieces = build.pieces_of_features(store, style, workers, progress=progress)
+        yield from build.tiles_from(store, pieces, style, workers, progress)
+
+
+def _redo(store: Store, style: Style, file: TileFile, tiles: Ints) -> None:
+    """Builds whole tiles from the store. Unlike a splice, this trusts nothing that they hold."""
+    zooms, x, y = grid.zxy(tiles)
+    keys = [arrays.NO_KEYS]
+    for zoom in arrays.distinct(zooms).tolist():
+        windows = np.stack([x, y, x, y], axis=1)[zooms == zoom]
+        boxes = grid.in_degrees(grid.boxes_around(windows, zoom, cover.margin_of(style)))
+        rows = features_in(store, boxes, condition=build.shown(style.at_zooms(zoom, zoom)))
+        keys.append(numbers(rows["feature_key"]))
+    wanted = pa.table({"key": arrays.distinct(*keys)})
+    file.remove(tiles.tolist())
+    with workers_for(store.home, len(wanted)) as workers:
+        found = build.pieces_of_features(store, style, workers, _BY_KEY, wanted=wanted)
+        pieces = (batch.filter(arrays.among(build.tiles_of(batch), tiles)) for batch in found)
+        for built in build.tiles_from(store, pieces, style, workers):
+            file.write(built)
+
+
+def _same(stored: bytes, built: bytes) -> bool:
+    """By content: another zlib may compress the same tile otherwise."""
+    try:
+        return stored == built or zlib.decompress(stored, pack.GZIP) == zlib.decompress(built, pack.GZIP)
+    except zlib.error:
+        return False
+
+
+def _metadata(store: Store, style: Style) -> dict[str, str]:
+    extent = store.rows("SELECT min(west), min(south), max(east), max(north) FROM fact_feature")[0]
+    west, south, east, north = (-180, -90, 180, 90) if extent[0] is None else extent
+    south, north = np.clip([south, north], -grid.MAX_LATITUDE, grid.MAX_LATITUDE).tolist()
+    fitting_zoom = int(np.log2(360 / max(east - west, north - south, 1e-4)))
+    zoom = min(max(fitting_zoom, style.min_zoom), style.max_zoom)
+    fields = dict.fromkeys((*build.OWN_PROPERTIES, *(tag for tag in style.tags if tag != "*")), "String")
+    layers = [
+        {"id": name, "fields": fields, "minzoom": first, "maxzoom": style.max_zoom}
+        for name, first in zip(style.names, style.first_zooms.tolist(), strict=True)
+        if first <= style.max_zoom
+    ]
+    return {
+        "name": "osm-pipeline",
+        "type": "baselayer",
+        "format": "pbf",
+        "minzoom": str(style.min_zoom),
+        "maxzoom": str(style.max_zoom),
+        "bounds": f"{west:.7f},{south:.7f},{east:.7f},{north:.7f}",
+        "center": f"{(west + east) / 2:.7f},{(south + north) / 2:.7f},{zoom}",
+        "attribution": store.home.settings.tiles.attribution,
+        "json": json.dumps({"vector_layers": layers}),
+    }
