@@ -80,6 +80,7 @@ def refresh(
         else:
             results[step.product] = run.attempt(forced=full and step.product in asked)
         began = time.perf_counter()
+    store.save_state()
     return list(results.values())
 
 
@@ -98,8 +99,7 @@ class _Run:
         store = self.survey.store
         if self.step.first_change_set_id > self.step.change_set_id:
             # The tiles commit before their row here does, so a crash between the two leaves it behind.
-            if self._mark():
-                store.save_state()
+            self._mark()
             return self._result(self.survey.head)
         try:
             refreshed_tiles = self._refresh_tiles() if self.product.kind == "tiles" else None
@@ -109,11 +109,9 @@ class _Run:
                 if forced:
                     self._outdate_readers()
                 self._mark()
-                result = self._log(self.survey.head, None, refreshed_tiles)
+                return self._log(self.survey.head, None, refreshed_tiles)
         except Exception as error:  # whatever it is, it must not stop the other products
             return self.fail(_explain(error, self.product, store))
-        store.save_state()
-        return result
 
     def fail(self, error: str) -> Refreshed:
         store, name = self.survey.store, self.product.name
@@ -124,9 +122,7 @@ class _Run:
                 "UPDATE internal.watermark SET change_set_id = ?, error = ? WHERE product = ?",
                 [reached, error, name],
             )
-            result = self._log(reached, error, None)
-        store.save_state()
-        return result
+            return self._log(reached, error, None)
 
     def _refresh_tiles(self) -> Ints | None:
         survey, store = self.survey, self.survey.store
@@ -165,18 +161,16 @@ class _Run:
                 [standing.STALE, name],
             )
 
-    def _mark(self) -> bool:
-        """Records the product as current, and says whether that is news."""
+    def _mark(self) -> None:
+        """Records the product as current. If that is no news, nothing is written."""
         name = self.product.name
-        return bool(
-            self.survey.store.value(
-                """
-                UPDATE internal.watermark SET change_set_id = $head, definition = $definition, error = NULL
-                WHERE product = $name AND (change_set_id <> $head OR error IS NOT NULL
-                                           OR definition IS DISTINCT FROM $definition)
-                """,
-                {"name": name, "head": self.survey.head, "definition": self.survey.definitions[name]},
-            )
+        self.survey.store.execute(
+            """
+            UPDATE internal.watermark SET change_set_id = $head, definition = $definition, error = NULL
+            WHERE product = $name AND (change_set_id <> $head OR error IS NOT NULL
+                                       OR definition IS DISTINCT FROM $definition)
+            """,
+            {"name": name, "head": self.survey.head, "definition": self.survey.definitions[name]},
         )
 
     def _log(self, reached: int, error: str | None, refreshed_tiles: Ints | None) -> Refreshed:

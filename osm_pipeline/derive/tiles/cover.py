@@ -14,7 +14,7 @@ from osm_pipeline.derive.changes import shapes_of
 from osm_pipeline.derive.tiles import grid
 from osm_pipeline.derive.tiles.style import EXTENT, Style
 
-_PAIRS_AT_ONCE = 50_000
+PAIRS_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,8 +86,8 @@ def slots(footprints: Footprints, style: Style) -> Iterator[Ints]:
 
 def _by_whole_tiles(ids: Ints) -> list[Ints]:
     """Positions in batches that split no tile, so that none is listed twice."""
-    if len(ids) <= _PAIRS_AT_ONCE:
+    if len(ids) <= PAIRS_AT_ONCE:
         return [np.arange(len(ids))] if len(ids) else []
     order = np.argsort(ids)
-    cuts = arrays.distinct(np.searchsorted(ids[order], ids[order[::_PAIRS_AT_ONCE]]))
+    cuts = arrays.distinct(np.searchsorted(ids[order], ids[order[::PAIRS_AT_ONCE]]))
     return np.split(order, cuts[1:])

@@ -1,0 +1,191 @@
+"""Times the products: each full build, the refresh after a diff, and tilemaker on the same extract.
+
+To run these alone: `python -m benchmarks.products HOME WORKLOAD`, with the workload's extract loaded in HOME.
+"""
+
+import json
+import multiprocessing
+import os
+import sqlite3
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from benchmarks.workload import Workload
+from osm_pipeline.derive.graph import graph_of
+from osm_pipeline.derive.refresh import Refreshed, refresh
+from osm_pipeline.derive.tiles.style import EXTENT
+from osm_pipeline.features.mapping import mapping_of, values_of
+from osm_pipeline.home import Home
+from osm_pipeline.ingest.update import update
+from osm_pipeline.store.live import open_store
+
+ALL = "all products"
+
+# The mapping's classes by their plain keys, with the same properties. The class for any other tag has no
+# counterpart, which leaves tilemaker a little less to do.
+_LUA = """
+local classes = {%s}
+node_keys = {}
+for _, class in ipairs(classes) do table.insert(node_keys, class.key) end
+
+local function write(object, closed)
+    for _, class in ipairs(classes) do
+        local value = object:Find(class.key)
+        if value ~= "" then
+            object:Layer(class.name, closed and class.area)
+            object:Attribute("feature_key", object:Id())
+            object:Attribute("subclass", value)
+            local name = object:Find("name")
+            if name ~= "" then object:Attribute("name", name) end
+            return
+        end
+    end
+end
+
+function node_function(node) write(node, false) end
+function way_function(way) write(way, way:IsClosed()) end
+function relation_scan_function(relation)
+    local kind = relation:Find("type")
+    if kind == "route" or kind == "boundary" or kind == "waterway" then relation:Accept() end
+end
+function relation_function(relation) write(relation, relation:Find("type") == "boundary") end
+"""
+
+
+@dataclass(frozen=True)
+class Build:
+    name: str
+    seconds: float
+    peak_mb: float  # resident, over the process and its workers
+    size: int  # tiles or rows
+
+
+def full_builds(home: Home) -> list[Build]:
+    """Builds each product in full, in a process of its own, and leaves them all current."""
+    builds = []
+    for name in graph_of(home).names:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            with _watching(pool.submit(os.getpid).result()) as peak:
+                result = pool.submit(_build, home, name).result()
+            builds.append(Build(name, result.seconds, peak[0], result.size))
+    return builds
+
+
+def refresh_after_diffs(home: Home, diffs: int = 20) -> dict[str, float]:
+    """Applies the next diffs one by one. The median seconds of each product's refresh, and of `ALL`."""
+    seconds: dict[str, list[float]] = {}
+    with open_store(home) as store:
+        _succeeded(refresh(store))
+        for _ in range(diffs):
+            update(store, until=(store.position().sequence or 0) + 1)
+            began = time.perf_counter()
+            for result in _succeeded(refresh(store)):
+                seconds.setdefault(result.product, []).append(result.seconds)
+            seconds.setdefault(ALL, []).append(time.perf_counter() - began)
+    return {name: statistics.median(each) for name, each in seconds.items()}
+
+
+def tilemaker(home: Home, workload: Workload) -> Build:
+    """Runs tilemaker on the extract, with the home's zooms and layers. Its time includes reading the file."""
+    with open_store(home) as store:
+        extent = store.rows("SELECT min(west), min(south), max(east), max(north) FROM fact_feature")[0]
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "config.json").write_text(json.dumps(_tilemaker_config(home)))
+        (folder / "process.lua").write_text(_tilemaker_script(home))
+        command = ["tilemaker", f"--input={workload.extract.absolute()}", "--output=tiles.mbtiles"]
+        began = time.perf_counter()
+        with (
+            subprocess.Popen(
+                [*command, f"--bbox={','.join(map(str, extent))}"], cwd=folder, stdout=subprocess.DEVNULL
+            ) as process,
+            _watching(process.pid) as peak,
+        ):
+            if process.wait():
+                raise subprocess.CalledProcessError(process.returncode, command)
+            seconds = time.perf_counter() - began
+        with closing(sqlite3.connect(folder / "tiles.mbtiles")) as tiles:
+            return Build(
+                "tilemaker", seconds, peak[0], tiles.execute("SELECT count(*) FROM tiles").fetchone()[0]
+            )
+
+
+def _build(home: Home, name: str) -> Refreshed:
+    with open_store(home) as store:
+        results = _succeeded(refresh(store, products=[name], full=True))
+    return next(result for result in results if result.product == name)
+
+
+def _succeeded(results: list[Refreshed]) -> list[Refreshed]:
+    for result in results:
+        if result.error:
+            raise RuntimeError(f"{result.product} failed: {result.error}")
+    return results
+
+
+@contextmanager
+def _watching(pid: int) -> Iterator[list[float]]:
+    """Yields a list whose one item is the peak memory so far, in MB."""
+    peak, over, root = [0.0], threading.Event(), psutil.Process(pid)
+
+    def watch() -> None:
+        while not over.wait(0.05):
+            with suppress(psutil.Error):
+                resident = sum(each.memory_info().rss for each in (root, *root.children(recursive=True)))
+                peak[0] = max(peak[0], resident / 1e6)
+
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peak
+    finally:
+        over.set()
+        watcher.join()
+
+
+def _tilemaker_config(home: Home) -> dict[str, Any]:
+    tiles = home.settings.tiles
+    simplification = {
+        "simplify_below": tiles.max_zoom,
+        "simplify_level": 360 * tiles.simplify / (EXTENT << max(tiles.max_zoom - 1, 0)),
+        "simplify_ratio": 2,
+    }
+    return {
+        "layers": {
+            each.name: {"minzoom": each.min_zoom, "maxzoom": tiles.max_zoom, **simplification}
+            for each in mapping_of(home).classes
+        },
+        "settings": {
+            **{"minzoom": tiles.min_zoom, "maxzoom": tiles.max_zoom, "basezoom": tiles.max_zoom},
+            **{"include_ids": True, "compress": "gzip", "name": "peer", "version": "1", "description": ""},
+        },
+    }
+
+
+def _tilemaker_script(home: Home) -> str:
+    entries = []
+    for each in mapping_of(home).classes:
+        for key in (key for key in each.match if "*" not in key):
+            area = "*" in values_of(each.area.get(key, [])) if isinstance(each.area, dict) else each.area
+            entries.append(f"{{name = '{each.name}', key = {json.dumps(key)}, area = {json.dumps(area)}}}")
+    return _LUA % ", ".join(entries)
+
+
+if __name__ == "__main__":
+    measured = Home.at(sys.argv[1])
+    for build in (*full_builds(measured), tilemaker(measured, Workload(Path(sys.argv[2])))):
+        print(f"{build.name:20} {build.seconds:8.2f} s {build.peak_mb:8.0f} MB {build.size:12,}")
+    for product, median in refresh_after_diffs(measured).items():
+        print(f"{product:20} {median:8.3f} s after a diff")
