@@ -13,7 +13,7 @@ from osm_pipeline.errors import BadInput, SequenceGap, UsageError
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.ingest import coverage, guards
 from osm_pipeline.ingest.editor import Editor
-from osm_pipeline.ingest.hold import Hold, read_hold, refuse_if_held, write_hold
+from osm_pipeline.ingest.hold import Hold, read_hold, refuse_if_held, release_for, write_hold
 from osm_pipeline.ingest.propagate import mapping_in_force, propagate
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
 from osm_pipeline.sources.change_file import read_changes
@@ -77,21 +77,18 @@ def apply_sequence(
         if not is_pending(draft.before, sequence):
             return None
         refuse_if_held(home, sequence)
-        release = read_hold(home)
-        if release and release.released_by and release.sequence == sequence:
+        if release := release_for(home, sequence):
             note = "; ".join(filter(None, [author.note, release.release_note]))
             author = replace(
                 author, actor=release.released_by, note=f"Released from hold{': ' * bool(note)}{note}"
             )
         trial = _write(draft, mapping, changes, source, sequence, author, allow_reuse)
-        if trial.findings and not (
-            release and release.released_by and release.source_sha256 == source.sha256
-        ):
+        if trial.findings and not (release and release.source_sha256 == source.sha256):
             hold = Hold(
                 datetime.now(UTC), home.settings.actor, None, sequence, (*trial.findings,), source.sha256
             )
             raise write_hold(home, hold).error()
-    if release and release.released_by and (release.sequence or 0) <= sequence and read_hold(home) == release:
+    if release and read_hold(home) == release:
         home.hold_file.unlink(missing_ok=True)
     store.save_state()
     return trial.change_set

@@ -16,7 +16,7 @@ class Hold(msgspec.Struct, frozen=True):
     sequence: int | None = None  # the first that is held; None holds all
     findings: tuple[str, ...] = ()  # set when a guard placed the hold
     source_sha256: str | None = None
-    released_by: str | None = None  # a released guard's hold stays until its diff has applied
+    released_by: str | None = None  # a lifted hold stays on file until the sequence it stopped has applied
     release_note: str | None = None
 
     def describe(self) -> str:
@@ -67,13 +67,17 @@ def place_hold(home: Home, actor: str | None, note: str | None = None, sequence:
 def resume(home: Home, actor: str | None, note: str | None = None) -> Hold | None:
     """Lifts the hold in force and returns it. A release covers only the diff that the guard saw."""
     hold = standing_hold(home)
-    if hold and (hold.findings or hold.sequence is not None):
+    if hold:
         write_hold(
             home, msgspec.structs.replace(hold, released_by=actor or home.settings.actor, release_note=note)
         )
-    elif hold:
-        home.hold_file.unlink(missing_ok=True)
     return hold
+
+
+def release_for(home: Home, sequence: int) -> Hold | None:
+    """The lifted hold that had stopped this sequence, if any."""
+    hold = read_hold(home)
+    return hold if hold and hold.released_by and sequence >= (hold.sequence or 0) else None
 
 
 def write_hold(home: Home, hold: Hold) -> Hold:

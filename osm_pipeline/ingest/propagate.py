@@ -1,14 +1,15 @@
 """Brings the feature table in line with the elements, under the mapping that the store was built with."""
 
+from collections.abc import Iterator
+
 import pyarrow as pa
 
 from osm_pipeline import arrays
-from osm_pipeline.arrays import Ints
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features import class_views
 from osm_pipeline.features.dependents import dependents_of
 from osm_pipeline.features.mapping import Mapping, mapping_of
-from osm_pipeline.features.rebuild import Rebuild
+from osm_pipeline.features.rebuild import Batch, Rebuild
 from osm_pipeline.features.rows import BUILDER_VERSION
 from osm_pipeline.lineage.causes import record_causes
 from osm_pipeline.lineage.change_sets import Draft
@@ -43,22 +44,24 @@ def install_mapping(store: Store, mapping: Mapping) -> None:
     )
 
 
-def rebuild_of(store: Store, tables: ElementTables, mapping: Mapping) -> Rebuild:
-    return Rebuild(tables, mapping, store.home.settings.limits.relation_depth)
-
-
 def propagate(draft: Draft, tables: ElementTables, edits: pa.Table, mapping: Mapping) -> None:
     """Rebuilds what these edits may have changed, and records each change with its causes."""
     if not len(edits):
         return
-    dependents = dependents_of(tables, edits, draft.store.home.settings.limits.relation_depth)
-    rebuild = rebuild_of(draft.store, tables, mapping)
+    max_depth = draft.store.home.settings.limits.relation_depth
+    dependents = dependents_of(tables, edits, max_depth)
+    rebuild = Rebuild(tables, mapping, max_depth)
     changed = [write_batch(draft, batch) for batch in rebuild.some(arrays.distinct(dependents.features))]
     record_causes(draft, arrays.distinct(arrays.NO_KEYS, *changed), edits, dependents, rebuild.rekeyed)
 
 
-def rebuild_all(draft: Draft, mapping: Mapping, progress: Progress) -> Ints:
-    """Rebuilds every feature, and records those that differ. Returns their keys."""
-    store = draft.store
-    batches = rebuild_of(store, ElementTables(store), mapping).everything(store.home.scratch, progress)
-    return arrays.distinct(arrays.NO_KEYS, *(write_batch(draft, batch) for batch in batches))
+def all_batches(store: Store, mapping: Mapping, progress: Progress) -> Iterator[Batch]:
+    """What the feature table should hold, from the stored elements alone."""
+    rebuild = Rebuild(ElementTables(store), mapping, store.home.settings.limits.relation_depth)
+    return rebuild.everything(store.home.scratch, progress)
+
+
+def rebuild_all(draft: Draft, mapping: Mapping, progress: Progress) -> None:
+    """Rebuilds every feature, and records those that differ."""
+    for batch in all_batches(draft.store, mapping, progress):
+        write_batch(draft, batch)

@@ -41,22 +41,23 @@ def write_batch(draft: Draft, batch: Batch) -> Ints:
     differences = compare(no_features() if is_first else stored_features(store, batch.keys), batch.features)
     if len(differences.keys):
         had_row, has_row = differences.had_row, differences.has_row
-        keeps_rows = store.home.settings.history.granularity == "feature"
-        close_versions(draft, differences.old.filter(had_row), ~has_row[had_row], keeps_rows, "not_kept")
+        _close_versions(draft, differences.old.filter(had_row), ~has_row[had_row])
         replace_rows(draft, differences.keys[had_row], _only(differences.new, has_row))
         record_changes(draft, differences)
     _write_problems(draft, batch)
     return differences.keys
 
 
-def close_versions(draft: Draft, rows: pa.Table, is_deleted: Flags, keep: bool, otherwise: str) -> None:
-    """Adds `rows` to the closed versions: whole if `keep`, else only their keys, marked `otherwise`."""
+def _close_versions(draft: Draft, rows: pa.Table, is_deleted: Flags) -> None:
     if not len(rows):
         return
-    content = "* REPLACE (ST_GeomFromWKB(geom) AS geom)" if keep else "feature_key, snapshot_key, is_deleted"
+    if draft.store.home.settings.history.granularity == "feature":
+        columns = "* REPLACE (ST_GeomFromWKB(geom) AS geom), 'kept' AS content"
+    else:
+        columns = "feature_key, snapshot_key, is_deleted, 'not_kept' AS content"
     draft.store.execute(
-        f"INSERT INTO internal.superseded BY NAME SELECT {content}, $id AS closed_by, $state AS content FROM closed",
-        {"id": draft.id, "state": "kept" if keep else otherwise},
+        f"INSERT INTO internal.superseded BY NAME SELECT {columns}, $id AS closed_by FROM closed",
+        {"id": draft.id},
         closed=arrays.with_columns(rows, is_deleted=is_deleted),
     )
 
@@ -104,7 +105,8 @@ def _changed_columns(differences: Differences, modified: Flags) -> pa.Array:
 
 def _changed_tags(differences: Differences, modified: Flags) -> pa.Array:
     rows = np.flatnonzero(modified & differences.columns[:, COMPARED.index("tags")])
-    old, new = (table["tags"].take(rows).to_pylist() for table in (differences.old, differences.new))
+    sides = (differences.old, differences.new)
+    old, new = (table["tags"].take(rows).to_pylist() if len(rows) else [] for table in sides)
     keys = [sorted({key for key, _ in set(a or ()) ^ set(b or ())}) for a, b in zip(old, new, strict=True)]
     counts = np.zeros(len(modified), np.int64)
     counts[rows] = [*map(len, keys)]

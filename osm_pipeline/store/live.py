@@ -28,8 +28,7 @@ _STATE = """
            (SELECT count(*) FROM fact_feature) AS features,
            (SELECT count(*) FROM feature_problem) AS problems,
            (SELECT list((product, change_set_id, error) ORDER BY product) FROM internal.watermark) AS products,
-           (SELECT arg_max(if(len(repaired_by) > 0, 0, discrepancies), reconciliation_id)
-            FROM reconciliation) AS discrepancies,
+           (SELECT arg_max(remaining, reconciliation_id) FROM reconciliation) AS discrepancies,
            r.change_set_id + format_version + (SELECT count(*) FROM refresh_log)
                + (SELECT count(*) FROM reconciliation) AS revision,
            r AS position

@@ -212,6 +212,7 @@ CREATE TABLE reconciliation (
     mode              VARCHAR NOT NULL,
     against           VARCHAR,
     discrepancies     BIGINT NOT NULL,
+    remaining         BIGINT NOT NULL,  -- after the repair, if there was one
     kinds             MAP(VARCHAR, BIGINT) NOT NULL,
     acknowledged      BIGINT NOT NULL,
     repaired_by       BIGINT[] NOT NULL,
@@ -220,7 +221,7 @@ CREATE TABLE reconciliation (
 );
 
 -- Damage to the record that a repair has accounted for. `first` and `last` are change sets,
--- or sequences for the kind `missing_sequence`.
+-- or sequences for the kinds about sequences.
 CREATE TABLE acknowledged_discrepancy (
     change_set_id BIGINT NOT NULL,
     kind          VARCHAR NOT NULL,
@@ -282,7 +283,8 @@ SELECT snapshot_key AS first, closed_by - 1 AS last,
                     ELSE 'old rows were not kept (history.granularity)' END AS why
 FROM internal.superseded WHERE content <> 'kept'
 UNION ALL
-SELECT first, last, detail FROM acknowledged_discrepancy WHERE kind <> 'missing_sequence';
+SELECT first, last, detail FROM acknowledged_discrepancy 
+WHERE kind NOT IN ('missing_sequence', 'sequence_order', 'version_lost');
 
 CREATE MACRO internal.features_at(wanted, asked) AS TABLE
 WITH chosen AS MATERIALIZED (SELECT wanted::BIGINT AS at_id),

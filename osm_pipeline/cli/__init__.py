@@ -1,0 +1,87 @@
+"""The `osm-pipeline` command."""
+
+import importlib
+import signal
+from pathlib import Path
+from typing import Any
+
+import click
+
+from osm_pipeline.cli.output import say
+from osm_pipeline.errors import PipelineError
+from osm_pipeline.version import VERSION
+
+# Each command's module is imported only when it runs, so that `status` starts fast.
+_SECTIONS = {
+    "Run": {"service": ["demo", "up"], "serve": ["serve"], "init": ["init"]},
+    "Change the store": {
+        "write": ["load", "update", "apply", "reclassify", "switch-feed", "prune", "refresh"]
+    },
+    "Look": {
+        "status": ["status"],
+        "read": ["sql", "history", "changes", "corrections"],
+        "export": ["export"],
+    },
+    "Verify and recover": {
+        "verify": ["impact", "reconcile"],
+        "protect": ["hold", "resume", "backup", "restore"],
+    },
+}
+_MODULES = {
+    name: module for section in _SECTIONS.values() for module, names in section.items() for name in names
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            return None
+        module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        command: click.Command = getattr(module, cmd_name.replace("-", "_"))
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in _SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for names in section.values() for name in names}
+            with formatter.section(title):
+                formatter.write_dl([(name, c.get_short_help_str(64)) for name, c in commands.items() if c])
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PipelineError as error:
+            say(f"Error: {error}", err=True)
+            ctx.exit(error.exit_code)
+        except (KeyboardInterrupt, Exception) as error:
+            # DuckDB reports an interrupted query in its own way.
+            if not isinstance(error, KeyboardInterrupt) and "interrupted" not in str(error).lower():
+                raise
+            say("Interrupted. The store is at its last whole change set.", err=True)
+            ctx.exit(130)
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100}
+)
+@click.option("--home", type=click.Path(file_okay=False, path_type=Path), help="The store's folder.")
+@click.version_option(VERSION, prog_name="osm-pipeline")
+def cli(home: Path | None) -> None:
+    """Keep an OpenStreetMap extract current in DuckDB, and know what changed and why.
+
+    \b
+    Example:
+      osm-pipeline load monaco-latest.osm.pbf
+      osm-pipeline update
+      osm-pipeline history way/123
+
+    Exit codes: 0 done, 1 discrepancies or a failed check, 2 usage, 3 bad input,
+    4 gap, wrong feed or expired diffs, 5 try again later.
+    """
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    cli(prog_name="osm-pipeline")

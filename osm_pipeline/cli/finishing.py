@@ -1,0 +1,70 @@
+"""What every writing command prints, and the refresh and publishing that follow it."""
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from osm_pipeline.cli.common import Command
+from osm_pipeline.cli.output import say
+from osm_pipeline.progress import Progress
+
+if TYPE_CHECKING:
+    from osm_pipeline.derive.refresh import Refreshed
+    from osm_pipeline.lineage.change_sets import ChangeSet
+    from osm_pipeline.store.live import Store
+
+
+@dataclass(frozen=True)
+class Afterwards:
+    refresh: bool
+    publish: bool
+
+    def run(self, store: "Store", progress: Progress) -> bool:
+        """Returns whether every product is well."""
+        if not (self.refresh or self.publish):
+            return True
+        from osm_pipeline.operations.finish import finish
+
+        finished = finish(store, refresh=self.refresh, publish=self.publish, progress=progress)
+        report_refreshes(store, finished.refreshed)
+        return not finished.failures
+
+    def run_or_exit(self, store: "Store", progress: Progress) -> None:
+        if not self.run(store, progress):
+            raise click.exceptions.Exit(1)
+
+
+def with_afterwards(command: Command) -> Command:
+    @click.option("--no-refresh", is_flag=True, help="Leave the products as they are.")
+    @click.option("--no-publish", is_flag=True, help="Leave the readers' copy as it is.")
+    @functools.wraps(command)
+    def wrapper(no_refresh: bool, no_publish: bool, **options: Any) -> Any:
+        return command(afterwards=Afterwards(not no_refresh, not no_publish), **options)
+
+    return wrapper
+
+
+def describe(change_set: "ChangeSet") -> str:
+    counts = {
+        action: getattr(change_set, f"features_{action}")
+        for action in ("created", "modified", "deleted", "restored")
+    }
+    features = ", ".join(f"{count:,} {action}" for action, count in counts.items() if count)
+    place = "" if change_set.sequence is None else f", sequence {change_set.sequence}"
+    return f"Change set {change_set.change_set_id} ({change_set.reason}{place}): {features or 'no feature changed'}"
+
+
+def report_refreshes(store: "Store", refreshed: "list[Refreshed]") -> None:
+    from osm_pipeline.derive.graph import graph_of
+
+    for warning in graph_of(store.home).warnings if refreshed else ():
+        say(f"Warning: {warning}", err=True)
+    for each in refreshed:
+        if each.error:
+            say(f"Error: the product {each.product} failed, and will be tried again: {each.error}", err=True)
+        elif each.scope != "skip":
+            say(
+                f"  {each.product}: {each.scope}, {each.size:,} {each.unit} in {each.seconds:.1f} s ({each.why})"
+            )

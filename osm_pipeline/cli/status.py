@@ -1,0 +1,101 @@
+"""The `status` command."""
+
+import re
+from dataclasses import asdict
+from datetime import timedelta
+
+import click
+
+from osm_pipeline.cli.common import as_json, with_home
+from osm_pipeline.cli.output import one_line, print_json, say
+from osm_pipeline.home import Home
+from osm_pipeline.operations.status import Status
+from osm_pipeline.operations.status import status as status_of
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+def _duration(context: click.Context, option: click.Parameter, text: str | None) -> timedelta | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"(\d{1,8}(?:\.\d+)?) *([smhd]?)", text.strip().lower())
+    if not found:
+        raise click.BadParameter(f"{text!r} is no duration. Write it like 90s, 10m, 2h or 1d.")
+    return timedelta(seconds=float(found[1]) * _UNITS[found[2] or "s"])
+
+
+@click.command()
+@click.option(
+    "--check", is_flag=True, help="Exit 1 on lag, a hold, a lagging product or a failed reconciliation."
+)
+@click.option(
+    "--max-lag",
+    default="10m",
+    show_default=True,
+    callback=_duration,
+    help="How far the feed's head may be ahead.",
+)
+@click.option("--max-age", callback=_duration, help="How old the newest data may be; catches a stalled feed.")
+@as_json
+@with_home
+def status(home: Home, check: bool, max_lag: timedelta, max_age: timedelta | None, as_json: bool) -> None:
+    """Show the sequence, the lag and each product's watermark.
+
+    \b
+    Example:
+      osm-pipeline status --check --max-lag 10m
+    """
+    found = status_of(home)
+    alerts = found.alerts(max_lag, max_age)
+    if as_json:
+        print_json({**asdict(found), "alerts": alerts})
+    else:
+        lines = _lines(found)
+        width = max(map(len, lines))
+        say("\n".join(f"{name:<{width}}  {one_line(text)}" for name, text in lines.items()))
+    if check and alerts:
+        say("\n".join(f"Alert: {alert}" for alert in alerts), err=True)
+        raise click.exceptions.Exit(1)
+
+
+def _lines(found: Status) -> dict[str, str]:
+    of = f" (data of {one_line(found.source_time)} UTC)" if found.source_time else ""
+    lines = {"sequence": f"{_number(found.sequence)}{of}", "feed": found.feed or "none"}
+    if found.feed_error:
+        lines["feed head"] = f"unknown: {found.feed_error}"
+    elif found.head is not None:
+        lines["feed head"] = str(found.head)
+        lines["lag"] = f"{found.lag:,} sequences{_span(found.lag_seconds)}" if found.lag else "none"
+    lines["change set"] = f"{found.change_set_id} (applied {one_line(found.applied_at)} UTC)"
+    lines["features"] = f"{found.features:,}; {found.problems:,} elements cannot be built whole"
+    for name, product in found.products.items():
+        state = (
+            f"failed: {product.error}"
+            if product.error
+            else f"{product.behind} behind"
+            if product.behind
+            else "current"
+        )
+        lines[name] = (
+            f"{state} (at change set {product.watermark})" if product.watermark else f"not built; {state}"
+        )
+    lines["published"] = (
+        f"sequence {_number(found.published_sequence)}, change set {found.published_change_set_id}"
+        if found.published_change_set_id
+        else "not yet"
+    )
+    if found.discrepancies is not None:
+        lines["reconciliation"] = f"{found.discrepancies:,} discrepancies"
+    if found.hold:
+        lines["hold"] = found.hold
+    return lines
+
+
+def _number(sequence: int | None) -> str:
+    return "unknown" if sequence is None else str(sequence)
+
+
+def _span(seconds: float | None) -> str:
+    return next(
+        (f", {seconds / size:.1f} {unit}" for unit, size in _UNITS.items() if seconds and seconds >= size), ""
+    )

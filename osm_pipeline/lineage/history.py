@@ -1,0 +1,145 @@
+"""Tells one feature's story, version by version."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import shapely
+
+from osm_pipeline.features import measures
+from osm_pipeline.keys import label
+from osm_pipeline.store.database import Database
+
+_VERSIONS = """
+    WITH changes AS (FROM feature_change WHERE feature_key = $key),
+    versions AS (
+        SELECT snapshot_key AS change_set_id, subclass, name, ST_AsWKB(geom) AS wkb, area_m2, length_m, tags, content
+        FROM internal.version WHERE feature_key = $key)
+    SELECT change_set_id, action, osm_version, new_class_key AS class_key, new_area_key AS area_key,
+           changed_columns, changed_tags, versions.* EXCLUDE (change_set_id),
+           clock.applied_at AS valid_from, lead(clock.applied_at) OVER (ORDER BY change_set_id) AS valid_to,
+           sequence, reason, actor, note, source, source_time, run_id, reconstructed
+    FROM changes
+    LEFT JOIN versions USING (change_set_id)
+    LEFT JOIN change_set USING (change_set_id)
+    LEFT JOIN internal.clock USING (change_set_id)
+    ORDER BY change_set_id
+"""
+_CAUSES = """
+    SELECT change_set_id, cause_type || '/' || cause_id, effect, osm_changeset, mapper, edited_at
+    FROM feature_change_cause WHERE feature_key = ? ORDER BY change_set_id, cause_type DESC, cause_id
+"""
+_EFFECT_WORDS = {
+    "new_version": "got a new version",
+    "nodes_changed": "had its nodes changed",
+    "members_changed": "had its members changed",
+    "boundary_changed": "changed as a boundary",
+}
+
+
+@dataclass(frozen=True)
+class Cause:
+    element: str
+    effect: str
+    osm_changeset: int | None
+    mapper: str | None
+    edited_at: datetime | None
+    text: str  # such as "node/45 moved"
+
+
+@dataclass(frozen=True)
+class Version:
+    """One change to a feature. Where a row's contents are not kept, only `changed_tags` names its tags."""
+
+    feature: str
+    change_set_id: int
+    action: str
+    valid_from: datetime
+    valid_to: datetime | None
+    content: str | None  # kept, pruned, not_kept or lost; None for a deletion
+    osm_version: int | None
+    skipped_osm_versions: list[int]
+    class_key: str | None
+    subclass: str | None
+    name: str | None
+    area_key: int | None
+    area_m2: float | None
+    length_m: float | None
+    tags: dict[str, str] | None
+    tags_added: dict[str, str]
+    tags_changed: dict[str, list[str]]  # old and new value
+    tags_removed: dict[str, str]
+    changed_columns: list[str]
+    changed_tags: list[str]
+    geometry_change: str | None
+    wkb: bytes | None
+    causes: list[Cause]
+    sequence: int | None
+    reason: str | None  # this and the rest are None if the change set's own row was lost
+    actor: str | None
+    note: str | None
+    source: str | None
+    source_time: datetime | None
+    run_id: str | None
+    reconstructed: bool | None
+
+
+def history_of(db: Database, key: int) -> list[Version]:
+    """Oldest first. Empty if the element has never been a feature."""
+    causes = defaultdict(list)
+    for change_set_id, element, effect, *author in db.rows(_CAUSES, [key]):
+        text = f"{element} {_EFFECT_WORDS.get(effect, effect)}"
+        causes[change_set_id].append(Cause(element, effect, author[0], author[1], author[2], text))
+    versions = []
+    before: dict[str, Any] = {"tags": {}, "wkb": None, "osm_version": None}
+    for row in db.records(_VERSIONS, {"key": key}):
+        row["changed_columns"], row["changed_tags"] = row["changed_columns"] or [], row["changed_tags"] or []
+        old, new = (before["tags"], row["tags"]) if None not in (before["tags"], row["tags"]) else ({}, {})
+        from_feed = row["action"] == "modified" and before["osm_version"] and row["osm_version"]
+        skipped = range(before["osm_version"] + 1, row["osm_version"]) if from_feed else range(0)
+        versions.append(
+            Version(
+                feature=label(key),
+                skipped_osm_versions=list(skipped[:1000]),
+                tags_added={k: v for k, v in new.items() if k not in old},
+                tags_changed={k: [old[k], v] for k, v in new.items() if old.get(k, v) != v},
+                tags_removed={k: v for k, v in old.items() if k not in new},
+                geometry_change=_geometry_change(before, row) if "geom" in row["changed_columns"] else None,
+                causes=causes[row["change_set_id"]],
+                **row,
+            )
+        )
+        if row["action"] != "deleted":
+            before = row
+    return versions
+
+
+def _geometry_change(old: dict[str, Any], new: dict[str, Any]) -> str:
+    if not (old["wkb"] and new["wkb"]):
+        return "changed"
+    shapes = shapely.from_wkb([old["wkb"], new["wkb"]])
+    before, after = (shapely.get_coordinates(shape) for shape in shapes)
+    parts = []
+    if shapes[0].geom_type != shapes[1].geom_type:
+        parts.append(f"{shapes[0].geom_type} became {shapes[1].geom_type}")
+    if len(before) != len(after):
+        parts.append(f"{len(before):,} to {len(after):,} vertices")
+    elif (moved := (before != after).any(axis=1)).any():
+        parts.append(_movement(before, after, moved))
+    for column, word, unit in (("length_m", "length", "m"), ("area_m2", "area", "m²")):
+        if None not in (old[column], new[column]) and abs(new[column] - old[column]) >= 0.05:
+            parts.append(f"{word} {old[column]:,.1f} to {new[column]:,.1f} {unit}")
+    return ", ".join(parts) or "changed"
+
+
+def _movement(before: Any, after: Any, moved: Any) -> str:
+    if set(map(tuple, before.tolist())) == set(map(tuple, after.tolist())):
+        return "the same vertices in another order"
+    steps = np.stack([before[moved], after[moved]], axis=1).reshape(-1, 2)
+    farthest = measures.lengths(steps, np.arange(0, len(steps) + 1, 2)).max()
+    if len(before) == 1:
+        return f"moved {farthest:,.1f} m"
+    count = len(np.unique(before[moved], axis=0))
+    return f"{count:,} {'vertex' if count == 1 else 'vertices'} moved by up to {farthest:,.1f} m"

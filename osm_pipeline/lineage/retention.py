@@ -1,0 +1,51 @@
+"""Prunes the contents of old rows, on the record."""
+
+from dataclasses import replace
+from datetime import timedelta
+
+from osm_pipeline.features.compare import COMPARED
+from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft
+from osm_pipeline.store.live import Store
+
+# A product that lags still needs the old geometry of what it has not seen.
+_HORIZON = """
+    SELECT least(max(change_set_id), (SELECT min(change_set_id) FROM internal.watermark))
+    FROM change_set WHERE applied_at <= $cutoff HAVING count(*) > 0
+"""
+
+
+def prune(store: Store, author: Author = SERVICE) -> ChangeSet | None:
+    """Empties the versions closed longer ago than `history.keep_days`. None if there are none."""
+    days = store.home.settings.history.keep_days
+    if days is None:
+        return None
+    with store.transaction():
+        draft = Draft(store)
+        horizon = store.value(_HORIZON, {"cutoff": store.clock() - timedelta(days=days)})
+        old = "content = 'kept' AND closed_by <= $horizon"
+        count = store.value(f"SELECT count(*) FROM internal.superseded WHERE {old}", {"horizon": horizon})
+        if not count:
+            return None
+        # Rewritten rather than updated, so that a checkpoint frees the space.
+        store.execute(
+            f"""INSERT INTO internal.superseded BY NAME
+                SELECT * EXCLUDE ({", ".join(COMPARED)}) REPLACE ('pruned' AS content)
+                FROM internal.superseded WHERE {old}""",
+            {"horizon": horizon},
+        )
+        store.execute(f"DELETE FROM internal.superseded WHERE {old}", {"horizon": horizon})
+        summary = f"Pruned the contents of {count:,} versions closed by change set {horizon} or earlier"
+        change_set = draft.close(
+            "retention", replace(author, note=". ".join(filter(None, [author.note, summary])))
+        )
+    store.save_state()
+    return change_set
+
+
+def prune_if_due(store: Store, author: Author = SERVICE) -> ChangeSet | None:
+    """At most once a day, or a minutely feed would record as many prunings as diffs."""
+    days = store.home.settings.history.keep_days
+    if days is None:
+        return None
+    last = store.value("SELECT max(applied_at) FROM change_set WHERE reason = 'retention'")
+    return None if last and store.clock() - last < timedelta(days=min(days, 1)) else prune(store, author)

@@ -1,0 +1,1 @@
+"""What the faces call: each operation joins ingest, products and publishing."""

@@ -1,0 +1,42 @@
+"""What follows every write: refresh the products, prune if due, and publish."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from osm_pipeline.derive.refresh import Refreshed
+from osm_pipeline.derive.refresh import refresh as refresh_products
+from osm_pipeline.lineage.change_sets import Author
+from osm_pipeline.lineage.retention import prune_if_due
+from osm_pipeline.progress import Progress, silent
+from osm_pipeline.store import published
+from osm_pipeline.store.live import Store
+
+
+@dataclass(frozen=True)
+class Finished:
+    refreshed: list[Refreshed]
+
+    @property
+    def failures(self) -> list[Refreshed]:
+        return [each for each in self.refreshed if each.error]
+
+
+def finish(
+    store: Store,
+    *,
+    refresh: bool = True,
+    publish: bool = True,
+    full: bool = False,
+    products: Collection[str] | None = None,
+    run_id: str | None = None,
+    progress: Progress = silent,
+) -> Finished:
+    """A product that fails is in the result, and holds up neither the others nor publishing."""
+    refreshed = []
+    if refresh:
+        refreshed = refresh_products(store, products=products, full=full, run_id=run_id, progress=progress)
+        if prune_if_due(store, Author(run_id=run_id)):
+            refresh_products(store, products=products, run_id=run_id)  # moves the watermarks past the pruning
+    if publish:
+        published.publish(store)
+    return Finished(refreshed)

@@ -1,0 +1,135 @@
+"""Runs the checks that are asked for, repairs if asked, and records the run."""
+
+import time
+from collections import Counter
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+from osm_pipeline.derive.compare import compare_with_rebuild, lagging_products
+from osm_pipeline.derive.refresh import refresh
+from osm_pipeline.ingest import audit
+from osm_pipeline.ingest.repair import repair as repair_table
+from osm_pipeline.lineage import checks
+from osm_pipeline.lineage.change_sets import SERVICE, Author
+from osm_pipeline.lineage.checks import Discrepancy
+from osm_pipeline.progress import Progress, silent
+from osm_pipeline.store.live import Store
+
+
+@dataclass(frozen=True)
+class Report:
+    """`details` is what was found; after a repair, `remaining` is what a second look still finds."""
+
+    mode: str
+    change_set_id: int
+    sequence: int | None
+    features: int
+    details: list[Discrepancy]
+    remaining: list[Discrepancy]
+    acknowledged: list[Discrepancy]
+    corrections: list[str]  # standing, and therefore no faults
+    unchecked_products: list[str]  # behind the table, so not comparable with a rebuild
+    repaired_by: list[int]
+    seconds: float
+
+    @property
+    def discrepancies(self) -> int:
+        return len(self.details)
+
+    @property
+    def kinds(self) -> dict[str, int]:
+        return dict(Counter(each.kind for each in self.details))
+
+    @property
+    def passed(self) -> bool:
+        return not self.remaining
+
+
+def reconcile(
+    store: Store,
+    *,
+    deep: bool = False,
+    against: str | None = None,
+    repair: bool = False,
+    author: Author = SERVICE,
+    progress: Progress = silent,
+) -> Report:
+    started, state = time.monotonic(), store.save_state()
+    repaired_by: list[int] = []
+    with audit.reference_extract(store, against, progress) if against else nullcontext() as reference:
+
+        def table_faults() -> list[Discrepancy]:
+            rebuilt = audit.against_elements(store, progress) if deep else []
+            rebuilt += audit.against_extract(store, reference[0], progress) if reference else []
+            return _one_for_each_feature(checks.row_faults(store) + rebuilt) + checks.history_faults(store)
+
+        unchecked = list(lagging_products(store)) if deep else []
+        of_table = table_faults()
+        of_products = _product_faults(store) if deep else {}
+        remaining = details = [*of_table, *of_products.values()]
+        if repair and of_table:
+            repaired_by = [
+                each.change_set_id for each in repair_table(store, of_table, reference, author, progress)
+            ]
+        if repair and of_products:
+            refresh(store, products=list(of_products), full=True, run_id=author.run_id, progress=progress)
+        if repair and details:
+            remaining = [*table_faults(), *(_product_faults(store) if of_products else {}).values()]
+    corrections = store.rows("SELECT osm_type || '/' || osm_id FROM correction WHERE standing ORDER BY 1")
+    report = Report(
+        mode="+".join(["deep"] * deep + ["against"] * bool(against)) or "default",
+        change_set_id=state.position.change_set_id,
+        sequence=state.position.sequence,
+        features=state.features,
+        details=details,
+        remaining=remaining,
+        acknowledged=checks.acknowledged(store),
+        corrections=[name for (name,) in corrections],
+        unchecked_products=unchecked,
+        repaired_by=repaired_by,
+        seconds=time.monotonic() - started,
+    )
+    _record(store, report, reference[1].name if reference else None, author.run_id)
+    return report
+
+
+def _product_faults(store: Store) -> dict[str, Discrepancy]:
+    return {
+        each.product: Discrepancy("product_differs", f"{each.product}: {each.detail}")
+        for each in compare_with_rebuild(store)
+    }
+
+
+def _one_for_each_feature(found: list[Discrepancy]) -> list[Discrepancy]:
+    """A hand edit fails every comparison, and is still one fault."""
+    first: dict[int | None, Discrepancy] = {}
+    for each in found:
+        first.setdefault(each.feature_key, each)
+    return list(first.values())
+
+
+def _record(store: Store, report: Report, against: str | None, run_id: str | None) -> None:
+    store.execute(
+        """
+        INSERT INTO reconciliation BY NAME
+        SELECT (SELECT coalesce(max(reconciliation_id), 0) + 1 FROM reconciliation) AS reconciliation_id,
+               now() AS checked_at, $change_set_id AS change_set_id, $sequence AS sequence, $mode AS mode,
+               $against AS against, $discrepancies AS discrepancies, $remaining AS remaining,
+               map($kinds::VARCHAR[], $counts::BIGINT[]) AS kinds, $acknowledged AS acknowledged,
+               $repaired_by::BIGINT[] AS repaired_by, $seconds AS seconds, $run_id AS run_id
+        """,
+        {
+            **{
+                name: getattr(report, name) for name in ("change_set_id", "sequence", "mode", "discrepancies")
+            },
+            "against": against,
+            "remaining": len(report.remaining),
+            "kinds": list(report.kinds),
+            "counts": list(report.kinds.values()),
+            "acknowledged": len(report.acknowledged),
+            "repaired_by": report.repaired_by,
+            "seconds": report.seconds,
+            "run_id": run_id,
+        },
+    )
+    store.save_state()

@@ -1,0 +1,121 @@
+"""Where a store stands, and whether someone should look. Reads the state file, not the store."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+from osm_pipeline.derive.graph import graph_of
+from osm_pipeline.errors import PipelineError
+from osm_pipeline.home import Home
+from osm_pipeline.ingest.feed_fit import feed_of, feed_options
+from osm_pipeline.ingest.hold import standing_hold
+from osm_pipeline.sources.state import FeedState
+from osm_pipeline.store.lock import WriterLock
+from osm_pipeline.store.state_file import State, read_state
+
+_FEED_TIMEOUT_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class ProductStatus:
+    watermark: int | None  # the last change set that it reflects; None if never built
+    behind: int
+    error: str | None
+
+
+@dataclass(frozen=True)
+class Status:
+    sequence: int | None
+    source_time: datetime | None
+    change_set_id: int
+    applied_at: datetime | None
+    feed: str | None
+    head: int | None
+    head_time: datetime | None
+    feed_error: str | None
+    lag: int | None  # in sequences
+    lag_seconds: float | None  # from the store's source time to the head's
+    features: int
+    problems: int
+    products: dict[str, ProductStatus]
+    published_sequence: int | None
+    published_change_set_id: int | None
+    hold: str | None
+    discrepancies: int | None  # left by the last reconciliation; None if there has been none
+    busy: bool
+
+    def alerts(self, max_lag: timedelta, max_age: timedelta | None = None) -> list[str]:
+        """A sentence for each thing that a monitor should report."""
+        found = [self.hold, self.feed_error]
+        if self.lag and (self.lag_seconds is None or self.lag_seconds > max_lag.total_seconds()):
+            found.append(f"The store is at sequence {self.sequence}, {self.lag:,} behind the feed.")
+        if max_age and self.source_time and datetime.now(UTC) - self.source_time > max_age:
+            found.append(f"The newest data is of {self.source_time:%Y-%m-%d %H:%M} UTC.")
+        for name, product in self.products.items():
+            if product.error:
+                found.append(f"The product {name} failed: {product.error}")
+            elif product.behind and not self.busy:  # a writer at work is about to refresh it
+                found.append(f"The product {name} is behind; `osm-pipeline refresh` catches it up.")
+        if self.discrepancies:
+            found.append(f"The last reconciliation left {self.discrepancies:,} discrepancies.")
+        return [alert for alert in found if alert]
+
+
+def status(home: Home, ask_feed: bool = True) -> Status:
+    busy = home.scratch.exists() and WriterLock(home).is_taken()
+    state = current_state(home, writer_died=home.scratch.exists() and not busy)
+    position = state.position
+    head, feed_error = _head(home, state) if ask_feed else (None, None)
+    lag = max(0, head.sequence - position.sequence) if head and position.sequence is not None else None
+    lag_seconds = None if lag is None or lag else 0.0
+    if lag and head and head.timestamp and position.source_time:
+        lag_seconds = max(0.0, (head.timestamp - position.source_time).total_seconds())
+    hold = standing_hold(home)
+    return Status(
+        sequence=position.sequence,
+        source_time=position.source_time,
+        change_set_id=position.change_set_id,
+        applied_at=position.applied_at,
+        feed=position.feed,
+        head=head.sequence if head else None,
+        head_time=head.timestamp if head else None,
+        feed_error=feed_error,
+        lag=lag,
+        lag_seconds=lag_seconds,
+        features=state.features,
+        problems=state.problems,
+        products={
+            name: ProductStatus(
+                state.watermarks.get(name) or None,
+                position.change_set_id - state.watermarks.get(name, 0),
+                state.failures.get(name),
+            )
+            for name in (product.name for product in graph_of(home).products)
+        },
+        published_sequence=state.published_sequence,
+        published_change_set_id=state.published_change_set_id,
+        hold=hold.describe() if hold else None,
+        discrepancies=state.discrepancies,
+        busy=busy,
+    )
+
+
+def current_state(home: Home, writer_died: bool = False) -> State:
+    """The state file, or the store's own word where the file is missing or may be a commit behind."""
+    state = read_state(home)
+    if state and not writer_died:
+        return state
+    from osm_pipeline.store.live import open_store
+
+    with open_store(home) as store:
+        return store.save_state()
+
+
+def _head(home: Home, state: State) -> tuple[FeedState | None, str | None]:
+    if not state.position.feed or state.position.sequence is None:
+        return None, None
+    options = feed_options(home)
+    options = replace(options, retries=0, timeout_seconds=min(options.timeout_seconds, _FEED_TIMEOUT_SECONDS))
+    try:
+        return feed_of(home, state.position, options).head(), None
+    except PipelineError as error:
+        return None, error.cause
