@@ -37,6 +37,8 @@ class Database:
     ) -> Self:
         # A private instance each time: a shared one would go on showing a file that has been replaced.
         config: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": str(spill or "")}
+        # DuckDB 2.0 packs a row group of one geometry type specially, and crashes on appending to it.
+        config["geometry_minimum_shredding_size"] = -1
         if memory_limit_mb:
             config["memory_limit"] = f"{memory_limit_mb}MiB"
         connection = duckdb.connect(config=config)
