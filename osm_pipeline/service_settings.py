@@ -1,7 +1,60 @@
-"""Settings for running under Dagster."""
+"""The part of `osm_pipeline.toml` that says how the pipeline runs under Dagster."""
+
+from typing import Annotated
+
+from msgspec import Meta
 
 from osm_pipeline.product_settings import ProductSettings
+from osm_pipeline.toml_file import Section
+
+_Count = Annotated[int, Meta(gt=0)]
+_Amount = Annotated[float, Meta(ge=0, le=10**8)]
+_Span = Annotated[float, Meta(gt=0, le=10**6)]
+
+
+class SensorSettings(Section):
+    catch_up_after: _Count | None = None  # with more sequences pending than this, one run takes many
+    catch_up_batch: _Count = 500
+    max_attempts: _Count = 5
+    backoff_seconds: _Amount = 15  # doubles with each failure
+    max_backoff_seconds: _Amount = 900
+    stalled_after_minutes: _Span | None = None  # None means three of the feed's own intervals
+
+
+class PublishSettings(Section):
+    interval_seconds: _Amount = 30
+    quiet_seconds: _Amount = 90  # this long after the last change, the interval no longer holds a copy back
+
+
+class CheckSettings(Section):
+    max_lag_minutes: _Amount = 60
+    max_new_problems: Annotated[int, Meta(ge=0)] = 25  # unbuildable features that one change set may add
+    fresh_within_hours: Annotated[float, Meta(ge=1, le=10**6)] = 48
+    reconcile_cron: str = "30 3 * * *"
+    reconcile_deep: bool = False
+
+
+class HousekeepingSettings(Section):
+    cron: str = "10 * * * *"
+    keep_partitions: _Count = 10_000
+    keep_runs: _Count = 10_000
+    keep_diffs: Annotated[int, Meta(ge=0)] = 1000
+
+
+class BackupSettings(Section):
+    folder: str | None = None  # setting it turns the schedule on
+    keep: _Count = 7
+    cron: str = "30 4 * * *"
+
+
+class AlertSettings(Section):
+    webhook: Annotated[str, Meta(pattern=r"^https?://\S+$")] | None = None
 
 
 class ServiceSettings(ProductSettings):
-    pass
+    sensor: SensorSettings = SensorSettings()
+    publish: PublishSettings = PublishSettings()
+    checks: CheckSettings = CheckSettings()
+    housekeeping: HousekeepingSettings = HousekeepingSettings()
+    backup: BackupSettings = BackupSettings()
+    alerts: AlertSettings = AlertSettings()

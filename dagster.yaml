@@ -1,0 +1,44 @@
+# For `dagster dev` in this folder. `osm-pipeline up` writes its own, into the home.
+# Without a named storage, Dagster would throw the run history away on exit.
+storage:
+  sqlite:
+    base_dir: var/dagster
+
+telemetry:
+  enabled: false
+nux:
+  enabled: false
+
+# The store has one writer, so runs take turns.
+concurrency:
+  runs:
+    max_concurrent_runs: 1
+run_coordinator:
+  module: dagster.core.run_coordinator
+  class: QueuedRunCoordinator
+  config:
+    dequeue_interval_seconds: 1
+
+# The sensors fail a started run whose process is gone. This covers one that never started.
+run_monitoring:
+  enabled: true
+  start_timeout_seconds: 180
+  cancel_timeout_seconds: 180
+  poll_interval_seconds: 30
+
+# Runs write to the event log only, and capturing their output would start processes in every run.
+compute_logs:
+  module: dagster._core.storage.noop_compute_log_manager
+  class: NoOpComputeLogManager
+
+freshness:
+  enabled: true
+
+retention:
+  schedule:
+    purge_after_days: 90
+  sensor:
+    purge_after_days:
+      skipped: 1
+      success: 7
+      failure: 30

@@ -1,0 +1,47 @@
+"""A quick look at the feed, for the sensor and the lag check: no retries, and no diff is read."""
+
+from dataclasses import replace
+from datetime import datetime, timedelta
+
+from osm_pipeline.home import Home
+from osm_pipeline.ingest.feed_fit import check_fit, feed_of, feed_options
+from osm_pipeline.sources.feed import Feed
+from osm_pipeline.sources.state import FeedState
+from osm_pipeline.store.state_file import Position
+
+_TIMEOUT_SECONDS = 8  # Dagster gives a whole tick a minute
+_SHORTEST_STALL = timedelta(minutes=15)
+_STALL_OF_AN_UNKNOWN_FEED = timedelta(days=3)
+
+
+def quick_feed(home: Home, position: Position) -> Feed:
+    options = feed_options(home)
+    return feed_of(
+        home,
+        position,
+        replace(options, retries=0, timeout_seconds=min(options.timeout_seconds, _TIMEOUT_SECONDS)),
+    )
+
+
+def fitting_head(feed: Feed, position: Position) -> FeedState:
+    head = feed.head()
+    check_fit(feed, position, head)
+    return head
+
+
+def require_diff(feed: Feed, sequence: int) -> None:
+    """Raises the error that says why the diff is missing: late, lost or expired."""
+    if not feed.has_diff(sequence):
+        feed.fetch(sequence)
+
+
+def stalls_at(home: Home, feed: Feed, head: FeedState) -> datetime | None:
+    """The moment from which a feed that still ends at `head` counts as stalled."""
+    if head.timestamp is None:
+        return None
+    if minutes := home.settings.sensor.stalled_after_minutes:
+        return head.timestamp + timedelta(minutes=minutes)
+    before = feed.state(head.sequence - 1)
+    if not before or not before.timestamp:
+        return head.timestamp + _STALL_OF_AN_UNKNOWN_FEED
+    return head.timestamp + max(_SHORTEST_STALL, 3 * (head.timestamp - before.timestamp))

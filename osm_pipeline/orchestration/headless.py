@@ -1,0 +1,79 @@
+"""The daemon's work in one process: evaluates the sensors, and executes the runs that they ask for."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import dagster as dg
+
+from osm_pipeline.errors import PipelineError
+from osm_pipeline.home import Home
+from osm_pipeline.orchestration.assembly import definitions_for
+from osm_pipeline.orchestration.instance import dagster_home
+from osm_pipeline.orchestration.runs import failure_text
+
+_QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
+
+
+@dataclass(frozen=True)
+class Ticked:
+    skipped: str | None
+    runs: list[dg.ExecuteInProcessResult]
+
+
+class Headless:
+    def __init__(self, home: Home, instance: dg.DagsterInstance) -> None:
+        self.instance = instance
+        self.repository = definitions_for(home).get_repository_def()
+        self._cursors: dict[str, str | None] = {}
+
+    def requests(self, sensor_name: str) -> tuple[list[dg.RunRequest], str | None]:
+        """What one tick asks for, or why it asks for nothing."""
+        with dg.build_sensor_context(
+            self.instance,
+            self._cursors.get(sensor_name),
+            sensor_name=sensor_name,
+            repository_def=self.repository,
+            instance_ref=self.instance.get_ref(),
+            resources=self.repository.get_top_level_resources(),
+        ) as context:
+            tick = self.repository.get_sensor_def(sensor_name).evaluate_tick(context)
+        self._cursors[sensor_name] = tick.cursor
+        for event in tick.asset_events:
+            self.instance.report_runless_asset_event(event)
+        return list(tick.run_requests or ()), tick.skip_message
+
+    def tick(self, sensor_name: str) -> Ticked:
+        requests, skipped = self.requests(sensor_name)
+        job_names = [target.job_name for target in self.repository.get_sensor_def(sensor_name).targets]
+        return Ticked(
+            skipped,
+            [
+                self.run(job_names[0], each.run_config, tags=each.tags, asset_selection=each.asset_selection)
+                for each in requests
+            ],
+        )
+
+    def run_until_idle(self) -> Iterator[dg.ExecuteInProcessResult]:
+        """Each run as it ends, until neither sensor asks for one. Raises PipelineError if one fails."""
+        for sensor_name in ("replication_sensor", "product_sensor"):
+            while results := self.tick(sensor_name).runs:
+                for result in results:
+                    if not result.success:
+                        cause = failure_text(self.instance, result.run_id)
+                        raise PipelineError(cause, f"Dagster's UI has the log of run {result.run_id}.")
+                    yield result
+
+    def run(self, job_name: str, run_config: Any = None, **options: Any) -> dg.ExecuteInProcessResult:
+        """A failure is in the result. `options` go to `execute_in_process`."""
+        return self.repository.get_job(job_name).execute_in_process(
+            {**_QUIET, **(run_config or {})}, instance=self.instance, raise_on_error=False, **options
+        )
+
+
+@contextmanager
+def headless(home: Home) -> Iterator[Headless]:
+    """On the home's own instance, so that the UI shows these runs later."""
+    with dg.DagsterInstance.from_config(str(dagster_home(home))) as instance:
+        yield Headless(home, instance)

@@ -1,0 +1,122 @@
+"""The partitions `osm_sequence`: a window of the feed's sequences, always in ascending order."""
+
+import re
+from collections.abc import Iterable
+
+import dagster as dg
+from filelock import FileLock
+from msgspec import structs
+
+from osm_pipeline.errors import UsageError
+from osm_pipeline.home import Home
+from osm_pipeline.ingest.apply import is_pending
+from osm_pipeline.orchestration import ledger
+from osm_pipeline.orchestration.names import (
+    DIFF,
+    FEATURES,
+    LINEAGE,
+    PARTITION_TAG,
+    RANGE_END_TAG,
+    RANGE_START_TAG,
+)
+from osm_pipeline.store.state_file import Position, State
+
+NAME = "osm_sequence"
+SEQUENCES = dg.DynamicPartitionsDefinition(name=NAME)
+_MOST_PENDING = 2000
+
+
+def key_of(sequence: int) -> str:
+    return f"{sequence:09d}"
+
+
+def sequences_of(context: dg.AssetExecutionContext) -> dict[int, str]:
+    """The run's sequences in order, each with its partition key."""
+    keys = context.partition_keys if context.has_partition_key or context.has_partition_key_range else []
+    if not keys or not all(map(_is_number, keys)):
+        raise UsageError(
+            f"The run's partitions name no sequences: {', '.join(keys[:5]) or 'there are none'}.",
+            "Choose partitions that the sensor has added, from the lower to the higher.",
+        )
+    return dict(sorted((int(key), key) for key in keys))
+
+
+def require_no_gap(position: Position, sequences: list[int]) -> list[int]:
+    """Those of these ascending sequences that are pending. Raises SequenceGap unless they come next."""
+    pending = []
+    for sequence in sequences:
+        if is_pending(position, sequence):
+            pending.append(sequence)
+            position = structs.replace(position, sequence=sequence)
+    return pending
+
+
+def span_of(run: dg.DagsterRun) -> tuple[int, int] | None:
+    """A run's first and last sequence, if it has any."""
+    first, last = (
+        run.tags.get(tag, run.tags.get(PARTITION_TAG, "")) for tag in (RANGE_START_TAG, RANGE_END_TAG)
+    )
+    return (int(first), int(last)) if _is_number(first) and _is_number(last) else None
+
+
+def last_offered(home: Home, sequence: int, head: int) -> int:
+    """Pending sequences get partitions too, so that a backfill can apply them, but not without bound."""
+    return max(sequence, min(head, sequence + min(_MOST_PENDING, home.settings.housekeeping.keep_partitions)))
+
+
+def sync(instance: dg.DagsterInstance, home: Home, state: State, head: int = 0) -> None:
+    """Gives the store's sequences a partition each, and those pending up to `head`."""
+    sequence = state.position.sequence
+    if sequence is None:
+        return
+    last = last_offered(home, sequence, head)
+    feed = f"{state.store_id} {state.position.feed}"
+    needed = {key_of(each) for each in (sequence, min(sequence + 1, last), last)}
+    if ledger.partitions_feed(instance) == feed and all(
+        instance.has_dynamic_partition(NAME, k) for k in needed
+    ):
+        return
+    with _lock(home):
+        keys = list(instance.get_dynamic_partitions(NAME))
+        if ledger.partitions_feed(instance) not in (feed, None):
+            # Another feed can use the same numbers, which must not look applied.
+            instance.wipe_assets([dg.AssetKey(name) for name in (DIFF, FEATURES, LINEAGE, *state.watermarks)])
+            _delete(instance, keys)
+            keys = []
+        first = max(state.epoch_start or 0, last - home.settings.housekeeping.keep_partitions + 1)
+        wanted = sorted(
+            {*filter(_is_key, keys), *map(key_of, range(min(first, sequence), last + 1))}, key=int
+        )
+        # Dagster's ranges follow the order of insertion, so whatever is out of place is added again.
+        in_place = next((i for i, (a, b) in enumerate(zip(keys, wanted, strict=False)) if a != b), None)
+        in_place = min(len(keys), len(wanted)) if in_place is None else in_place
+        _delete(instance, keys[in_place:])
+        instance.add_dynamic_partitions(NAME, wanted[in_place:])
+        ledger.set_partitions_feed(instance, feed)
+
+
+def trim(instance: dg.DagsterInstance, home: Home, state: State) -> int:
+    """Removes the oldest partitions beyond the window, and says how many. Pending ones stay."""
+    with _lock(home):
+        keys = instance.get_dynamic_partitions(NAME)[: -home.settings.housekeeping.keep_partitions]
+        old = [key for key in keys if not _is_key(key) or int(key) < (state.position.sequence or 0)]
+        _delete(instance, old)
+    return len(old)
+
+
+def _delete(instance: dg.DagsterInstance, keys: Iterable[str]) -> None:
+    for key in keys:
+        instance.delete_dynamic_partition(NAME, key)
+
+
+def _lock(home: Home) -> FileLock:
+    """A sensor and a run may both be adding keys."""
+    return FileLock(home.path / "locks" / "partitions.lock")
+
+
+def _is_number(key: str) -> bool:
+    return re.fullmatch(r"[0-9]{1,18}", key) is not None
+
+
+def _is_key(key: str) -> bool:
+    return _is_number(key) and key == key_of(int(key))
