@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from osm_pipeline.export_settings import OpenLineageSettings
 from osm_pipeline.service_settings import ServiceSettings
 from osm_pipeline.toml_file import Section
 
@@ -59,3 +60,4 @@ class Settings(ServiceSettings):
     history: HistorySettings = HistorySettings()
     limits: Limits = Limits()
     guards: Guards = field(default_factory=Guards)
+    openlineage: OpenLineageSettings = OpenLineageSettings()

@@ -60,9 +60,10 @@ class Status:
         return [alert for alert in found if alert]
 
 
-def status(home: Home, ask_feed: bool = True) -> Status:
+def status(home: Home, ask_feed: bool = True, state: State | None = None) -> Status:
+    """Given a `state`, it never opens the store."""
     busy = home.scratch.exists() and WriterLock(home).is_taken()
-    state = current_state(home, writer_died=home.scratch.exists() and not busy)
+    state = state or current_state(home, writer_died=home.scratch.exists() and not busy)
     position = state.position
     head, feed_error = _head(home, state) if ask_feed else (None, None)
     lag = max(0, head.sequence - position.sequence) if head and position.sequence is not None else None

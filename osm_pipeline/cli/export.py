@@ -1,0 +1,93 @@
+"""The `export` command."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from osm_pipeline.cli.common import SEQUENCE, with_home
+from osm_pipeline.cli.output import say
+from osm_pipeline.home import Home
+
+if TYPE_CHECKING:
+    from osm_pipeline.export.target import Exported
+
+_POINTS = ("change_set", "sequence", "as_of", "source_time")
+_OPTIONS_OF = {
+    "geoparquet": (*_POINTS, "since"),
+    "pmtiles": (),
+    "expiry": (*_POINTS, "since", "from_sequence", "zoom"),
+    "openlineage": (*_POINTS, "since"),
+}
+
+
+def _zooms(context: click.Context, option: click.Parameter, text: str | None) -> range | None:
+    if text is None:
+        return None
+    found = re.fullmatch(r"([0-9]{1,2})(?:-([0-9]{1,2}))?", text)
+    if not found or not (zooms := range(int(found[1]), int(found[2] or found[1]) + 1)):
+        raise click.BadParameter("write one zoom, such as 14, or a range, such as 10-16.")
+    return zooms
+
+
+@click.command()
+@click.argument("kind", metavar="FORMAT", type=click.Choice(list(_OPTIONS_OF)))
+@click.argument("out", required=False, type=click.Path(dir_okay=False, path_type=Path))
+@click.option("--change-set", type=click.IntRange(1), metavar="ID", help="End at this change set.")
+@click.option("--sequence", type=SEQUENCE, metavar="N", help="End at this sequence.")
+@click.option("--as-of", metavar="TIME", help="End at this time on the store's clock.")
+@click.option("--source-time", metavar="TIME", help="End at this time on the feed's clock.")
+@click.option("--since", type=click.IntRange(0), metavar="ID", help="Only what came after this change set.")
+@click.option("--from-sequence", type=SEQUENCE, metavar="N", help="expiry: start with this sequence.")
+@click.option("--zoom", callback=_zooms, metavar="Z[-Z]", help="expiry: the zooms.  [default: the tiles']")
+@with_home
+def export(home: Home, kind: str, out: Path | None, **options: Any) -> None:
+    """Write GeoParquet, PMTiles, an expiry list or OpenLineage.
+
+    \b
+    FORMAT is one of:
+      geoparquet   the features; with --since, their net changes, with tombstones
+      pmtiles      the vector tiles
+      expiry       z/x/y lines of stale tiles; with no start, those of one change set
+      openlineage  JSON events, one a line; with no OUT, sent to the configured endpoint
+
+    Unless told where to end, an export ends at the newest published change set.
+
+    \b
+    Example:
+      osm-pipeline export geoparquet features.parquet
+      osm-pipeline export geoparquet changes.parquet --since 4 --change-set 9
+      osm-pipeline export expiry stale.txt --from-sequence 3 --sequence 5 --zoom 12-16
+    """
+    for name, value in options.items():
+        if value is not None and name not in _OPTIONS_OF[kind]:
+            raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {kind}. Leave it out.")
+    done = _run(home, kind, out, options)
+    if done.warning:
+        say(f"Warning: {done.warning}", err=True)
+    what = f"{done.count:,} {done.unit}, up to change set {done.change_set_id}"
+    say(f"Wrote {out}: {what}." if out else f"Sent {what}.")
+
+
+def _run(home: Home, kind: str, out: Path | None, options: dict[str, Any]) -> "Exported":
+    from osm_pipeline.export.points import Point
+
+    point, since = Point(**{name: options[name] for name in _POINTS}), options["since"]
+    if kind == "openlineage":
+        from osm_pipeline.export.openlineage import export_openlineage
+
+        return export_openlineage(home, out, point, since or 0)
+    if out is None:
+        raise click.UsageError("Missing argument 'OUT': the file to write.")
+    if kind == "geoparquet":
+        from osm_pipeline.export.geoparquet import export_geoparquet
+
+        return export_geoparquet(home, out, point, since)
+    if kind == "expiry":
+        from osm_pipeline.export.expiry import export_expiry
+
+        return export_expiry(home, out, point, since, options["from_sequence"], options["zoom"])
+    from osm_pipeline.export.pmtiles import export_pmtiles
+
+    return export_pmtiles(home, out)

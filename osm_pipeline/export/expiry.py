@@ -1,0 +1,47 @@
+"""The tiles that a range of sequences made stale, as `z/x/y` lines for a tile cache."""
+
+from pathlib import Path
+
+from osm_pipeline.derive.tiles.expiry import dirty_tiles
+from osm_pipeline.derive.tiles.mbtiles import read_stamp
+from osm_pipeline.errors import UsageError
+from osm_pipeline.export.points import NEWEST, Point, change_set_at, change_set_before, check_since
+from osm_pipeline.export.target import Exported, writing
+from osm_pipeline.home import Home
+from osm_pipeline.store.published import open_published
+
+
+def export_expiry(
+    home: Home,
+    out: Path,
+    point: Point = NEWEST,
+    since: int | None = None,
+    from_sequence: int | None = None,
+    zooms: range | None = None,
+) -> Exported:
+    """Up to `point`, from a sequence or after the change set `since`; with neither, `point` alone."""
+    if since is not None and from_sequence is not None:
+        raise UsageError("The range was given two starts.", "Give --since or --from-sequence, not both.")
+    with writing(home, out) as aside, open_published(home) as db, aside.open("w", newline="\n") as file:
+        last = change_set_at(db, point)
+        if from_sequence is not None:
+            check_since(db, change_set_at(db, Point(sequence=from_sequence)), last)
+            since = change_set_before(db, from_sequence)
+        elif since is None:
+            since = last - 1
+        check_since(db, since, last)
+        count = 0
+        for zoom, x, y in dirty_tiles(db, home, since + 1, last, zooms):
+            file.write(f"{zoom}/{x}/{y}\n")
+            count += 1
+    return Exported(count, "tiles", last, _lag_warning(home, last))
+
+
+def _lag_warning(home: Home, last: int) -> str | None:
+    stamp = read_stamp(home.tiles_file) if home.settings.tiles.enabled else None
+    if stamp is None or stamp.change_set_id >= last:
+        return None
+    return (
+        f"the tiles are still at change set {stamp.change_set_id}, so a cache would fetch stale ones again. "
+        "Run `osm-pipeline refresh` before expiring them."
+    )

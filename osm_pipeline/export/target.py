@@ -1,0 +1,47 @@
+"""What every export shares: a safe place to write, the licence notice, and its result."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from osm_pipeline.errors import UsageError
+from osm_pipeline.files import written_aside
+from osm_pipeline.home import Home
+from osm_pipeline.sources.disk import writing_in
+
+NOTICE = (
+    "Map data © OpenStreetMap contributors, under the Open Database License 1.0 (ODbL): "
+    "https://www.openstreetmap.org/copyright"
+)
+
+
+@dataclass(frozen=True)
+class Exported:
+    count: int
+    unit: str
+    change_set_id: int  # the last one that it covers
+    warning: str | None = None
+
+
+@contextmanager
+def writing(home: Home, out: Path) -> Iterator[Path]:
+    """Yields a path to write, which replaces `out` only if all goes well."""
+    target = out.resolve()
+    if str(out) == "-" or out.absolute().is_relative_to("/dev") or (out.exists() and not out.is_file()):
+        raise UsageError(f"{out} is not a plain file.", "Give the name of a file to write.")
+    own = (
+        home.store_file,
+        home.published_file,
+        home.tiles_file,
+        home.state_file,
+        home.settings_file,
+        home.credentials_file,
+        home.pseudonym_file,
+        home.hold_file,
+    )
+    if target in (file.resolve() for file in own):
+        raise UsageError(f"{out} is one of the store's own files.", "Give another name.")
+    with writing_in(target.parent), written_aside(target) as aside:
+        aside.touch()  # an unwritable folder fails here, before any work
+        yield aside

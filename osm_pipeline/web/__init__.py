@@ -1,0 +1,1 @@
+"""The map: read-only pages over the published copy and the tiles."""

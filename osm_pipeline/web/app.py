@@ -1,0 +1,77 @@
+"""The routes, and the guards around them."""
+
+from pathlib import Path
+
+from starlette.applications import Starlette
+from starlette.exceptions import HTTPException
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.routing import BaseRoute, Mount, Route
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from osm_pipeline.errors import PipelineError
+from osm_pipeline.home import Home
+from osm_pipeline.web import change_sets, features, health, maplibre, rendering, tiles
+from osm_pipeline.web.server import HOST
+
+
+def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
+    folder = maplibre.local_folder()
+    routes: list[BaseRoute] = [
+        Route("/", change_sets.overview),
+        Route("/search", features.search),
+        Route("/features/{osm_type}/{osm_id}", features.feature),
+        Route("/change-sets", change_sets.listing),
+        Route("/change-sets/{id}.csv", change_sets.changes_csv),
+        Route("/change-sets/{id}", change_sets.change_set),
+        Route("/health", health.health),
+        Route("/problems", health.problems),
+        Route("/problems.csv", health.problems_csv),
+        Route("/revision.json", rendering.revision),
+        Route("/style.json", tiles.style),
+        Route("/tiles.json", tiles.tilejson),
+        Route("/tiles/{z}/{x}/{y}.pbf", tiles.tile),
+        Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
+    ]
+    if folder:
+        routes.append(Mount(maplibre.LOCAL_ROOT, StaticFiles(directory=folder)))
+    app = Starlette(
+        routes=routes,
+        middleware=[
+            Middleware(_SecurityHeaders, outside="" if folder else f" {maplibre.CDN_ROOT}/"),
+            # A web site could otherwise read the store by pointing its own name at 127.0.0.1.
+            Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"], www_redirect=False),
+        ],
+        exception_handlers={HTTPException: rendering.failure, PipelineError: rendering.failure},
+    )
+    app.state.site = rendering.Site(
+        home.path, dagster_url and dagster_url.rstrip("/"), maplibre.sources(folder)
+    )
+    return app
+
+
+class _SecurityHeaders:
+    """No inline script or style runs, whatever a name or a tag might smuggle into a page."""
+
+    def __init__(self, app: ASGIApp, outside: str) -> None:
+        self._app = app
+        policy = (
+            f"default-src 'none'; script-src 'self' blob:; worker-src blob:; connect-src 'self'{outside}; "
+            f"style-src 'self'{outside}; img-src 'self' data: blob:; "
+            "base-uri 'none'; form-action 'self'; frame-ancestors 'none'"
+        )
+        self._headers = [
+            (b"content-security-policy", policy.encode()),
+            (b"x-content-type-options", b"nosniff"),
+            (b"referrer-policy", b"no-referrer"),
+            (b"cache-control", b"no-cache"),
+        ]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                message["headers"] = [*message.get("headers", ()), *self._headers]
+            await send(message)
+
+        await self._app(scope, receive, send_with_headers)

@@ -1,0 +1,45 @@
+"""The pages that say whether the store is well."""
+
+from datetime import timedelta
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from osm_pipeline.lineage.listings import changes_query
+from osm_pipeline.operations.status import status
+from osm_pipeline.store.state_file import read_state
+from osm_pipeline.web.rendering import csv_download, home_of, page, pager_of, published
+
+_TREND_RUNS = 40
+_FIRST_PROBLEMS = 5
+_PROBLEMS = """
+    SELECT osm_type || '/' || osm_id AS element, class_key, name, problem, detail
+    FROM feature_problem ORDER BY admin_level NULLS LAST, name IS NULL, feature_key
+"""
+
+
+def health(request: Request) -> Response:
+    home, by_reason = home_of(request), changes_query(by="reason")
+    with published(request) as db:
+        facts = {
+            "trend": db.records(f"FROM reconciliation ORDER BY reconciliation_id DESC LIMIT {_TREND_RUNS}"),
+            "reasons": db.records(by_reason.sql, by_reason.parameters),
+            "kinds": db.rows("SELECT problem, count(*) FROM feature_problem GROUP BY 1 ORDER BY 2 DESC, 1"),
+            "problems": db.records(f"{_PROBLEMS} LIMIT {_FIRST_PROBLEMS}"),
+        }
+    # Given no state, `status` would open the live store, and lock the pipeline out.
+    state = read_state(home)
+    standing = status(home, state=state) if state else None
+    alerts = standing.alerts(timedelta(minutes=home.settings.checks.max_lag_minutes)) if standing else []
+    return page(request, "health.html", 200, standing=standing, alerts=alerts, **facts)
+
+
+def problems(request: Request) -> Response:
+    with published(request) as db:
+        pager = pager_of(request, db.value("SELECT count(*) FROM feature_problem"))
+        return page(request, "problems.html", problems=db.records(f"{_PROBLEMS} {pager.window}"), pager=pager)
+
+
+def problems_csv(request: Request) -> Response:
+    with published(request) as db:
+        return csv_download(db, "problems.csv", _PROBLEMS)

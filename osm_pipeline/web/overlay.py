@@ -1,0 +1,71 @@
+"""What a view draws over the tiles, as GeoJSON, and as small sketches that need no map."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import shapely
+from shapely.geometry import mapping
+
+from osm_pipeline.derive.tiles import grid
+from osm_pipeline.keys import label
+
+_MAX_VERTICES = 5000
+_SKETCH_SIZE = 100
+
+
+@dataclass
+class Overlay:
+    """A shape's `role` decides its colour: an action, `old`, `new`, `found` or `tile`."""
+
+    features: list[dict[str, Any]] = field(default_factory=list)
+    boxes: list[tuple[float, ...]] = field(default_factory=list)
+
+    def add(self, role: str, shape: bytes | shapely.Geometry | None, key: int | None = None) -> None:
+        """With a `key`, the shape leads to that feature. It goes as text, as JavaScript would round it."""
+        if shape is None:
+            return
+        geometry = shapely.from_wkb(shape) if isinstance(shape, bytes) else shape
+        properties = {"role": role} | ({"element": label(key)} if key is not None else {})
+        self.features.append(
+            {"type": "Feature", "properties": properties, "geometry": mapping(_light(geometry))}
+        )
+        if role != "tile":
+            self.boxes.append(geometry.bounds)
+
+    def add_tiles(self, z: int, x: int, first_y: int, last_y: int) -> None:
+        windows = np.array([(x, y, x, y) for y in range(first_y, last_y + 1)])
+        for box in grid.in_degrees(grid.boxes_around(windows, z, 0)).tolist():
+            self.add("tile", shapely.box(*box))
+
+    def to_data(self) -> dict[str, Any]:
+        boxes = np.array(self.boxes).reshape(-1, 4)
+        bounds = [*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)] if self.boxes else None
+        return {"shapes": {"type": "FeatureCollection", "features": self.features}, "bounds": bounds}
+
+
+def sketch(old: bytes, new: bytes) -> dict[str, str]:
+    """SVG paths for two geometries in one 100 by 100 frame."""
+    shapes = grid.projected(shapely.from_wkb([old, new]))
+    west, top, east, bottom = shapely.total_bounds(shapes)
+    scale = _SKETCH_SIZE / max(east - west, bottom - top, 1e-12)
+    centre = np.array([west + east, top + bottom]) / 2
+    framed = shapely.transform(shapes, lambda points: (points - centre) * scale + _SKETCH_SIZE / 2)
+    return dict(zip(("old", "new"), map(_path, shapely.simplify(framed, 0.2)), strict=True))
+
+
+def _path(shape: shapely.Geometry) -> str:
+    strokes = []
+    for part in shapely.get_parts(shape):
+        for line in shapely.get_rings(part) if part.geom_type == "Polygon" else [part]:
+            points = [f"{x:.1f} {y:.1f}" for x, y in shapely.get_coordinates(line)]
+            strokes.append(f"M{'L'.join(points)}" if len(points) > 1 else f"M{points[0]}m-4 0a4 4 0 1 0 0-.1")
+    return "".join(strokes)
+
+
+def _light(geometry: shapely.Geometry) -> shapely.Geometry:
+    if shapely.get_num_coordinates(geometry) <= _MAX_VERTICES:
+        return geometry
+    west, south, east, north = geometry.bounds
+    return shapely.simplify(geometry, math.hypot(east - west, north - south) / _MAX_VERTICES)

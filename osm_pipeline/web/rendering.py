@@ -1,0 +1,124 @@
+"""From a request to the store, and from results to a response."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import TextIOWrapper
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import Any
+
+import jinja2
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
+
+from osm_pipeline.csv_text import write_csv
+from osm_pipeline.errors import PipelineError
+from osm_pipeline.home import Home
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.published import open_published, run_query
+from osm_pipeline.web.formats import FILTERS
+
+PAGE_ROWS = 50
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("osm_pipeline.web"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(FILTERS)
+
+
+@dataclass(frozen=True)
+class Site:
+    home_path: Path
+    dagster_url: str | None
+    maplibre: dict[str, dict[str, str]]
+
+
+@dataclass(frozen=True)
+class Pager:
+    number: int
+    total_rows: int
+
+    @property
+    def offset(self) -> int:
+        return (self.number - 1) * PAGE_ROWS
+
+    @property
+    def last(self) -> int:
+        return max(1, -(-self.total_rows // PAGE_ROWS))
+
+    @property
+    def window(self) -> str:
+        return f"LIMIT {PAGE_ROWS} OFFSET {self.offset}"
+
+
+def home_of(request: Request) -> Home:
+    """A new one for each request, so that edited settings show."""
+    return Home(request.app.state.site.home_path)
+
+
+def published(request: Request) -> Database:
+    # Noted first: a copy that is published during the request must count as newer than the page.
+    request.state.revision = _revision(home_of(request))
+    return open_published(home_of(request))
+
+
+def whole_number(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,16}", text):
+        raise HTTPException(404, f"{text!r} is not a number that this address takes.")
+    return int(text)
+
+
+def pager_of(request: Request, total_rows: int, default: int = 1) -> Pager:
+    asked = whole_number(request.query_params.get("page") or str(default))
+    return Pager(min(max(asked, 1), Pager(1, total_rows).last), total_rows)
+
+
+def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
+    values.setdefault("overlay", None)
+    values["revision"] = getattr(request.state, "revision", None) or _revision(home_of(request))
+    html = _TEMPLATES.get_template(template).render(request=request, site=request.app.state.site, **values)
+    return HTMLResponse(html, status)
+
+
+def csv_download(db: Database, name: str, query: str, parameters: dict[str, Any] | None = None) -> Response:
+    """Goes through a temporary file, so that a slow reader holds neither memory nor the connection."""
+    text = TextIOWrapper(TemporaryFile(), encoding="utf-8-sig", newline="")  # noqa: SIM115 (closed once sent)
+    write_csv(text, *run_query(db, query, parameters))
+    text.seek(0)
+
+    def chunks() -> Iterator[bytes]:
+        with text:
+            yield from iter(lambda: text.buffer.read(1 << 16), b"")
+
+    headers = {"content-disposition": f'attachment; filename="{name}"'}
+    return StreamingResponse(chunks(), media_type="text/csv", headers=headers)
+
+
+def revision(request: Request) -> Response:
+    """The page polls this to learn that there is something newer to show."""
+    return JSONResponse(_revision(home_of(request)))
+
+
+def failure(request: Request, error: Exception) -> Response:
+    waiting = isinstance(error, PipelineError) and not home_of(request).published_file.exists()
+    if isinstance(error, HTTPException):
+        status, title, lines = error.status_code, "Nothing here", [error.detail]
+    else:
+        status, title, lines = 503, "The store cannot be read", str(error).splitlines()
+    if request.url.path.endswith((".json", ".pbf")):
+        return JSONResponse({"error": " ".join(lines)}, status)
+    return page(request, "waiting.html" if waiting else "failure.html", status, title=title, lines=lines)
+
+
+def _revision(home: Home) -> str:
+    try:
+        stat = home.published_file.stat()
+    except OSError:
+        return "none"
+    return f"{stat.st_ino}-{stat.st_mtime_ns}"
