@@ -83,9 +83,8 @@ def illustrations(db: Database, change_set_id: int, total: int) -> Metadata:
         )
         for key, action, class_key, name, changed in db.rows(_PREVIEW, {"id": change_set_id})
     ]
-    preview = markdown.table(("feature", "action", "class", "name", "what changed", ""), rows)
-    if total > len(rows):
-        preview += f"\n\nAnd {total - len(rows):,} more."
+    heading = f"{len(rows)} of {total:,} features" if total > len(rows) else "feature"
+    preview = markdown.table((heading, "action", "class", "name", "what changed", ""), rows)
     picture = picture_of(db, change_set_id, change_set_id)
     return _present(
         changed_features=dg.MetadataValue.md(preview), where=picture and dg.MetadataValue.md(picture)
@@ -111,7 +110,7 @@ def refresh_facts(db: Database, product: str, change_sets: Sequence[int]) -> dic
                 why=row["why"],
                 size=row["size"],
                 unit=row["unit"],
-                seconds=row["seconds"],
+                seconds=round(row["seconds"], 3),
                 change_sets=str(last) if first == last else f"{first} to {last}",
                 where=dg.MetadataValue.md(picture) if picture else None,
                 map=_map_link(f"change-sets/{last}"),

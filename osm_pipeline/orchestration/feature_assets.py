@@ -115,6 +115,7 @@ def _apply_up_to(context: dg.AssetExecutionContext, config: ApplyConfig, store: 
         raise failure(
             context, error, incident_of(store.home, error), holds.preview_if_possible(store)
         ) from None
+    context.log.info(f"The store is at sequence {updated.sequence} of {updated.head}.")
     if updated.sequence < last:
         raise TryLater(f"The feed ends at sequence {updated.head}, before {last}.", "Try again later.")
 

@@ -1,0 +1,94 @@
+from contextlib import ExitStack
+
+import dagster as dg
+import pytest
+
+from osm_pipeline.orchestration.headless import headless
+from osm_pipeline.orchestration.names import RANGE_END_TAG, RANGE_START_TAG
+from osm_pipeline.orchestration.partitions import NAME, key_of
+from osm_pipeline.store.state_file import read_state
+
+# Products multiply a run's events, so only the tests that are about them have any.
+NO_PRODUCTS = "tiles.enabled = false\nneighbours.enabled = false\nstatistics.enabled = false\n"
+
+
+def shop(number, name="Shop", version=1):
+    return f"n{number} v{version} x1.{number:03d} y1 Tshop=bakery,name={name}"
+
+
+class Steward:
+    """A town under a real Dagster instance, whose sensors tick when a test says so."""
+
+    def __init__(self, town, dagster):
+        self.town, self.dagster, self.instance = town, dagster, dagster.instance
+
+    @property
+    def state(self):
+        return read_state(self.town.home)
+
+    def tick(self):
+        """The one run that the replication sensor asks for."""
+        ticked = self.dagster.tick("replication_sensor")
+        assert len(ticked.runs) == 1, ticked.skipped
+        return ticked.runs[0]
+
+    def request(self, sensor="replication_sensor"):
+        requests, skipped = self.dagster.requests(sensor)
+        assert len(requests) == 1, skipped
+        return requests[0]
+
+    def skip(self, sensor="replication_sensor"):
+        requests, skipped = self.dagster.requests(sensor)
+        assert not requests
+        return skipped
+
+    def backfill(self, first, last, assets=None, **config):
+        return self.dagster.run(
+            "replication_job",
+            {"ops": {op: {"config": values} for op, values in config.items()}},
+            tags={RANGE_START_TAG: key_of(first), RANGE_END_TAG: key_of(last)},
+            asset_selection=assets and [dg.AssetKey(name) for name in assets],
+        )
+
+    def launch(self, job, op, **config):
+        return self.dagster.run(job, {"ops": {op: {"config": config}}})
+
+    def partitions(self):
+        return [int(key) for key in self.instance.get_dynamic_partitions(NAME)]
+
+    def facts(self, asset, sequence=None):
+        """The metadata of the newest materialization, or None."""
+        keys = None if sequence is None else [key_of(sequence)]
+        wanted = dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=keys)
+        for record in self.instance.fetch_materializations(wanted, limit=1).records:
+            return values(record.asset_materialization.metadata)
+        return None
+
+
+def values(metadata):
+    return {name: entry.value for name, entry in metadata.items()}
+
+
+def failure_of(result):
+    (event,) = result.get_step_failure_events()
+    return event.step_failure_data.user_failure_data
+
+
+def checks_of(result):
+    return {
+        each.asset_check_key.to_user_string(): each.passed for each in result.get_asset_check_evaluations()
+    }
+
+
+@pytest.fixture
+def start(town):
+    """Configures the town, loads these elements if there are any, and opens its instance."""
+    with ExitStack() as stack:
+
+        def started(settings=NO_PRODUCTS, elements=(shop(1),)):  # noqa: B008
+            town.configure(settings)
+            if elements:
+                town.load(*elements)
+            return Steward(town, stack.enter_context(headless(town.home)))
+
+        yield started
