@@ -50,12 +50,13 @@ def all_rows(db: Database, settings: NeighbourSettings) -> Iterator[pa.Table]:
 def rows_for(db: Database, settings: NeighbourSettings, keys: Ints) -> pa.Table:
     """The product's rows for those of `keys` that have one."""
     chosen = _chosen(settings)
-    by_key = f"{chosen} AND feature_key IN (FROM wanted)"
     subjects = db.arrow(
-        f"SELECT west, south, east, north FROM fact_feature WHERE {by_key}", wanted=pa.table({"key": keys})
+        f"SELECT west, south, east, north FROM fact_feature WHERE {chosen} AND feature_key IN (FROM wanted)",
+        wanted=pa.table({"key": keys}),
     )
-    near = features_in(db, halo.widened(boxes_of(subjects), settings.radius_m)[1], condition=chosen)
-    polygons = db.arrow(_POLYGONS.format(by_key), wanted=near.select(["feature_key"]))
+    near = features_in(db, halo.widened(boxes_of(subjects), settings.radius_m)[1], "rowid AS place", chosen)
+    # By rowid, DuckDB reads just these geometries. By key, it reads those of the whole class.
+    polygons = db.arrow(_POLYGONS.format("rowid IN (FROM wanted)"), wanted=near.select(["place"]))
     return _rows(polygons, keys, settings.radius_m)
 
 

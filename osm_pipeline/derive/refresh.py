@@ -22,8 +22,7 @@ from osm_pipeline.toml_file import invalid
 _LOG = """
     INSERT INTO refresh_log
     SELECT (SELECT coalesce(max(refresh_id), 0) + 1 FROM refresh_log), $product, $first_change_set_id,
-           $change_set_id, $scope, $why, $size, $unit, $seconds, $now, $run_id, $error,
-           (SELECT list(run ORDER BY run) FROM tile_runs AS run)
+           $change_set_id, $scope, $why, $size, $unit, $seconds, $now, $run_id, $error, {tiles}
 """
 
 
@@ -146,6 +145,7 @@ class _Run:
         if self.step.scope == "full":
             _check_name(store, self.product)
             _check_classes(self.survey, self.product)
+            _check_upstreams(store, self.survey.graph, self.product)
             self.step = replace(self.step, size=tables.build(store, self.product))
             _check_keys(store, self.survey.graph, self.product)
         for groups in self.step.selections:
@@ -177,7 +177,12 @@ class _Run:
         store, result, row = self.survey.store, self._result(reached, error), self.step.to_data()
         del row["redo"]
         row |= {"why": result.why, "seconds": result.seconds, "now": store.clock(), "run_id": self.run_id}
-        store.execute(_LOG, row | {"error": error}, tile_runs=grid.runs_of(refreshed_tiles))
+        row["error"] = error
+        if refreshed_tiles is None or not len(refreshed_tiles):
+            store.execute(_LOG.format(tiles="NULL"), row)
+        else:
+            runs = "(SELECT list(run ORDER BY run) FROM tile_runs AS run)"
+            store.execute(_LOG.format(tiles=runs), row, tile_runs=grid.runs_of(refreshed_tiles))
         return result
 
     def _result(self, reached: int, error: str | None = None) -> Refreshed:
@@ -203,6 +208,17 @@ def _check_classes(survey: Survey, product: Product) -> None:
             key = "neighbours.classes" if product.kind == "neighbours" else f"edges into {product.name}"
             fault = f"the mapping has no class {unknown[0]!r}"
             raise invalid(survey.store.home.settings_file, key, fault, f"Choose from {', '.join(known)}.")
+
+
+def _check_upstreams(store: Store, graph: Graph, product: Product) -> None:
+    """Without an edge, nothing would refresh the other product first, or this one after it."""
+    if product.built_in:
+        return
+    undeclared = tables.read_by(store, product).intersection(graph.names) - set(graph.parents(product.name))
+    if undeclared:
+        fault = f"it reads {min(undeclared)}, but has no edge from it"
+        remedy = f'Add one under [[edges]], with upstream = "{min(undeclared)}".'
+        raise invalid(store.home.settings_file, f"products.{product.name}.sql", fault, remedy)
 
 
 def _check_keys(store: Store, graph: Graph, product: Product) -> None:

@@ -22,6 +22,11 @@ def columns_of(store: Store, table: str) -> list[str]:
     return [column[0] for column in store.rows(f"DESCRIBE {table}")]
 
 
+def read_by(store: Store, product: Product) -> set[str]:
+    """The tables that the product's query names."""
+    return {name.lower() for name in store.connection.get_table_names(_select_of(store, product))}
+
+
 def build(store: Store, product: Product, *, temporary: str | None = None) -> int:
     """Replaces the product's table, or the temporary one of that name, with a full build. Counts its rows."""
     target = temporary or quoted(product.name)
@@ -69,10 +74,14 @@ def _listing(name: str, column: pa.ChunkedArray) -> str:
 @contextmanager
 def _query_of(store: Store, product: Product) -> Iterator[str]:
     """The name of a view of the product's query. A failure leaves the view to the transaction's rollback."""
+    store.execute(f"CREATE OR REPLACE TEMP VIEW _product_query AS\n{_select_of(store, product)}")
+    yield "_product_query"
+    store.execute("DROP VIEW _product_query")
+
+
+def _select_of(store: Store, product: Product) -> str:
     statements = store.connection.extract_statements(product.sql or "")
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         key = f"products.{product.name}.sql"
         raise invalid(store.home.settings_file, key, "it is not a single SELECT", "Write one query.")
-    store.execute(f"CREATE OR REPLACE TEMP VIEW _product_query AS\n{statements[0].query}")
-    yield "_product_query"
-    store.execute("DROP VIEW _product_query")
+    return statements[0].query

@@ -180,6 +180,7 @@ def test_products_that_cannot_work_say_why_and_harm_nothing(town):
         two.sql = "SELECT 1; DELETE FROM fact_feature"
         misspelt.sql = "SELEKT 1"
         keyless.sql = "SELECT name FROM fact_feature"
+        unlinked.sql = "FROM feature_neighbours"
         reconciliation.sql = "SELECT 1"
         class_shop.sql = "SELECT 1"
         [[edges]]
@@ -193,6 +194,7 @@ def test_products_that_cannot_work_say_why_and_harm_nothing(town):
         "two": "not a single SELECT",
         "misspelt": "products.misspelt.sql",
         "keyless": "needs a column feature_key",
+        "unlinked": "reads feature_neighbours, but has no edge",
         "reconciliation": "already has a table",
         "class_shop": "already has a table",
     }

@@ -105,6 +105,13 @@ def test_a_cluster_builds_the_same_tiles_even_if_a_worker_is_killed(town, expect
     assert refreshed(town, progress=kill_one)["vector_tiles"].error is None
     assert (workers[0].wait(), tiles_in(town.home)) == (-9, expected)
 
+    def kill_the_last(step, done, total):
+        if step == "cutting features":
+            workers[1].kill()
+
+    town.configure(ONLY_TILES + f'scheduler = "{address}"\nscheduler_wait_seconds = 2')
+    assert "has no worker" in refreshed(town, full=True, progress=kill_the_last)["vector_tiles"].error
+
 
 def test_a_scheduler_that_is_down_fails_the_tiles_alone(town):
     pytest.importorskip("distributed")

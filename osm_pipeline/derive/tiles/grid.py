@@ -24,9 +24,8 @@ def zxy(tiles: Ints) -> tuple[Ints, Ints, Ints]:
     return tiles >> 2 * _AXIS_BITS, tiles >> _AXIS_BITS & _AXIS_MASK, tiles & _AXIS_MASK
 
 
-def runs_of(tiles: Ints | None) -> pa.Table:
+def runs_of(tiles: Ints) -> pa.Table:
     """Sorted tiles as runs down a column."""
-    tiles = arrays.NO_KEYS if tiles is None else tiles
     starts = arrays.starts_of_runs(tiles - np.arange(len(tiles)))
     zoom, x, first_y = zxy(tiles[starts])
     return pa.table({"z": zoom, "x": x, "first_y": first_y, "last_y": zxy(tiles[np.roll(starts, -1)])[2]})

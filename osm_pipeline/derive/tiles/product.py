@@ -3,6 +3,7 @@
 import json
 import zlib
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pyarrow as pa
@@ -23,6 +24,7 @@ from osm_pipeline.store.live import Store
 from osm_pipeline.store.spatial import features_in
 
 _BY_KEY = "feature_key IN (FROM wanted)"
+_THREADS = 2
 
 
 def rebuild(store: Store, style: Style, stamp: Stamp, progress: Progress) -> int:
@@ -39,22 +41,13 @@ def refresh_part(store: Store, style: Style, step: Step, stamp: Stamp) -> Ints:
     """Carries out a partial step or a skip, and returns the tiles that it covered. Raises Damaged."""
     with mbtiles.opened(store.home.tiles_file) as file:
         count, slots = file.stamp().tiles, arrays.NO_KEYS
-        if step.scope == "partial":
-            sides = changed_sides(step)
-            slots = arrays.distinct(slots, *cover.slots(cover.footprints_of(sides, style), style))
-            if step.redo:
-                _redo(store, style, file, arrays.distinct(slots >> grid.LAYER_BITS))
-                count = file.count()
-            else:
-                keys = arrays.distinct(numbers(sides["feature_key"]))
-                # Rows are stored roughly as they were written, so `snapshot_key` skips most of the table.
-                recent = f"snapshot_key >= {step.first_change_set_id} AND {_BY_KEY}"
-                found = build.pieces_of_features(
-                    store, style, Workers(), recent, wanted=pa.table({"key": keys})
-                )
-                pieces = pa.concat_tables([PIECES.empty_table(), *found])
-                slots = arrays.distinct(slots, numbers(pieces["slot"]))
-                count += splice(file, style, slots, keys, pieces)
+        if step.scope == "partial" and step.redo:
+            slots = _dirty_slots(step, style)
+            _redo(store, style, file, arrays.distinct(slots >> grid.LAYER_BITS))
+            count = file.count()
+        elif step.scope == "partial":
+            slots, added = _replace_features(store, style, file, step)
+            count += added
         file.describe(_metadata(store, style), replace(stamp, tiles=count))
     return arrays.distinct(slots >> grid.LAYER_BITS)
 
@@ -86,6 +79,26 @@ def _all_tiles(store: Store, style: Style, progress: Progress) -> Iterator[dict[
     with workers_for(store.home, store.value("SELECT count(*) FROM fact_feature")) as workers:
         pieces = build.pieces_of_features(store, style, workers, progress=progress)
         yield from build.tiles_from(store, pieces, style, workers, progress)
+
+
+def _dirty_slots(step: Step, style: Style) -> Ints:
+    return arrays.distinct(
+        arrays.NO_KEYS, *cover.slots(cover.footprints_of(changed_sides(step), style), style)
+    )
+
+
+def _replace_features(store: Store, style: Style, file: TileFile, step: Step) -> tuple[Ints, int]:
+    """Returns the slots that it covered, and how many tiles it added."""
+    keys = arrays.distinct(numbers(changed_sides(step)["feature_key"]))
+    # Rows are stored roughly as they were written, so `snapshot_key` skips most of the table.
+    recent = f"snapshot_key >= {step.first_change_set_id} AND {_BY_KEY}"
+    # Threads, since processes take longer to start than this takes. GEOS and zlib release the GIL.
+    with ThreadPoolExecutor(_THREADS) as pool:
+        dirty = pool.submit(_dirty_slots, step, style)
+        found = build.pieces_of_features(store, style, Workers(), recent, wanted=pa.table({"key": keys}))
+        pieces = pa.concat_tables([PIECES.empty_table(), *found])
+        slots = arrays.distinct(dirty.result(), numbers(pieces["slot"]))
+        return slots, splice(file, style.names, slots, keys, pieces, Workers(pool, _THREADS))
 
 
 def _redo(store: Store, style: Style, file: TileFile, tiles: Ints) -> None:

@@ -1,6 +1,7 @@
 """Replaces the changed features' pieces in existing tiles. No other feature is read or cut again."""
 
 import zlib
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -9,29 +10,41 @@ from osm_pipeline import arrays
 from osm_pipeline.arrays import Ints, numbers
 from osm_pipeline.derive.tiles import grid, pack, unpack
 from osm_pipeline.derive.tiles.mbtiles import Damaged, TileFile
-from osm_pipeline.derive.tiles.style import Style
+from osm_pipeline.derive.tiles.workers import Workers
 
-_TILES_AT_ONCE = 256
+_TILES_AT_ONCE = 64
+
+_Batch = tuple[Ints, dict[int, bytes], pa.Table]  # slots, their tiles as stored, and their new pieces
 
 
-def splice(file: TileFile, style: Style, slots: Ints, keys: Ints, pieces: pa.Table) -> int:
+def splice(
+    file: TileFile, names: list[str], slots: Ints, keys: Ints, pieces: pa.Table, workers: Workers
+) -> int:
     """Takes the features `keys` out of `slots`, and puts `pieces` in. Returns how many tiles that adds.
 
-    `slots` and `keys` are sorted, and every piece is for one of `slots`.
+    `slots` and `keys` are sorted, every piece is for one of `slots`, and `names` are the layers' names.
     """
     pieces = pieces.sort_by("slot")
     piece_slots = numbers(pieces["slot"])
     tile_starts = np.flatnonzero(arrays.starts_of_runs(slots >> grid.LAYER_BITS))
+    shares = iter(np.split(slots, tile_starts[_TILES_AT_ONCE::_TILES_AT_ONCE]) if len(slots) else ())
+
+    def next_batch() -> _Batch | None:
+        if (share := next(shares, None)) is None:
+            return None
+        start, end = np.searchsorted(piece_slots, [share[0], share[-1] + 1])
+        return share, file.read(arrays.distinct(share >> grid.LAYER_BITS).tolist()), pieces[start:end]
+
     added = 0
-    for batch in np.split(slots, tile_starts[_TILES_AT_ONCE::_TILES_AT_ONCE]) if len(slots) else ():
-        start, end = np.searchsorted(piece_slots, [batch[0], batch[-1] + 1])
-        added += _splice_batch(file, style, batch, keys, pieces[start:end])
+    for tiles, created in workers.run(partial(_spliced, names, keys), next_batch):
+        file.write({tile: data for tile, data in tiles.items() if data})
+        added += created - file.remove(tile for tile, data in tiles.items() if not data)
     return added
 
 
-def _splice_batch(file: TileFile, style: Style, slots: Ints, keys: Ints, pieces: pa.Table) -> int:
-    names = style.names
-    stored = file.read(arrays.distinct(slots >> grid.LAYER_BITS).tolist())
+def _spliced(names: list[str], keys: Ints, batch: _Batch) -> tuple[dict[int, bytes], int]:
+    """The tiles that come out different, empty if nothing is left of them, and how many of those are new."""
+    slots, stored, pieces = batch
     try:
         old = {
             tile << grid.LAYER_BITS | names.index(name): layer
@@ -47,11 +60,9 @@ def _splice_batch(file: TileFile, style: Style, slots: Ints, keys: Ints, pieces:
 
     # A long route touches many tiles, and a moved node alters few of them.
     altered = {slot: new.get(slot) for slot in slots.tolist() if new.get(slot) != old.get(slot)}
-    tiles: dict[int, list[bytes]] = {slot >> grid.LAYER_BITS: [] for slot in altered}
+    by_tile: dict[int, list[bytes]] = {slot >> grid.LAYER_BITS: [] for slot in altered}
     for slot, layer in sorted((old | altered).items()):
-        if layer and slot >> grid.LAYER_BITS in tiles:
-            tiles[slot >> grid.LAYER_BITS].append(layer)
-    file.write({tile: pack.compressed(layers) for tile, layers in tiles.items() if layers})
-    return len(tiles.keys() - stored.keys()) - file.remove(
-        tile for tile, layers in tiles.items() if not layers
-    )
+        if layer and slot >> grid.LAYER_BITS in by_tile:
+            by_tile[slot >> grid.LAYER_BITS].append(layer)
+    tiles = {tile: pack.compressed(layers) if layers else b"" for tile, layers in by_tile.items()}
+    return tiles, len(tiles.keys() - stored.keys())

@@ -6,7 +6,7 @@ import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ProcessPoolExecutor
+from concurrent.futures import CancelledError, Executor, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -21,12 +21,14 @@ Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _FEATURES_A_PROCESS = 15_000  # fewer are cut in less time than a process takes to start
+_PATIENCE_SECONDS = 2
 
 
 @dataclass(frozen=True)
 class Workers:
     executor: Executor | None = None  # None means this process
     count: int = 1
+    insist_on_workers: Callable[[], None] | None = None  # raises if there is nobody left to wait for
 
     def run(
         self, function: Callable[[Task], Result], next_task: Callable[[], Task | None]
@@ -41,6 +43,8 @@ class Workers:
                     running.append(self.executor.submit(function, task))
             if not running:
                 return
+            while self.insist_on_workers and not wait([running[0]], _PATIENCE_SECONDS).done:
+                self.insist_on_workers()
             yield running.popleft().result()
 
 
@@ -76,19 +80,27 @@ def _cluster(home: Home, address: str) -> Iterator[Workers]:
     except ImportError:
         remedy = "Install `osm-pipeline[cluster]`, or remove the setting."
         raise invalid(home.settings_file, "tiles.scheduler", "Dask is not installed", remedy) from None
-    wait = home.settings.tiles.scheduler_wait_seconds
+    seconds = home.settings.tiles.scheduler_wait_seconds
     remedy = f"Start it, or change tiles.scheduler in {home.settings_file}."
     try:
-        client = distributed.Client(address, timeout=wait, set_as_default=False)
+        client = distributed.Client(address, timeout=seconds, set_as_default=False)
     except (OSError, ValueError) as error:
         raise TryLater(f"The Dask scheduler at {address} cannot be reached: {error}.", remedy) from None
-    with client:
+
+    def insist_on_workers() -> None:
         try:
-            client.wait_for_workers(1, timeout=wait)
+            client.wait_for_workers(1, timeout=seconds)
         except TimeoutError:
             raise TryLater(f"The Dask scheduler at {address} has no worker.", "Start one.") from None
+
+    with client:
+        insist_on_workers()
         # The scheduler keeps each task's rows, so it can hand a dead worker's tasks to another.
-        yield Workers(client.get_executor(pure=False), sum(client.nthreads().values()) or 1)
+        executor = client.get_executor(pure=False)
+        try:
+            yield Workers(executor, sum(client.nthreads().values()) or 1, insist_on_workers)
+        except CancelledError:
+            raise TryLater(f"The Dask scheduler at {address} was lost during the build.", remedy) from None
 
 
 def _follow_parent() -> None:
