@@ -19,10 +19,10 @@ run_coordinator:
   config:
     dequeue_interval_seconds: 1
 
-# The sensors fail a started run whose process is gone. This covers one that never started.
+# The sensors end a run whose process is gone. This is for the rest, and leaves time to plan a large backfill.
 run_monitoring:
   enabled: true
-  start_timeout_seconds: 180
+  start_timeout_seconds: 1800
   cancel_timeout_seconds: 180
   poll_interval_seconds: 30
 

@@ -2,7 +2,7 @@
 
     python -m benchmarks.through_dagster ../shared/data/andorra
 
-The folder holds before.osm.pbf, updates/ and after.osm.pbf. Exits 1 unless the store ends equal to a fresh load.
+The folder holds before.osm.pbf, updates/ and after.osm.pbf. Exits 1 unless it ends equal to a fresh load.
 """
 
 import statistics
@@ -41,7 +41,7 @@ def main(data: Path) -> bool:
         }
     inside = statistics.median(record.end_time - record.start_time for record in records)
     print(
-        f"{len(records)} runs in {seconds:.0f} s: {seconds / len(records):.1f} s each, {inside:.1f} s of it in steps"
+        f"{len(records)} runs in {seconds:.0f} s: {seconds / len(records):.1f} s each, {inside:.1f} s inside"
     )
     for claim, holds in verdicts.items():
         print(f"{claim}: {'yes' if holds else 'NO'}")

@@ -16,6 +16,7 @@ Status = dg.DagsterRunStatus
 _IN_FLIGHT = [Status.QUEUED, Status.NOT_STARTED, Status.STARTING, Status.STARTED, Status.CANCELING]
 _LOOK_BACK = 100
 _CLOCK_SLACK_SECONDS = 60
+_START_SECONDS = 200
 
 
 @dataclass(frozen=True)
@@ -60,15 +61,16 @@ class Attempts:
 def in_flight(instance: dg.DagsterInstance, location: str | None) -> list[dg.DagsterRun]:
     """The code location's unfinished runs. One whose process is gone would block the queue, and is failed."""
     alive = []
-    for run in instance.get_runs(dg.RunsFilter(statuses=_IN_FLIGHT), limit=_LOOK_BACK):
+    for record in instance.get_run_records(dg.RunsFilter(statuses=_IN_FLIGHT), limit=_LOOK_BACK):
+        run = record.dagster_run
         if not is_of(run, location):
             continue
-        if not _has_lost_its_process(instance, run):
+        if _is_stranded(instance, record):
+            instance.report_run_canceled(run, "Its process never started.")
+        elif not _has_lost_its_process(instance, run):
             alive.append(run)
         elif (current := instance.get_run_by_id(run.run_id)) and not current.is_finished:
-            instance.report_run_failed(
-                current, "The run's process is gone. The store keeps what was committed."
-            )
+            instance.report_run_failed(current, "The run's process is gone. What was committed stays.")
     return alive
 
 
@@ -110,9 +112,22 @@ def failure_text(instance: dg.DagsterInstance, run_id: str) -> str:
     return "Its log gives no reason."
 
 
+def _runs_here(instance: dg.DagsterInstance) -> bool:
+    """The default launcher starts runs from the process that evaluates sensors."""
+    return isinstance(instance.run_launcher, dg.DefaultRunLauncher)
+
+
+def _is_stranded(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
+    """Launched, but not started: by a service that has since stopped, or too long ago."""
+    if record.dagster_run.status != Status.STARTING or not _runs_here(instance):
+        return False
+    launched = record.update_timestamp.timestamp()
+    by_a_predecessor = launched < psutil.Process().create_time()
+    return time.time() - launched > (_START_SECONDS / 10 if by_a_predecessor else _START_SECONDS)
+
+
 def _has_lost_its_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
-    # Only the default launcher starts runs on the machine that evaluates sensors.
-    if run.status != Status.STARTED or not isinstance(instance.run_launcher, dg.DefaultRunLauncher):
+    if run.status != Status.STARTED or not _runs_here(instance):
         return False
     for entry in instance.all_logs(run.run_id, of_type=dg.DagsterEventType.RUN_START):
         if pid := entry.get_dagster_event().pid:

@@ -1,7 +1,6 @@
 """A real `osm-pipeline up` or `demo`: webserver, daemon and all."""
 
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -19,6 +18,21 @@ def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return probe.getsockname()[1]
+
+
+def wait_until(condition, seconds=400, log=None):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, f"Gave up waiting. {log.read_text()[-5000:] if log else ''}"
+        time.sleep(0.5)
+    return found
+
+
+def has_settled(home, instance, sequence):
+    """Applied, refreshed and published, with no run left."""
+    state = read_state(home)
+    done = state and state.position.sequence == sequence and state.is_published
+    return done and not state.lagging_products and all(run.is_finished for run in instance.get_runs(limit=5))
 
 
 def is_alive(process):
@@ -47,22 +61,24 @@ class Service:
             )
 
     def wait_for(self, condition, seconds=400):
-        deadline = time.monotonic() + seconds
-        while not (found := condition()):
-            if time.monotonic() > deadline or self.process.poll() not in (None, 0, -signal.SIGKILL):
-                raise AssertionError(f"Gave up waiting. The log:\n{self.log.read_text()[-5000:]}")
-            time.sleep(0.5)
-        return found
+        def while_running():
+            assert self.process.poll() is None, self.log.read_text()[-5000:]
+            return condition()
+
+        return wait_until(while_running, seconds, self.log)
 
     def runs(self, job_name="replication_job"):
         """Oldest first."""
         return self.instance.get_runs(dg.RunsFilter(job_name=job_name), ascending=True)
 
     def has_settled_at(self, sequence):
-        """Applied, refreshed and published, with no run left."""
-        state = read_state(self.home)
-        done = state and state.position.sequence == sequence and state.is_published
-        return done and not state.lagging_products and all(run.is_finished for run in self.runs(None))
+        return has_settled(self.home, self.instance, sequence)
+
+    def processes_of_runs(self):
+        """Of those that have started and not ended."""
+        started = [run for run in self.runs(None) if run.status == dg.DagsterRunStatus.STARTED]
+        entries = (self.instance.all_logs(run.run_id, dg.DagsterEventType.RUN_START)[0] for run in started)
+        return [psutil.Process(entry.dagster_event.pid) for entry in entries]
 
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)

@@ -7,6 +7,7 @@ import dagster as dg
 
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.switch_feed import switch_feed
+from osm_pipeline.orchestration import runs
 from osm_pipeline.orchestration.headless import headless
 from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.feed_server import ALWAYS, Fault, serve
@@ -18,16 +19,16 @@ def test_one_run_a_sequence_in_order(town, start):
     steward = start()
     town.announce(shop(2))
     town.announce(shop(1, "Renamed", 2))
-    runs = [steward.tick(), steward.tick()]
+    both = [steward.tick(), steward.tick()]
 
-    assert [run.dagster_run.tags["dagster/partition"] for run in runs] == ["000000001", "000000002"]
+    assert [run.dagster_run.tags["dagster/partition"] for run in both] == ["000000001", "000000002"]
     assert town.rows("SELECT sequence, run_id FROM change_set WHERE sequence > 0 ORDER BY 1") == [
-        (1, runs[0].run_id),
-        (2, runs[1].run_id),
+        (1, both[0].run_id),
+        (2, both[1].run_id),
     ]
     assert [steward.facts("fact_feature", n)["reason"] for n in (0, 1)] == ["initial_load", "replication"]
     assert steward.facts("fact_feature", 2)["modified"] == 1
-    assert list(checks_of(runs[1]).values()) == [True] * 4
+    assert list(checks_of(both[1]).values()) == [True] * 4
     assert steward.partitions() == [0, 1, 2]
     assert steward.skip().startswith("Upstream stalled: the store is up to date at sequence 2")
 
@@ -122,6 +123,18 @@ def test_it_waits_for_a_queued_run_until_that_has_applied(town, start):
     town.apply(shop(2))
     town.announce(shop(3))
     assert steward.request().partition_key == "000000002"
+
+
+def test_a_run_that_never_got_its_process_is_cleared_away(town, start, monkeypatch):
+    steward = start(NO_PRODUCTS + "sensor.max_attempts = 1")
+    town.announce(shop(2))
+    job = steward.dagster.repository.get_job("replication_job")
+    run = steward.instance.create_run_for_job(job, tags=steward.request().tags)
+    steward.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_STARTING", job.name), run.run_id)
+    assert steward.skip().startswith("In flight")
+    monkeypatch.setattr(runs, "_START_SECONDS", 0)
+    assert steward.request().partition_key == "000000001"
+    assert steward.instance.get_run_by_id(run.run_id).status == dg.DagsterRunStatus.CANCELED
 
 
 def test_far_behind_it_suggests_range_runs_and_then_makes_them(town, start):
