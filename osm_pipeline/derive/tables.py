@@ -1,7 +1,9 @@
 """Builds the products that are tables, whole or in part, inside the caller's transaction."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -23,8 +25,20 @@ def columns_of(store: Store, table: str) -> list[str]:
 
 
 def read_by(store: Store, product: Product) -> set[str]:
-    """The tables that the product's query names."""
-    return {name.lower() for name in store.connection.get_table_names(_select_of(store, product))}
+    """The tables that the product's query names, from its parse tree."""
+    tables: set[str] = set()
+    own: set[str] = set()
+
+    def visit(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("type") == "BASE_TABLE":
+            tables.add(node["table_name"].lower())
+        own.update(entry["key"].lower() for entry in node.get("cte_map", {}).get("map", ()))
+        return node
+
+    # DuckDB's own `get_table_names` fails on valid queries, such as a join with USING.
+    tree = store.value("SELECT json_serialize_sql(?::VARCHAR)", [_select_of(store, product)])
+    json.loads(tree, object_hook=visit)
+    return tables - own
 
 
 def build(store: Store, product: Product, *, temporary: str | None = None) -> int:

@@ -146,7 +146,8 @@ def test_a_failing_product_blocks_only_its_readers_and_catches_up(town):
         [products.floors]
         sql = "SELECT feature_key, tags['level']::INT AS level FROM fact_feature; -- a comment"
         [products.highest]
-        sql = "SELECT max(level) FROM floors"
+        sql = '''WITH area_stats AS (SELECT 11 AS feature_key)
+                 SELECT max(level) FROM floors NATURAL JOIN area_stats'''
         [[edges]]
         downstream = "floors"
         rule = "keyed"
