@@ -31,6 +31,10 @@ compute_logs:
   module: dagster._core.storage.noop_compute_log_manager
   class: NoOpComputeLogManager
 
+# Keeps a run's dozens of events off the console. The UI still has them.
+python_logs:
+  python_log_level: INFO
+
 freshness:
   enabled: true
 

@@ -49,10 +49,13 @@ def main(minutes: int) -> bool:
             began = time.monotonic()
             service.wait_for(lambda: service.has_settled_at(minutes), seconds=3600)
             seconds, runs = time.monotonic() - began, len(service.runs())
+            busy = sum(sum(process.cpu_times()[:4]) for process in service.descendants())
             partitions = len(service.instance.get_materialized_partitions(dg.AssetKey("fact_feature")))
         with open_published(service.home) as db:
             change_sets = db.value("SELECT count(*) FROM change_set")
-    print(f"{minutes} diffs in {seconds:.0f} s and {runs} runs")
+    print(
+        f"{minutes} diffs in {seconds:.0f} s and {runs} runs; {busy:.0f} s of processor time since the start"
+    )
     print(f"With the load: {change_sets} change sets, {partitions} materialized partitions")
     return change_sets == partitions == minutes + 1
 

@@ -51,7 +51,7 @@ class AlertSettings(Section, frozen=True):
     webhook: Annotated[str, Meta(pattern=r"^https?://\S+$")] | None = None
 
 
-class ServiceSettings(ProductSettings):
+class ServiceSettings(ProductSettings, frozen=True):
     sensor: SensorSettings = SensorSettings()
     publish: PublishSettings = PublishSettings()
     checks: CheckSettings = CheckSettings()

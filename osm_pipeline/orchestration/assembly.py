@@ -19,11 +19,6 @@ from osm_pipeline.orchestration.replication_sensor import replication_sensor_for
 from osm_pipeline.orchestration.resources import StoreResource
 from osm_pipeline.toml_file import invalid
 
-# The default prints each of a run's dozens of events. The UI has them all anyway.
-_CONSOLE = dg.colored_console_logger.configured(
-    lambda config: config, {"log_level": dg.Field(str, default_value="INFO")}
-)
-
 
 def definitions_for(home: Home) -> dg.Definitions:
     """Needs no store. Raises BadInput if the settings cannot work."""
@@ -61,7 +56,6 @@ def definitions_for(home: Home) -> dg.Definitions:
         resources={"store": StoreResource(database=str(home.store_file))},
         # The steps take turns at one store, so a process for each would only add its start-up time.
         executor=dg.in_process_executor,
-        loggers={"console": _CONSOLE},
     )
 
 

@@ -11,8 +11,8 @@ from osm_pipeline.orchestration.resources import StoreResource, explained
 
 
 class LoadConfig(AuthorConfig):
-    extract: str = Field(description="Path or URL of an .osm.pbf or OSM XML file.")
-    feed: str | None = Field(None, description="Path or URL of its feed. Default: the file's header.")
+    extract: str = Field(description="Absolute path or URL of an .osm.pbf or OSM XML file.")
+    feed: str | None = Field(None, description="The same for its feed. Default: the file's header.")
     sequence: int | None = Field(None, description="What it is current to. Default: the file's header.")
 
 

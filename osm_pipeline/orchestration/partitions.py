@@ -84,9 +84,9 @@ def sync(instance: dg.DagsterInstance, home: Home, state: State, head: int = 0) 
             _delete(instance, keys)
             keys = []
         first = max(state.epoch_start or 0, last - home.settings.housekeeping.keep_partitions + 1)
-        wanted = sorted(
-            {*filter(_is_key, keys), *map(key_of, range(min(first, sequence), last + 1))}, key=int
-        )
+        present = {int(key) for key in keys if _is_key(key)}
+        first = min(sequence, max(first, max(present, default=-1) + 1))  # what was trimmed stays away
+        wanted = [key_of(each) for each in sorted(present.union(range(first, last + 1)))]
         # Dagster's ranges follow the order of insertion, so whatever is out of place is added again.
         in_place = next((i for i, (a, b) in enumerate(zip(keys, wanted, strict=False)) if a != b), None)
         in_place = min(len(keys), len(wanted)) if in_place is None else in_place

@@ -1,5 +1,6 @@
 """Whatever a sequence's own run left undone: lagging products, unreported change sets, the readers' copy."""
 
+from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import dagster as dg
@@ -23,8 +24,10 @@ class CatchUpConfig(dg.Config):
     full: bool = Field(False, description="Rebuild them whole.")
 
 
-@dg.op(name="refresh")
-def _refresh(context: dg.OpExecutionContext, config: CatchUpConfig, store: StoreResource) -> None:
+@dg.op(name="refresh", out={})
+def _refresh(
+    context: dg.OpExecutionContext, config: CatchUpConfig, store: StoreResource
+) -> Iterator[dg.AssetCheckEvaluation]:
     with explained(context, store), store.open() as live:
         graph = graph_of(live.home)
         left_out = set() if config.retry_failed else failed_products(graph, live.save_state())
@@ -36,10 +39,8 @@ def _refresh(context: dg.OpExecutionContext, config: CatchUpConfig, store: Store
         state = live.save_state()
     for name in chosen:
         lag = lag_of(state, name)
-        context.instance.report_runless_asset_event(
-            dg.AssetCheckEvaluation(
-                dg.AssetKey(name), PRODUCT_LAG, lag.passed, lag.metadata, severity=lag.severity
-            )
+        yield dg.AssetCheckEvaluation(
+            dg.AssetKey(name), PRODUCT_LAG, lag.passed, lag.metadata, severity=lag.severity
         )
     fail_if_any_failed(context, state, chosen)
 

@@ -26,7 +26,7 @@ _CLEAN = dg.AssetCheckSpec(
 
 class ReconcileConfig(AuthorConfig):
     deep: bool = Field(False, description="Also compare the table and the products with a rebuild.")
-    against: str | None = Field(None, description="Path or URL of an extract at the store's sequence.")
+    against: str | None = Field(None, description="Absolute path or URL of an extract at this sequence.")
     repair: bool = Field(False, description="Mend what is found, in new change sets.")
 
 

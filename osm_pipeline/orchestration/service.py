@@ -107,7 +107,12 @@ class _Child:
         if self._process is None and now >= self._start_at:
             self._start_at = now
             self._process = subprocess.Popen(
-                self._command, stdin=subprocess.PIPE, env=self._environment, start_new_session=True
+                self._command,
+                stdin=subprocess.PIPE,
+                # Anywhere else, Dagster would look at that folder's dagster.yaml and .env.
+                cwd=self._environment["DAGSTER_HOME"],
+                env=self._environment,
+                start_new_session=True,
             )
 
     def ask_to_stop(self) -> None:

@@ -31,7 +31,8 @@ def test_a_failed_product_holds_nothing_up_and_is_retried_with_backoff(town, sta
 
     town.correct(shop(2, "2"))
     town.configure(PRODUCTS + "sensor.backoff_seconds = 0\npublish.interval_seconds = 0")
-    assert steward.dagster.tick("product_sensor").runs[0].success
+    (mended,) = steward.dagster.tick("product_sensor").runs
+    assert mended.success and checks_of(mended)["numbered:product_lag"]
     assert town.rows("FROM numbered ORDER BY 1") == [(1,), (2,), (3,)]
     assert steward.facts("numbered", 1)["scope"] == "full"
 
