@@ -7,7 +7,7 @@ from msgspec import Meta
 from osm_pipeline.toml_file import Section
 
 
-class OpenLineageSettings(Section):
+class OpenLineageSettings(Section, frozen=True):
     url: Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*$")] | None = None
     endpoint: str = "api/v1/lineage"  # below `url`
     namespace: Annotated[str, Meta(pattern=r"\S")] = "osm-pipeline"

@@ -19,8 +19,8 @@ from osm_pipeline.home import Home
 from osm_pipeline.store.database import Database, literal
 from osm_pipeline.store.published import open_published, query_errors
 
-ROWS_IN_GROUP = 20_000
-
+_ROWS_IN_GROUP = 20_000
+_MB_FOR_A_THREAD = 256  # what each needs to sort long geometries
 _GEOMETRY_TYPES = (
     "Point",
     "LineString",
@@ -62,7 +62,7 @@ def export_geoparquet(home: Home, out: Path, point: Point = NEWEST, since: int |
         }
         cells, index = hilbert_sql("(west + east) / 2", "(south + north) / 2")
         ordered = f"SELECT {columns} FROM (SELECT *, {cells} FROM ({source})) ORDER BY {index}, feature_key"
-        batches = db.connection.sql(ordered).to_arrow_reader(ROWS_IN_GROUP)
+        batches = db.connection.sql(ordered).to_arrow_reader(_ROWS_IN_GROUP)
         with pq.ParquetWriter(aside, batches.schema.with_metadata(metadata), compression="zstd") as writer:
             for batch in batches:
                 writer.write_batch(batch)
@@ -74,9 +74,12 @@ def _sorting_on_disk(home: Home, folder: Path) -> Iterator[Database]:
     limit = home.settings.store.memory_limit_mb
     with TemporaryDirectory(prefix=".sort-", dir=folder) as spill, open_published(home) as db:
         db.execute(f"SET temp_directory = {literal(spill)}; SET memory_limit = '{limit}MiB'")
+        db.execute(f"SET threads = least(current_setting('threads'), {limit // _MB_FOR_A_THREAD})")
         try:
             yield db
-        except (duckdb.OutOfMemoryException, duckdb.IOException) as error:
+        except (duckdb.OutOfMemoryException, duckdb.IOException, OSError) as error:
+            if getattr(error, "errno", None):  # Arrow passes DuckDB's failures on without one
+                raise
             raise BadInput(
                 f"The features could not be sorted: {str(error).splitlines()[0]}",
                 f"Free some space in {folder}, or raise the setting store.memory_limit_mb.",

@@ -55,7 +55,7 @@ class Events:
         self._store_id = UUID(db.value("SELECT store_id FROM internal.store"))
 
     def between(self, since: int, last: int) -> Iterator[RunEvent]:
-        """Includes the refreshes and reconciliations of `since` itself, which may be newer than its export."""
+        """Repeats the refreshes and reconciliations of `since`, which may be newer than its export."""
         for first in range(since, last + 1, _CHANGE_SETS_A_PAGE):
             end = min(first + _CHANGE_SETS_A_PAGE - 1, last)
             activities = [

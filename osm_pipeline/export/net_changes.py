@@ -3,26 +3,29 @@
 from osm_pipeline.errors import BadInput
 from osm_pipeline.store.database import Database
 
-# A feature that came and went within the range is left out: the consumer never had it.
-_NET_CHANGES = """
-    WITH touched AS (
-        SELECT feature_key, max(change_set_id) AS last_id,
-               arg_min(action, change_set_id) AS first_action,
-               arg_max(action, change_set_id) AS last_action,
-               arg_min(old_class_key, change_set_id) AS old_class_key
-        FROM feature_change WHERE change_set_id > {since} AND change_set_id <= {last}
-        GROUP BY feature_key)
-    SELECT if(first_action = 'deleted', 'modified', first_action) AS action, version.*
-    FROM touched
-    LEFT JOIN (FROM internal.version WHERE snapshot_key > {since} AND content = 'kept') AS version
-           ON version.feature_key = touched.feature_key AND snapshot_key = last_id
-    WHERE last_action <> 'deleted'
-    UNION ALL BY NAME
-    SELECT 'deleted' AS action, feature_key, last_id AS snapshot_key, old_class_key AS class_key,
-           ['node', 'way', 'relation'][feature_key % 10] AS osm_type, feature_key // 10 AS osm_id
-    FROM touched WHERE last_action = 'deleted' AND first_action IN ('modified', 'deleted')
+_TOUCHED = """
+    CREATE OR REPLACE TEMP TABLE touched AS
+    SELECT feature_key, max(change_set_id) AS snapshot_key,
+           arg_min(action, change_set_id) AS first_action,
+           arg_max(action = 'deleted', change_set_id) AS is_gone,
+           arg_min(old_class_key, change_set_id) AS old_class_key
+    FROM feature_change WHERE change_set_id > $since AND change_set_id <= $last
+    GROUP BY feature_key
 """
-
+_LIVING = """
+    SELECT if(first_action = 'deleted', 'modified', first_action) AS action, version.*
+    FROM internal.version JOIN touched USING (feature_key, snapshot_key)
+    WHERE content = 'kept' AND NOT is_gone
+"""
+# A feature that came and went within the range gets none: the consumer never had it.
+_TOMBSTONES = """
+    SELECT 'deleted' AS action, feature_key, snapshot_key, old_class_key AS class_key,
+           ['node', 'way', 'relation'][feature_key % 10] AS osm_type, feature_key // 10 AS osm_id
+    FROM touched WHERE is_gone AND first_action IN ('modified', 'deleted')
+"""
+_UNKNOWN = f"""
+    SELECT count(*) FROM touched ANTI JOIN ({_LIVING}) USING (feature_key) WHERE NOT is_gone
+"""
 _FIRST_DAMAGED = """
     SELECT min(id) FROM (
         SELECT id FROM range($since + 1, $last + 1) AS issued(id)
@@ -46,10 +49,12 @@ def net_changes(db: Database, since: int, last: int) -> str:
             f"{cannot}: the record of change set {damaged} is incomplete.",
             "Export the whole table, without --since, and resume from that.",
         )
-    query = _NET_CHANGES.format(since=int(since), last=int(last))
-    if gone := db.value(f"SELECT count(*) FROM ({query}) WHERE feature_key IS NULL"):
+    db.execute(_TOUCHED, {"since": since, "last": last})
+    # As written, the joins hold keys in memory. Turned round, they would hold geometry.
+    db.execute("SET disabled_optimizers = 'join_order,build_side_probe_side'")
+    if gone := db.value(_UNKNOWN):
         raise BadInput(
             f"{cannot}: {gone:,} of the rows were pruned, lost or not kept.",
             "End the range at the newest change set, or export the whole table.",
         )
-    return query
+    return f"{_LIVING} UNION ALL BY NAME {_TOMBSTONES}"

@@ -29,6 +29,7 @@ def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
         Route("/problems", health.problems),
         Route("/problems.csv", health.problems_csv),
         Route("/revision.json", rendering.revision),
+        Route("/extent.json", features.extent),
         Route("/style.json", tiles.style),
         Route("/tiles.json", tiles.tilejson),
         Route("/tiles/{z}/{x}/{y}.pbf", tiles.tile),

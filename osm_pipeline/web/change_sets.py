@@ -76,7 +76,7 @@ def change_set(request: Request) -> Response:
         which = {"id": row["change_set_id"]}
         pager = pager_of(request, sum(row[f"features_{action}"] for action in ACTIONS))
         refreshes = db.records(_REFRESHES, which)
-        runs = next((each["tiles"] for each in refreshes if each["tiles"]), [])
+        runs: list[dict[str, int]] = next((each["tiles"] for each in refreshes if each["tiles"]), [])
         return page(
             request,
             "change_set.html",

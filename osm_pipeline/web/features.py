@@ -5,7 +5,7 @@ from contextlib import suppress
 import shapely
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from osm_pipeline.errors import UsageError
 from osm_pipeline.keys import TYPE_NAMES, label, parse_reference
@@ -32,6 +32,19 @@ _AREA_NAMES = """
     SELECT feature_key, arg_max(name, snapshot_key) FROM internal.version
     WHERE feature_key IN (SELECT unnest(?::BIGINT[])) GROUP BY feature_key
 """
+# Not the whole extent: an extract's ferries and borders trail far beyond it.
+_BULK = """
+    SELECT approx_quantile(west, 0.04), approx_quantile(south, 0.04),
+           approx_quantile(east, 0.96), approx_quantile(north, 0.96)
+    FROM fact_feature
+"""
+
+
+def extent(request: Request) -> Response:
+    """Where the map opens, or null in an empty store."""
+    with published(request) as db:
+        box = db.rows(_BULK)[0]
+    return JSONResponse(None if None in box else box)
 
 
 def search(request: Request) -> Response:

@@ -5,9 +5,11 @@ from datetime import timedelta
 from starlette.requests import Request
 from starlette.responses import Response
 
+from osm_pipeline.keys import parse_reference
 from osm_pipeline.lineage.listings import changes_query
 from osm_pipeline.operations.status import status
 from osm_pipeline.store.state_file import read_state
+from osm_pipeline.web.overlay import Overlay
 from osm_pipeline.web.rendering import csv_download, home_of, page, pager_of, published
 
 _TREND_RUNS = 40
@@ -15,6 +17,10 @@ _FIRST_PROBLEMS = 5
 _PROBLEMS = """
     SELECT osm_type || '/' || osm_id AS element, class_key, name, problem, detail
     FROM feature_problem ORDER BY admin_level NULLS LAST, name IS NULL, feature_key
+"""
+_LAST_BUILT = """
+    SELECT feature_key, arg_max(ST_AsWKB(geom), snapshot_key) FROM internal.version
+    WHERE feature_key IN (SELECT unnest(?::BIGINT[])) GROUP BY feature_key
 """
 
 
@@ -37,7 +43,11 @@ def health(request: Request) -> Response:
 def problems(request: Request) -> Response:
     with published(request) as db:
         pager = pager_of(request, db.value("SELECT count(*) FROM feature_problem"))
-        return page(request, "problems.html", problems=db.records(f"{_PROBLEMS} {pager.window}"), pager=pager)
+        rows = db.records(f"{_PROBLEMS} {pager.window}")
+        overlay = Overlay()
+        for key, shape in db.rows(_LAST_BUILT, [[parse_reference(row["element"]) for row in rows]]):
+            overlay.add("broken", shape, key)
+    return page(request, "problems.html", problems=rows, pager=pager, overlay=overlay)
 
 
 def problems_csv(request: Request) -> Response:

@@ -18,7 +18,7 @@ _MAIN_ROADS = [
     kind + link for kind in ("motorway", "trunk", "primary", "secondary") for link in ("", "_link")
 ]
 _PATHS = ["path", "footway", "track", "steps", "cycleway", "bridleway"]
-_DOTS = {"shop": "#a3699f", "amenity": "#b9824a", "tourism": "#3f9199", "natural": "#86ad7c"}
+_DOTS = {"shop": "#86487f", "amenity": "#8f5a22", "tourism": "#22737b", "natural": "#86ad7c"}
 _LINES: dict[str, dict[str, Any]] = {
     "waterway": {
         "line-color": "#9cc3de",
@@ -103,7 +103,13 @@ def _labels(classes: list[str]) -> Iterator[Layer]:
     yield _label("waterway", _is("LineString"), 13, "#4f82a8", 11, along)
     yield _label("highway", _is("LineString"), 14, _INK, 11, along)
     size = ["match", ["get", "subclass"], ["city", "town"], 16, "village", 13, 11]
-    yield _label("place", _is("Point"), 0, "#2f343b", size, below)
+    for part, chosen, minzoom in (
+        ("locality", ["!", _among(["country", "city", "town", "village"])], 12),
+        ("village", _among(["village"]), 10),
+        ("town", _among(["country", "city", "town"]), 0),
+    ):
+        label = _label("place", ["all", _is("Point"), chosen], minzoom, "#2f343b", size, below)
+        yield label | {"id": f"place/{part}"}
 
 
 def _label(name: str, chosen: list[Any], minzoom: float, colour: str, size: Any, layout: Layer) -> Layer:

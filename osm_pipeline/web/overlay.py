@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import shapely
 from shapely.geometry import mapping
+from shapely.geometry.base import BaseGeometry
 
 from osm_pipeline.derive.tiles import grid
 from osm_pipeline.keys import label
@@ -17,12 +18,12 @@ _SKETCH_SIZE = 100
 
 @dataclass
 class Overlay:
-    """A shape's `role` decides its colour: an action, `old`, `new`, `found` or `tile`."""
+    """A shape's `role` decides its colour: an action, `old`, `new`, `found`, `broken` or `tile`."""
 
     features: list[dict[str, Any]] = field(default_factory=list)
     boxes: list[tuple[float, ...]] = field(default_factory=list)
 
-    def add(self, role: str, shape: bytes | shapely.Geometry | None, key: int | None = None) -> None:
+    def add(self, role: str, shape: bytes | BaseGeometry | None, key: int | None = None) -> None:
         """With a `key`, the shape leads to that feature. It goes as text, as JavaScript would round it."""
         if shape is None:
             return
@@ -55,7 +56,7 @@ def sketch(old: bytes, new: bytes) -> dict[str, str]:
     return dict(zip(("old", "new"), map(_path, shapely.simplify(framed, 0.2)), strict=True))
 
 
-def _path(shape: shapely.Geometry) -> str:
+def _path(shape: BaseGeometry) -> str:
     strokes = []
     for part in shapely.get_parts(shape):
         for line in shapely.get_rings(part) if part.geom_type == "Polygon" else [part]:
@@ -64,7 +65,7 @@ def _path(shape: shapely.Geometry) -> str:
     return "".join(strokes)
 
 
-def _light(geometry: shapely.Geometry) -> shapely.Geometry:
+def _light(geometry: BaseGeometry) -> BaseGeometry:
     if shapely.get_num_coordinates(geometry) <= _MAX_VERTICES:
         return geometry
     west, south, east, north = geometry.bounds

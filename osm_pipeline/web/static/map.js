@@ -1,7 +1,7 @@
 // The map: our tiles, with the current view's shapes over them.
 
 const OVERLAY = "overlay";
-const ROLES = ["old", "new", "found", "created", "modified", "deleted", "restored", "tile"];
+const ROLES = ["old", "new", "found", "broken", "created", "modified", "deleted", "restored", "tile"];
 const NOTHING = { type: "FeatureCollection", features: [] };
 const REACH_PX = 5;
 const MAX_LATITUDE = 85;
@@ -32,16 +32,21 @@ function overlayLayers() {
   const has = (...roles) => ["in", ["get", "role"], ["literal", roles]];
   const is = (kind) => ["in", ["geometry-type"], ["literal", [kind, `Multi${kind}`]]];
   const drawn = ["!", has("old", "tile")];
+  const byZoom = (far, near) => ["interpolate", ["linear"], ["zoom"], 14, far, 18, near];
   const layer = (id, type, filter, paint) => ({ id, type, source: OVERLAY, filter: ["all", ...filter], paint });
   return [
-    layer("tiles", "line", [has("tile")], { "line-color": colour, "line-width": 1.2, "line-opacity": 0.7 }),
-    layer("areas", "fill", [is("Polygon"), ["!", has("tile")]], { "fill-color": colour, "fill-opacity": 0.13 }),
-    layer("halos", "line", [drawn], { "line-color": "#fff", "line-width": 5, "line-opacity": 0.8 }),
-    layer("lines", "line", [drawn], { "line-color": colour, "line-width": 2.6 }),
-    layer("old-lines", "line", [has("old")], { "line-color": colour, "line-width": 2, "line-dasharray": [2, 1.6] }),
+    layer("tiles", "line", [has("tile")], { "line-color": colour, "line-width": 1, "line-opacity": 0.35 }),
+    layer("areas", "fill", [is("Polygon"), drawn], { "fill-color": colour, "fill-opacity": byZoom(0.06, 0.2) }),
+    layer("halos", "line", [drawn], { "line-color": "#fff", "line-width": byZoom(3, 6), "line-opacity": 0.8 }),
+    layer("old-lines", "line", [has("old")], {
+      "line-color": colour,
+      "line-width": byZoom(1.5, 2.4),
+      "line-dasharray": [2, 2],
+    }),
+    layer("lines", "line", [drawn], { "line-color": colour, "line-width": byZoom(1.7, 3) }),
     layer("points", "circle", [is("Point")], {
       "circle-color": ["case", has("old"), "#fff", colour],
-      "circle-radius": 6,
+      "circle-radius": byZoom(4.5, 7),
       "circle-stroke-color": ["case", has("old"), colour, "#fff"],
       "circle-stroke-width": 2,
     }),
@@ -108,7 +113,12 @@ export async function startMap(container, onPick) {
     map.fitBounds(onMap, { padding: margin, maxZoom: isPoint ? 17 : 18.5, animate: framed, duration: 500 });
     framed = true;
   }
-  const frameData = () => framed || frame(base.sources.osm?.bounds, 0.03);
+
+  async function frameData() {
+    const response = framed ? null : await fetch("/extent.json");
+    const bounds = response?.ok && (await response.json());
+    if (!framed) frame(bounds, 0.16);
+  }
 
   map.addControl(new maplibre.NavigationControl({ showCompass: false }));
   map.addControl(new maplibre.ScaleControl(), "bottom-right");
@@ -131,14 +141,20 @@ export async function startMap(container, onPick) {
       if (move) frame(overlay?.bounds, 0.14);
       frameData();
     },
-    async reload() {
+    async reload(revision) {
       const newer = await fetchStyle();
-      if (JSON.stringify(newer) !== JSON.stringify(base)) {
-        base = newer;
-        map.setStyle(wholeStyle());
-        frameData();
+      const sameStyle = JSON.stringify(newer) === JSON.stringify(base);
+      base = newer;
+      // Under a new URL: MapLibre keeps what it has cut from a tile for closer zooms, even on a refresh.
+      const tiles = base.sources.osm?.tiles.map((url) => `${url}?revision=${revision}`);
+      if (sameStyle) {
+        map.getSource("osm")?.setTiles(tiles);
+      } else {
+        const style = wholeStyle();
+        if (tiles) style.sources.osm = { ...style.sources.osm, tiles };
+        map.setStyle(style);
       }
-      if (map.getSource("osm")) map.refreshTiles("osm");
+      await frameData();
     },
   };
 }

@@ -66,7 +66,7 @@ async function watchForNewData() {
         else panel().querySelector(".newer").hidden = false;
       }
       if (map && revision !== seen) {
-        await map.reload();
+        await map.reload(revision);
         seen = revision;
       }
     } catch {

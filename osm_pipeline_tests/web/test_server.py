@@ -1,0 +1,60 @@
+import base64
+import hashlib
+import json
+import socket
+import subprocess
+from pathlib import Path
+
+import pytest
+import requests
+
+from osm_pipeline.errors import BadInput
+from osm_pipeline.web import maplibre, server
+from osm_pipeline_tests.web.serving import client_for, command, local_maplibre, serving
+
+
+def test_the_command_serves_until_it_is_terminated(sample):
+    with serving(sample, "--port", 0, OSM_PIPELINE_DAGSTER_URL="http://127.0.0.1:3000") as url:
+        assert url.startswith("http://127.0.0.1:")
+        assert "http://127.0.0.1:3000/runs/" in requests.get(f"{url}/change-sets/2", timeout=60).text
+        second = subprocess.run(command(sample, "serve", "--port", url.split(":")[2]), capture_output=True)
+    assert second.returncode == 2
+    assert b"another program is using it" in second.stderr
+
+
+def test_a_taken_default_port_gives_way_to_a_free_one(monkeypatch):
+    with socket.create_server((server.HOST, 0)) as other:
+        taken = other.getsockname()[1]
+        monkeypatch.setattr(server, "DEFAULT_PORT", taken)
+        with server.listen(None) as listener:
+            assert listener.getsockname()[1] != taken
+    with server.listen(None) as listener:
+        assert listener.getsockname() == ("127.0.0.1", taken)
+
+
+@pytest.mark.parametrize("url", ["/", "/tiles.json", "/static/page.js", "/elsewhere"])
+def test_only_its_own_host_names_are_answered_and_always_with_a_policy(client, url):
+    assert client.get(url, headers={"host": "127.0.0.1.example.invalid"}).status_code == 400
+    response = client.get(url, headers={"host": "localhost:9"})
+    assert response.status_code != 400
+    assert "default-src 'none'" in response.headers["content-security-policy"]
+    assert "unsafe" not in response.headers["content-security-policy"]
+    assert client.post(url).status_code in (404, 405)
+
+
+def test_the_cdn_hashes_are_those_of_the_pinned_package():
+    package = json.loads((Path(__file__).resolve().parents[2] / "package.json").read_text())
+    assert package["dependencies"]["maplibre-gl"] == maplibre.VERSION
+    for part, name in maplibre.FILES.items():
+        digest = hashlib.sha384((local_maplibre() / name).read_bytes()).digest()
+        right = f"sha384-{base64.b64encode(digest).decode()}"
+        assert maplibre.INTEGRITY[part] == right, f"{name} has the hash {right}"
+
+
+def test_a_named_folder_must_hold_maplibre(sample, tmp_path, monkeypatch):
+    monkeypatch.setenv(maplibre.FOLDER_VARIABLE, str(tmp_path))
+    with pytest.raises(BadInput, match=r"has no maplibre-gl\.mjs"):
+        client_for(sample)
+    for name in maplibre.FILES.values():
+        (tmp_path / name).write_text("// mine")
+    assert client_for(sample).get("/maplibre/maplibre-gl.mjs").text == "// mine"
