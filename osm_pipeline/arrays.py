@@ -114,7 +114,8 @@ def differs(left: pa.ChunkedArray | pa.Array, right: pa.ChunkedArray | pa.Array)
         return fields
     if not pa.types.is_nested(left.type):
         one_null: Flags = numbers(left.is_null()) != numbers(right.is_null())
-        return one_null | numbers(pc.not_equal(left, right), False)
+        unequal: Flags = numbers(pc.not_equal(left, right), False)
+        return one_null | unequal
     (left_offsets, left_items), (right_offsets, right_items) = ragged(left), ragged(right)
     counts = np.diff(left_offsets)
     result: Flags = counts != np.diff(right_offsets)

@@ -12,7 +12,7 @@ Metres = Annotated[float, Meta(ge=0, le=1_000_000)]
 Names = tuple[Annotated[str, Meta(pattern=r"^[^\x00]+$")], ...]
 
 
-class TileSettings(Section):
+class TileSettings(Section, frozen=True):
     enabled: bool = True
     min_zoom: TileZoom = 0
     max_zoom: TileZoom = 14
@@ -25,25 +25,25 @@ class TileSettings(Section):
     scheduler_wait_seconds: Annotated[float, Meta(gt=0)] = 60
 
 
-class NeighbourSettings(Section):
+class NeighbourSettings(Section, frozen=True):
     enabled: bool = True
     classes: Annotated[Names, Meta(min_length=1)] = ("building",)
     radius_m: Metres = 0
 
 
-class StatisticsSettings(Section):
+class StatisticsSettings(Section, frozen=True):
     enabled: bool = True
     ranking: bool = True
 
 
-class RefreshSettings(Section):
+class RefreshSettings(Section, frozen=True):
     """When a partial refresh gives way to a full one."""
 
     full_above_share: Annotated[float, Meta(ge=0, le=1)] = 0.5  # of all features
     partial_up_to: Annotated[int, Meta(ge=0)] = 2000  # features or tiles, whatever their share
 
 
-class EdgeSettings(Section):
+class EdgeSettings(Section, frozen=True):
     """What `downstream` reads of `upstream`. A list that is left out means everything."""
 
     downstream: str
@@ -56,7 +56,7 @@ class EdgeSettings(Section):
     tags: Names | None = None
 
 
-class QuerySettings(Section):
+class QuerySettings(Section, frozen=True):
     """A user's own product."""
 
     sql: Annotated[str, Meta(pattern=r"\S")]
@@ -64,7 +64,7 @@ class QuerySettings(Section):
     enabled: bool = True
 
 
-class ProductSettings(Section):
+class ProductSettings(Section, frozen=True):
     tiles: TileSettings = TileSettings()
     neighbours: NeighbourSettings = NeighbourSettings()
     statistics: StatisticsSettings = StatisticsSettings()

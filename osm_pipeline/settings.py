@@ -13,12 +13,12 @@ Count = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0)]
 
 
-class StoreSettings(Section):
+class StoreSettings(Section, frozen=True):
     memory_limit_mb: Annotated[int, Meta(ge=256)] = 1024
     lock_wait_seconds: Amount = 15
 
 
-class FeedSettings(Section):
+class FeedSettings(Section, frozen=True):
     timeout_seconds: Annotated[float, Meta(gt=0)] = 60
     retries: Count = 5
     backoff_seconds: Amount = 1
@@ -27,32 +27,32 @@ class FeedSettings(Section):
     check_extent: bool = True
 
 
-class HistorySettings(Section):
+class HistorySettings(Section, frozen=True):
     granularity: Literal["feature", "change_set"] = "feature"
     keep_days: Amount | None = None
     mappers: Literal["keep", "pseudonymise", "drop"] = "keep"
 
 
-class Limits(Section):
+class Limits(Section, frozen=True):
     diff_unpacked_mb: Positive = 4096
     way_nodes: Positive = 100_000
     relation_depth: Positive = 50
 
 
-class ClassGuard(Section):
+class ClassGuard(Section, frozen=True):
     max_deleted: Count | None = None
     max_deleted_percent: Amount | None = None
     max_changed: Count | None = None
     max_changed_percent: Amount | None = None
 
 
-class Guards(Section):
+class Guards(Section, frozen=True):
     area_lost: bool = False
     max_move_metres: Amount | None = None
     classes: dict[str, ClassGuard] = field(default_factory=dict)
 
 
-class Settings(ServiceSettings):
+class Settings(ServiceSettings, frozen=True):
     actor: Annotated[str, Meta(pattern=r"\S")] = "osm-pipeline"
     mapping: str | None = None
     store: StoreSettings = StoreSettings()

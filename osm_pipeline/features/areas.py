@@ -10,9 +10,9 @@ from osm_pipeline import arrays
 from osm_pipeline.arrays import Floats, Ints, Objects, numbers
 from osm_pipeline.elements import UNITS_PER_DEGREE
 from osm_pipeline.features.rows import FEATURES
-from osm_pipeline.store.database import Database
+from osm_pipeline.store.database import Database, where_key_in
 from osm_pipeline.store.element_tables import key_table
-from osm_pipeline.store.spatial import BBOX, boxes_of, features_in
+from osm_pipeline.store.spatial import BBOX, box_tree, boxes_of, features_in
 
 _INDEX = pa.schema(map(FEATURES.field, ("feature_key", "admin_level", "area_m2", *BBOX)))
 _NOT_AN_AREA = 1000  # a level below every real one
@@ -89,12 +89,14 @@ class Areas:
         preference = [("admin_level", "descending"), ("area_m2", "ascending"), ("feature_key", "ascending")]
         self._rows = rows.sort_by(preference).combine_chunks()
         self._keys: Ints = numbers(self._rows["feature_key"])
-        self._tree = shapely.STRtree(shapely.box(*boxes_of(self._rows).T))
+        self._tree = box_tree(boxes_of(self._rows))
 
     def _outlines_of(self, keys: Ints) -> Objects:
         unread = np.array([key for key in keys.tolist() if key not in self._outlines], np.int64)
         if len(unread):
-            sql = "SELECT feature_key, ST_AsWKB(geom) FROM fact_feature WHERE feature_key IN (FROM wanted)"
+            sql = "SELECT feature_key, ST_AsWKB(geom) " + where_key_in(
+                "fact_feature", "feature_key", "wanted"
+            )
             for key, wkb in self._db.rows(sql, wanted=key_table(unread)):
                 self._outlines[key] = shapely.from_wkb(wkb)
         return np.array([self._outlines[key] for key in keys.tolist()], object)

@@ -8,7 +8,7 @@ import pyarrow as pa
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Flags, Ints, numbers
 from osm_pipeline.features.rows import FEATURES, PROBLEMS
-from osm_pipeline.store.database import Database
+from osm_pipeline.store.database import Database, where_key_in
 from osm_pipeline.store.element_tables import key_table
 
 COMPARED = [name for name in FEATURES.names if name != "feature_key"]
@@ -32,15 +32,9 @@ class Differences:
 
 def stored_features(db: Database, keys: Ints) -> pa.Table:
     """These keys' rows in the builder's form, with `snapshot_key`."""
-    rows = db.arrow(
-        """SELECT * REPLACE (ST_AsWKB(geom) AS geom) FROM fact_feature WHERE feature_key IN (FROM wanted)""",
-        wanted=key_table(keys),
-    )
+    source = where_key_in("fact_feature", "feature_key", "wanted")
+    rows = db.arrow(f"SELECT * REPLACE (ST_AsWKB(geom) AS geom) {source}", wanted=key_table(keys))
     return rows.select(_STORED.names).cast(_STORED)
-
-
-def no_features() -> pa.Table:
-    return _STORED.empty_table()
 
 
 def compare(old: pa.Table, new: pa.Table) -> Differences:
@@ -78,4 +72,5 @@ def _differs(name: str, old: pa.ChunkedArray, new: pa.ChunkedArray) -> Flags:
         return arrays.differs(old, new)
     # Another version of a library may round the last bits the other way.
     relative, absolute = (1e-9, 2e-6) if name in ("area_m2", "length_m") else (0, 1e-10)
-    return ~np.isclose(numbers(old, np.nan), numbers(new, np.nan), relative, absolute, equal_nan=True)
+    close: Flags = np.isclose(numbers(old, np.nan), numbers(new, np.nan), relative, absolute, equal_nan=True)
+    return ~close

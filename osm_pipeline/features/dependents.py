@@ -9,9 +9,9 @@ import pyarrow as pa
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Ints, numbers
 from osm_pipeline.features.classify import LINE, NO_SHAPE, relation_shapes
-from osm_pipeline.features.members import members_of, too_deep
+from osm_pipeline.features.members import members_of
 from osm_pipeline.features.tags import Tags
-from osm_pipeline.keys import NODE
+from osm_pipeline.keys import NODE, RELATION, WAY
 from osm_pipeline.store.element_tables import ElementTables
 
 _CHUNK = 32_768
@@ -38,6 +38,24 @@ class Dependents:
     causes: Ints
 
 
+def read_in_advance(tables: ElementTables, changes: pa.Table) -> None:
+    """Reads what a small diff may need with one scan of each table, where the steps to come would make several."""
+    keys = arrays.distinct(numbers(changes["key"]))
+    if len(keys) > _CHUNK:
+        return
+    node_ids = keys[keys % 10 == NODE] // 10
+    ways = arrays.distinct(keys[keys % 10 == WAY], tables.possible_ways(node_ids))
+    relations = tables.fetch(tables.possible_relations(np.concatenate([ways, keys[keys % 10 == RELATION]])))
+    members = np.concatenate([_refs(relations, RELATION), _refs(changes, RELATION)])
+    stored = tables.fetch(arrays.distinct(keys[keys % 10 == NODE], ways, members[members % 10 == WAY]))
+    tables.nodes(np.concatenate([node_ids, _refs(stored, WAY), _refs(changes, WAY)]))
+
+
+def _refs(elements: pa.Table, kind: int) -> Ints:
+    refs: Ints = numbers(arrays.ragged(elements["refs"].filter(numbers(elements["key"]) % 10 == kind))[1])
+    return refs
+
+
 def dependents_of(tables: ElementTables, edits: pa.Table, max_depth: int) -> Dependents:
     """`edits` has the `key`, `effect` and `had_or_has_tags` of each element written, by ascending key."""
     keys = numbers(edits["key"])
@@ -60,7 +78,7 @@ def dependents_of(tables: ElementTables, edits: pa.Table, max_depth: int) -> Dep
 
 
 def _ways_using(tables: ElementTables, node_keys: Ints) -> tuple[Ints, Ints]:
-    candidates = tables.possible_parents(node_keys)
+    candidates = tables.possible_ways(node_keys // 10)
     ways, nodes = [arrays.NO_KEYS], [arrays.NO_KEYS]
     for start in range(0, len(candidates), _CHUNK):
         rows = tables.fetch(candidates[start : start + _CHUNK])
@@ -74,16 +92,7 @@ def _ways_using(tables: ElementTables, node_keys: Ints) -> tuple[Ints, Ints]:
 
 def _relations_using(tables: ElementTables, members: Ints, max_depth: int) -> tuple[Ints, Ints]:
     """Pairs of a relation and each way or relation that its geometry uses, for all above `members`."""
-    ancestors, level = arrays.NO_KEYS, members
-    for depth in range(max_depth + 2):
-        parents = tables.possible_parents(level)
-        level = parents[~arrays.among(parents, ancestors)]
-        if not len(level):
-            break
-        if depth > max_depth:
-            raise too_deep(level[0], max_depth)
-        ancestors = arrays.distinct(ancestors, level)
-    rows = tables.fetch(ancestors)
+    rows = tables.fetch(tables.possible_relations(members))
     shapes = relation_shapes(Tags(rows["tags"]))
     rows, shapes = rows.filter(shapes != NO_SHAPE), shapes[shapes != NO_SHAPE]
     used = members_of(tables, rows, shapes == LINE, max_depth)

@@ -24,7 +24,7 @@ def lines(ways: Paths, offsets: Ints, *, always_multi: bool) -> tuple[Objects, F
     geometries[owners[~multi]] = pieces[~multi]
     if multi.any():
         shapely.multilinestrings(pieces[multi], indices=owners[multi], out=geometries)
-    return geometries, np.bincount(owners, measures.lengths(runs.degrees, runs.offsets), groups)
+    return geometries, _sums(measures.lengths(runs.degrees, runs.offsets), owners, groups)
 
 
 def rings(ways: Paths) -> tuple[Objects, Floats]:
@@ -57,4 +57,8 @@ def multipolygons(ways: Paths, members: Ints, offsets: Ints) -> tuple[Objects, F
         shapely.get_coordinates(outlines), arrays.offsets_of(shapely.get_num_coordinates(outlines))
     )
     signs = np.where(arrays.starts_of_runs(ring_parts), 1, -1)
-    return geometries, np.bincount(part_owners[ring_parts], sizes * signs, len(geometries))
+    return geometries, _sums(sizes * signs, part_owners[ring_parts], len(geometries))
+
+
+def _sums(values: Floats, owners: Ints, groups: int) -> Floats:
+    return np.bincount(owners, values, groups).astype(np.float64)

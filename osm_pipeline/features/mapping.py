@@ -23,12 +23,12 @@ ColumnType = Literal["text", "integer", "number", "boolean", "metres", "kmh"]
 TagRule = dict[str, str | list[str]]
 
 
-class Column(Section):
+class Column(Section, frozen=True):
     tag: str
     type: ColumnType
 
 
-class FeatureClass(Section):
+class FeatureClass(Section, frozen=True, omit_defaults=True):
     name: str
     match: Annotated[TagRule, Meta(min_length=1)]
     exclude: TagRule = msgspec.field(default_factory=dict)
@@ -43,22 +43,14 @@ class FeatureClass(Section):
         return f"class_{self.name}"
 
 
-class Mapping(Section):
+class Mapping(Section, frozen=True, omit_defaults=True):
     classes: Annotated[tuple[FeatureClass, ...], Meta(min_length=1)] = msgspec.field(name="class")
     bookkeeping: tuple[str, ...] = ()
 
     @property
     def fingerprint(self) -> str:
         """Covers what the file says, not its comments or layout, nor settings that it leaves out."""
-        classes = [
-            {
-                field.name: value
-                for field in msgspec.structs.fields(each)
-                if (value := getattr(each, field.name)) not in (field.default, {})
-            }
-            for each in self.classes
-        ]
-        return hashlib.sha256(msgspec.json.encode([classes, self.bookkeeping])).hexdigest()[:16]
+        return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:16]
 
 
 def mapping_of(home: Home) -> Mapping:

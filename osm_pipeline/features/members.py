@@ -40,7 +40,7 @@ def members_of(tables: ElementTables, relations: pa.Table, follow_nested: Flags,
         if not fresh:
             break
         if depth == max_depth:
-            raise too_deep(roots[fresh[0][0]], max_depth)
+            raise _too_deep(roots[fresh[0][0]], max_depth)
         seen.update(fresh)
         level_owners, children = np.array(fresh).T
         found, level = arrays.aligned(tables.fetch(arrays.distinct(children)), "key", children)
@@ -50,7 +50,7 @@ def members_of(tables: ElementTables, relations: pa.Table, follow_nested: Flags,
     return Members(all_ways, owners, keys, nested_owners, present.astype(bool))
 
 
-def too_deep(key: int, max_depth: int) -> BadInput:
+def _too_deep(key: int, max_depth: int) -> BadInput:
     return BadInput(
         f"{label(key)} nests relations deeper than the limit of {max_depth}.",
         "Mend the relation, or raise limits.relation_depth.",

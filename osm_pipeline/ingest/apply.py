@@ -10,6 +10,7 @@ from typing import Literal
 import pyarrow as pa
 
 from osm_pipeline.errors import BadInput, SequenceGap, UsageError
+from osm_pipeline.features.dependents import read_in_advance
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.ingest import coverage, guards
 from osm_pipeline.ingest.editor import Editor
@@ -90,7 +91,7 @@ def apply_sequence(
             raise write_hold(home, hold).error()
     if release and read_hold(home) == release:
         home.hold_file.unlink(missing_ok=True)
-    store.save_state()
+    store.save_position(draft.after, trial.change_set.features_total, trial.change_set.problems_total)
     return trial.change_set
 
 
@@ -145,6 +146,7 @@ def _write(
         coverage.refuse_if_far_outside(store, changes, origin)
     areas_before = guards.guarded_areas(store)
     editor = Editor(draft)
+    read_in_advance(editor.tables, changes)
     reused = editor.apply_diff(changes, origin, allow_reuse) if len(changes) else False
     edits = editor.edits()
     propagate(draft, editor.tables, edits, mapping)

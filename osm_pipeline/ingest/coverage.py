@@ -1,5 +1,7 @@
 """Where on the globe the extract lies, to notice a diff from a wider feed."""
 
+import zlib
+
 import numpy as np
 import pyarrow as pa
 
@@ -22,15 +24,15 @@ def cells_of(elements: pa.Table) -> tuple[Ints, Ints]:
 
 
 def save(db: Database, covered: Flags) -> None:
-    db.execute("UPDATE internal.store SET coverage = ?", [np.packbits(covered).tobytes()])
+    db.execute("UPDATE internal.store SET coverage = ?", [zlib.compress(covered.tobytes())])
 
 
 def refuse_if_far_outside(db: Database, changes: pa.Table, origin: str) -> None:
     cells = cells_of(changes)
     if len(cells[0]) <= _MIN_NODES:
         return
-    bits = np.frombuffer(db.value("SELECT coverage FROM internal.store"), np.uint8)
-    near = np.unpackbits(bits, count=nowhere().size).reshape(nowhere().shape).astype(bool)
+    flags = zlib.decompress(db.value("SELECT coverage FROM internal.store"))
+    near = np.frombuffer(flags, bool).reshape(nowhere().shape)
     for axis in (0, 1):
         near = near | np.roll(near, 1, axis) | np.roll(near, -1, axis)
     outside = np.count_nonzero(~near[cells])

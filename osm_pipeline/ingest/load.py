@@ -15,10 +15,11 @@ from osm_pipeline.ingest.editor import Editor
 from osm_pipeline.ingest.feed_fit import feed_at, feed_options
 from osm_pipeline.ingest.feeds import fold_overlap
 from osm_pipeline.ingest.hold import refuse_if_held
-from osm_pipeline.ingest.propagate import install_mapping, mapping_in_force, propagate, rebuild_all
+from osm_pipeline.ingest.propagate import all_batches, install_mapping, mapping_in_force, propagate
 from osm_pipeline.ingest.staging import Staged, stage
 from osm_pipeline.ingest.sync import sync_elements
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
+from osm_pipeline.lineage.intervals import write_first
 from osm_pipeline.progress import Progress, silent
 from osm_pipeline.sources import credentials
 from osm_pipeline.sources.download import obtain, sha256_of
@@ -89,7 +90,7 @@ def _first_load(home: Home, lock: WriterLock, request: _Request, source: Source)
             move, time = _find_place(draft, request, staged)
         with store.transaction():
             install_mapping(store, mapping)
-            rebuild_all(draft, mapping, request.progress)
+            write_first(draft, all_batches(store, mapping, request.progress))
             draft.counts["elements_read"] = draft.counts["elements_changed"] = staged.elements
             change_set = draft.close("initial_load", request.author, replace(source, time=time), move)
         store.execute("CHECKPOINT")

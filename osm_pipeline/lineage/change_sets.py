@@ -96,7 +96,7 @@ class Draft:
 
     def __init__(self, store: Store, started_at: datetime | None = None) -> None:
         self.store = store
-        self.before = store.position()
+        self.before = self.after = store.position()
         self.id = self.before.change_set_id + 1
         self.counts: Counter[str] = Counter()
         self._started_at = self._after_the_last(started_at or store.clock())
@@ -148,6 +148,7 @@ class Draft:
             features_total=features,
             problems_total=problems,
         )
+        self.after = position
         row, state = asdict(change_set), structs.asdict(position)
         store.execute(f"INSERT INTO change_set ({', '.join(row)}) VALUES (${', $'.join(row)})", row)
         store.execute(

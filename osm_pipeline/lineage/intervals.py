@@ -1,5 +1,7 @@
 """Writes rebuilt rows: closes the old versions, opens the new, and records each change."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pyarrow as pa
 
@@ -10,11 +12,12 @@ from osm_pipeline.features.compare import (
     Differences,
     compare,
     differing_problems,
-    no_features,
     stored_features,
 )
 from osm_pipeline.features.rebuild import Batch
+from osm_pipeline.features.rows import PROBLEMS
 from osm_pipeline.lineage.change_sets import ACTIONS, Draft
+from osm_pipeline.store.clustering import clustered, pack_full_row_groups
 from osm_pipeline.store.element_tables import key_table
 from osm_pipeline.store.spatial import BBOX
 
@@ -32,13 +35,19 @@ _RECORD = """
            changed_columns, changed_tags
     FROM changed
 """
+_RECORD_FIRST = """
+    INSERT INTO feature_change BY NAME
+    SELECT $id AS change_set_id, feature_key, 'created' AS action, osm_version,
+           internal.row_hash(changed, geom) AS row_hash, internal.measures_hash(changed) AS measures_hash,
+           class_key AS new_class_key, area_key AS new_area_key, row(west, south, east, north) AS new_bbox
+    FROM changed
+"""
 
 
 def write_batch(draft: Draft, batch: Batch) -> Ints:
     """Makes the store hold the batch, touching only what differs. Returns the changed features' keys."""
     store = draft.store
-    is_first = draft.id == 1
-    differences = compare(no_features() if is_first else stored_features(store, batch.keys), batch.features)
+    differences = compare(stored_features(store, batch.keys), batch.features)
     if len(differences.keys):
         had_row, has_row = differences.had_row, differences.has_row
         _close_versions(draft, differences.old.filter(had_row), ~has_row[had_row])
@@ -46,6 +55,25 @@ def write_batch(draft: Draft, batch: Batch) -> Ints:
         record_changes(draft, differences)
     _write_problems(draft, batch)
     return differences.keys
+
+
+def write_first(draft: Draft, batches: Iterator[Batch]) -> None:
+    """Fills an empty feature table, laid out to be small and quick to search."""
+    problems = [PROBLEMS.empty_table()]
+
+    def features() -> Iterator[pa.Table]:
+        for batch in batches:
+            problems.append(batch.problems)
+            yield batch.features
+
+    pack_full_row_groups(draft.store)
+    for rows in clustered(features()):
+        replace_rows(draft, arrays.NO_KEYS, rows)
+        draft.store.execute(_RECORD_FIRST, {"id": draft.id}, changed=rows)
+        draft.counts["created"] += len(rows)
+    all_problems = pa.concat_tables(problems).combine_chunks()
+    draft.store.append("feature_problem", all_problems)
+    draft.counts["problems_changed"] = len(all_problems)
 
 
 def _close_versions(draft: Draft, rows: pa.Table, is_deleted: Flags) -> None:
@@ -77,7 +105,7 @@ def replace_rows(draft: Draft, gone: Ints, rows: pa.Table) -> None:
 def record_changes(draft: Draft, differences: Differences) -> None:
     keys, old = differences.keys, differences.old
     actions = np.select([~differences.has_row, differences.had_row], [DELETED, MODIFIED], CREATED)
-    if draft.id > 1 and (actions == CREATED).any():
+    if (actions == CREATED).any():
         once_deleted = draft.store.arrow(
             "SELECT feature_key FROM feature_change WHERE action = 'deleted' AND feature_key IN (FROM wanted)",
             wanted=key_table(keys[actions == CREATED]),
@@ -105,9 +133,12 @@ def _changed_columns(differences: Differences, modified: Flags) -> pa.Array:
 
 def _changed_tags(differences: Differences, modified: Flags) -> pa.Array:
     rows = np.flatnonzero(modified & differences.columns[:, COMPARED.index("tags")])
-    sides = (differences.old, differences.new)
-    old, new = (table["tags"].take(rows).to_pylist() if len(rows) else [] for table in sides)
-    keys = [sorted({key for key, _ in set(a or ()) ^ set(b or ())}) for a, b in zip(old, new, strict=True)]
+    keys = []
+    if len(rows):
+        old, new = (table["tags"].take(rows).to_pylist() for table in (differences.old, differences.new))
+        keys = [
+            sorted({key for key, _ in set(a or ()) ^ set(b or ())}) for a, b in zip(old, new, strict=True)
+        ]
     counts = np.zeros(len(modified), np.int64)
     counts[rows] = [*map(len, keys)]
     names = pa.array([key for each in keys for key in each], pa.string())
@@ -118,8 +149,8 @@ def _changed_tags(differences: Differences, modified: Flags) -> pa.Array:
 
 def _write_problems(draft: Draft, batch: Batch) -> None:
     store, problems = draft.store, batch.problems
-    changed = numbers(problems["feature_key"])
-    if draft.id > 1 and len(changed := differing_problems(store, batch.keys, problems)):
+    changed = differing_problems(store, batch.keys, problems)
+    if len(changed):
         store.execute("DELETE FROM feature_problem WHERE feature_key IN (FROM gone)", gone=key_table(changed))
     store.append("feature_problem", problems.filter(np.isin(numbers(problems["feature_key"]), changed)))
     draft.counts["problems_changed"] += len(changed)

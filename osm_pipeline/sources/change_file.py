@@ -1,18 +1,21 @@
 """Reads one change file."""
 
+import errno
+import os
 import tempfile
 from pathlib import Path
 
 import osmium
 import pyarrow as pa
 
+from osm_pipeline.arrays import NO_KEYS, distinct, numbers
 from osm_pipeline.elements import ELEMENTS
 from osm_pipeline.errors import BadInput
 from osm_pipeline.settings import Limits
-from osm_pipeline.sources import opl
-from osm_pipeline.sources.sniff import check_size, sniff, unreadable
+from osm_pipeline.sources import opl, plane_16
+from osm_pipeline.sources.sniff import check_size, readable_by_osmium, sniff, unreadable
 
-_BATCH_BYTES = 16 << 20
+_BATCH_BYTES = 6 << 20
 
 
 def read_changes(path: Path, origin: str, limits: Limits) -> pa.Table:
@@ -25,19 +28,25 @@ def read_changes(path: Path, origin: str, limits: Limits) -> pa.Table:
         )
     check_size(file, limits.diff_unpacked_mb)
     wanted = osmium.osm.NODE | osmium.osm.WAY | osmium.osm.RELATION
-    tables = [ELEMENTS.empty_table()]
-    with tempfile.NamedTemporaryFile(prefix="osm-pipeline-") as converted:
+    tables, doubtful = [ELEMENTS.empty_table()], [NO_KEYS]
+    with (
+        tempfile.TemporaryDirectory(prefix="osm-pipeline-") as scratch,
+        Path(scratch, "changes.opl").open("w+b") as converted,
+    ):
+        file = readable_by_osmium(file, Path(scratch))
         target = osmium.io.File(converted.name, opl.osmium_format(opl.ALL_METADATA))
         try:
             with (
-                osmium.io.Reader(osmium.io.File(path.absolute(), file.osmium_format), wanted) as reader,
+                osmium.io.Reader(osmium.io.File(file.path.absolute(), file.osmium_format), wanted) as reader,
                 osmium.SimpleWriter(target, overwrite=True) as writer,
             ):
                 osmium.apply(reader, writer)
         except (RuntimeError, ValueError, IndexError, osmium.InvalidLocationError) as error:
-            if "No space left" in str(error):
-                raise OSError(28, "No space left on device", converted.name) from None
+            if os.strerror(errno.ENOSPC) in str(error):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), scratch) from None
             raise unreadable(file, error) from None
         while text := converted.read(_BATCH_BYTES) + converted.readline():
-            tables.append(opl.Lines(text, opl.ALL_METADATA, origin, limits.way_nodes).elements())
-    return pa.concat_tables(tables).combine_chunks()
+            lines = opl.Lines(text, opl.ALL_METADATA, origin, limits.way_nodes)
+            tables.append(lines.elements())
+            doubtful.append(numbers(tables[-1]["key"])[lines.lines_beyond_the_basic_plane()])
+        return plane_16.mended(file, pa.concat_tables(tables).combine_chunks(), distinct(*doubtful))[0]

@@ -1,13 +1,12 @@
 """Reads an extract's header, and its elements in bounded batches."""
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import IO
@@ -15,15 +14,16 @@ from typing import IO
 import osmium
 import pyarrow as pa
 
-from osm_pipeline.arrays import numbers
+from osm_pipeline.arrays import distinct, numbers
+from osm_pipeline.elements import ELEMENTS
 from osm_pipeline.errors import BadInput
 from osm_pipeline.keys import label
 from osm_pipeline.progress import Progress
 from osm_pipeline.settings import Limits
-from osm_pipeline.sources import opl
-from osm_pipeline.sources.sniff import OsmFile, check_size, sniff, unpacked, unreadable
+from osm_pipeline.sources import opl, plane_16
+from osm_pipeline.sources.sniff import OsmFile, check_size, readable_by_osmium, sniff, unreadable
 
-_BATCH_BYTES = 16 << 20
+_BATCH_BYTES = 6 << 20
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,7 @@ def open_extract(path: Path, origin: str, scratch: Path) -> Extract:
             f"{origin} is a change file, not an extract.",
             "Load an extract (.osm.pbf or .osm), then give this file to `osm-pipeline apply`.",
         )
-    if file.encoding == "pbf" and file.compression:
-        file = _unpack(file, scratch)
+    file = readable_by_osmium(file, scratch)
     if file.encoding == "xml":
         check_size(file)
     try:
@@ -81,15 +80,24 @@ def history_file(origin: str, evidence: str) -> BadInput:
 
 
 def read_batches(extract: Extract, limits: Limits, progress: Progress) -> Iterator[Batch]:
-    """The elements in file order. They carry their timestamps only if the header has none."""
+    """The elements in file order; a last batch may give a few again, mended.
+
+    They carry their timestamps only if the header has none.
+    """
     file = extract.file
     metadata = opl.VERSION_ONLY if extract.timestamp else opl.WITH_TIME
+    doubtful = [ELEMENTS.empty_table()]
     for text in _converted(file, opl.osmium_format(metadata, extract.locations_on_ways), progress):
         lines = opl.Lines(text, metadata, file.origin, limits.way_nodes)
         elements = lines.elements()
         for key in numbers(elements["key"])[~numbers(elements["visible"])][:1]:
             raise history_file(file.origin, f"it holds {label(key)} as deleted")
+        doubtful.append(elements.take(distinct(lines.lines_beyond_the_basic_plane())))
         yield Batch(elements, lines.nodes_on_ways() if extract.locations_on_ways else None)
+    elements = pa.concat_tables(doubtful)
+    elements, changed = plane_16.mended(file, elements, distinct(numbers(elements["key"])))
+    if len(changed):
+        yield Batch(elements.take(changed), None)
 
 
 def _converted(file: OsmFile, output_format: str, progress: Progress) -> Iterator[bytes]:
@@ -130,13 +138,6 @@ def _widen(pipe: IO[bytes]) -> None:
 
         with suppress(OSError):
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, 1 << 20)
-
-
-def _unpack(file: OsmFile, scratch: Path) -> OsmFile:
-    plain = scratch / "unpacked.osm.pbf"
-    with plain.open("wb") as target, unpacked(file.path, file.compression, file.origin) as stream:
-        shutil.copyfileobj(stream, target)
-    return replace(file, path=plain, compression="")
 
 
 def _moment(text: str) -> datetime | None:

@@ -1,6 +1,7 @@
 """Turns the OPL text that osmium writes into Arrow tables, with no Python loop over elements."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 
 import numpy as np
@@ -19,6 +20,7 @@ _OSMIUM_METADATA = {VERSION_ONLY: "version", WITH_TIME: "version+timestamp", ALL
 
 _KIND_OF_LETTER = np.zeros(256, np.int64)
 _KIND_OF_LETTER[list(b"nwr")] = NODE, WAY, RELATION
+_FIVE_DIGIT_ESCAPE = re.compile(rb"%1[0-9a-f]{4}(?=%)")
 _RENUMBER = "Upload the edits and download them again, or give them ids with `osmium renumber`."
 
 
@@ -61,6 +63,11 @@ class Lines:
         if "t" in self._fields:
             columns["edited_at"] = _null_if_empty(self._field("t")).cast(ELEMENTS.field("edited_at").type)
         return _table(columns, len(keys))
+
+    def lines_beyond_the_basic_plane(self) -> Ints:
+        """The lines with an escape that may stand for either of two characters; see `plane_16`."""
+        starts = [found.start() for found in _FIVE_DIGIT_ESCAPE.finditer(self._bytes.data)]
+        return np.searchsorted(self._gaps[self._first_field], starts).astype(np.int64) - 1
 
     def nodes_on_ways(self) -> pa.Table:
         """Nodes known only from coordinates written on ways, with no version."""
@@ -146,7 +153,7 @@ class Lines:
         }
 
 
-def _table(columns: dict[str, object], rows: int) -> pa.Table:
+def _table(columns: Mapping[str, object], rows: int) -> pa.Table:
     filled = [columns[f.name] if f.name in columns else pa.nulls(rows, f.type) for f in ELEMENTS]
     return pa.Table.from_arrays(filled, schema=ELEMENTS)
 

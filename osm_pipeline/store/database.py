@@ -9,7 +9,14 @@ from typing import Any, Self
 import duckdb
 
 # Readable by DuckDB 1.5, so that publishing is a file copy. Small row groups keep checkpoints short.
-_WRITE_OPTIONS = "STORAGE_VERSION 'v1.5.0', ROW_GROUP_SIZE 32768"
+ROW_GROUP_SIZE = 16384
+_WRITE_OPTIONS = f"STORAGE_VERSION 'v1.5.0', ROW_GROUP_SIZE {ROW_GROUP_SIZE}"
+_SETTINGS = {
+    "autoinstall_known_extensions": False,
+    "checkpoint_threshold": "128MiB",
+    # DuckDB 2.0 can crash on appending to a row group that it has packed as plain coordinates.
+    "geometry_minimum_shredding_size": -1,
+}
 
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
@@ -24,6 +31,15 @@ def literal(text: str | Path) -> str:
     return "'" + str(text).replace("'", "''") + "'"
 
 
+def where_key_in(table: str, key: str, keys: str, condition: str = "true") -> str:
+    """A FROM clause for the wide rows of a few keys.
+
+    A join on the key filters the scan through a Bloom filter, whose false hits make it decode nearly every
+    vector. A join on row ids is exact.
+    """
+    return f"FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {condition} AND {key} IN (FROM {keys}))"
+
+
 class Database:
     """Keyword arguments to a query are Arrow tables, readable by that name for that query."""
 
@@ -36,9 +52,7 @@ class Database:
         cls, path: Path, *, read_only: bool = False, memory_limit_mb: int = 0, spill: Path | None = None
     ) -> Self:
         # A private instance each time: a shared one would go on showing a file that has been replaced.
-        config: dict[str, Any] = {"autoinstall_known_extensions": False, "temp_directory": str(spill or "")}
-        # DuckDB 2.0 packs a row group of one geometry type specially, and crashes on appending to it.
-        config["geometry_minimum_shredding_size"] = -1
+        config: dict[str, Any] = {**_SETTINGS, "temp_directory": str(spill or "")}
         if memory_limit_mb:
             config["memory_limit"] = f"{memory_limit_mb}MiB"
         connection = duckdb.connect(config=config)

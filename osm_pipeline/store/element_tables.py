@@ -1,5 +1,6 @@
 """Reads and writes the stored elements and their reverse references."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -10,10 +11,20 @@ from osm_pipeline.arrays import Flags, Ints, numbers
 from osm_pipeline.elements import CONTENT, as_elements
 from osm_pipeline.keys import NODE, RELATION, WAY
 from osm_pipeline.store import node_blocks
-from osm_pipeline.store.database import Database
+from osm_pipeline.store.database import Database, where_key_in
 from osm_pipeline.store.node_blocks import BLOCK_BITS, VERSION, NodeBlocks, Records, X, Y
 
 _CACHE_BYTES = 64 << 20
+_BLOCK_QUERY = "FROM internal.node_block WHERE block IN (FROM wanted)"
+_WAYS_QUERY = "FROM internal.way_by_node_block WHERE child IN (FROM wanted)"
+_REFERENCES = pa.schema([("child", pa.int64()), ("parent", pa.int64())])
+_ANCESTORS = """
+    WITH RECURSIVE above(key) AS (
+        (SELECT key FROM wanted WHERE key % 10 = 3
+         UNION SELECT parent FROM internal.relation_by_member WHERE child IN (FROM wanted))
+        UNION SELECT parent FROM internal.relation_by_relation JOIN above ON child = key)
+    FROM above
+"""
 _NO_BLOCKS = node_blocks.pack(arrays.NO_KEYS, np.empty((0, 3), np.int32))
 
 
@@ -21,30 +32,40 @@ def key_table(keys: Ints) -> pa.Table:
     return pa.table({"key": keys})
 
 
+def _element_query(keys: Ints) -> str:
+    # A load stores each kind together, so naming the kinds skips most row groups.
+    kinds = keys % 10
+    source = where_key_in(
+        "internal.element", "key", "wanted", f"kind BETWEEN {kinds.min()} AND {kinds.max()}"
+    )
+    return f"SELECT {', '.join(CONTENT.names)} {source}"
+
+
 class _Remembered:
     """Rows of one table by key, so that a transaction scans for each key once."""
 
-    def __init__(self, db: Database, table: str, key: str, schema: pa.Schema) -> None:
-        self._db, self._table, self._key = db, table, key
+    def __init__(self, db: Database, key: str, schema: pa.Schema, query: Callable[[Ints], str]) -> None:
+        self._db, self._key, self._query = db, key, query
         self._empty = self._rows = schema.empty_table()
         self._asked = arrays.NO_KEYS
 
-    def get(self, keys: Ints, condition: str = "true") -> pa.Table:
+    def get(self, keys: Ints) -> pa.Table:
         """The rows that exist for these ascending, unique keys, in that order."""
         if self._rows.get_total_buffer_size() > _CACHE_BYTES:
             self._rows, self._asked = self._empty, arrays.NO_KEYS
         unknown = keys[~arrays.among(keys, self._asked)]
         if len(unknown):
-            fetched = self._db.arrow(
-                f"""SELECT {", ".join(self._empty.column_names)} FROM {self._table}
-                    WHERE {condition} AND {self._key} IN (FROM wanted)""",
-                wanted=key_table(unknown),
-            )
+            fetched = self._db.arrow(self._query(unknown), wanted=key_table(unknown))
             self._rows = pa.concat_tables([self._rows, fetched.cast(self._empty.schema)]).combine_chunks()
             self._asked = arrays.distinct(self._asked, unknown)
         held = numbers(self._rows[self._key])
         rows = np.flatnonzero(arrays.among(held, keys))
         return self._rows.take(rows[np.argsort(held[rows])])
+
+    def add(self, rows: pa.Table) -> None:
+        """Notes rows that were added beside any others of their keys."""
+        known = rows.filter(arrays.among(numbers(rows[self._key]), self._asked))
+        self._rows = pa.concat_tables([self._rows, known]) if len(known) else self._rows
 
     def replace(self, keys: Ints, rows: pa.Table) -> None:
         """Notes that these keys, all asked for before, now have these rows."""
@@ -58,14 +79,15 @@ class ElementTables:
 
     def __init__(self, db: Database) -> None:
         self.db = db
-        self._elements = _Remembered(db, "internal.element", "key", CONTENT)
-        self._blocks = _Remembered(db, "internal.node_block", "block", _NO_BLOCKS.schema)
+        self._elements = _Remembered(db, "key", CONTENT, _element_query)
+        self._blocks = _Remembered(db, "block", _NO_BLOCKS.schema, lambda blocks: _BLOCK_QUERY)
+        self._ways = _Remembered(db, "child", _REFERENCES, lambda blocks: _WAYS_QUERY)
+        self._ancestors = arrays.NO_KEYS, arrays.NO_KEYS  # the last question, and its answer
         self._all_nodes: NodeBlocks | None = None
 
     def fetch(self, keys: Ints) -> pa.Table:
         """The ways, relations and tagged nodes among these ascending, unique keys."""
-        kinds = keys % 10
-        return self._elements.get(keys, f"kind BETWEEN {kinds.min(initial=3)} AND {kinds.max(initial=1)}")
+        return self._elements.get(keys)
 
     def nodes(self, ids: Ints) -> NodeBlocks:
         """Something in which to find these nodes."""
@@ -96,18 +118,17 @@ class ElementTables:
         }
         return as_elements(arrays.with_columns(rows, **columns))
 
-    def possible_parents(self, children: Ints) -> Ints:
-        """Keys of the ways that may use these nodes, or of the relations that may hold these others."""
-        is_node = children % 10 == NODE
-        parents = [arrays.NO_KEYS]
-        for table, wanted in (
-            ("way_by_node_block", arrays.distinct(children[is_node] // 10 >> BLOCK_BITS)),
-            ("relation_by_member", children[~is_node]),
-        ):
-            if len(wanted):
-                sql = f"SELECT parent FROM internal.{table} WHERE child IN (FROM wanted)"
-                parents.append(numbers(self.db.arrow(sql, wanted=key_table(wanted))["parent"]))
-        return arrays.distinct(*parents)
+    def possible_ways(self, node_ids: Ints) -> Ints:
+        """Keys of the ways that may use these nodes."""
+        return arrays.distinct(numbers(self._ways.get(arrays.distinct(node_ids >> BLOCK_BITS))["parent"]))
+
+    def possible_relations(self, keys: Ints) -> Ints:
+        """Keys of the relations that may hold these elements at any depth, or that are among them."""
+        asked, found = self._ancestors
+        if not arrays.among(keys, asked).all():
+            found = arrays.distinct(numbers(self.db.arrow(_ANCESTORS, wanted=key_table(keys))["key"]))
+            self._ancestors = arrays.distinct(keys), found
+        return found if len(keys) else arrays.NO_KEYS
 
     def write(self, changes: pa.Table) -> None:
         """Stores the visible elements and removes the others. Keys are ascending and unique."""
@@ -128,8 +149,15 @@ class ElementTables:
         rows = elements.select(CONTENT.names).filter(wanted)
         kinds = (numbers(rows["key"]) % 10).astype(np.int8)
         self.db.append("internal.element", arrays.with_columns(rows, kind=kinds))
-        for kind, table in ((WAY, "way_by_node_block"), (RELATION, "relation_by_member")):
-            self.db.append(f"internal.{table}", _new_references(kind, rows, before))
+        uses = _new_references(WAY, rows, before)
+        self.db.append("internal.way_by_node_block", uses)
+        self._ways.add(uses)
+        members = _new_references(RELATION, rows, before)
+        if not arrays.among(numbers(members["parent"]), self._ancestors[1]).all():
+            self._ancestors = arrays.NO_KEYS, arrays.NO_KEYS
+        nested = numbers(members["child"]) % 10 == RELATION
+        self.db.append("internal.relation_by_member", members.filter(~nested))
+        self.db.append("internal.relation_by_relation", members.filter(nested))
         return rows
 
     def _write_nodes(self, ids: Ints, records: Records, visible: Flags) -> None:

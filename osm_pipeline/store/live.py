@@ -70,6 +70,15 @@ class Store(Database):
             write_state(self.home, state)
         return state
 
+    def save_position(self, position: Position, features: int, problems: int) -> None:
+        """A cheaper `save_state`, for a commit that added one change set within the epoch."""
+        before = read_state(self.home)
+        if not before or before.position.change_set_id != position.change_set_id - 1:
+            self.save_state()
+            return
+        changed = {"position": position, "features": features, "problems": problems}
+        write_state(self.home, msgspec.structs.replace(before, revision=before.revision + 1, **changed))
+
     def copy_to(self, target: Path) -> None:
         """Replaces `target` with a consistent copy of the whole file."""
         self.execute("CHECKPOINT")

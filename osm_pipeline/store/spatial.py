@@ -17,6 +17,10 @@ def boxes_of(rows: pa.Table) -> Floats:
     return np.stack([numbers(rows[side], np.nan) for side in BBOX], axis=1)
 
 
+def box_tree(boxes: Floats) -> shapely.STRtree:
+    return shapely.STRtree(shapely.box(boxes[:, 0], boxes[:, 1], boxes[:, 2], boxes[:, 3]))
+
+
 def features_in(
     db: Database, boxes: Floats, columns: str = "feature_key", condition: str = "true"
 ) -> pa.Table:
@@ -42,7 +46,7 @@ def features_in(
         },
         cells=pa.table({"cell": np.append(cells, -1).astype(np.float64)}),
     )
-    hits = shapely.STRtree(shapely.box(*boxes.T)).query(shapely.box(*boxes_of(rows).T))[0]
+    hits = box_tree(boxes).query(shapely.box(*boxes_of(rows).T))[0]
     return rows.take(arrays.distinct(hits))
 
 

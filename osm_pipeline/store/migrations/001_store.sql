@@ -1,3 +1,4 @@
+-- DuckDB 1.5 must be able to run the views and macros, so they use CASE and not if().
 CREATE SCHEMA internal;
 
 -- ---------------------------------------------------------------- the store itself
@@ -7,7 +8,7 @@ CREATE TABLE internal.store (
     store_id            VARCHAR NOT NULL,  -- ties tiles and exports to this store
     mapping_fingerprint VARCHAR,
     builder_version     INTEGER,
-    coverage            BLOB               -- a bit for each 1° cell in which the extract had nodes
+    coverage            BLOB               -- deflated: a byte for each 1° cell, 1 where the extract had nodes
 );
 INSERT INTO internal.store VALUES (0, uuid(), NULL, NULL, NULL);
 
@@ -45,7 +46,8 @@ CREATE TABLE internal.element (
 
 -- Reverse references. Only ever added to, so a hit is checked against the parent's `refs`.
 CREATE TABLE internal.way_by_node_block (child BIGINT NOT NULL, parent BIGINT NOT NULL);
-CREATE TABLE internal.relation_by_member (child BIGINT NOT NULL, parent BIGINT NOT NULL);
+CREATE TABLE internal.relation_by_member (child BIGINT NOT NULL, parent BIGINT NOT NULL);  -- nodes and ways
+CREATE TABLE internal.relation_by_relation (child BIGINT NOT NULL, parent BIGINT NOT NULL);
 
 CREATE TABLE internal.tombstone (key BIGINT NOT NULL, version INTEGER NOT NULL, edited_at TIMESTAMPTZ);
 
@@ -303,10 +305,10 @@ WHERE snapshot_key <= (SELECT at_id FROM checked)
 
 -- The last change set at or before a moment, unless a lost one may lie between it and the moment.
 CREATE MACRO internal.change_set_at(moment, by_source) AS (
-    SELECT arg_max_null(if(next_id > change_set_id + 1 AND stamp < moment::TIMESTAMPTZ, NULL, change_set_id),
-                        change_set_id)
+    SELECT arg_max_null(CASE WHEN next_id > change_set_id + 1 AND stamp < moment::TIMESTAMPTZ THEN NULL
+                             ELSE change_set_id END, change_set_id)
     FROM (SELECT change_set_id, lead(change_set_id) OVER (ORDER BY change_set_id) AS next_id,
-                 if(by_source, max(source_time) OVER (ORDER BY change_set_id), applied_at) AS stamp
+                 CASE WHEN by_source THEN max(source_time) OVER (ORDER BY change_set_id) ELSE applied_at END AS stamp
           FROM change_set)
     WHERE stamp <= moment::TIMESTAMPTZ);
 

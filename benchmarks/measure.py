@@ -1,0 +1,56 @@
+"""Times a command, and watches the memory of it and its children."""
+
+import subprocess
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from statistics import median
+
+import psutil
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    peak_mb: float
+    output: str = ""
+
+
+def measure(*command: object) -> Measured:
+    """Peak memory is the largest sum of resident sizes seen, sampled every 50 ms."""
+    peak, ended = 0, threading.Event()
+
+    def watch(pid: int) -> None:
+        nonlocal peak
+        while not ended.wait(0.05):
+            with suppress(psutil.Error):
+                root = psutil.Process(pid)
+                peak = max(
+                    peak, sum(each.memory_info().rss for each in (root, *root.children(recursive=True)))
+                )
+
+    with tempfile.TemporaryFile("w+") as output:
+        started = time.perf_counter()
+        child = subprocess.Popen([*map(str, command)], stdout=output, stderr=subprocess.STDOUT)
+        watcher = threading.Thread(target=watch, args=(child.pid,))
+        watcher.start()
+        code = child.wait()
+        seconds = time.perf_counter() - started
+        ended.set()
+        watcher.join()
+        output.seek(0)
+        text = output.read()
+    if code:
+        raise SystemExit(f"{' '.join(map(str, command))} exited {code}:\n{text[-2000:]}")
+    return Measured(seconds, peak / 1e6, text)
+
+
+def total(parts: list[Measured]) -> Measured:
+    return Measured(sum(each.seconds for each in parts), max(each.peak_mb for each in parts))
+
+
+def typical(runs: list[Measured]) -> Measured:
+    """The median time, and the highest peak."""
+    return Measured(median(each.seconds for each in runs), max(each.peak_mb for each in runs))

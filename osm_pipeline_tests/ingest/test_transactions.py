@@ -1,0 +1,126 @@
+import shutil
+from contextlib import suppress
+
+import pytest
+
+from osm_pipeline.errors import BadInput, SequenceGap
+from osm_pipeline.ingest import load as load_module
+from osm_pipeline.ingest.apply import apply_file
+from osm_pipeline.ingest.update import update
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.live import open_store
+from osm_pipeline.store.state_file import read_state
+from osm_pipeline_tests.town import everything_in, square
+
+NODES, RING = square(1, 0, 0)
+MAP = [
+    *NODES,
+    "n9 v1 Tshop=tea x1.5 y0.5",
+    "n10 v1 Tshop=tea x9 y9",
+    f"w1 v1 Tboundary=administrative,admin_level=8 {RING}",
+]
+EDIT = [
+    "n2 v2 x3 y0",
+    "n3 v2 x3 y1",
+    "n10 v2 dD",
+    "w2 v1 Thighway=path Nn1,n2,n77",
+    "r1 v1 Ttype=route,route=bus Mw2@",
+]
+
+
+class Failure(Exception):
+    pass
+
+
+def test_a_reapplied_diff_leaves_every_table_identical(town):
+    town.load(*MAP)
+    path = town.announce(*EDIT)
+    with open_store(town.home) as store:
+        assert apply_file(store, path, 1).sequence == 1
+    before = everything_in(town.home)
+    with open_store(town.home) as store:
+        assert apply_file(store, path, 1) is None
+        assert update(store).applied == []
+    assert everything_in(town.home) == before
+
+
+def test_a_gap_is_refused_with_both_numbers(town):
+    town.load(*MAP)
+    before = everything_in(town.home)
+    with open_store(town.home) as store, pytest.raises(SequenceGap, match=r"Sequence 3 .* store is at 0"):
+        apply_file(store, town.file(".osc", *EDIT), 3)
+    assert everything_in(town.home) == before
+
+
+def test_an_empty_diff_is_a_change_set(town):
+    town.load(*MAP)
+    change_set = town.apply()
+    assert (change_set.change_set_id, change_set.sequence, change_set.features_total) == (2, 1, 3)
+    assert read_state(town.home).position.sequence == 1
+
+
+def test_a_broken_diff_is_named_and_those_before_it_stay(town):
+    town.load(*MAP)
+    town.announce(*EDIT)
+    broken = town.announce("n9 v2 dD")
+    town.announce("n9 v3 Tshop=tea x0 y0")
+    broken.write_bytes(broken.read_bytes()[:-20])
+    with open_store(town.home) as store, pytest.raises(BadInput, match=r"002\.osc\.gz is truncated"):
+        update(store)
+    assert town.rows("SELECT sequence FROM replication_state") == [(1,)]
+    assert "node/9" in town.features()
+
+
+def test_a_failure_at_any_statement_leaves_data_and_sequence_agreeing(town, monkeypatch):
+    town.load(*MAP)
+    path = town.announce(*EDIT)
+    statements = []
+    lending = Database._lending
+
+    def failing(self, tables):
+        statements.append(tables)
+        if len(statements) == fail_at:
+            raise Failure
+        return lending(self, tables)
+
+    def snapshot(store):
+        return [store.rows(f"SELECT count(*), sum(hash(t)) FROM {name} AS t") for (name,) in tables]
+
+    with open_store(town.home) as store:
+        tables = store.rows("SELECT schema_name || '.' || table_name FROM duckdb_tables()")
+        before, fail_at = snapshot(store), 0
+        while store.position().sequence == 0:
+            assert snapshot(store) == before
+            statements.clear()
+            fail_at += 1
+            with monkeypatch.context() as patch, suppress(Failure):
+                patch.setattr(Database, "_lending", failing)
+                apply_file(store, path, 1)
+    assert len(statements) < fail_at  # only the attempt that nothing interrupted moved the sequence
+    assert fail_at > 25
+    assert town.features() == ["way/1", "relation/1", "way/2", "node/9"]
+    assert town.get("node/9", "area_key") == 12
+    assert read_state(town.home).position.sequence == 1
+
+
+def test_an_interrupted_load_leaves_no_store(town, monkeypatch):
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(load_module, "write_first", interrupt)
+        town.load(*MAP)
+    assert not list(town.home.path.rglob("*.duckdb*"))
+    assert town.load(*MAP).reason == "initial_load"
+
+
+def test_a_log_left_by_a_deleted_store_is_not_replayed_into_a_new_one(town):
+    town.load(*MAP)
+    log = town.home.path / "osm.duckdb.wal"
+    with open_store(town.home) as store:
+        apply_file(store, town.announce(*EDIT), 1)
+        shutil.copy(log, town.folder / "log")
+    town.home.store_file.unlink()
+    shutil.copy(town.folder / "log", log)
+    town.load("n1 v1 Tshop=tea x0 y0")
+    assert town.features() == ["node/1"]

@@ -1,0 +1,119 @@
+"""Every store in `formats/` must open and update for ever. `write_fixture` makes one for a new format."""
+
+import lzma
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+
+from osm_pipeline.errors import BadInput
+from osm_pipeline.home import Home
+from osm_pipeline.ingest.load import load
+from osm_pipeline.sample import write_sample
+from osm_pipeline.store import schema
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.live import open_store
+from osm_pipeline_tests.command import run, wait_until
+from osm_pipeline_tests.town import contents, everything_in, features_of, write_osm
+
+FORMATS = Path(__file__).with_name("formats")
+FIXTURE_SEQUENCE = 8
+
+
+def write_fixture():
+    """The sample town with eight diffs, a withdrawn correction, products and a reconciliation."""
+    with tempfile.TemporaryDirectory(dir="/tmp", prefix="sample-") as name:
+        sample, home = write_sample(Path(name)), Home(Path(name, "home"))
+        run(home, "load", sample.extract, "--feed", sample.feed)
+        run(home, "update", "--until", FIXTURE_SEQUENCE)
+        with open_store(home) as store:
+            id, x, y, key, value = store.rows("""
+                SELECT osm_id, west, south, map_keys(tags)[1], map_values(tags)[1] FROM fact_feature
+                WHERE osm_type = 'node' AND cardinality(tags) = 1 ORDER BY osm_id LIMIT 1""")[0]
+        for tags in (f"{key}={value},note=checked", f"{key}={value}"):
+            fix = write_osm(Path(name, "fix.osc"), [f"n{id} v1 T{tags} x{x} y{y}"])
+            run(home, "apply", fix, "--reason", "correction", "--actor", "steward")
+        run(home, "reconcile")
+        FORMATS.mkdir(exist_ok=True)
+        (FORMATS / f"{schema.newest_format()}.duckdb.xz").write_bytes(
+            lzma.compress(home.store_file.read_bytes())
+        )
+
+
+def test_the_newest_format_has_a_fixture():
+    assert (FORMATS / f"{schema.newest_format()}.duckdb.xz").exists()
+
+
+@pytest.mark.parametrize("fixture", sorted(FORMATS.glob("*.xz")), ids=lambda path: path.name)
+def test_a_released_store_opens_whole_and_updates(town, fixture):
+    sample, home = write_sample(town.folder / "sample"), town.home
+    home.path.mkdir()
+    home.store_file.write_bytes(lzma.decompress(fixture.read_bytes()))
+    run(home, "reclassify")  # the default mapping and the row builder may have moved on
+    run(home, "switch-feed", sample.feed)
+    run(home, "update")
+    run(home, "reconcile", "--deep")
+    before, after = Home(town.folder / "before"), Home(town.folder / "after")
+    load(before, str(sample.extract))
+    load(after, str(sample.after))
+    assert contents(home) == contents(after)
+    with open_store(home) as store:
+        assert len(features_of(store, "features_at_sequence(0)")) == len(contents(before)["features"])
+        assert store.rows("SELECT ended_because FROM correction") == [("withdrawn",)]
+
+
+def test_a_newer_format_is_refused_untouched(town):
+    town.load("n1 v1 Tshop=tea x0 y0")
+    town.rows("UPDATE internal.store SET format_version = 99")
+    before = town.home.store_file.read_bytes()
+    with pytest.raises(BadInput, match="format version 99, newer"):
+        town.apply()
+    assert town.home.store_file.read_bytes() == before
+
+
+def test_a_file_that_is_no_store_is_refused(town):
+    town.home.path.mkdir()
+    town.home.store_file.write_text("not a database" * 1000)
+    assert "restore" in run(town.home, "update", code=3).stderr
+    town.home.store_file.unlink()
+    Database.open(town.home.store_file).close()
+    assert "no osm-pipeline store" in run(town.home, "update", code=3).stderr
+
+
+def test_a_migration_killed_midway_loses_nothing_and_then_runs_after_a_backup(town, monkeypatch):
+    town.load("n1 v1 Tshop=tea x0 y0")
+    town.apply("n1 v2 Tshop=cake x0 y0")
+    before, version = everything_in(town.home), schema.newest_format()
+    migrations, reached = (
+        shutil.copytree(schema.MIGRATIONS, town.folder / "migrations"),
+        town.folder / "reached",
+    )
+    change = "DELETE FROM feature_change; CREATE TABLE internal.added (n INTEGER);"
+    step = migrations / f"{version + 1:03d}_later.sql"
+    step.write_text(
+        f"{change} COPY (SELECT 1) TO '{reached}'; SELECT sum(hash(range)) FROM range(1000000000000);"
+    )
+    script = f"""
+from pathlib import Path
+from osm_pipeline.home import Home
+from osm_pipeline.store import live, schema
+schema.MIGRATIONS = Path({str(migrations)!r})
+live.open_store(Home(Path({str(town.home.path)!r}))).__enter__()
+"""
+    with subprocess.Popen([sys.executable, "-c", script]) as migrating:
+        try:
+            wait_until(reached.exists)
+        finally:
+            migrating.kill()
+    assert everything_in(town.home) == before
+
+    step.write_text(change)
+    with monkeypatch.context() as patch:
+        patch.setattr(schema, "MIGRATIONS", migrations)
+        assert town.rows(
+            "SELECT format_version, (SELECT count(*) FROM internal.added) FROM internal.store"
+        ) == [(version + 1, 0)]
+    assert everything_in(Home(town.home.path / "backups" / f"format-{version}")) == before
