@@ -8,6 +8,7 @@ _TOUCHED = """
     SELECT feature_key, max(change_set_id) AS snapshot_key,
            arg_min(action, change_set_id) AS first_action,
            arg_max(action = 'deleted', change_set_id) AS is_gone,
+           bool_or(change_set_id IN (SELECT change_set_id FROM change_set WHERE reconstructed)) AS repaired,
            arg_min(old_class_key, change_set_id) AS old_class_key
     FROM feature_change WHERE change_set_id > $since AND change_set_id <= $last
     GROUP BY feature_key
@@ -18,10 +19,11 @@ _LIVING = """
     WHERE content = 'kept' AND NOT is_gone
 """
 # A feature that came and went within the range gets none: the consumer never had it.
+# Unless a repair found it: a row put in by hand was published before it was recorded.
 _TOMBSTONES = """
     SELECT 'deleted' AS action, feature_key, snapshot_key, old_class_key AS class_key,
            ['node', 'way', 'relation'][feature_key % 10] AS osm_type, feature_key // 10 AS osm_id
-    FROM touched WHERE is_gone AND first_action IN ('modified', 'deleted')
+    FROM touched WHERE is_gone AND (first_action IN ('modified', 'deleted') OR repaired)
 """
 _UNKNOWN = f"""
     SELECT count(*) FROM touched ANTI JOIN ({_LIVING}) USING (feature_key) WHERE NOT is_gone

@@ -32,11 +32,12 @@ _AREA_NAMES = """
     SELECT feature_key, arg_max(name, snapshot_key) FROM internal.version
     WHERE feature_key IN (SELECT unnest(?::BIGINT[])) GROUP BY feature_key
 """
-# Not the whole extent: an extract's ferries and borders trail far beyond it.
+# Not the whole extent: borders, ferries and the pylons of power lines trail far beyond an extract.
 _BULK = """
     SELECT approx_quantile(west, 0.04), approx_quantile(south, 0.04),
            approx_quantile(east, 0.96), approx_quantile(north, 0.96)
     FROM fact_feature
+    WHERE name IS NOT NULL OR NOT EXISTS (FROM fact_feature WHERE name IS NOT NULL)
 """
 
 

@@ -13,6 +13,7 @@ from osm_pipeline.derive.tiles import grid
 from osm_pipeline.keys import label
 
 _MAX_VERTICES = 5000
+_MAX_FILLED_AREA = 5e-5  # square degrees; a larger shape would tint all that lies in it
 _SKETCH_SIZE = 100
 
 
@@ -28,7 +29,11 @@ class Overlay:
         if shape is None:
             return
         geometry = shapely.from_wkb(shape) if isinstance(shape, bytes) else shape
-        properties = {"role": role} | ({"element": label(key)} if key is not None else {})
+        properties = {
+            "role": role,
+            "element": None if key is None else label(key),
+            "filled": 0 < geometry.area < _MAX_FILLED_AREA,
+        }
         self.features.append(
             {"type": "Feature", "properties": properties, "geometry": mapping(_light(geometry))}
         )

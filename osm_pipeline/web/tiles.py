@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import numpy as np
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -23,8 +24,9 @@ def tile(request: Request) -> Response:
     z, x, y = (whole_number(request.path_params[name]) for name in "zxy")
     if z > MAX_ZOOM or max(x, y) >= 1 << z:
         raise HTTPException(404, f"There is no tile {z}/{x}/{y} in the grid.")
+    (tile_id,) = grid.tile_ids(z, np.array([x]), np.array([y])).tolist()
     with _opened(request) as file:
-        data = next(iter(file.read([grid.tile_ids(z, x, y)]).values()), None)  # type: ignore[arg-type, list-item]
+        data = file.read([tile_id]).get(tile_id)
     if not data:
         return Response(status_code=204)
     headers = {"etag": f'W/"{hashlib.sha256(data).hexdigest()[:24]}"', "vary": "Accept-Encoding"}

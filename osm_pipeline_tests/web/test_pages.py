@@ -80,6 +80,12 @@ def test_the_pages_of_a_change_set_and_its_csv_list_the_same_features(client):
     assert listed == [row["element"] for row in table_of(client.get("/change-sets/10.csv"))]
 
 
+def test_the_map_opens_on_the_place_and_not_on_what_trails_out_of_it(town):
+    pylons = (f"n{10 + n} v1 x1.{n} y1 Tpower=tower" for n in range(9))
+    town.load("n1 v1 x1 y1 Tplace=town,name=Here", *pylons)
+    assert client_for(publish(town.home)).get("/extent.json").json() == [1, 1, 1, 1]
+
+
 def test_lists_of_change_sets(client):
     assert "673 features 12 sequence" in text_of(client.get("/"))
     assert re.findall(r"Change set (\d+)", text_of(client.get("/change-sets?reason=initial_load"))) == ["1"]

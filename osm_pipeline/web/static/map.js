@@ -36,7 +36,7 @@ function overlayLayers() {
   const layer = (id, type, filter, paint) => ({ id, type, source: OVERLAY, filter: ["all", ...filter], paint });
   return [
     layer("tiles", "line", [has("tile")], { "line-color": colour, "line-width": 1, "line-opacity": 0.35 }),
-    layer("areas", "fill", [is("Polygon"), drawn], { "fill-color": colour, "fill-opacity": byZoom(0.06, 0.2) }),
+    layer("areas", "fill", [["to-boolean", ["get", "filled"]], drawn], { "fill-color": colour, "fill-opacity": 0.2 }),
     layer("halos", "line", [drawn], { "line-color": "#fff", "line-width": byZoom(3, 6), "line-opacity": 0.8 }),
     layer("old-lines", "line", [has("old")], {
       "line-color": colour,
