@@ -15,21 +15,21 @@ import psutil
 class Measured:
     seconds: float
     peak_mb: float
-    output: str = ""
+    private_mb: float = 0  # the peak without mapped files, which the system takes back when it needs to
 
 
 def measure(*command: object) -> Measured:
     """Peak memory is the largest sum of resident sizes seen, sampled every 50 ms."""
-    peak, ended = 0, threading.Event()
+    peak, private, ended = 0, 0, threading.Event()
 
     def watch(pid: int) -> None:
-        nonlocal peak
+        nonlocal peak, private
         while not ended.wait(0.05):
             with suppress(psutil.Error):
                 root = psutil.Process(pid)
-                peak = max(
-                    peak, sum(each.memory_info().rss for each in (root, *root.children(recursive=True)))
-                )
+                uses = [each.memory_info() for each in (root, *root.children(recursive=True))]
+                peak = max(peak, sum(use.rss for use in uses))
+                private = max(private, sum(use.rss - getattr(use, "shared", 0) for use in uses))
 
     with tempfile.TemporaryFile("w+") as output:
         started = time.perf_counter()
@@ -44,7 +44,7 @@ def measure(*command: object) -> Measured:
         text = output.read()
     if code:
         raise SystemExit(f"{' '.join(map(str, command))} exited {code}:\n{text[-2000:]}")
-    return Measured(seconds, peak / 1e6, text)
+    return Measured(seconds, peak / 1e6, private / 1e6)
 
 
 def total(parts: list[Measured]) -> Measured:

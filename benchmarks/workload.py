@@ -27,7 +27,7 @@ PARSE = """
     SELECT $sequence AS sequence,
            strpos('nwr', f[1][1]) AS kind, f[1][2:]::BIGINT AS id, f[2][2:]::INT AS version,
            f[3] AS visible, f[4][2:]::INT AS changeset, try_cast(f[5][2:] AS TIMESTAMP) AS edited,
-           f[6] || ' ' || f[7] AS mapper, f[8] AS tags,
+           f[6][2:]::INT AS uid, f[7] AS mapper, f[8] AS tags,
            if(kind = 1, try_cast(f[9][2:] AS DOUBLE), NULL) AS lon, try_cast(f[10][2:] AS DOUBLE) AS lat,
            list_filter(string_split(if(kind > 1, f[9][2:], ''), ','), lambda r: r <> '') AS refs
     FROM (SELECT string_split(line, ' ') AS f
@@ -35,13 +35,14 @@ PARSE = """
                         auto_detect = false))
 """
 
-# Each copy has its own scale, clock, names and id shift, so that copies do not compress against each other.
+# Each copy has its own scale, clock, names, ids and versions, so that copies do not compress together.
 RENDER = """
     SELECT string_agg(concat(
-        'nwr'[kind], copied_id(id, copy, shift[kind]), ' v', version, ' ', visible,
+        'nwr'[kind], copied_id(id, copy, shift[kind]), ' v', version + hash(id, copy) % 4, ' ', visible,
         ' c', if(changeset = 0, 0, changeset + hash(changeset, copy) % 100000),
         ' t', strftime(edited - to_seconds(hash(edited, copy) % 100000), '%Y-%m-%dT%H:%M:%SZ'),
-        ' ', mapper, ' ', regexp_replace(tags, '([T,]name=[^,]*)', '\\1_' || copy),
+        ' i', if(uid = 0, 0, uid + copy * 100_000), ' ', mapper, if(uid = 0, '', '_' || copy),
+        ' ', regexp_replace(tags, '([T,]name=[^,]*)', '\\1_' || copy),
         CASE kind
             WHEN 1 THEN concat(' x', (west + (lon - source_west) * scale)::DECIMAL(10, 7),
                                ' y', (south + (lat - source_south) * scale)::DECIMAL(10, 7))

@@ -4,6 +4,7 @@ import codecs
 import difflib
 import re
 import tomllib
+import unicodedata
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -31,13 +32,23 @@ def read_toml(path: Path, shape: type[T]) -> T:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}: line {line} is not UTF-8.", "Save the file as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path} is not valid TOML: {error}.", "Correct that line.") from None
+        raise BadInput(f"{path} is not valid TOML: {error}.", _syntax_remedy(text, str(error))) from None
     except msgspec.ValidationError as error:
         raise _explain(path, str(error), shape) from None
 
 
 def invalid(path: Path, key: str, fault: str, remedy: str) -> BadInput:
     return BadInput(f"{path}: {key}: {fault}.", remedy)
+
+
+def _syntax_remedy(text: str, message: str) -> str:
+    """Text pasted from a web page brings look-alikes of spaces and quotes."""
+    place = re.search(r"line (\d+), column (\d+)", message)
+    lines = re.split("\r\n?|\n", text)
+    culprit = lines[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+    if culprit.isascii():
+        return "Correct that line."
+    return f"Replace the {unicodedata.name(culprit, 'character').lower()} there with a plain space or quote."
 
 
 def _explain(path: Path, message: str, shape: type) -> BadInput:
@@ -48,7 +59,9 @@ def _explain(path: Path, message: str, shape: type) -> BadInput:
         word = unknown[1] or unknown[2] or ""
         if unknown[1]:
             key, fault = f"{key}.{word}".removeprefix("."), "no such setting"
-        if near := difflib.get_close_matches(word, sorted(_words(msgspec.json.schema(shape)) - {word}), 1):
+        if near := difflib.get_close_matches(
+            word.lower(), sorted(_words(msgspec.json.schema(shape)) - {word}), 1
+        ):
             remedy = f"Did you mean `{near[0]}`?"
     return invalid(path, key or "top level", fault, remedy)
 

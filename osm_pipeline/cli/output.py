@@ -1,5 +1,6 @@
 """Prints text, tables, CSV and JSON. Strangers' text must not steer a terminal or a spreadsheet."""
 
+import io
 import json
 import math
 import re
@@ -55,6 +56,8 @@ def print_table(names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
 
 def print_csv(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     flat = ([_as_text(v) if isinstance(v, dict | list | tuple | bytes) else v for v in row] for row in rows)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", newline="")
     write_csv(sys.stdout, names, flat)
 
 

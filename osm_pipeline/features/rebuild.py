@@ -20,7 +20,7 @@ from osm_pipeline.progress import Progress, silent
 from osm_pipeline.store.element_tables import ElementTables
 
 _BATCH_ELEMENTS = 32_768
-_BATCH_VERTICES = 1_000_000
+_BATCH_VERTICES = 500_000
 _VERTICES_PER_MEMBER = 40
 _BUILDERS = 2
 

@@ -129,7 +129,7 @@ def _geometry_change(old: dict[str, Any], new: dict[str, Any]) -> str:
     elif (moved := (before != after).any(axis=1)).any():
         parts.append(_movement(before, after, moved))
     for column, word, unit in (("length_m", "length", "m"), ("area_m2", "area", "m²")):
-        if None not in (old[column], new[column]) and abs(new[column] - old[column]) >= 0.05:
+        if None not in (old[column], new[column]) and round(new[column], 1) != round(old[column], 1):
             parts.append(f"{word} {old[column]:,.1f} to {new[column]:,.1f} {unit}")
     return ", ".join(parts) or "changed"
 

@@ -93,6 +93,8 @@ def check_size(file: OsmFile, max_unpacked_mb: int | None = None) -> None:
                 f"{file.origin} unpacks to more than the limit of {max_unpacked_mb:,} MB.",
                 "Load a newer extract instead, or raise limits.diff_unpacked_mb.",
             )
+        if b"<remark> runtime error" in chunk:
+            raise unreadable(file, "Overpass gave up, and says so in a remark")
         has_element = file.encoding != "xml" or any(start in chunk for start in _ELEMENT_STARTS)
         without_element = 0 if has_element else without_element + 1
         if without_element > _MAX_ELEMENT_MB:

@@ -6,7 +6,7 @@ import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -113,8 +113,9 @@ def writing(home: Home, wait_seconds: float | None = None) -> Iterator[WriterLoc
             home.scratch.mkdir()
             yield lock
         finally:
-            shutil.rmtree(home.scratch, ignore_errors=True)
-            lock.release()
+            if lock.is_ours:  # not if the wait to get it back, after stepping aside, was cut short
+                shutil.rmtree(home.scratch, ignore_errors=True)
+                lock.release()
 
 
 @contextmanager
@@ -190,8 +191,6 @@ def _explained(home: Home) -> Iterator[None]:
     except (OSError, duckdb.Error) as error:
         if not _is_disk_full(error):
             raise
-        with suppress(OSError):
-            shutil.rmtree(home.scratch)
         raise DiskFull(
             f"The disk is full: {str(error).splitlines()[0]}",
             "Free some space and run the command again. Nothing that was committed is lost.",

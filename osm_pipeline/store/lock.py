@@ -40,6 +40,10 @@ class WriterLock:
     def release(self) -> None:
         self._writer.release()
 
+    @property
+    def is_ours(self) -> bool:
+        return self._writer.is_locked
+
     def is_wanted(self) -> bool:
         """Whether another writer is waiting."""
         return _is_taken(self._queue)

@@ -1,6 +1,7 @@
 import csv
 import io
 import json
+import os
 import re
 import signal
 import subprocess
@@ -156,6 +157,13 @@ def test_strangers_text_steers_neither_terminal_nor_spreadsheet(town, home):
     for arguments in (("sql", query), ("history", "n1")):
         assert r"=1+1\x1b[2J\nx" in run(home, *arguments).stdout
     assert as_json(home, "sql", query)[0]["name"] == "=1+1\x1b[2J\nx"
+
+
+def test_output_survives_an_ascii_locale(town, home):
+    environment = {**os.environ, "PYTHONIOENCODING": "ascii"}
+    for options, expected in (((), r"Th\xe9"), (("--csv",), "Thé")):
+        with start(home, "sql", "SELECT 'Thé'", *options, env=environment, encoding="utf-8") as query:
+            assert expected in query.stdout.read()
 
 
 def test_init_writes_the_defaults_and_overwrites_nothing(town):

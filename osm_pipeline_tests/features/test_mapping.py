@@ -123,6 +123,8 @@ def test_typed_columns_parse_or_are_null(town):
         (SHOPS.replace('"shop"', '"a b"'), r"class\[0\].name"),
         ("[[class]]\nname = 'a'", r"class\[0\]: .*`match`"),
         ("[[class]\n", "line 1"),
+        (SHOPS + "min_zoom\u00a0= 3", "line 4.*\nReplace the no-break space"),
+        (SHOPS + 'geometry = ["POINT"]', "\nDid you mean `point`"),
     ],
 )
 def test_mistakes_name_the_file_and_the_key(tmp_path, text, message):

@@ -77,6 +77,7 @@ BAD_EXTRACTS = {
     "node/-1 is a negative id": xml(NODE.replace('id="1"', 'id="-1"')),
     "node/-5 is a negative id": xml(NODE + '<way id="1"><nd ref="1"/><nd ref="-5"/></way>'),
     "node/1 has no valid coordinates": xml(NODE.replace('lat="0"', 'lat="91"')),
+    "Overpass gave up": xml(NODE + "<remark> runtime error: Query timed out </remark>"),
     "truncated or damaged: XML": xml(NODE)[:-9],
     "truncated or damaged: Compressed": gzip.compress(xml(NODE))[:-9],
 }

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
+
+.PHONY: install demo test test-slow lint wheel-check bench
+
+install: .venv/installed
+
+.venv/installed: pyproject.toml constraints.txt package.json
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) -c constraints.txt -e '.[dev,cluster]'
+	@# The oldest DuckDB that must read the published copy, for the test of that promise.
+	$(PIP) --upgrade --no-deps --target .venv/duckdb-1.5 'duckdb==1.5.6'
+	@# Without npm, the map takes MapLibre from a CDN.
+	if command -v npm >/dev/null; then npm install --silent --no-package-lock --no-audit --no-fund || true; fi
+	touch $@
+
+demo: install
+	$(BIN)/osm-pipeline demo $(ARGS)
+
+test: install
+	$(PYTEST) -m 'not slow'
+
+test-slow: install
+	$(PYTEST) -m slow
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+wheel-check: install
+	$(BIN)/python .ci/try_package.py $(ARGS)
+
+bench: install
+	$(BIN)/python -m benchmarks $(ARGS)
