@@ -10,7 +10,6 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from osm_pipeline.orchestration import markdown
 from osm_pipeline.store.database import Database
 
 WIDTH, HEIGHT = 400, 260
@@ -63,8 +62,7 @@ def picture_of(
     if len(tiles):
         legend += f" Blue: the tiles refreshed at zoom {zoom}."
     image = base64.b64encode(canvas.png()).decode()
-    # The UI shows a table in place, and hides other Markdown behind a link.
-    return markdown.table([legend], [[f"![Where the change fell](data:image/png;base64,{image})"]])
+    return f"![Where the change fell](data:image/png;base64,{image})\n\n{legend}"
 
 
 class _Canvas:

@@ -52,7 +52,7 @@ def serve(home: Home, ports: Ports, say: Callable[[str], None]) -> None:
     }
     dev = ["dagster", "dev", "--workspace", str(WORKSPACE), "--log-level", "warning", "--host", HOST]
     dagster = _Child("Dagster", [*dev, "--port", str(ports.dagster)], environment)
-    viewer = _Child("The map", ["osm_pipeline", "serve", "--port", str(ports.map)], environment)
+    viewer = _Child("The map", ["osm_pipeline", "serve", "--port", str(ports.map)], environment, quiet=True)
     stopping: list[int] = []
     handlers = {
         number: signal.signal(number, lambda got, _: stopping.append(got)) for number in _STOP_SIGNALS
@@ -84,7 +84,8 @@ def serve(home: Home, ports: Ports, say: Callable[[str], None]) -> None:
 class _Child:
     """A Python module, run on a tether in a session of its own."""
 
-    def __init__(self, name: str, arguments: list[str], environment: Mapping[str, str]) -> None:
+    def __init__(self, name: str, arguments: list[str], environment: Mapping[str, str], *, quiet: bool = False) -> None:
+        self._output = subprocess.DEVNULL if quiet else None  # errors still show
         self._name = name
         self._command = [sys.executable, "-m", tether.__name__, sys.executable, "-m", *arguments]
         self._environment = environment
@@ -109,6 +110,7 @@ class _Child:
             self._process = subprocess.Popen(
                 self._command,
                 stdin=subprocess.PIPE,
+                stdout=self._output,
                 # Anywhere else, Dagster would look at that folder's dagster.yaml and .env.
                 cwd=self._environment["DAGSTER_HOME"],
                 env=self._environment,

@@ -21,7 +21,7 @@ def test_a_steward_launches_a_backfill_and_reads_scope_and_reason(tmp_path):
     (home / "osm_pipeline.toml").write_text("publish.interval_seconds = 0\nsensor.catch_up_after = 1")
     with running(home, "demo") as service:
         service.wait_for(lambda: service.has_settled_at(12))
-        with browser_page(1700, 1100) as page:
+        with browser_page(2100, 1400) as page:
             hosts = set()
             page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
 
@@ -36,13 +36,17 @@ def test_a_steward_launches_a_backfill_and_reads_scope_and_reason(tmp_path):
             page.get_by_role("button", name="Materialize all").click()
             page.get_by_role("dialog").get_by_role("button", name="All", exact=True).click()
             page.get_by_role("button", name="Launch backfill").click()
-            done = dg.DagsterRunStatus.SUCCESS
             service.wait_for(
                 lambda: [each for each in service.instance.get_backfills() if "COMPLETED" in each.status.name]
             )
             backfilled = [run for run in service.runs(None) if "dagster/backfill" in run.tags]
-            assert {run.status for run in backfilled} == {done}
+            assert {run.status for run in backfilled} == {dg.DagsterRunStatus.SUCCESS}
             assert service.instance.get_latest_materialization_event(dg.AssetKey("reconciliation_report"))
+
+            page.goto(service.url + GRAPH)
+            page.get_by_text("Asset checks").first.wait_for()
+            expect(page.get_by_text("Loading").filter(visible=True)).to_have_count(0, timeout=120_000)
+            page.screenshot(path=tmp_path / "graph.png")
 
             page.goto(f"{service.url}/assets/vector_tiles?view=partitions&partition=000000004")
             expect(fact("scope")).to_contain_text("full")
@@ -51,8 +55,10 @@ def test_a_steward_launches_a_backfill_and_reads_scope_and_reason(tmp_path):
             page.goto(f"{service.url}/assets/fact_feature?view=partitions&partition=000000010")
             expect(fact("reason")).to_contain_text("replication")
             expect(fact("changed_features")).to_contain_text("Town Church")
-            picture = fact("where").get_by_role("img", name="Where the change fell")
-            expect(picture).to_have_js_property("naturalWidth", 400)
             assert requests.get(fact("map").get_by_role("link").first.get_attribute("href"), timeout=60).ok
+            fact("where").get_by_text("Show Markdown").click()
+            picture = page.get_by_role("img", name="Where the change fell")
+            picture.wait_for()
+            expect(picture).to_have_js_property("naturalWidth", 400)
             page.screenshot(path=tmp_path / "materialization.png")
     assert hosts <= {"127.0.0.1", None}
