@@ -2,6 +2,7 @@
 
 Each sequence moves ten nodes and retags two ways, as a minutely diff of a small country might.
 Every 100 sequences, as under the sensor, the store is closed, refreshed and published.
+Times are medians of CPU time, which other work on the machine disturbs least.
 """
 
 import random
@@ -47,12 +48,12 @@ def main(folder: Path) -> None:
     write_feed(extract, folder)
     load(home, str(extract), feed=str(folder / "feed"), sequence=0)
     home = Home(home.path)
-    print("sequences  median ms  store MB  history MB, unpacked  closed versions")
+    print("sequences     CPU ms  store MB  history MB, unpacked  closed versions")
     seconds: list[float] = []
     for until in range(STEP, SEQUENCES + 1, STEP):
         with open_store(home) as store:
-            times = [time.perf_counter()]
-            update(store, until=until, on_applied=lambda *_, times=times: times.append(time.perf_counter()))
+            times = [time.process_time()]
+            update(store, until=until, on_applied=lambda *_, times=times: times.append(time.process_time()))
             seconds += [after - before for before, after in pairwise(times)]
             finish(store)
             versions, size = store.rows(

@@ -90,9 +90,11 @@ def test_a_backup_taken_during_a_run_goes_on_to_the_same_end(tmp_path):
         load(home, str(shared("andorra/before.osm.pbf")), feed=server.url)
         home.settings_file.write_text("[store]\nlock_wait_seconds = 120")
         # The run must still be going, with the lock in its hands, when the backup asks for it.
-        server.fail("000/000/020.osc.gz", Fault(status=429, headers={"Retry-After": "4"}))
+        server.fail("000/000/020.osc.gz", Fault(status=429, headers={"Retry-After": "6"}))
         with start(home, "update") as running:
-            wait_until(lambda: read_state(home).position.sequence == 19)
+            wait_until(
+                lambda: read_state(home).position.sequence == 19 and server.count("000/000/020.osc.gz") > 1
+            )
             manifest = read_manifest(backup(Home(home.path), tmp_path / "backup"))
             assert running.wait() == 0
         assert manifest.sequence == 20

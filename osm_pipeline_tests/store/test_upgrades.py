@@ -6,17 +6,21 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
 from osm_pipeline.errors import BadInput
 from osm_pipeline.home import Home
+from osm_pipeline.ingest import apply
 from osm_pipeline.ingest.load import load
+from osm_pipeline.lineage.change_sets import Source
 from osm_pipeline.sample import write_sample
 from osm_pipeline.store import schema
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.command import run, wait_until
+from osm_pipeline_tests.feed_server import serve
 from osm_pipeline_tests.town import contents, everything_in, features_of, write_osm
 
 FORMATS = Path(__file__).with_name("formats")
@@ -25,9 +29,11 @@ FIXTURE_SEQUENCE = 8
 
 def write_fixture():
     """The sample town with eight diffs, a withdrawn correction, products and a reconciliation."""
-    with tempfile.TemporaryDirectory(dir="/tmp", prefix="sample-") as name:
+    # Served, and with bare file names, so that the fixture records no path of this machine.
+    bare = patch.object(apply, "Source", lambda path, *rest: Source(Path(path).name, *rest))
+    with tempfile.TemporaryDirectory() as name, serve(Path(name)) as server, bare:
         sample, home = write_sample(Path(name)), Home(Path(name, "home"))
-        run(home, "load", sample.extract, "--feed", sample.feed)
+        run(home, "load", f"{server.url}/{sample.extract.name}", "--feed", f"{server.url}/{sample.feed.name}")
         run(home, "update", "--until", FIXTURE_SEQUENCE)
         with open_store(home) as store:
             id, x, y, key, value = store.rows("""
@@ -111,8 +117,8 @@ live.open_store(Home(Path({str(town.home.path)!r}))).__enter__()
     assert everything_in(town.home) == before
 
     step.write_text(change)
-    with monkeypatch.context() as patch:
-        patch.setattr(schema, "MIGRATIONS", migrations)
+    with monkeypatch.context() as later:
+        later.setattr(schema, "MIGRATIONS", migrations)
         assert town.rows(
             "SELECT format_version, (SELECT count(*) FROM internal.added) FROM internal.store"
         ) == [(version + 1, 0)]

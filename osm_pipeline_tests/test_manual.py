@@ -1,0 +1,64 @@
+"""Runs the manual: each `osm-pipeline` line of an sh block, each sql and python block, and each toml block."""
+
+import re
+import shlex
+import shutil
+import tomllib
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from osm_pipeline.features.mapping import Mapping
+from osm_pipeline.home import HOME_VARIABLE, Home
+from osm_pipeline.sample import write_sample
+from osm_pipeline.settings import Settings
+from osm_pipeline_tests.command import run
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+pytestmark = pytest.mark.xdist_group("manual")
+
+
+def blocks(page):
+    found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    return [(language, text) for language, text in found if language in ("sh", "sql", "toml", "python")]
+
+
+@pytest.fixture(scope="module")
+def demo(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("manual")
+    sample, home = write_sample(folder / "sample"), Home(folder / "var")
+    run(home, "load", sample.extract, "--feed", sample.feed)
+    run(home, "update")
+    return folder
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+def test_the_examples_work_on_the_sample_town(page, demo, tmp_path, monkeypatch):
+    shutil.copytree(demo, tmp_path, dirs_exist_ok=True)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv(HOME_VARIABLE, raising=False)
+    home = Home(tmp_path / "var")
+    for language, text in blocks(page):
+        if language == "sql":
+            assert run(home, "sql", "--json", "--", text).stdout != "[]\n", text
+        elif language == "toml":
+            given = tomllib.loads(text)
+            msgspec.convert(given, Mapping if "class" in given else Settings)
+        elif language == "python":
+            if "from osm_pipeline" in text:  # the PostGIS recipe has a test of its own
+                exec(text, {})
+        else:
+            for words in (shlex.split(line, comments=True) for line in text.splitlines()):
+                if words[:1] == ["osm-pipeline"]:
+                    assert "://" not in " ".join(words), (
+                        "an example that needs a server belongs in a text block"
+                    )
+                    run(home, *words[1:])
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -1,0 +1,67 @@
+"""Pins the public surface. Add lines to surface.txt freely; removing or changing one breaks a promise."""
+
+import inspect
+from pathlib import Path
+
+import click
+import msgspec
+
+import osm_pipeline
+from osm_pipeline.cli import cli
+from osm_pipeline.errors import PipelineError
+from osm_pipeline.settings import Settings
+from osm_pipeline_tests.command import run
+
+PINNED = Path(__file__).with_name("surface.txt")
+
+
+def command_line():
+    for name in cli.list_commands(click.Context(cli)):
+        yield f"command {name}"
+        for parameter in cli.get_command(click.Context(cli), name).params:
+            for flag in parameter.opts:
+                yield f"command {name} {flag}"
+                yield from (
+                    f"command {name} {flag} {choice}" for choice in getattr(parameter.type, "choices", ())
+                )
+
+
+def settings(shape=Settings, prefix=""):
+    for field in msgspec.structs.fields(shape):
+        yield f"setting {prefix}{field.encode_name}"
+        for inner in (field.type, *getattr(field.type, "__args__", ())):
+            if isinstance(inner, type) and issubclass(inner, msgspec.Struct):
+                yield from settings(inner, f"{prefix}{field.encode_name}.")
+
+
+def python_names():
+    yield from (f"python {name}" for name in osm_pipeline.__all__)
+    for name, member in vars(osm_pipeline.Reader).items():
+        if not name.startswith("_") or name == "__init__":
+            yield f"python Reader.{name}"
+            parameters = inspect.signature(member).parameters if callable(member) else ()
+            yield from (
+                f"python Reader.{name}({parameter})" for parameter in parameters if parameter != "self"
+            )
+    yield from (f"python PipelineError.{name}" for name in vars(PipelineError("", "")))
+
+
+def tables(town):
+    town.load("n1 v1 Tshop=tea x0 y0")
+    run(town.home, "refresh", "--no-publish")
+    sql = """
+        SELECT concat('column ', table_name, '.', column_name, ' ', data_type) FROM duckdb_columns()
+        WHERE database_name = 'osm' AND schema_name = 'main'
+        UNION ALL SELECT 'macro ' || function_name FROM duckdb_functions()
+        WHERE database_name = 'osm' AND schema_name = 'main'
+        UNION ALL SELECT 'reason ' || reason FROM dim_reason
+    """
+    return [line for (line,) in town.rows(sql)]
+
+
+def test_the_public_surface_is_as_pinned(town):
+    """Dagster's asset keys are pinned in orchestration/."""
+    surface = {*command_line(), *settings(), *python_names(), *tables(town)}
+    pinned = set(PINNED.read_text().splitlines())
+    assert sorted(pinned - surface) == [], "these were promised and are gone"
+    assert "\n".join(sorted(surface - pinned)) == "", "these are new: add them to surface.txt"
