@@ -84,7 +84,9 @@ def serve(home: Home, ports: Ports, say: Callable[[str], None]) -> None:
 class _Child:
     """A Python module, run on a tether in a session of its own."""
 
-    def __init__(self, name: str, arguments: list[str], environment: Mapping[str, str], *, quiet: bool = False) -> None:
+    def __init__(
+        self, name: str, arguments: list[str], environment: Mapping[str, str], *, quiet: bool = False
+    ) -> None:
         self._output = subprocess.DEVNULL if quiet else None  # errors still show
         self._name = name
         self._command = [sys.executable, "-m", tether.__name__, sys.executable, "-m", *arguments]
@@ -124,7 +126,7 @@ class _Child:
     def wait(self) -> None:
         if self._process:
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(3 * tether.GRACE_SECONDS)
+                self._process.wait(4 * tether.GRACE_SECONDS)
             tether.end_session(self._process.pid)  # in case the tether itself was killed
             self._process.wait()
             self._process = None

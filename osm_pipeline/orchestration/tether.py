@@ -24,6 +24,9 @@ def main(command: list[str]) -> int:
     while child.poll() is None and not stopped:
         if select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
             break
+    child.terminate()  # alone at first, so that it can stop its own children in order
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(GRACE_SECONDS)
     end_session(os.getpid())
     return child.wait()
 
