@@ -45,7 +45,7 @@ def value(home: Home, sql: str) -> int:
 
 
 def check_rows(home: Home, work: Workload, peer: osm2pgsql.Peer) -> str:
-    """Ours must equal a fresh load of what osmium makes of the diffs, and the peer must keep the same features."""
+    """Ours must equal a fresh load of what osmium makes of the diffs, and the peer must agree."""
     after = work.folder / "after.osm.pbf"
     if not after.exists():
         header = f"--output-header=osmosis_replication_sequence_number={REAL[-1]}"
@@ -61,7 +61,7 @@ def check_rows(home: Home, work: Workload, peer: osm2pgsql.Peer) -> str:
         raise SystemExit(
             f"The two sides kept different features: {[*map(label, sorted(keys ^ theirs)[:10])]}"
         )
-    return f"{len(keys):,} features, equal to a fresh load; osm2pgsql has {len(theirs):,}, {agreement:.2%} the same"
+    return f"{len(keys):,} features, equal to a fresh load; {agreement:.2%} the same as osm2pgsql's"
 
 
 def compare(home: Home, work: Workload, small: Workload, rounds: int) -> None:
@@ -150,17 +150,19 @@ def main(
             workload.build(source.extract, source.diffs, count, folder / f"{source.name}-{count}")
             for count in (copies, max(1, copies // 10))
         )
+        original = source.extract.stat().st_size
         size, home = work.extract.stat().st_size, Home(Path(scratch, "home"))
         print(
             f"{os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB, {platform.machine()}"
         )
         print(
-            f"{source.name} × {copies}: {size / 1e6:.0f} MB, {size / copies / source.extract.stat().st_size:.2f} of the original a copy"
+            f"{source.name} × {copies}: {size / 1e6:.0f} MB, {size / copies / original:.2f} originals a copy"
         )
         if only == "load":
             loaded = load(home, work)
             print(
-                f"load: {loaded.seconds:.1f} s, {loaded.peak_mb:,.0f} MB at its peak ({loaded.private_mb:,.0f} private), store {home.store_file.stat().st_size / 1e6:,.0f} MB"
+                f"load: {loaded.seconds:.1f} s, {loaded.peak_mb:,.0f} MB at its peak "
+                f"({loaded.private_mb:,.0f} private), store {home.store_file.stat().st_size / 1e6:,.0f} MB"
             )
         if only in (None, "peer"):
             print(f"osm2pgsql {osm2pgsql.version()}; medians of {rounds}", flush=True)

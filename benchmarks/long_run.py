@@ -57,7 +57,8 @@ def main(folder: Path) -> None:
             seconds += [after - before for before, after in pairwise(times)]
             finish(store)
             versions, size = store.rows(
-                "SELECT count(*), sum(octet_length(ST_AsWKB(geom)) + strlen(tags::VARCHAR)) FROM internal.superseded"
+                "SELECT count(*), sum(octet_length(ST_AsWKB(geom)) + strlen(tags::VARCHAR)) "
+                "FROM internal.superseded"
             )[0]
         if until % REPORT_EVERY == 0:
             megabytes, typical = home.store_file.stat().st_size / 1e6, median(seconds[-REPORT_EVERY:]) * 1000

@@ -114,7 +114,8 @@ def _lay_out_grid(db: duckdb.DuckDBPyConnection, copies: int) -> None:
                source_south - copy // $side * height * 1.02 AS south,
                list_transform(runs, lambda n: (hash(copy) % 1000)::BIGINT * n // 10_000) AS shift
         FROM range($copies) AS copies(copy),
-             (SELECT [coalesce(max(id) FILTER (kind = 1), 0) // $run, coalesce(max(id) FILTER (kind = 2), 0) // $run,
+             (SELECT [coalesce(max(id) FILTER (kind = 1), 0) // $run,
+                 coalesce(max(id) FILTER (kind = 2), 0) // $run,
                       coalesce(max(id) FILTER (kind = 3), 0) // $run] AS runs FROM source),
              (SELECT min(lon) AS source_west, max(lon) - min(lon) AS width,
                      min(lat) AS source_south, max(lat) - min(lat) AS height FROM source)
@@ -125,7 +126,8 @@ def _lay_out_grid(db: duckdb.DuckDBPyConnection, copies: int) -> None:
 
 def _extract_chunks(db: duckdb.DuckDBPyConnection, copies: int) -> Iterator[str]:
     starts = db.execute(f"""
-        SELECT kind, min(run) AS first, lead(first, 1, 1::BIGINT << 53) OVER (PARTITION BY kind ORDER BY chunk)
+        SELECT kind, min(run) AS first,
+               lead(first, 1, 1::BIGINT << 53) OVER (PARTITION BY kind ORDER BY chunk)
         FROM (SELECT kind, id // {ID_RUN} AS run,
                      sum(sum(1 + len(refs))) OVER (ORDER BY kind, run) * {copies} // 1_000_000 AS chunk
               FROM source WHERE sequence = 0 GROUP BY kind, run)
@@ -134,7 +136,8 @@ def _extract_chunks(db: duckdb.DuckDBPyConnection, copies: int) -> Iterator[str]
     for kind, first, after in starts:
         yield f"""SELECT source.*, copy FROM source, grid
                   WHERE sequence = 0 AND kind = {kind}
-                    AND id // {ID_RUN} >= {first} - shift[{kind}] AND id // {ID_RUN} < {after} - shift[{kind}]"""
+                    AND id // {ID_RUN} >= {first} - shift[{kind}]
+                    AND id // {ID_RUN} < {after} - shift[{kind}]"""
 
 
 def _diffs(db: duckdb.DuckDBPyConnection, copies: int) -> Iterator[str]:

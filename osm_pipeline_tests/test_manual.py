@@ -1,4 +1,4 @@
-"""Runs the manual: each `osm-pipeline` line of an sh block, each sql and python block, and each toml block."""
+"""Runs the manual: the `osm-pipeline` lines of its sh blocks, and its sql, python and toml blocks."""
 
 import re
 import shlex

@@ -147,7 +147,8 @@ class Town:
     def changes(self):
         """The last change set's features, actions and causes."""
         rows = self.rows("""
-            SELECT feature_key, action, string_agg(cause_type || '/' || cause_id, ' ' ORDER BY cause_type, cause_id)
+            SELECT feature_key, action,
+                   string_agg(cause_type || '/' || cause_id, ' ' ORDER BY cause_type, cause_id)
             FROM feature_change LEFT JOIN feature_change_cause USING (change_set_id, feature_key)
             WHERE change_set_id = (SELECT change_set_id FROM replication_state)
             GROUP BY ALL ORDER BY feature_key

@@ -53,7 +53,8 @@ def describe(change_set: "ChangeSet") -> str:
     }
     features = ", ".join(f"{count:,} {action}" for action, count in counts.items() if count)
     place = "" if change_set.sequence is None else f", sequence {change_set.sequence}"
-    return f"Change set {change_set.change_set_id} ({change_set.reason}{place}): {features or 'no feature changed'}"
+    outcome = features or "no feature changed"
+    return f"Change set {change_set.change_set_id} ({change_set.reason}{place}): {outcome}"
 
 
 def report_refreshes(store: "Store", refreshed: "list[Refreshed]") -> None:
@@ -66,5 +67,6 @@ def report_refreshes(store: "Store", refreshed: "list[Refreshed]") -> None:
             say(f"Error: the product {each.product} failed, and will be tried again: {each.error}", err=True)
         elif each.scope != "skip":
             say(
-                f"  {each.product}: {each.scope}, {each.size:,} {each.unit} in {each.seconds:.1f} s ({each.why})"
+                f"  {each.product}: {each.scope}, {each.size:,} {each.unit} "
+                f"in {each.seconds:.1f} s ({each.why})"
             )

@@ -76,7 +76,8 @@ def backup(home: Home, destination: Path, keep: int | None) -> None:
     made = backups.backup_keeping(home, destination, keep) if keep else backups.backup(home, destination)
     manifest = backups.read_manifest(made)
     say(
-        f"Backed up sequence {manifest.sequence} (change set {manifest.change_set_id}) to {made}, and verified it."
+        f"Backed up sequence {manifest.sequence} (change set {manifest.change_set_id}) "
+        f"to {made}, and verified it."
     )
 
 

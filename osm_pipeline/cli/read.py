@@ -42,8 +42,8 @@ def _published(home: Home) -> Iterator[Database]:
         if state and state.position.change_set_id > change_set_id:
             now = state.position
             say(
-                f"Warning: the published copy lags. It shows {shown}; the store is at sequence {now.sequence} "
-                f"(change set {now.change_set_id}). `osm-pipeline refresh` publishes it.",
+                f"Warning: the published copy lags. It shows {shown}; the store is at sequence "
+                f"{now.sequence} (change set {now.change_set_id}). `osm-pipeline refresh` publishes it.",
                 err=True,
             )
         else:

@@ -124,7 +124,8 @@ def _print(report: "Report") -> None:
 
     kinds = ", ".join(f"{count:,} {kind}" for kind, count in report.kinds.items())
     say(
-        f"Checked {report.features:,} features at sequence {report.sequence} ({report.mode}) in {report.seconds:.1f} s."
+        f"Checked {report.features:,} features at sequence {report.sequence} "
+        f"({report.mode}) in {report.seconds:.1f} s."
     )
     listed(f"{report.discrepancies:,} discrepancies ({kinds}):", report.details)
     if not report.details:

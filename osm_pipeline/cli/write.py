@@ -55,9 +55,7 @@ def load(
         loaded = load_extract(home, extract, feed=feed, sequence=sequence, author=author, progress=progress)
         say(describe(loaded))
         if loaded.problems_total:
-            say(
-                f"  {loaded.problems_total:,} elements cannot be built whole; the table feature_problem says why."
-            )
+            say(f"  {loaded.problems_total:,} elements cannot be built whole; see feature_problem.")
         with open_store(home) as store:
             if not store.position().feed:
                 say("  The extract names no feed. To follow one: `osm-pipeline switch-feed FEED`.")

@@ -102,7 +102,7 @@ class Areas:
         return np.array([self._outlines[key] for key in keys.tolist()], object)
 
     def _keep_their_rank(self, old: pa.Table, new: pa.Table, all_old: pa.Table) -> list[bool]:
-        """Whether each area's new size leaves it in order with the others of its level that it may overlap."""
+        """Whether each area's new size keeps it in order with those of its level that it may overlap."""
         _, earlier = arrays.aligned(all_old, "feature_key", self._keys)
         sizes_now, sizes_before = numbers(self._rows["area_m2"]), numbers(earlier["area_m2"], np.nan)
         sizes_before = np.where(np.isnan(sizes_before), sizes_now, sizes_before)

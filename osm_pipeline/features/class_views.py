@@ -20,7 +20,8 @@ _FEET_AND_INCHES = literal(rf"""^(\d+)' *({_NUMBER})"$""")
 _PARSERS = {
     "integer": r"try_cast(regexp_extract($v, '^[+-]?\d+$') AS BIGINT)",
     "number": f"try_cast(regexp_extract($v, '^{_NUMBER}$') AS DOUBLE)",
-    "boolean": "CASE WHEN $v IN ('yes', 'true', '1') THEN true WHEN $v IN ('no', 'false', '0') THEN false END",
+    "boolean": "CASE WHEN $v IN ('yes', 'true', '1') THEN true "
+    "WHEN $v IN ('no', 'false', '0') THEN false END",
     "metres": "coalesce({}, {} * 0.3048 + {} * 0.0254)".format(
         _measure({"m": 1, "km": 1000, "cm": 0.01, "mi": 1609.344, "nmi": 1852, "ft": 0.3048, "'": 0.3048}),
         *(f"try_cast(regexp_extract($v, {_FEET_AND_INCHES}, {group}) AS DOUBLE)" for group in (1, 2)),

@@ -39,7 +39,7 @@ class Dependents:
 
 
 def read_in_advance(tables: ElementTables, changes: pa.Table) -> None:
-    """Reads what a small diff may need with one scan of each table, where the steps to come would make several."""
+    """Reads what a small diff may need in one scan a table, where the later steps would make several."""
     keys = arrays.distinct(numbers(changes["key"]))
     if len(keys) > _CHUNK:
         return

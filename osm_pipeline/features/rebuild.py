@@ -88,7 +88,8 @@ class Rebuild:
     def _boundary_keys(self) -> Ints:
         """Elements that may be areas. They are built first, as every other row needs them."""
         sql = """SELECT key FROM internal.element
-                 WHERE kind > 1 AND tags['boundary'] = 'administrative' AND (kind = 3 OR refs[1] = refs[-1])"""
+                 WHERE kind > 1 AND tags['boundary'] = 'administrative'
+                   AND (kind = 3 OR refs[1] = refs[-1])"""
         return arrays.distinct(numbers(self._tables.db.arrow(sql)["key"]))
 
     def _built(self, keys: Ints) -> Iterator[Batch]:

@@ -39,7 +39,8 @@ def is_pending(position: Position, sequence: int) -> bool:
     if position.sequence is None:
         raise SequenceGap(
             f"The store has no sequence, so it cannot tell whether {sequence} comes next.",
-            "Load the extract again with --sequence N, or find its place with `osm-pipeline switch-feed FEED`.",
+            "Load the extract again with --sequence N, "
+            "or find its place with `osm-pipeline switch-feed FEED`.",
         )
     if sequence > position.sequence + 1:
         raise SequenceGap(

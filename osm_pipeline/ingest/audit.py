@@ -91,13 +91,14 @@ def _refuse_another_sequence(store: Store, extract: Extract) -> None:
             return
         cause = f"{name} is at sequence {extract.sequence}, and the store at {position.sequence}."
     elif extract.timestamp and position.source_time and extract.timestamp != position.source_time:
-        cause = f"{name} is of {extract.timestamp:%Y-%m-%d %H:%M:%S}, the store of {position.source_time:%Y-%m-%d %H:%M:%S}."
+        cause = f"{name} is of {extract.timestamp}, and the store of {position.source_time}."
     elif extract.timestamp or position.sequence is None:
         return
     else:
         cause = f"{name} does not say which sequence it is at; the store is at {position.sequence}."
     raise OutOfStep(
         cause,
-        "Only equal sequences can be compared. Bring the store to the extract's with `osm-pipeline update --until N`, "
+        "Only equal sequences can be compared. Bring the store to the extract's with "
+        "`osm-pipeline update --until N`, "
         "or use an extract whose header has the store's.",
     )

@@ -38,7 +38,8 @@ def refuse_if_far_outside(db: Database, changes: pa.Table, origin: str) -> None:
     outside = np.count_nonzero(~near[cells])
     if near.any() and outside * 2 > len(cells[0]):
         raise WrongFeed(
-            f"{origin} is not for this extract: {outside:,} of its {len(cells[0]):,} nodes lie far outside it.",
+            f"{origin} is not for this extract: "
+            f"{outside:,} of its {len(cells[0]):,} nodes lie far outside it.",
             "Use a regional feed for the same area, as Geofabrik and openstreetmap.fr publish. "
             "To apply it all the same, set check_extent = false under [feed] in osm_pipeline.toml.",
         )

@@ -70,7 +70,8 @@ class Editor:
         buried, tombstones = self._tombstones(keys, ~live)
         for key in keys[numbers(local["visible"]) & ~(live | buried | corrected)][:1]:
             raise BadInput(
-                f"{origin}: {label(key)} is not in the store, and a correction can only change known elements.",
+                f"{origin}: {label(key)} is not in the store, "
+                "and a correction can only change known elements.",
                 "Check the id. Add new things to OpenStreetMap itself, and they arrive with the feed.",
             )
         version = np.where(buried, numbers(tombstones["version"]), numbers(upstream["version"]))
@@ -92,7 +93,7 @@ class Editor:
         return arrays.distinct(numbers(standing["key"]))
 
     def edits(self) -> pa.Table:
-        """What happened to each element written, by ascending key. Of several edits, the weightiest stands."""
+        """What happened to each element written, by ascending key. The weightiest of its edits stands."""
         edits = pa.concat_tables(self._edits).combine_chunks()
         keys = numbers(edits["key"])
         order = np.lexsort((numbers(edits["effect"]), keys))

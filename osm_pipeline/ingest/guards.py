@@ -20,7 +20,8 @@ _BY_CLASS = """
     SELECT old_class_key,
            list(feature_key ORDER BY feature_key) FILTER (new_class_key IS DISTINCT FROM old_class_key),
            list(feature_key ORDER BY feature_key),
-           count(*) + (SELECT count(*) FROM fact_feature WHERE class_key = old_class_key AND snapshot_key < $id)
+           count(*) + (SELECT count(*) FROM fact_feature
+               WHERE class_key = old_class_key AND snapshot_key < $id)
     FROM changes WHERE old_class_key IS NOT NULL GROUP BY old_class_key ORDER BY old_class_key
 """
 

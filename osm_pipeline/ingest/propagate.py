@@ -26,7 +26,8 @@ def mapping_in_force(store: Store) -> Mapping:
     remedy = "Run `osm-pipeline reclassify` to rebuild the features from the stored elements"
     if fingerprint != mapping.fingerprint:
         raise BadInput(
-            f"The mapping has changed since the features were built ({fingerprint}, now {mapping.fingerprint}).",
+            f"The mapping has changed since the features were built "
+            f"({fingerprint}, now {mapping.fingerprint}).",
             f"{remedy}, or put the old mapping back.",
         )
     if builder != BUILDER_VERSION:

@@ -45,7 +45,8 @@ _CLOSE_RECORDED = f"""
                       internal.row_hash(c, geom) AS row_hash, internal.measures_hash(c) AS measures_hash
                FROM candidates AS c) AS same USING (feature_key, row_hash, measures_hash)
     LEFT JOIN genuine USING (feature_key)
-    WHERE (feature_key, implied.change_set_id) NOT IN (SELECT (feature_key, snapshot_key) FROM internal.superseded)
+    WHERE (feature_key, implied.change_set_id)
+      NOT IN (SELECT (feature_key, snapshot_key) FROM internal.superseded)
 """
 
 _CLOSE_GENUINE = """

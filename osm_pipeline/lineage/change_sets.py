@@ -107,7 +107,8 @@ class Draft:
         """Writes the change set's row and the store's new position."""
         store = self.store
         fingerprint, features, problems = store.rows(
-            """SELECT mapping_fingerprint, (SELECT count(*) FROM fact_feature), (SELECT count(*) FROM feature_problem)
+            """SELECT mapping_fingerprint, (SELECT count(*) FROM fact_feature),
+                      (SELECT count(*) FROM feature_problem)
                FROM internal.store"""
         )[0]
         applied_at = max(store.clock(), self._started_at + timedelta(microseconds=1))

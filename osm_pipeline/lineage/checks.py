@@ -33,7 +33,8 @@ _ROWS = f"""
     WITH implied AS ({IMPLIED_ROWS}),
     actual AS (
         SELECT feature_key, count(*) AS copies, min(snapshot_key) AS snapshot_key,
-               min(internal.row_hash(f, ST_AsWKB(geom))) AS row_hash, min(internal.measures_hash(f)) AS measures_hash
+               min(internal.row_hash(f, ST_AsWKB(geom))) AS row_hash,
+               min(internal.measures_hash(f)) AS measures_hash
         FROM fact_feature AS f GROUP BY feature_key)
     SELECT CASE WHEN copies IS NULL THEN 'row_missing'
                 WHEN change_set_id IS NULL OR copies > 1 THEN 'row_unrecorded'
@@ -69,11 +70,13 @@ _CLOSED_VERSIONS = """
                coalesce(greatest(r.closed_by, k.closed_by) - 1, snapshot_key, 1) AS last,
                CASE WHEN k.feature_key IS NULL THEN 'version_missing'
                     WHEN r.feature_key IS NULL THEN
-                        if(snapshot_key IN (FROM lost) OR k.closed_by IN (FROM lost), NULL, 'version_unrecorded')
+                        if(snapshot_key IN (FROM lost) OR k.closed_by IN (FROM lost),
+                            NULL, 'version_unrecorded')
                     WHEN content = 'kept' AND (r.row_hash, r.measures_hash) IS DISTINCT FROM
                                               (k.row_hash, k.measures_hash) THEN 'version_altered'
                     WHEN (r.closed_by, r.is_deleted) IS DISTINCT FROM (k.closed_by, k.is_deleted)
-                         AND NOT coalesce(k.closed_by IN (FROM lost), false) THEN 'version_altered' END AS kind
+                         AND NOT coalesce(k.closed_by IN (FROM lost), false)
+                         THEN 'version_altered' END AS kind
         FROM recorded AS r FULL JOIN kept AS k USING (feature_key, snapshot_key))
     SELECT kind, concat('the version from change set ', first,
                         CASE kind WHEN 'version_missing' THEN ' is gone from the history'
@@ -92,11 +95,13 @@ _INTERVALS = """
            next, coalesce(closed_by - 1, next)
     FROM versions WHERE next < closed_by OR (closed_by IS NULL AND next IS NOT NULL AND {open_rows_too})
     UNION ALL
-    SELECT 'interval_gap', concat('no version is valid from change set ', closed_by, ' until ', next), feature_key,
+    SELECT 'interval_gap', concat('no version is valid from change set ', closed_by, ' until ', next),
+           feature_key,
            closed_by, next - 1
     FROM versions WHERE next > closed_by AND is_deleted IS NOT true
     UNION ALL
-    SELECT 'interval_gap', concat('no version follows the one that change set ', closed_by, ' closed'), feature_key,
+    SELECT 'interval_gap', concat('no version follows the one that change set ', closed_by, ' closed'),
+           feature_key,
            closed_by, closed_by
     FROM versions WHERE next IS NULL AND closed_by IS NOT NULL AND is_deleted IS NOT true AND {open_rows_too}
     ORDER BY feature_key, 4
@@ -114,7 +119,8 @@ _CHANGE_SETS = """
            NULL::BIGINT, previous + 1, change_set_id - 1
     FROM steps WHERE change_set_id > previous + 1
     UNION ALL
-    SELECT 'change_set_order', concat('change set ', change_set_id, ' is repeated, or not later than the one before'),
+    SELECT 'change_set_order', concat('change set ', change_set_id,
+           ' is repeated, or not later than the one before'),
            NULL, previous, change_set_id
     FROM steps WHERE change_set_id = previous OR applied_at <= previous_time
 """

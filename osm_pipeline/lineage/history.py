@@ -15,7 +15,8 @@ from osm_pipeline.store.database import Database
 _VERSIONS = """
     WITH changes AS (FROM feature_change WHERE feature_key = $key),
     versions AS (
-        SELECT snapshot_key AS change_set_id, subclass, name, ST_AsWKB(geom) AS wkb, area_m2, length_m, tags, content
+        SELECT snapshot_key AS change_set_id, subclass, name, ST_AsWKB(geom) AS wkb,
+               area_m2, length_m, tags, content
         FROM internal.version WHERE feature_key = $key)
     SELECT change_set_id, action, osm_version, new_class_key AS class_key, new_area_key AS area_key,
            changed_columns, changed_tags, versions.* EXCLUDE (change_set_id),

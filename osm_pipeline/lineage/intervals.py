@@ -107,7 +107,8 @@ def record_changes(draft: Draft, differences: Differences) -> None:
     actions = np.select([~differences.has_row, differences.had_row], [DELETED, MODIFIED], CREATED)
     if (actions == CREATED).any():
         once_deleted = draft.store.arrow(
-            "SELECT feature_key FROM feature_change WHERE action = 'deleted' AND feature_key IN (FROM wanted)",
+            "SELECT feature_key FROM feature_change "
+            "WHERE action = 'deleted' AND feature_key IN (FROM wanted)",
             wanted=key_table(keys[actions == CREATED]),
         )
         actions[arrays.among(keys, arrays.distinct(numbers(once_deleted["feature_key"])))] = RESTORED

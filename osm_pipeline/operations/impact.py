@@ -42,7 +42,7 @@ class Impact:
 
 
 def impact(store: Store, file: Path | None = None, sequence: int | None = None) -> Impact:
-    """Of a file or the feed's next sequence as a dry run, of an applied sequence, or else of a refresh now."""
+    """Of a file or the next sequence as a dry run, of an applied sequence, or else of a refresh now."""
     if file is not None:
         changes, source = read_file(store, file)
     elif sequence is None:

@@ -20,7 +20,7 @@ _MAX_FILTERED_ID = 1 << 40  # osmium's id filter takes memory in proportion to t
 
 
 def mended(file: OsmFile, elements: pa.Table, doubtful_keys: Ints) -> tuple[pa.Table, Ints]:
-    """`elements`, which hold each of the file's versions of these keys in order, and the rows that changed."""
+    """`elements`, which hold the file's versions of these keys in order, and the rows that changed."""
     rows = np.flatnonzero(arrays.among(numbers(elements["key"]), doubtful_keys))
     if not len(rows):
         return elements, rows

@@ -37,7 +37,8 @@ def where_key_in(table: str, key: str, keys: str, condition: str = "true") -> st
     A join on the key filters the scan through a Bloom filter, whose false hits make it decode nearly every
     vector. A join on row ids is exact.
     """
-    return f"FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {condition} AND {key} IN (FROM {keys}))"
+    row_ids = f"SELECT rowid FROM {table} WHERE {condition} AND {key} IN (FROM {keys})"
+    return f"FROM {table} WHERE rowid IN ({row_ids})"
 
 
 class Database:

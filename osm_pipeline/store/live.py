@@ -27,7 +27,8 @@ _STATE = """
            (SELECT min(sequence) FROM change_set WHERE epoch = r.epoch) AS epoch_start,
            (SELECT count(*) FROM fact_feature) AS features,
            (SELECT count(*) FROM feature_problem) AS problems,
-           (SELECT list((product, change_set_id, error) ORDER BY product) FROM internal.watermark) AS products,
+           (SELECT list((product, change_set_id, error) ORDER BY product)
+               FROM internal.watermark) AS products,
            (SELECT arg_max(remaining, reconciliation_id) FROM reconciliation) AS discrepancies,
            r.change_set_id + format_version + (SELECT count(*) FROM refresh_log)
                + (SELECT count(*) FROM reconciliation) AS revision,
@@ -166,7 +167,8 @@ def _connect(home: Home, path: Path) -> duckdb.DuckDBPyConnection:
             if not re.search("set lock|already (attached|open)|in use", str(error)):
                 raise BadInput(
                     f"Cannot open {path}: {str(error).splitlines()[0]}",
-                    "If it is damaged, `osm-pipeline restore` a backup. If it is newer, upgrade osm-pipeline.",
+                    "If it is damaged, `osm-pipeline restore` a backup. "
+                    "If it is newer, upgrade osm-pipeline.",
                 ) from None
             if time.monotonic() >= deadline:
                 holder = re.search(r"PID (\d+)", str(error))

@@ -51,7 +51,7 @@ def features_in(
 
 
 def _grid_cells(boxes: Floats) -> tuple[float, Ints]:
-    """The cells that `boxes` meet, and those just west and south, on a grid coarse enough to keep them few."""
+    """The cells that `boxes` meet, and those just west and south, on a grid that keeps them few."""
     size = 1 / 128
     while True:
         corners = np.floor((boxes + 360) / size).astype(np.int64)

@@ -153,7 +153,8 @@ def test_unsorted_files_give_the_rows_of_sorted_ones(tmp_path, name, monkeypatch
 def test_cut_ways_get_no_invented_segments(town):
     load(town.home, str(shared("odd/helsinki-cut-ways.osm.pbf")))
     assert town.rows("""
-        SELECT count(*) > 100, count(f.area_m2) FROM feature_problem LEFT JOIN fact_feature AS f USING (feature_key)
+        SELECT count(*) > 100, count(f.area_m2)
+               FROM feature_problem LEFT JOIN fact_feature AS f USING (feature_key)
         WHERE problem = 'missing_nodes'
     """) == [(True, 0)]
 

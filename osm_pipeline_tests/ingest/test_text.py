@@ -31,10 +31,10 @@ def nodes(version, tag_sets):
     def escaped(text):
         return "".join(f"%{ord(character):x}%" for character in text)
 
-    return [
-        f"n{id} v{version} T{','.join(f'{escaped(key)}={escaped(value)}' for key, value in tags.items())} x9.01 y47.01"
-        for id, tags in enumerate(tag_sets, start=1)
-    ]
+    def written(tags):
+        return ",".join(f"{escaped(key)}={escaped(value)}" for key, value in tags.items())
+
+    return [f"n{id} v{version} T{written(tags)} x9.01 y47.01" for id, tags in enumerate(tag_sets, start=1)]
 
 
 @settings(max_examples=6)

@@ -73,7 +73,8 @@ def history(home):
     with open_store(home) as store:
         return [
             store.rows(
-                "SELECT * EXCLUDE (valid_from, valid_to) FROM feature_history ORDER BY feature_key, snapshot_key"
+                "SELECT * EXCLUDE (valid_from, valid_to) FROM feature_history "
+                "ORDER BY feature_key, snapshot_key"
             ),
             store.rows("SELECT * EXCLUDE (started_at, applied_at) FROM change_set ORDER BY 1"),
             *(

@@ -113,7 +113,8 @@ def test_duckdb_1_5_reads_every_table_view_and_macro(town):
     with open_store(town.home) as store:
         finish(store)
         assert store.value(
-            "SELECT count(*) FROM pragma_storage_info('fact_feature') WHERE column_name = 'geom' AND compression = 'ALP'"
+            "SELECT count(*) FROM pragma_storage_info('fact_feature') "
+            "WHERE column_name = 'geom' AND compression = 'ALP'"
         )
     script = """
 import duckdb, sys
@@ -121,7 +122,8 @@ db = duckdb.connect(sys.argv[1], read_only=True)
 for (name,) in db.execute("SHOW TABLES").fetchall():
     db.execute(f"SELECT max(length(t::VARCHAR)) FROM {name} AS t").fetchall()
 calls = "at_sequence(0)", "at_change_set(1)", "as_of(now())", "at_source_time('2024-01-01 12:00:00Z')"
-print(duckdb.__version__[:3], *(db.execute(f"SELECT ST_AsText(geom) FROM features_{call} WHERE osm_id = 1").fetchone()[0] for call in calls))
+query = "SELECT ST_AsText(geom) FROM features_{} WHERE osm_id = 1"
+print(duckdb.__version__[:3], *(db.execute(query.format(call)).fetchone()[0] for call in calls))
 """
     environment = {**os.environ, "PYTHONPATH": str(OLD_DUCKDB)}
     done = subprocess.run(
