@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 
 from click.testing import CliRunner
 
@@ -15,9 +16,16 @@ def run(home, *arguments, code=0):
     return result
 
 
+@contextmanager
 def start(home, *arguments, **options):
     command = [sys.executable, "-m", "osm_pipeline", *map(str, arguments), "--home", str(home.path)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options)
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, **options
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def wait_until(condition, seconds=120):

@@ -9,6 +9,7 @@ import click
 
 from osm_pipeline.cli.output import say
 from osm_pipeline.errors import PipelineError
+from osm_pipeline.interruption import is_interruption, stop_on_signals
 from osm_pipeline.version import VERSION
 
 # Each command's module is imported only when it runs, so that `status` starts fast.
@@ -56,8 +57,7 @@ class _Commands(click.Group):
             say(f"Error: {error}", err=True)
             ctx.exit(error.exit_code)
         except (KeyboardInterrupt, Exception) as error:
-            # DuckDB reports an interrupted query in its own way.
-            if not isinstance(error, KeyboardInterrupt) and "interrupted" not in str(error).lower():
+            if not is_interruption(error):
                 raise
             say("Interrupted. The store is at its last whole change set.", err=True)
             ctx.exit(130)
@@ -83,5 +83,5 @@ def cli(home: Path | None) -> None:
 
 
 def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    stop_on_signals()
     cli(prog_name="osm-pipeline")

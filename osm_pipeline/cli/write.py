@@ -11,6 +11,7 @@ from osm_pipeline.cli.finishing import Afterwards, describe, report_refreshes, w
 from osm_pipeline.cli.output import say
 from osm_pipeline.errors import TryLater, UsageError
 from osm_pipeline.home import Home
+from osm_pipeline.interruption import is_interruption
 from osm_pipeline.lineage.change_sets import Author, ChangeSet
 from osm_pipeline.store.live import open_store
 
@@ -91,7 +92,9 @@ def update(
         return
     try:
         _follow(home, until, author, allow_reuse, afterwards)
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Exception) as error:
+        if not is_interruption(error):
+            raise
         say("Stopped.")
 
 

@@ -14,6 +14,7 @@ from osm_pipeline.derive.survey import Survey
 from osm_pipeline.derive.tiles import grid, mbtiles
 from osm_pipeline.derive.tiles import product as tiles
 from osm_pipeline.errors import PipelineError, UsageError
+from osm_pipeline.interruption import is_interruption
 from osm_pipeline.progress import Progress, silent
 from osm_pipeline.store.database import quoted
 from osm_pipeline.store.live import Store
@@ -110,6 +111,8 @@ class _Run:
                 self._mark()
                 return self._log(self.survey.head, None, refreshed_tiles)
         except Exception as error:  # whatever it is, it must not stop the other products
+            if is_interruption(error):
+                raise
             return self.fail(_explain(error, self.product, store))
 
     def fail(self, error: str) -> Refreshed:

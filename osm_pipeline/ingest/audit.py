@@ -31,7 +31,7 @@ _ELEMENT_WORDS = {
 
 @contextmanager
 def reference_extract(store: Store, location: str, progress: Progress) -> Iterator[tuple[Store, Source]]:
-    """The extract's elements in a scratch store. Refuses an extract of another sequence."""
+    """The extract's elements in a scratch store. Refuses one whose header shows another sequence."""
     home = store.home
     obtained = obtain(location, home.extract_cache, feed_options(home), partial(progress, "Downloading"))
     extract = open_extract(obtained.path, obtained.source, home.scratch)
@@ -92,10 +92,8 @@ def _refuse_another_sequence(store: Store, extract: Extract) -> None:
         cause = f"{name} is at sequence {extract.sequence}, and the store at {position.sequence}."
     elif extract.timestamp and position.source_time and extract.timestamp != position.source_time:
         cause = f"{name} is of {extract.timestamp}, and the store of {position.source_time}."
-    elif extract.timestamp or position.sequence is None:
-        return
     else:
-        cause = f"{name} does not say which sequence it is at; the store is at {position.sequence}."
+        return
     raise OutOfStep(
         cause,
         "Only equal sequences can be compared. Bring the store to the extract's with "

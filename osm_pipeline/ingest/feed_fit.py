@@ -51,6 +51,9 @@ def check_fit(feed: Feed, position: Position, head: FeedState) -> None:
         return
     own = head if head.sequence == sequence else feed.state(sequence)
     if own and own.timestamp:
+        passes_the_store = not head.timestamp or head.timestamp > expected - _MIRROR_LAG
+        if position.may_overlap and own.timestamp < expected and passes_the_store:
+            return  # replaying diffs is harmless; missing some is not
         if abs(own.timestamp - expected) > _SAME_MOMENT and not _lies_between_neighbours(feed, own, expected):
             raise WrongFeed(
                 f"{feed.name} does not fit the store: its sequence {sequence} is of {_text(own.timestamp)}, "

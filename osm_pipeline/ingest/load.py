@@ -135,7 +135,9 @@ def _find_place(draft: Draft, request: _Request, staged: Staged) -> tuple[Move, 
     coverage.save(store, staged.covered)
     name = feed_name(request.feed) if request.feed else None
     if request.sequence is not None and request.sequence != extract.sequence:
-        return Move(name, request.sequence, None, new_epoch=True), staged.timestamp
+        return Move(
+            name, request.sequence, extract.timestamp, new_epoch=True, may_overlap=True
+        ), staged.timestamp
     if extract.sequence is not None:
         return Move(name, extract.sequence, extract.timestamp, new_epoch=True), staged.timestamp
     if not request.feed:

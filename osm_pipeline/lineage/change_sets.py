@@ -58,6 +58,7 @@ class Move:
     sequence: int | None
     feed_time: datetime | None
     new_epoch: bool
+    may_overlap: bool = False
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,7 @@ class Draft:
                 sequence=move.sequence,
                 source_time=source.time or (None if move.new_epoch else position.source_time),
                 feed_time=move.feed_time,
+                may_overlap=move.may_overlap,
                 epoch=position.epoch + move.new_epoch,
             )
         change_set = ChangeSet(

@@ -21,6 +21,7 @@ from osm_pipeline.version import VERSION
 _MANIFEST = "backup.json"
 _STORE = "osm.duckdb"
 _OUTSIDE_MAPPING = "mapping.backup.toml"
+_WAIT_SECONDS = 900  # a full tile build or a deep reconciliation must not cost a night's backup
 _STAMP = "%Y%m%dT%H%M%S.%fZ"
 _OTHER_BACKUP = "Use another backup. The home has not been touched."
 
@@ -40,7 +41,7 @@ def backup(home: Home, destination: Path) -> Path:
     aside = destination.with_name(f".{destination.name}.{os.getpid()}.part")
     try:
         with writing_in(destination.parent):
-            with open_store(home) as store:
+            with open_store(home, max(home.settings.store.lock_wait_seconds, _WAIT_SECONDS)) as store:
                 state = store.save_state()
                 _refuse_to_overwrite(destination, state.store_id)
                 aside.mkdir(parents=True)

@@ -8,6 +8,8 @@ from typing import Any, Self
 
 import duckdb
 
+from osm_pipeline.interruption import open_databases
+
 # Readable by DuckDB 1.5, so that publishing is a file copy. Small row groups keep checkpoints short.
 ROW_GROUP_SIZE = 16384
 _WRITE_OPTIONS = f"STORAGE_VERSION 'v1.5.0', ROW_GROUP_SIZE {ROW_GROUP_SIZE}"
@@ -47,6 +49,7 @@ class Database:
     def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path) -> None:
         self.connection = connection
         self.path = path
+        open_databases.add(self)
 
     @classmethod
     def open(
@@ -68,6 +71,10 @@ class Database:
             connection.close()
             raise
         return cls(connection, path)
+
+    def interrupt(self) -> None:
+        """Stops the running query. Another thread may call it."""
+        self.connection.interrupt()
 
     def close(self) -> None:
         self.connection.close()

@@ -18,6 +18,7 @@ class Position(msgspec.Struct, frozen=True):
     epoch: int
     change_set_id: int
     applied_at: datetime | None
+    may_overlap: bool = False
 
 
 class State(msgspec.Struct, frozen=True):

@@ -10,6 +10,7 @@ import tomllib
 
 import click
 import msgspec
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -177,6 +178,9 @@ def test_init_writes_the_defaults_and_overwrites_nothing(town):
         assert section.encode_name in shown
         if isinstance(section.type, type) and issubclass(section.type, msgspec.Struct):
             assert set(section.type.__struct_encode_fields__) == set(shown[section.encode_name])
+    defaults = tomllib.loads(re.sub(r".*# example.*", "", uncommented))
+    del defaults["products"], defaults["edges"], defaults["guards"]
+    assert msgspec.convert(defaults, Settings) == town.home.settings
     town.configure("actor = 'mine'")
     run(town.home, "init")
     assert town.home.settings.actor == "mine"
@@ -206,6 +210,19 @@ def test_status_imports_nothing_heavy(home):
         "pyarrow",
         "requests",
     }
+
+
+def test_sigterm_during_a_products_query_stops_the_follower_and_is_no_failure(town, home):
+    town.configure("[products.endless]\nsql = 'SELECT sum(hash(range)) AS n FROM range(1000000000000)'")
+    town.announce()
+    with start(home, "update", "--follow") as follower:
+        assert "sequence 1" in follower.stdout.readline()
+        process = psutil.Process(follower.pid)
+        busy_from = process.cpu_times().user
+        wait_until(lambda: process.cpu_times().user > busy_from + 2)
+        follower.terminate()
+        assert (follower.wait(60), follower.stdout.read()) == (0, "Stopped.\n")
+    assert read_state(home).failures == {}
 
 
 def test_follow_rides_out_an_outage_and_stops_on_sigterm(town, home):

@@ -94,6 +94,19 @@ def test_a_feed_whose_times_do_not_fit_is_refused(town, shift):
     assert town.features() == ["node/1"]
 
 
+@pytest.mark.parametrize(("extract_day", "fits"), [(3, True), (-5, False), (400, False)])
+def test_a_sequence_given_by_hand_may_overlap_but_not_skip(town, extract_day, fits):
+    for version in range(1, 5):
+        town.announce(f"n1 v{version} Tshop=tea x0 y0")
+    extract = town.file(".osm.pbf", "n1 v3 Tshop=tea x0 y0", timestamp=stamp(day(extract_day)))
+    load(town.home, str(extract), feed=str(town.feed), sequence=1)
+    if fits:
+        assert [each.features_modified for each in updated(town).applied] == [0, 0, 1]
+    else:
+        with pytest.raises(WrongFeed):
+            updated(town)
+
+
 def test_a_feed_that_began_again_from_one_is_refused(town):
     town.sequence = 5
     town.load(SHOP)

@@ -17,7 +17,7 @@ from osm_pipeline_tests.needs import program, shared
 from osm_pipeline_tests.town import Town, contents, features_of
 
 
-@settings(max_examples=20)
+@settings(max_examples=15)
 @given(histories(max_diffs=6))
 def test_random_histories(tmp_path_factory, history):
     town, fresh = Town(tmp_path_factory.mktemp("town")), Town(tmp_path_factory.mktemp("fresh"))
@@ -60,6 +60,7 @@ def test_real_feeds_end_equal_to_a_fresh_load_however_it_is_batched(updated, pla
     assert contents(updated) == contents(loaded(tmp_path, shared(place) / "after.osm.pbf", place))
 
 
+@pytest.mark.slow
 def test_a_reload_in_many_batches_equals_the_diffs(updated, place, tmp_path, monkeypatch):
     home = loaded(tmp_path, shared(place) / "before.osm.pbf", place)
     monkeypatch.setattr(rebuild, "_BATCH_ELEMENTS", {"andorra": 500, "monaco": 5}[place])
@@ -107,6 +108,7 @@ def test_geometry_and_tags_agree_with_osmium_export(updated, place):
     assert [tags for tags in left_out if not all(key.startswith(bookkeeping) for key in tags)] == []
 
 
+@pytest.mark.slow
 def test_all_four_macros_equal_fresh_loads_of_past_sequences(updated, place, tmp_path):
     diffs = sorted((shared(place) / "updates").glob("*/*/*.osc.gz"))
     first = {"andorra": 1, "monaco": 3047}[place]

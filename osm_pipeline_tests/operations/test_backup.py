@@ -89,7 +89,6 @@ def test_a_backup_taken_during_a_run_goes_on_to_the_same_end(tmp_path):
     home, restored = Home(tmp_path / "home"), Home(tmp_path / "restored")
     with serve(shared("andorra/updates")) as server:
         load(home, str(shared("andorra/before.osm.pbf")), feed=server.url)
-        home.settings_file.write_text("[store]\nlock_wait_seconds = 120")
         # The run must still be going, with the lock in its hands, when the backup asks for it.
         server.fail("000/000/020.osc.gz", Fault(status=429, headers={"Retry-After": "6"}))
         with start(home, "update") as running:

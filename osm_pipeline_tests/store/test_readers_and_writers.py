@@ -156,7 +156,7 @@ def test_a_full_disk_loses_nothing(town, home, step):
         resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, 100_000))
 
     with start(home, "update", preexec_fn=no_file_may_grow_past_a_limit) as update:
-        output = update.stdout.read()
+        output, _ = update.communicate()
     assert update.returncode == 5 and "The disk is full" in output and "Traceback" not in output
     assert read_state(home).position.sequence == (step == "publish")
     assert "shows sequence 0" in run(home, "sql", "SELECT 1").stderr.lower().replace("showing", "shows")

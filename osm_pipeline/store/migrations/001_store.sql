@@ -19,9 +19,10 @@ CREATE TABLE replication_state (
     feed_time     TIMESTAMPTZ,  -- what the feed's state file for this sequence must say, if known
     epoch         INTEGER NOT NULL,
     change_set_id BIGINT NOT NULL,
-    applied_at    TIMESTAMPTZ
+    applied_at    TIMESTAMPTZ,
+    may_overlap   BOOLEAN NOT NULL  -- a sequence given by hand, which may be earlier than `feed_time`
 );
-INSERT INTO replication_state VALUES (NULL, NULL, NULL, NULL, 0, 0, NULL);
+INSERT INTO replication_state VALUES (NULL, NULL, NULL, NULL, 0, 0, NULL, false);
 
 -- ---------------------------------------------------------------- elements
 
