@@ -1,7 +1,6 @@
 """The `osm-pipeline` command."""
 
 import importlib
-import signal
 from pathlib import Path
 from typing import Any
 
