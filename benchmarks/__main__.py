@@ -98,7 +98,7 @@ def compare(home: Home, work: Workload, small: Workload, rounds: int) -> None:
     row(f"an element of {large:,}, against real", *each, "µs", got["large"].peak_mb)
 
 
-def time_products(home: Home, work: Workload) -> None:
+def time_products(home: Home, work: Workload, tilemaker: bool) -> None:
     load(home, work)
     builds = products.full_builds(home)
     after_a_diff = products.refresh_after_diffs(home, len(REAL))
@@ -106,7 +106,7 @@ def time_products(home: Home, work: Workload) -> None:
     for build in builds:
         row(build.name, after_a_diff[build.name], build.seconds, "s", build.peak_mb)
     row(products.ALL, after_a_diff[products.ALL], sum(build.seconds for build in builds), "s")
-    if shutil.which("tilemaker"):
+    if tilemaker and shutil.which("tilemaker"):
         peer = products.tilemaker(home, work)
         row("full tiles, against tilemaker", builds[0].seconds, peer.seconds, "s", builds[0].peak_mb)
         print(f"{builds[0].size:,} tiles; tilemaker made {peer.size:,} in {peer.peak_mb:,.0f} MB")
@@ -138,8 +138,15 @@ def row(title: str, mine: float, other: float, unit: str, peak_mb: float | None 
 @click.option(
     "--only", type=click.Choice(["load", "peer", "products"]), help="Run one part; `load` needs no peer."
 )
+@click.option("--tilemaker/--no-tilemaker", default=True, help="It takes many minutes at 100 copies.")
 def main(
-    copies: int, rounds: int, extract: Path | None, feed: Path | None, folder: Path, only: str | None
+    copies: int,
+    rounds: int,
+    extract: Path | None,
+    feed: Path | None,
+    folder: Path,
+    only: str | None,
+    tilemaker: bool,
 ) -> None:
     if (extract is None) != (feed is None):
         raise click.UsageError("--extract and --feed go together.")
@@ -168,7 +175,7 @@ def main(
             print(f"osm2pgsql {osm2pgsql.version()}; medians of {rounds}", flush=True)
             compare(home, work, small, rounds)
         if only in (None, "products"):
-            time_products(home, work)
+            time_products(home, work, tilemaker)
 
 
 if __name__ == "__main__":
