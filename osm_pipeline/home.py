@@ -58,12 +58,8 @@ class Home:
         return self.path / "hold.json"
 
     @property
-    def diff_cache(self) -> Path:
-        return self.path / "cache" / "diffs"
-
-    @property
-    def extract_cache(self) -> Path:
-        return self.path / "cache" / "extracts"
+    def cache(self) -> Path:
+        return self.path / "cache"
 
     @property
     def scratch(self) -> Path:

@@ -33,7 +33,7 @@ _ELEMENT_WORDS = {
 def reference_extract(store: Store, location: str, progress: Progress) -> Iterator[tuple[Store, Source]]:
     """The extract's elements in a scratch store. Refuses one whose header shows another sequence."""
     home = store.home
-    obtained = obtain(location, home.extract_cache, feed_options(home), partial(progress, "Downloading"))
+    obtained = obtain(location, home.cache, feed_options(home), partial(progress, "Downloading"))
     extract = open_extract(obtained.path, obtained.source, home.scratch)
     _refuse_another_sequence(store, extract)
     with staged_aside(store, extract, progress) as (scratch, _):

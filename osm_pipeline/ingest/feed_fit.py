@@ -31,7 +31,7 @@ def feed_options(home: Home) -> FeedOptions:
 def feed_at(home: Home, location: str, options: FeedOptions | None = None) -> Feed:
     """`location` may be a recorded name, whose credentials the home has kept apart."""
     return open_feed(
-        credentials.recall(home.credentials_file, location), home.diff_cache, options or feed_options(home)
+        credentials.recall(home.credentials_file, location), home.cache, options or feed_options(home)
     )
 
 

@@ -54,7 +54,7 @@ def load(
     mapping_of(home)  # a mistake in it should not wait for the download
     if feed:
         feed_name(feed)
-    obtained = obtain(location, home.extract_cache, feed_options(home), partial(progress, "Downloading"))
+    obtained = obtain(location, home.cache, feed_options(home), partial(progress, "Downloading"))
     with writing(home) as lock:
         try:
             extract = open_extract(obtained.path, obtained.source, home.scratch)

@@ -58,8 +58,6 @@ def backup(home: Home, destination: Path) -> Path:
             with written_aside(aside / _MANIFEST) as file:
                 file.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
             _swap_in(aside, destination)
-    except (PermissionError, NotADirectoryError, FileExistsError) as error:
-        raise BadInput(f"Cannot write {destination}: {error.strerror}.", "Choose another folder.") from None
     finally:
         shutil.rmtree(aside, ignore_errors=True)
     return destination

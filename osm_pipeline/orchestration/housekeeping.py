@@ -26,7 +26,7 @@ def _tidy(context: dg.OpExecutionContext, store: StoreResource) -> None:
         window = home.settings.housekeeping
         removed = {
             "runs": delete_old_runs(instance, window.keep_runs, runs.location_of_run(context.run)),
-            "cached_diffs": prune_cache(home.diff_cache, window.keep_diffs),
+            "cached_diffs": prune_cache(home.cache, window.keep_diffs),
         }
         if state := read_state(home):
             removed["partitions"] = partitions.trim(instance, home, state)

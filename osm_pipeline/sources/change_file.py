@@ -1,7 +1,5 @@
 """Reads one change file."""
 
-import errno
-import os
 import tempfile
 from pathlib import Path
 
@@ -11,6 +9,7 @@ import pyarrow as pa
 from osm_pipeline.arrays import NO_KEYS, distinct, numbers
 from osm_pipeline.elements import ELEMENTS
 from osm_pipeline.errors import BadInput
+from osm_pipeline.files import is_disk_full
 from osm_pipeline.settings import Limits
 from osm_pipeline.sources import opl, plane_16
 from osm_pipeline.sources.sniff import check_size, readable_by_osmium, sniff, unreadable
@@ -42,8 +41,8 @@ def read_changes(path: Path, origin: str, limits: Limits) -> pa.Table:
             ):
                 osmium.apply(reader, writer)
         except (RuntimeError, ValueError, IndexError, osmium.InvalidLocationError) as error:
-            if os.strerror(errno.ENOSPC) in str(error):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC), scratch) from None
+            if is_disk_full(error):
+                raise OSError(f"{error} in {scratch}") from None
             raise unreadable(file, error) from None
         while text := converted.read(_BATCH_BYTES) + converted.readline():
             lines = opl.Lines(text, opl.ALL_METADATA, origin, limits.way_nodes)

@@ -4,7 +4,8 @@ import json
 from pathlib import Path
 
 from osm_pipeline.errors import BadInput
-from osm_pipeline.sources.disk import move_into_place, scratch_file, writing_in
+from osm_pipeline.files import move_durably
+from osm_pipeline.sources.disk import scratch_file, writing_in
 from osm_pipeline.sources.location import Url, feed_root
 
 
@@ -16,7 +17,7 @@ def remember(file: Path, location: str) -> None:
     locations = _read(file) | {root.name: location}
     with writing_in(file.parent), scratch_file(file.parent) as scratch:
         scratch.write_text(json.dumps(locations, indent=2) + "\n", encoding="utf-8")
-        move_into_place(scratch, file)
+        move_durably(scratch, file)
 
 
 def recall(file: Path, name: str) -> str:

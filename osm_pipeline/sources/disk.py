@@ -1,6 +1,5 @@
 """Small file operations shared by the diff cache, downloads and the credentials file."""
 
-import errno
 import hashlib
 import os
 import tempfile
@@ -9,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from osm_pipeline.errors import BadInput, DiskFull
+from osm_pipeline.files import is_disk_full
 
 
 def sha256_of(path: Path) -> str:
@@ -28,7 +28,7 @@ def writing_in(folder: Path) -> Iterator[None]:
         folder.mkdir(parents=True, exist_ok=True)
         yield
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        if is_disk_full(error):
             raise DiskFull(f"There is no space left in {folder}.", "Free some space and try again.") from None
         raise BadInput(
             f"Cannot write in {folder}: {error.strerror}.", "Make it a folder that this user can write to."
@@ -44,10 +44,3 @@ def scratch_file(folder: Path) -> Iterator[Path]:
         yield Path(name)
     finally:
         Path(name).unlink(missing_ok=True)
-
-
-def move_into_place(finished: Path, target: Path) -> None:
-    """Rename only once the content is on disk, so that a power cut leaves no short file there."""
-    with finished.open("r+b") as file:
-        os.fsync(file.fileno())
-    finished.replace(target)

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from osm_pipeline.errors import BadInput
-from osm_pipeline.sources.disk import folder_name, move_into_place, sha256_of, writing_in
+from osm_pipeline.files import move_durably
+from osm_pipeline.sources.disk import folder_name, sha256_of, writing_in
 from osm_pipeline.sources.location import Url, parse_location
 from osm_pipeline.sources.options import FeedOptions
 from osm_pipeline.sources.packing import undo_content_encoding
@@ -129,7 +130,7 @@ class _Download:
             raise unreachable(f"{self._url.name} sent {_size(self._partial):,} of {total:,} bytes.")
         if reply.gzip_encoded:
             undo_content_encoding(self._partial, self._url.name, sys.maxsize)
-        move_into_place(self._partial, self.target)
+        move_durably(self._partial, self.target)
 
     def _noted_version(self) -> str:
         return self._note.read_text(encoding="utf-8", errors="replace") if self._note.exists() else ""

@@ -39,7 +39,7 @@ def undo_content_encoding(path: Path, source: str, max_bytes: int) -> None:
 def too_large(source: str, max_bytes: int) -> BadInput:
     return BadInput(
         f"{source} unpacks to more than the limit of {max_bytes:,} bytes.",
-        "Check that this is the right feed. If it is, raise max_unpacked_bytes.",
+        "Check that this is the right feed. If it is, raise limits.diff_unpacked_mb.",
     )
 
 

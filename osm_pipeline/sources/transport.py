@@ -9,7 +9,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from osm_pipeline.sources.disk import folder_name, move_into_place, scratch_file, writing_in
+from osm_pipeline.files import move_durably
+from osm_pipeline.sources.disk import folder_name, scratch_file, writing_in
 from osm_pipeline.sources.location import Url
 from osm_pipeline.sources.options import FeedOptions
 from osm_pipeline.sources.packing import too_large, undo_content_encoding, verify_diff
@@ -119,7 +120,7 @@ class HttpTransport:
                 if reply.gzip_encoded:
                     undo_content_encoding(scratch, url.name, limit)
                 verify_diff(scratch, url.name, limit)
-                move_into_place(scratch, cached)
+                move_durably(scratch, cached)
         return cached
 
     def forget(self, sequence: int) -> None:

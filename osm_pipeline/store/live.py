@@ -1,6 +1,5 @@
 """The live store: opening it as its one writer, and keeping the state file in step."""
 
-import errno
 import os
 import re
 import shutil
@@ -14,7 +13,7 @@ import duckdb
 import msgspec
 
 from osm_pipeline.errors import BadInput, DiskFull, TryLater
-from osm_pipeline.files import written_aside
+from osm_pipeline.files import is_disk_full, written_aside
 from osm_pipeline.home import Home
 from osm_pipeline.store import schema
 from osm_pipeline.store.database import Database
@@ -162,7 +161,7 @@ def _connect(home: Home, path: Path) -> duckdb.DuckDBPyConnection:
             spill = home.scratch / f"{path.name}.spill"
             return Database.open(path, memory_limit_mb=limits.memory_limit_mb, spill=spill).connection
         except duckdb.Error as error:
-            if _is_disk_full(error):
+            if is_disk_full(error):
                 raise
             if not re.search("set lock|already (attached|open)|in use", str(error)):
                 raise BadInput(
@@ -176,11 +175,6 @@ def _connect(home: Home, path: Path) -> duckdb.DuckDBPyConnection:
             time.sleep(0.2)
 
 
-def _is_disk_full(error: BaseException) -> bool:
-    codes = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-    return any(os.strerror(code) in str(error) for code in codes)
-
-
 @contextmanager
 def _explained(home: Home) -> Iterator[None]:
     try:
@@ -191,7 +185,7 @@ def _explained(home: Home) -> Iterator[None]:
             f"Raise store.memory_limit_mb in {home.settings_file}. Nothing was lost.",
         ) from None
     except (OSError, duckdb.Error) as error:
-        if not _is_disk_full(error):
+        if not is_disk_full(error):
             raise
         raise DiskFull(
             f"The disk is full: {str(error).splitlines()[0]}",

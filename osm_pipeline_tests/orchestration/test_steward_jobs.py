@@ -70,7 +70,7 @@ def test_housekeeping_keeps_a_window_and_the_lineage(town, start):
     town.announce()
     steward.request()
     kept = steward.dagster.run("hold_job")
-    cached = town.home.diff_cache / "diffs" / "server"
+    cached = town.home.cache / "diffs" / "server"
     cached.mkdir(parents=True)
     for name in ("000000001.osc.gz", "000000002.osc.gz"):
         (cached / name).touch()
