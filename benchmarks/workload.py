@@ -82,7 +82,7 @@ def build(extract: Path, diffs: list[Path], copies: int, folder: Path) -> Worklo
     with duckdb.connect() as db:
         _read_source(db, [extract, *diffs])
         _lay_out_grid(db, copies)
-        _write(db, workload.extract, _extract_chunks(db, copies))
+        _write(db, workload.extract, _extract_chunks(db))
         state = _write_state(workload, 0)
         for sequence, elements in enumerate(_diffs(db, copies), start=1):
             _write(db, workload.diff(sequence), iter([elements]))
@@ -124,13 +124,16 @@ def _lay_out_grid(db: duckdb.DuckDBPyConnection, copies: int) -> None:
     )
 
 
-def _extract_chunks(db: duckdb.DuckDBPyConnection, copies: int) -> Iterator[str]:
+def _extract_chunks(db: duckdb.DuckDBPyConnection) -> Iterator[str]:
+    """Queries for the extract in id order, each for about a million elements and references."""
     starts = db.execute(f"""
+        WITH runs AS (SELECT kind, id // {ID_RUN} AS unshifted, sum(1 + len(refs)) AS weight
+                      FROM source WHERE sequence = 0 GROUP BY ALL),
+        shifted AS (SELECT kind, unshifted + shift[kind] AS run, sum(weight) AS weight
+                    FROM runs, grid GROUP BY ALL)
         SELECT kind, min(run) AS first,
                lead(first, 1, 1::BIGINT << 53) OVER (PARTITION BY kind ORDER BY chunk)
-        FROM (SELECT kind, id // {ID_RUN} AS run,
-                     sum(sum(1 + len(refs))) OVER (ORDER BY kind, run) * {copies} // 1_000_000 AS chunk
-              FROM source WHERE sequence = 0 GROUP BY kind, run)
+        FROM (SELECT kind, run, sum(weight) OVER (ORDER BY kind, run) // 1_000_000 AS chunk FROM shifted)
         GROUP BY kind, chunk ORDER BY kind, chunk
     """).fetchall()
     for kind, first, after in starts:

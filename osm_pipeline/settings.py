@@ -14,7 +14,7 @@ Amount = Annotated[float, Meta(ge=0)]
 
 
 class StoreSettings(Section, frozen=True):
-    memory_limit_mb: Annotated[int, Meta(ge=256)] = 1024
+    memory_limit_mb: Annotated[int, Meta(ge=256)] = 512
     lock_wait_seconds: Amount = 15
 
 

@@ -1,7 +1,5 @@
 """Administrative areas: which one covers a point, and whose answer a changed boundary may change."""
 
-from collections.abc import MutableMapping
-
 import numpy as np
 import pyarrow as pa
 import shapely
@@ -23,7 +21,7 @@ class Areas:
 
     def __init__(self, db: Database, *, stored: bool) -> None:
         self._db = db
-        self._outlines: MutableMapping[int, shapely.Geometry] = {}
+        self._outlines: dict[int, shapely.Geometry | bytes] = {}  # WKB until it is needed
         sql = f"SELECT {', '.join(_INDEX.names)} FROM fact_feature WHERE admin_level IS NOT NULL"
         self._index(db.arrow(sql).cast(_INDEX) if stored else _INDEX.empty_table())
 
@@ -41,7 +39,8 @@ class Areas:
         new_outlines = shapely.from_wkb(numbers(after["geom"]))
         others = self._rows.filter(~arrays.among(self._keys, keys))
         self._index(pa.concat_tables([others, after.select(_INDEX.names)]))
-        self._outlines.update(zip(after["feature_key"].to_pylist(), new_outlines, strict=True))
+        new_by_key = dict(zip(after["feature_key"].to_pylist(), new_outlines, strict=True))
+        self._outlines.update(new_by_key)
 
         kept, earlier = arrays.aligned(before, "feature_key", numbers(after["feature_key"]))
         kept &= ~arrays.differs(earlier["admin_level"], after["admin_level"])
@@ -52,7 +51,7 @@ class Areas:
             [
                 boxes_of(after)[~kept],
                 boxes_of(before)[~np.isin(numbers(before["feature_key"]), reshaped)],
-                *(_box_of_changed_edges(old_by_key[key], self._outlines[key]) for key in reshaped),
+                *(_box_of_changed_edges(old_by_key[key], new_by_key[key]) for key in reshaped),
             ]
         )
 
@@ -72,6 +71,7 @@ class Areas:
         )
         order = np.lexsort((ranks[above], points[above]))
         points, ranks = points[above][order], ranks[above][order]
+        self._read_outlines(self._keys[arrays.distinct(ranks)])
         result = np.full(len(features), -1)
         # Try each point's best candidate first, which spares most tests against whole countries.
         while len(points):
@@ -92,14 +92,18 @@ class Areas:
         self._tree = box_tree(boxes_of(self._rows))
 
     def _outlines_of(self, keys: Ints) -> Objects:
+        self._read_outlines(keys)
+        for key in keys.tolist():
+            if isinstance(outline := self._outlines[key], bytes):
+                self._outlines[key] = shapely.from_wkb(outline)
+        return np.array([self._outlines[key] for key in keys.tolist()], object)
+
+    def _read_outlines(self, keys: Ints) -> None:
         unread = np.array([key for key in keys.tolist() if key not in self._outlines], np.int64)
         if len(unread):
-            sql = "SELECT feature_key, ST_AsWKB(geom) " + where_key_in(
-                "fact_feature", "feature_key", "wanted"
-            )
-            for key, wkb in self._db.rows(sql, wanted=key_table(unread)):
-                self._outlines[key] = shapely.from_wkb(wkb)
-        return np.array([self._outlines[key] for key in keys.tolist()], object)
+            source = where_key_in("fact_feature", "feature_key", "wanted", "admin_level IS NOT NULL")
+            sql = f"SELECT feature_key, ST_AsWKB(geom) {source}"
+            self._outlines.update(self._db.rows(sql, wanted=key_table(unread)))
 
     def _keep_their_rank(self, old: pa.Table, new: pa.Table, all_old: pa.Table) -> list[bool]:
         """Whether each area's new size keeps it in order with those of its level that it may overlap."""

@@ -47,7 +47,7 @@ def read_in_advance(tables: ElementTables, changes: pa.Table) -> None:
     ways = arrays.distinct(keys[keys % 10 == WAY], tables.possible_ways(node_ids))
     relations = tables.fetch(tables.possible_relations(np.concatenate([ways, keys[keys % 10 == RELATION]])))
     members = np.concatenate([_refs(relations, RELATION), _refs(changes, RELATION)])
-    stored = tables.fetch(arrays.distinct(keys[keys % 10 == NODE], ways, members[members % 10 == WAY]))
+    stored = tables.fetch(arrays.distinct(keys[keys % 10 == NODE], ways, members[members % 10 != NODE]))
     tables.nodes(np.concatenate([node_ids, _refs(stored, WAY), _refs(changes, WAY)]))
 
 

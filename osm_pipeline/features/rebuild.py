@@ -89,7 +89,7 @@ class Rebuild:
         """Elements that may be areas. They are built first, as every other row needs them."""
         sql = """SELECT key FROM internal.element
                  WHERE kind > 1 AND tags['boundary'] = 'administrative'
-                   AND (kind = 3 OR refs[1] = refs[-1])"""
+                   AND (kind = 3 OR ref_places[1] = ref_places[-1])"""
         return arrays.distinct(numbers(self._tables.db.arrow(sql)["key"]))
 
     def _built(self, keys: Ints) -> Iterator[Batch]:

@@ -84,8 +84,6 @@ def _first_load(home: Home, lock: WriterLock, request: _Request, source: Source)
     mapping = mapping_of(home)
     # Built aside and renamed, so that an interrupted load leaves no store at all.
     with new_store(home, lock, "loading.duckdb") as store:
-        # A load writes much and reads little back, so DuckDB's cache is of less use than the room it takes.
-        store.execute(f"SET memory_limit = '{max(256, home.settings.store.memory_limit_mb // 2)}MiB'")
         draft = Draft(store)
         with store.transaction():
             staged = stage(store, request.extract, request.progress)

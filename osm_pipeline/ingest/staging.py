@@ -19,6 +19,7 @@ from osm_pipeline.sources.extract import Extract, history_file, read_batches
 from osm_pipeline.store import node_blocks
 from osm_pipeline.store.element_tables import ElementTables, node_records
 from osm_pipeline.store.live import Store
+from osm_pipeline.store.node_codec import Records
 
 
 @dataclass(frozen=True)
@@ -77,17 +78,20 @@ class _Writer:
         tables.write(nodes.filter(~numbers(tables.current(numbers(nodes["key"]))["visible"])))
 
     def flush(self) -> None:
-        self._store.append("internal.node_block", node_blocks.pack(self._open_ids, self._open_records))
+        self._store_nodes(self._open_ids, self._open_records)
         self._open_ids, self._open_records = self._open_ids[:0], self._open_records[:0]
 
-    def _append_nodes(self, ids: arrays.Ints, records: node_blocks.Records) -> None:
+    def _append_nodes(self, ids: arrays.Ints, records: Records) -> None:
         if not len(ids):
             return
         ids, records = np.concatenate([self._open_ids, ids]), np.concatenate([self._open_records, records])
         # The last block may go on in the next batch.
         cut = np.searchsorted(ids, ids[-1] >> node_blocks.BLOCK_BITS << node_blocks.BLOCK_BITS)
-        self._store.append("internal.node_block", node_blocks.pack(ids[:cut], records[:cut]))
+        self._store_nodes(ids[:cut], records[:cut])
         self._open_ids, self._open_records = ids[cut:], records[cut:]
+
+    def _store_nodes(self, ids: arrays.Ints, records: Records) -> None:
+        self._store.append("internal.node_block", node_blocks.encoded(node_blocks.pack(ids, records)))
 
     def _merge(self, elements: pa.Table) -> None:
         self.flush()

@@ -11,7 +11,7 @@ from osm_pipeline.ingest.editor import Editor
 from osm_pipeline.keys import NODE, RELATION, WAY
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.element_tables import ElementTables
-from osm_pipeline.store.node_blocks import NodeBlocks
+from osm_pipeline.store.node_blocks import NodeBlocks, decoded
 
 _COMPARED_ROWS = 65_536
 _WRITTEN_ELEMENTS = 250_000
@@ -22,9 +22,8 @@ def sync_elements(editor: Editor, staged: Database) -> None:
     live = editor.tables.db
     suspects = [editor.corrected_keys()]
     for ours, theirs in _differing(live, staged, "internal.node_block", "block", "true"):
-        suspects.append(
-            _differing_nodes(NodeBlocks.from_rows(ours), NodeBlocks.from_rows(theirs)) * 10 + NODE
-        )
+        sides = (NodeBlocks.from_rows(decoded(rows)) for rows in (ours, theirs))
+        suspects.append(_differing_nodes(*sides) * 10 + NODE)
     for kind in (NODE, WAY, RELATION):
         for pair in _differing(live, staged, "internal.element", "key", f"kind = {kind}"):
             suspects += [numbers(rows["key"]) for rows in pair]

@@ -33,29 +33,47 @@ def clustered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
             held[each].append(table.filter(types == each))
             rows = pa.concat_tables(held[each])
             if len(rows) >= _HELD_ROWS or rows.nbytes >= _HELD_BYTES:
-                whole_groups = len(rows) // ROW_GROUP_SIZE * ROW_GROUP_SIZE or len(rows)
-                held[each] = [rows.slice(whole_groups)]
+                whole_groups = _in_whole_groups(rows) or len(rows)
+                held[each] = [_copy(rows.slice(whole_groups))]
                 yield _in_spatial_order(rows.slice(0, whole_groups))
-    for each in sorted(held, reverse=True):
-        if rows := pa.concat_tables(held.pop(each)):
-            yield _in_spatial_order(rows)
+    areas = held.pop(_AREAS, [])
+    # Reading one row unpacks the 2,047 around it. So the bulky types, which rarely fill a row group,
+    # go in among what is left of the others.
+    rest = []
+    while held:
+        rows = pa.concat_tables(held.popitem()[1])
+        if whole_groups := _in_whole_groups(rows):
+            yield _in_spatial_order(rows.slice(0, whole_groups))
+        rest.append(rows.slice(whole_groups))
+    # One table, as DuckDB would soon merge a second partial row group with full ones, and unpack those.
+    if last := [_in_spatial_order(pa.concat_tables(parts)) for parts in (areas, rest) if parts]:
+        yield _in_row_groups(pa.concat_tables(last).combine_chunks())
+
+
+def _in_whole_groups(rows: pa.Table) -> int:
+    return len(rows) // ROW_GROUP_SIZE * ROW_GROUP_SIZE
+
+
+def _copy(rows: pa.Table) -> pa.Table:
+    """A slice would keep all the rows around it in memory."""
+    return rows.take(np.arange(len(rows)))
 
 
 def _geometry_types(table: pa.Table) -> Ints:
     """The type code in the second byte of each little-endian WKB."""
-    if not len(table):
-        return arrays.NO_KEYS
-    wkb = arrays.whole(table["geom"])
-    _, offsets, data = wkb.buffers()
-    starts = np.frombuffer(offsets, np.int32)[wkb.offset : wkb.offset + len(wkb)]
-    return np.frombuffer(data, np.uint8)[starts + 1].astype(np.int64)
+    wkb, offsets = arrays.bytes_of(table["geom"])
+    return wkb[offsets[:-1] + 1].astype(np.int64)
 
 
 def _in_spatial_order(rows: pa.Table) -> pa.Table:
-    """Along a Z curve, and in a chunk for each row group so that DuckDB can write them side by side."""
+    """Along a Z curve."""
     x, y = (
         ((numbers(rows[name]) + 180) * 2**20 / 361).astype(np.int64) for name in ("point_lon", "point_lat")
     )
     curve = sum((x >> bit & 1) << 2 * bit | (y >> bit & 1) << 2 * bit + 1 for bit in range(20))
-    ordered = rows.take(np.argsort(curve, kind="stable"))
-    return pa.Table.from_batches(ordered.to_batches(ROW_GROUP_SIZE))
+    return _in_row_groups(rows.take(np.argsort(curve, kind="stable")))
+
+
+def _in_row_groups(rows: pa.Table) -> pa.Table:
+    """A chunk for each row group, so that DuckDB can write them side by side."""
+    return pa.Table.from_batches(rows.to_batches(ROW_GROUP_SIZE), rows.schema)

@@ -16,6 +16,7 @@ _WRITE_OPTIONS = f"STORAGE_VERSION 'v1.5.0', ROW_GROUP_SIZE {ROW_GROUP_SIZE}"
 _SETTINGS = {
     "autoinstall_known_extensions": False,
     "checkpoint_threshold": "128MiB",
+    "zstd_min_string_length": 512,  # reaches row groups in which a few geometries are large
     # DuckDB 2.0 can crash on appending to a row group that it has packed as plain coordinates.
     "geometry_minimum_shredding_size": -1,
 }
@@ -41,6 +42,22 @@ def where_key_in(table: str, key: str, keys: str, condition: str = "true") -> st
     """
     row_ids = f"SELECT rowid FROM {table} WHERE {condition} AND {key} IN (FROM {keys})"
     return f"FROM {table} WHERE rowid IN ({row_ids})"
+
+
+class _Loan:
+    """An Arrow table that can be taken back.
+
+    DuckDB keeps whatever was registered until the transaction ends, which for a load is all of its data.
+    """
+
+    def __init__(self, table: Any) -> None:
+        self.table = table
+
+    def __arrow_c_schema__(self) -> object:
+        return self.table.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        return self.table.__arrow_c_stream__(requested_schema)
 
 
 class Database:
@@ -133,11 +150,13 @@ class Database:
 
     @contextmanager
     def _lending(self, tables: Mapping[str, Any]) -> Iterator[None]:
-        for name, table in tables.items():
-            self.connection.register(name, table)
+        loans = {name: _Loan(table) for name, table in tables.items()}
         try:
+            for name, loan in loans.items():
+                self.connection.register(name, loan)
             yield
         finally:
-            for name in tables:
+            for name, loan in loans.items():
                 with suppress(duckdb.Error):  # must not hide the failure that aborted a transaction
                     self.connection.unregister(name)
+                loan.table = None

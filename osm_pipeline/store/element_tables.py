@@ -1,6 +1,6 @@
 """Reads and writes the stored elements and their reverse references."""
 
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,11 +10,12 @@ from osm_pipeline import arrays
 from osm_pipeline.arrays import Flags, Ints, numbers
 from osm_pipeline.elements import CONTENT, as_elements
 from osm_pipeline.keys import NODE, RELATION, WAY
-from osm_pipeline.store import node_blocks
+from osm_pipeline.store import node_blocks, packed_refs
 from osm_pipeline.store.database import Database, where_key_in
-from osm_pipeline.store.node_blocks import BLOCK_BITS, VERSION, NodeBlocks, Records, X, Y
+from osm_pipeline.store.node_blocks import BLOCK_BITS, NodeBlocks
+from osm_pipeline.store.node_codec import VERSION, Records, X, Y
+from osm_pipeline.store.remembered import Remembered
 
-_CACHE_BYTES = 64 << 20
 _BLOCK_QUERY = "FROM internal.node_block WHERE block IN (FROM wanted)"
 _WAYS_QUERY = "FROM internal.way_by_node_block WHERE child IN (FROM wanted)"
 _REFERENCES = pa.schema([("child", pa.int64()), ("parent", pa.int64())])
@@ -32,46 +33,20 @@ def key_table(keys: Ints) -> pa.Table:
     return pa.table({"key": keys})
 
 
-def _element_query(keys: Ints) -> str:
+def _read_elements(db: Database, keys: Ints) -> pa.Table:
     # A load stores each kind together, so naming the kinds skips most row groups.
     kinds = keys % 10
-    source = where_key_in(
-        "internal.element", "key", "wanted", f"kind BETWEEN {kinds.min()} AND {kinds.max()}"
-    )
-    return f"SELECT {', '.join(CONTENT.names)} {source}"
+    of_these_kinds = f"kind BETWEEN {kinds.min()} AND {kinds.max()}"
+    sql = "SELECT * EXCLUDE (kind) " + where_key_in("internal.element", "key", "wanted", of_these_kinds)
+    return packed_refs.unpack(db.arrow(sql, wanted=key_table(keys)))
 
 
-class _Remembered:
-    """Rows of one table by key, so that a transaction scans for each key once."""
+def _read_blocks(db: Database, blocks: Ints) -> pa.Table:
+    return node_blocks.decoded(_read_by_key(db, _BLOCK_QUERY, blocks))
 
-    def __init__(self, db: Database, key: str, schema: pa.Schema, query: Callable[[Ints], str]) -> None:
-        self._db, self._key, self._query = db, key, query
-        self._empty = self._rows = schema.empty_table()
-        self._asked = arrays.NO_KEYS
 
-    def get(self, keys: Ints) -> pa.Table:
-        """The rows that exist for these ascending, unique keys, in that order."""
-        if self._rows.get_total_buffer_size() > _CACHE_BYTES:
-            self._rows, self._asked = self._empty, arrays.NO_KEYS
-        unknown = keys[~arrays.among(keys, self._asked)]
-        if len(unknown):
-            fetched = self._db.arrow(self._query(unknown), wanted=key_table(unknown))
-            self._rows = pa.concat_tables([self._rows, fetched.cast(self._empty.schema)]).combine_chunks()
-            self._asked = arrays.distinct(self._asked, unknown)
-        held = numbers(self._rows[self._key])
-        rows = np.flatnonzero(arrays.among(held, keys))
-        return self._rows.take(rows[np.argsort(held[rows])])
-
-    def add(self, rows: pa.Table) -> None:
-        """Notes rows that were added beside any others of their keys."""
-        known = rows.filter(arrays.among(numbers(rows[self._key]), self._asked))
-        self._rows = pa.concat_tables([self._rows, known]) if len(known) else self._rows
-
-    def replace(self, keys: Ints, rows: pa.Table) -> None:
-        """Notes that these keys, all asked for before, now have these rows."""
-        kept = self._rows.filter(~arrays.among(numbers(self._rows[self._key]), keys))
-        self._rows = pa.concat_tables([kept, rows.cast(self._empty.schema)])
-        self._asked = arrays.distinct(self._asked, keys)
+def _read_by_key(db: Database, sql: str, keys: Ints) -> pa.Table:
+    return db.arrow(sql, wanted=key_table(keys))
 
 
 class ElementTables:
@@ -79,9 +54,9 @@ class ElementTables:
 
     def __init__(self, db: Database) -> None:
         self.db = db
-        self._elements = _Remembered(db, "key", CONTENT, _element_query)
-        self._blocks = _Remembered(db, "block", _NO_BLOCKS.schema, lambda blocks: _BLOCK_QUERY)
-        self._ways = _Remembered(db, "child", _REFERENCES, lambda blocks: _WAYS_QUERY)
+        self._elements = Remembered("key", CONTENT, partial(_read_elements, db))
+        self._blocks = Remembered("block", _NO_BLOCKS.schema, partial(_read_blocks, db))
+        self._ways = Remembered("child", _REFERENCES, partial(_read_by_key, db, _WAYS_QUERY))
         self._ancestors = arrays.NO_KEYS, arrays.NO_KEYS  # the last question, and its answer
         self._all_nodes: NodeBlocks | None = None
 
@@ -126,7 +101,7 @@ class ElementTables:
         """Keys of the relations that may hold these elements at any depth, or that are among them."""
         asked, found = self._ancestors
         if not arrays.among(keys, asked).all():
-            found = arrays.distinct(numbers(self.db.arrow(_ANCESTORS, wanted=key_table(keys))["key"]))
+            found = arrays.distinct(numbers(_read_by_key(self.db, _ANCESTORS, keys)["key"]))
             self._ancestors = arrays.distinct(keys), found
         return found if len(keys) else arrays.NO_KEYS
 
@@ -148,11 +123,13 @@ class ElementTables:
         wanted = numbers(elements["visible"]) & (tagged | (numbers(elements["key"]) % 10 != NODE))
         rows = elements.select(CONTENT.names).filter(wanted)
         kinds = (numbers(rows["key"]) % 10).astype(np.int8)
-        self.db.append("internal.element", arrays.with_columns(rows, kind=kinds))
-        uses = _new_references(WAY, rows, before)
+        packed = packed_refs.pack(rows)
+        self.db.append("internal.element", arrays.with_columns(packed, kind=kinds))
+        before = CONTENT.empty_table() if before is None else before
+        uses = _new_references(WAY, "ref_blocks", packed, packed_refs.pack(before))
         self.db.append("internal.way_by_node_block", uses)
         self._ways.add(uses)
-        members = _new_references(RELATION, rows, before)
+        members = _new_references(RELATION, "refs", rows, before)
         if not arrays.among(numbers(members["parent"]), self._ancestors[1]).all():
             self._ancestors = arrays.NO_KEYS, arrays.NO_KEYS
         nested = numbers(members["child"]) % 10 == RELATION
@@ -171,7 +148,7 @@ class ElementTables:
         if len(stored.blocks):
             sql = "DELETE FROM internal.node_block WHERE block IN (FROM gone)"
             self.db.execute(sql, gone=key_table(stored.blocks))
-        self.db.append("internal.node_block", rows)
+        self.db.append("internal.node_block", node_blocks.encoded(rows))
         self._blocks.replace(arrays.distinct(ids >> BLOCK_BITS), rows)
 
 
@@ -179,25 +156,22 @@ def node_records(elements: pa.Table) -> Records:
     return np.stack([numbers(elements[name]) for name in ("x", "y", "version")], axis=1)
 
 
-def _new_references(kind: int, rows: pa.Table, before: pa.Table | None) -> pa.Table:
-    """The distinct (child, parent) pairs of `rows` that the versions `before` did not have."""
-    children, parents = _references(kind, rows)
-    is_new = np.ones(len(children), bool)
-    if before is not None and len(children):
-        old_children, old_parents = _references(kind, before)
-        children, parents = np.concatenate([old_children, children]), np.concatenate([old_parents, parents])
-        is_new = np.concatenate([np.zeros(len(old_children), bool), is_new])
-    order = np.lexsort((parents, children))  # stable, so an old pair comes before its new twin
-    children, parents = children[order], parents[order]
-    keep = (arrays.starts_of_runs(children) | arrays.starts_of_runs(parents)) & is_new[order]
-    return pa.table({"child": children[keep], "parent": parents[keep]})
+def _new_references(kind: int, column: str, rows: pa.Table, before: pa.Table) -> pa.Table:
+    """The (child, parent) pairs of `rows` that the versions `before` did not have.
+
+    They stay in the order of their parents, which then take little space.
+    """
+    old, new = (_references(kind, column, each) for each in (before, rows))
+    if old.size:
+        children, parents = np.concatenate([old, new], axis=1)
+        order = np.lexsort((children, parents))  # stable, so an old pair comes before its new twin
+        first = order[arrays.starts_of_runs(children[order]) | arrays.starts_of_runs(parents[order])]
+        new = new[:, first[first >= old.shape[1]] - old.shape[1]]
+    return pa.table({"child": new[0], "parent": new[1]})
 
 
-def _references(kind: int, rows: pa.Table) -> tuple[Ints, Ints]:
-    keys = numbers(rows["key"])
-    offsets, refs = arrays.ragged(rows["refs"])
-    parents = np.repeat(keys, np.diff(offsets))
-    children = numbers(refs) >> BLOCK_BITS if kind == WAY else numbers(refs)
-    keep = np.repeat(keys % 10 == kind, np.diff(offsets))
-    keep &= arrays.starts_of_runs(children) | arrays.starts_of_runs(parents)
-    return children[keep], parents[keep]
+def _references(kind: int, column: str, rows: pa.Table) -> Ints:
+    """A row of children, and a row of their parents."""
+    rows = rows.select(["key", column]).filter(numbers(rows["key"]) % 10 == kind)
+    offsets, children = arrays.ragged(rows[column])
+    return np.stack([numbers(children), np.repeat(numbers(rows["key"]), np.diff(offsets))])

@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Flags, Ints, numbers
+from osm_pipeline.store import node_codec
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.node_codec import Records
 
 BLOCK_BITS = 6
-X, Y, VERSION = range(3)
+IN_BLOCK = (1 << BLOCK_BITS) - 1
 _RECORD_BYTES = 12
-
-Records = NDArray[np.int32]
-"""A row of x, y, version for each node."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class NodeBlocks:
 
     @classmethod
     def from_rows(cls, rows: pa.Table) -> Self:
-        """From rows of `internal.node_block`, in any order."""
+        """From plain rows, in any order."""
         return cls._indexed(numbers(rows["block"]), numbers(rows["present"]), _records(rows))
 
     @classmethod
@@ -38,11 +37,11 @@ class NodeBlocks:
         blocks, present = [arrays.NO_KEYS], [np.empty(0, np.uint64)]
         with file.open("wb") as spool:
             spool.write(bytes(_RECORD_BYTES))  # an empty file cannot be mapped
-            for rows in db.connection.sql("FROM internal.node_block").to_arrow_reader(65536):
+            for rows in db.connection.sql("FROM internal.node_block").to_arrow_reader(8192):
                 blocks.append(numbers(rows["block"]).copy())
                 present.append(numbers(rows["present"]).copy())
-                spool.write(_records(rows).data)
-        records = np.asarray(np.memmap(file, "<i4", "r")).reshape(-1, 3)[1:]
+                spool.write(node_codec.decode(rows["records"], _counts(rows)).data)
+        records = np.asarray(np.memmap(file, np.int32, "r")).reshape(-1, 3)[1:]
         return cls._indexed(np.concatenate(blocks), np.concatenate(present), records)
 
     @classmethod
@@ -69,35 +68,46 @@ class NodeBlocks:
     def nodes(self) -> tuple[Ints, Records]:
         """Every node here, by ascending id."""
         bits = np.flatnonzero(np.unpackbits(self.present.astype("<u8").view(np.uint8), bitorder="little"))
-        ids = (self.blocks[bits >> BLOCK_BITS] << BLOCK_BITS) + (bits & 63)
+        ids = (self.blocks[bits >> BLOCK_BITS] << BLOCK_BITS) + (bits & IN_BLOCK)
         counts = np.bitwise_count(self.present).astype(np.int64)
         return ids, self.records.take(arrays.spans(self.starts, counts), axis=0)
 
 
 def pack(ids: Ints, records: Records) -> pa.Table:
-    """Rows for `internal.node_block`, from nodes with ascending, unique ids."""
+    """Plain rows, from nodes with ascending, unique ids. Their `records` are whole integers."""
     starts = np.flatnonzero(arrays.starts_of_runs(ids >> BLOCK_BITS))
-    offsets = (np.append(starts, len(ids)) * _RECORD_BYTES).astype(np.int32)
-    data = np.ascontiguousarray(records, "<i4").reshape(-1)
     return pa.table(
         {
             "block": ids[starts] >> BLOCK_BITS,
             "present": np.bitwise_or.reduceat(_bits(ids), starts),
-            "records": pa.Array.from_buffers(
-                pa.binary(), len(starts), [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-            ),
+            "records": _as_binary(records, np.diff(starts, append=len(ids))),
         }
     )
 
 
+def encoded(rows: pa.Table) -> pa.Table:
+    """Plain rows as `internal.node_block` has them."""
+    return arrays.with_columns(rows, records=node_codec.encode(_records(rows), _counts(rows)))
+
+
+def decoded(rows: pa.Table) -> pa.Table:
+    """The reverse of `encoded`."""
+    counts = _counts(rows)
+    return arrays.with_columns(rows, records=_as_binary(node_codec.decode(rows["records"], counts), counts))
+
+
 def _bits(ids: Ints) -> NDArray[np.uint64]:
-    return np.left_shift(np.uint64(1), (ids & 63).astype(np.uint64))
+    return np.left_shift(np.uint64(1), (ids & IN_BLOCK).astype(np.uint64))
 
 
-def _records(rows: pa.Table | pa.RecordBatch) -> Records:
-    if not len(rows):
-        return np.empty((0, 3), np.int32)
-    blobs = arrays.whole(rows["records"])
-    _, offsets, data = blobs.buffers()
-    first, last = np.frombuffer(offsets, np.int32)[[blobs.offset, blobs.offset + len(blobs)]]
-    return np.frombuffer(data[first:last], "<i4").reshape(-1, 3)
+def _counts(rows: pa.Table | pa.RecordBatch) -> Ints:
+    counts: Ints = np.bitwise_count(numbers(rows["present"])).astype(np.int64)
+    return counts
+
+
+def _records(rows: pa.Table) -> Records:
+    return arrays.bytes_of(rows["records"])[0].view(np.int32).reshape(-1, 3)
+
+
+def _as_binary(records: Records, counts: Ints) -> pa.Array:
+    return arrays.binary_of(np.ascontiguousarray(records, np.int32).reshape(-1), counts * _RECORD_BYTES)

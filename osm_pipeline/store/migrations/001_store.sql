@@ -30,22 +30,26 @@ INSERT INTO replication_state VALUES (NULL, NULL, NULL, NULL, 0, 0, NULL, false)
 CREATE TABLE internal.node_block (
     block   BIGINT NOT NULL,   -- id >> 6
     present UBIGINT NOT NULL,  -- bit (id & 63) is set for each node here
-    records BLOB NOT NULL USING COMPRESSION uncompressed  -- little-endian int32 x, y, version for each
+    records BLOB NOT NULL USING COMPRESSION uncompressed  -- see node_codec.py
 );
 
 -- Ways, relations and tagged nodes. Where a correction stands, this holds the corrected content.
 CREATE TABLE internal.element (
-    kind    TINYINT NOT NULL,
-    key     BIGINT NOT NULL,
-    version INTEGER NOT NULL,
-    tags    MAP(VARCHAR, VARCHAR),
-    x       INTEGER,
-    y       INTEGER,
-    refs    BIGINT[],  -- a way's node ids, or a relation's member keys
-    roles   VARCHAR[]
+    kind       TINYINT NOT NULL,
+    key        BIGINT NOT NULL,
+    version    INTEGER NOT NULL,
+    tags       MAP(VARCHAR, VARCHAR),
+    x          INTEGER,
+    y          INTEGER,
+    ref_blocks BIGINT[],  -- with ref_places: a way's node ids, or a relation's member keys; see packed_refs.py
+    ref_places INTEGER[],
+    roles      VARCHAR[]
 );
 
--- Reverse references. Only ever added to, so a hit is checked against the parent's `refs`.
+CREATE MACRO internal.refs(blocks, places) AS
+    list_transform(places, lambda place: blocks[place // 64 + 1] * 64 + place % 64);
+
+-- Reverse references. Only ever added to, so a hit is checked against the parent's own references.
 CREATE TABLE internal.way_by_node_block (child BIGINT NOT NULL, parent BIGINT NOT NULL);
 CREATE TABLE internal.relation_by_member (child BIGINT NOT NULL, parent BIGINT NOT NULL);  -- nodes and ways
 CREATE TABLE internal.relation_by_relation (child BIGINT NOT NULL, parent BIGINT NOT NULL);
@@ -68,7 +72,8 @@ CREATE TABLE internal.correction (
 );
 
 CREATE VIEW way_node AS
-SELECT key // 10 AS way_id, generate_subscripts(refs, 1) AS position, unnest(refs) AS node_id
+SELECT key // 10 AS way_id, generate_subscripts(ref_places, 1) AS position,
+       unnest(internal.refs(ref_blocks, ref_places)) AS node_id
 FROM internal.element WHERE kind = 2;
 
 CREATE VIEW osm_relation AS
@@ -78,8 +83,8 @@ FROM internal.element WHERE kind = 3;
 CREATE VIEW relation_member AS
 SELECT relation_id, position, ['node', 'way', 'relation'][member % 10] AS member_type,
        member // 10 AS member_id, role
-FROM (SELECT key // 10 AS relation_id, generate_subscripts(refs, 1) AS position,
-             unnest(refs) AS member, unnest(roles) AS role
+FROM (SELECT key // 10 AS relation_id, generate_subscripts(ref_places, 1) AS position,
+             unnest(internal.refs(ref_blocks, ref_places)) AS member, unnest(roles) AS role
       FROM internal.element WHERE kind = 3);
 
 -- ---------------------------------------------------------------- features
