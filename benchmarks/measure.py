@@ -4,8 +4,10 @@ import subprocess
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
 
 import psutil
@@ -18,33 +20,46 @@ class Measured:
     private_mb: float = 0  # the peak without mapped files, which the system takes back when it needs to
 
 
-def measure(*command: object) -> Measured:
-    """Peak memory is the largest sum of resident sizes seen, sampled every 50 ms."""
-    peak, private, ended = 0, 0, threading.Event()
+@dataclass
+class Peaks:
+    resident_mb: float = 0
+    private_mb: float = 0
 
-    def watch(pid: int) -> None:
-        nonlocal peak, private
+
+@contextmanager
+def watching(pid: int) -> Iterator[Peaks]:
+    """The largest sums of memory seen over a process and its children, sampled every 50 ms."""
+    peaks, ended, root = Peaks(), threading.Event(), psutil.Process(pid)
+
+    def watch() -> None:
         while not ended.wait(0.05):
             with suppress(psutil.Error):
-                root = psutil.Process(pid)
                 uses = [each.memory_info() for each in (root, *root.children(recursive=True))]
-                peak = max(peak, sum(use.rss for use in uses))
-                private = max(private, sum(use.rss - getattr(use, "shared", 0) for use in uses))
+                resident, mapped = (sum(getattr(use, n, 0) for use in uses) / 1e6 for n in ("rss", "shared"))
+                peaks.resident_mb = max(peaks.resident_mb, resident)
+                peaks.private_mb = max(peaks.private_mb, resident - mapped)
 
-    with tempfile.TemporaryFile("w+") as output:
-        started = time.perf_counter()
-        child = subprocess.Popen([*map(str, command)], stdout=output, stderr=subprocess.STDOUT)
-        watcher = threading.Thread(target=watch, args=(child.pid,))
-        watcher.start()
-        code = child.wait()
-        seconds = time.perf_counter() - started
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    try:
+        yield peaks
+    finally:
         ended.set()
         watcher.join()
+
+
+def measure(*command: object, cwd: Path | None = None) -> Measured:
+    with tempfile.TemporaryFile("w+") as output:
+        started = time.perf_counter()
+        child = subprocess.Popen([*map(str, command)], cwd=cwd, stdout=output, stderr=subprocess.STDOUT)
+        with watching(child.pid) as peaks:
+            code = child.wait()
+            seconds = time.perf_counter() - started
         output.seek(0)
         text = output.read()
     if code:
         raise SystemExit(f"{' '.join(map(str, command))} exited {code}:\n{text[-2000:]}")
-    return Measured(seconds, peak / 1e6, private / 1e6)
+    return Measured(seconds, peaks.resident_mb, peaks.private_mb)
 
 
 def total(parts: list[Measured]) -> Measured:

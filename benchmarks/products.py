@@ -1,27 +1,19 @@
-"""Times the products: each full build, the refresh after a diff, and tilemaker on the same extract.
-
-To run these alone: `python -m benchmarks.products HOME WORKLOAD`, with the workload's extract loaded in HOME.
-"""
+"""Times the products: each full build, the refresh after a diff, and tilemaker on the same extract."""
 
 import json
 import multiprocessing
 import os
 import sqlite3
 import statistics
-import subprocess
-import sys
 import tempfile
-import threading
 import time
-from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import psutil
-
+from benchmarks.measure import measure, watching
 from benchmarks.workload import Workload
 from osm_pipeline.derive.graph import graph_of
 from osm_pipeline.derive.refresh import Refreshed, refresh
@@ -77,9 +69,9 @@ def full_builds(home: Home) -> list[Build]:
     builds = []
     for name in graph_of(home).names:
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-            with _watching(pool.submit(os.getpid).result()) as peak:
+            with watching(pool.submit(os.getpid).result()) as peaks:
                 result = pool.submit(_build, home, name).result()
-            builds.append(Build(name, result.seconds, peak[0], result.size))
+            builds.append(Build(name, result.seconds, peaks.resident_mb, result.size))
     return builds
 
 
@@ -106,20 +98,10 @@ def tilemaker(home: Home, workload: Workload) -> Build:
         (folder / "config.json").write_text(json.dumps(_tilemaker_config(home)))
         (folder / "process.lua").write_text(_tilemaker_script(home))
         command = ["tilemaker", f"--input={workload.extract.absolute()}", "--output=tiles.mbtiles"]
-        began = time.perf_counter()
-        with (
-            subprocess.Popen(
-                [*command, f"--bbox={','.join(map(str, extent))}"], cwd=folder, stdout=subprocess.DEVNULL
-            ) as process,
-            _watching(process.pid) as peak,
-        ):
-            if process.wait():
-                raise subprocess.CalledProcessError(process.returncode, command)
-            seconds = time.perf_counter() - began
+        measured = measure(*command, f"--bbox={','.join(map(str, extent))}", cwd=folder)
         with closing(sqlite3.connect(folder / "tiles.mbtiles")) as tiles:
-            return Build(
-                "tilemaker", seconds, peak[0], tiles.execute("SELECT count(*) FROM tiles").fetchone()[0]
-            )
+            count = tiles.execute("SELECT count(*) FROM tiles").fetchone()[0]
+    return Build("tilemaker", measured.seconds, measured.peak_mb, count)
 
 
 def _build(home: Home, name: str) -> Refreshed:
@@ -133,26 +115,6 @@ def _succeeded(results: list[Refreshed]) -> list[Refreshed]:
         if result.error:
             raise RuntimeError(f"{result.product} failed: {result.error}")
     return results
-
-
-@contextmanager
-def _watching(pid: int) -> Iterator[list[float]]:
-    """Yields a list whose one item is the peak memory so far, in MB."""
-    peak, over, root = [0.0], threading.Event(), psutil.Process(pid)
-
-    def watch() -> None:
-        while not over.wait(0.05):
-            with suppress(psutil.Error):
-                resident = sum(each.memory_info().rss for each in (root, *root.children(recursive=True)))
-                peak[0] = max(peak[0], resident / 1e6)
-
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield peak
-    finally:
-        over.set()
-        watcher.join()
 
 
 def _tilemaker_config(home: Home) -> dict[str, Any]:
@@ -181,11 +143,3 @@ def _tilemaker_script(home: Home) -> str:
             area = "*" in values_of(each.area.get(key, [])) if isinstance(each.area, dict) else each.area
             entries.append(f"{{name = '{each.name}', key = {json.dumps(key)}, area = {json.dumps(area)}}}")
     return _LUA % ", ".join(entries)
-
-
-if __name__ == "__main__":
-    measured = Home.at(sys.argv[1])
-    for build in (*full_builds(measured), tilemaker(measured, Workload(Path(sys.argv[2])))):
-        print(f"{build.name:20} {build.seconds:8.2f} s {build.peak_mb:8.0f} MB {build.size:12,}")
-    for product, median in refresh_after_diffs(measured).items():
-        print(f"{product:20} {median:8.3f} s after a diff")

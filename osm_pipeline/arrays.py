@@ -56,18 +56,18 @@ def ragged(column: pa.ChunkedArray | pa.Array) -> tuple[Ints, pa.Array]:
     return offsets_of(numbers(pc.list_value_length(lists))), lists.flatten()
 
 
-def bytes_of(column: pa.ChunkedArray | pa.Array) -> tuple[NDArray[np.uint8], NDArray[np.int32]]:
+def binary_of(data: NDArray[Any], offsets: Ints) -> pa.Array:
+    """The bytes of `data` cut at `offsets`, without a copy."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def bytes_of(column: pa.ChunkedArray | pa.Array) -> tuple[NDArray[np.uint8], Ints]:
     """A binary column as its bytes, and offsets from zero."""
-    values = whole(column)
+    values = whole(column).cast(pa.large_binary())
     _, bounds, data = values.buffers()
-    offsets = np.frombuffer(bounds, np.int32, len(values) + 1, values.offset * 4)
+    offsets = np.frombuffer(bounds, np.int64, len(values) + 1, values.offset * 8)
     return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
-
-
-def binary_of(data: NDArray[Any], sizes: Ints) -> pa.Array:
-    """`data` cut into values of these many bytes, without a copy."""
-    offsets = offsets_of(sizes).astype(np.int32)
-    return pa.Array.from_buffers(pa.binary(), len(sizes), [None, pa.py_buffer(offsets), pa.py_buffer(data)])
 
 
 def lists_of(offsets: Ints, items: Any) -> pa.Array:

@@ -15,7 +15,8 @@ from osm_pipeline.version import VERSION
 _SECTIONS = {
     "Run": {"service": ["demo", "up"], "serve": ["serve"], "init": ["init"]},
     "Change the store": {
-        "write": ["load", "update", "apply", "reclassify", "switch-feed", "prune", "refresh"]
+        "update": ["update"],
+        "write": ["load", "apply", "reclassify", "switch-feed", "prune", "refresh"],
     },
     "Look": {
         "status": ["status"],

@@ -16,6 +16,11 @@ Command = Callable[..., Any]
 
 SEQUENCE = click.IntRange(0, 999_999_999)
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+with_allow_reuse = click.option(
+    "--allow-reuse",
+    is_flag=True,
+    help="Let the next sequence reuse a deleted id, on the record. Needs --actor.",
+)
 
 
 def given_home(path: Path | None) -> Path | None:
@@ -34,6 +39,15 @@ def with_home(command: Command) -> Command:
         return command(home=Home.at(given_home(home)), **options)
 
     return wrapper
+
+
+def place_in_feed(command: Command) -> Command:
+    """Adds --feed and --sequence, which describe an extract."""
+    feed = click.option(
+        "--feed", help="Folder or URL of the replication feed.  [default: the extract's header]"
+    )
+    sequence = click.option("--sequence", type=SEQUENCE, help="The sequence that the extract is current to.")
+    return feed(sequence(command))
 
 
 def with_actor(command: Command) -> Command:

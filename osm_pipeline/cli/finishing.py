@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from osm_pipeline.cli.common import Command
+from osm_pipeline.cli.common import Command, with_actor, with_home
 from osm_pipeline.cli.output import say
 from osm_pipeline.progress import Progress
 
@@ -46,12 +46,23 @@ def with_afterwards(command: Command) -> Command:
     return wrapper
 
 
+def recorded_write(command: Command) -> Command:
+    """The options of a command that writes a change set, as `home`, `author` and `afterwards`."""
+
+    @with_actor
+    @with_afterwards
+    @with_home
+    @functools.wraps(command)
+    def wrapper(actor: str | None, note: str | None, **options: Any) -> Any:
+        from osm_pipeline.lineage.change_sets import Author
+
+        return command(author=Author(actor, note), **options)
+
+    return wrapper
+
+
 def describe(change_set: "ChangeSet") -> str:
-    counts = {
-        action: getattr(change_set, f"features_{action}")
-        for action in ("created", "modified", "deleted", "restored")
-    }
-    features = ", ".join(f"{count:,} {action}" for action, count in counts.items() if count)
+    features = ", ".join(f"{count:,} {action}" for action, count in change_set.by_action.items() if count)
     place = "" if change_set.sequence is None else f", sequence {change_set.sequence}"
     outcome = features or "no feature changed"
     return f"Change set {change_set.change_set_id} ({change_set.reason}{place}): {outcome}"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from osm_pipeline.cli.common import SEQUENCE, Command, given_home, progress_bars, with_home
+from osm_pipeline.cli.common import Command, given_home, place_in_feed, progress_bars, with_home
 from osm_pipeline.cli.finishing import Afterwards, describe
 from osm_pipeline.cli.output import say
 from osm_pipeline.errors import PipelineError, UsageError
@@ -29,8 +29,7 @@ def _with_ports(command: Command) -> Command:
 
 @click.command()
 @click.argument("extract", required=False)
-@click.option("--feed", help="Folder or URL of the replication feed.  [default: the extract's header]")
-@click.option("--sequence", type=SEQUENCE, help="The sequence that the extract is current to.")
+@place_in_feed
 @_with_ports
 @with_home
 def up(

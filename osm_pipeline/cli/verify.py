@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from osm_pipeline.cli.common import SEQUENCE, as_json, progress_bars, with_actor, with_home
-from osm_pipeline.cli.finishing import Afterwards, describe, with_afterwards
+from osm_pipeline.cli.common import SEQUENCE, as_json, progress_bars, with_home
+from osm_pipeline.cli.finishing import Afterwards, describe, recorded_write
 from osm_pipeline.cli.output import one_line, print_json, print_table, say
 from osm_pipeline.errors import UsageError
 from osm_pipeline.home import Home
@@ -63,17 +63,14 @@ def impact(home: Home, file: Path | None, sequence: int | None, as_json: bool) -
 @click.option("--against", metavar="EXTRACT", help="Also compare with an extract at the store's sequence.")
 @click.option("--repair", is_flag=True, help="Mend what is found, with new change sets.")
 @as_json
-@with_actor
-@with_afterwards
-@with_home
+@recorded_write
 def reconcile(
     home: Home,
     deep: bool,
     against: str | None,
     repair: bool,
     as_json: bool,
-    actor: str | None,
-    note: str | None,
+    author: Author,
     afterwards: Afterwards,
 ) -> None:
     """Check that the table is what its history says.
@@ -88,7 +85,6 @@ def reconcile(
     from osm_pipeline.operations.reconcile import reconcile as check
 
     with progress_bars() as progress, open_store(home) as store:
-        author = Author(actor, note)
         report = check(store, deep=deep, against=against, repair=repair, author=author, progress=progress)
         if as_json:
             print_json(_as_data(report))

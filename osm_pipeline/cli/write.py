@@ -1,45 +1,28 @@
 """Commands that change the store."""
 
-import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from osm_pipeline.cli.common import SEQUENCE, progress_bars, with_actor, with_home
-from osm_pipeline.cli.finishing import Afterwards, describe, report_refreshes, with_afterwards
+from osm_pipeline.cli.common import SEQUENCE, place_in_feed, progress_bars, with_allow_reuse, with_home
+from osm_pipeline.cli.finishing import Afterwards, describe, recorded_write, report_refreshes
 from osm_pipeline.cli.output import say
-from osm_pipeline.errors import TryLater, UsageError
+from osm_pipeline.errors import UsageError
 from osm_pipeline.home import Home
-from osm_pipeline.interruption import is_interruption
 from osm_pipeline.lineage.change_sets import Author, ChangeSet
 from osm_pipeline.store.live import open_store
 
 if TYPE_CHECKING:
     from osm_pipeline.ingest.apply import LocalReason
 
-_allow_reuse = click.option(
-    "--allow-reuse",
-    is_flag=True,
-    help="Let the next sequence reuse a deleted id, on the record. Needs --actor.",
-)
-
 
 @click.command()
 @click.argument("extract")
-@click.option("--feed", help="Folder or URL of the replication feed.  [default: the extract's header]")
-@click.option("--sequence", type=SEQUENCE, help="The sequence that the extract is current to.")
-@with_actor
-@with_afterwards
-@with_home
+@place_in_feed
+@recorded_write
 def load(
-    home: Home,
-    extract: str,
-    feed: str | None,
-    sequence: int | None,
-    actor: str | None,
-    note: str | None,
-    afterwards: Afterwards,
+    home: Home, extract: str, feed: str | None, sequence: int | None, author: Author, afterwards: Afterwards
 ) -> None:
     """Load an extract, or reload and record the differences.
 
@@ -52,7 +35,6 @@ def load(
     from osm_pipeline.ingest.load import load as load_extract
 
     with progress_bars() as progress:
-        author = Author(actor, note)
         loaded = load_extract(home, extract, feed=feed, sequence=sequence, author=author, progress=progress)
         say(describe(loaded))
         if loaded.problems_total:
@@ -64,99 +46,18 @@ def load(
 
 
 @click.command()
-@click.option("--until", type=SEQUENCE, help="Stop after this sequence.")
-@click.option("--follow", is_flag=True, help="Keep running, and apply new sequences as they appear.")
-@_allow_reuse
-@with_actor
-@with_afterwards
-@with_home
-def update(
-    home: Home,
-    until: int | None,
-    follow: bool,
-    allow_reuse: bool,
-    actor: str | None,
-    note: str | None,
-    afterwards: Afterwards,
-) -> None:
-    """Apply the feed's pending sequences in order.
-
-    \b
-    Example:
-      osm-pipeline update --follow
-    """
-    author = Author(actor, note)
-    if not follow:
-        if not _update_once(home, until, author, allow_reuse, afterwards, quiet=False)[1]:
-            raise click.exceptions.Exit(1)
-        return
-    try:
-        _follow(home, until, author, allow_reuse, afterwards)
-    except (KeyboardInterrupt, Exception) as error:
-        if not is_interruption(error):
-            raise
-        say("Stopped.")
-
-
-def _follow(home: Home, until: int | None, author: Author, allow_reuse: bool, afterwards: Afterwards) -> None:
-    complaint, first = None, True
-    while True:
-        home = Home(home.path)  # picks up edited settings
-        try:
-            sequence, _ = _update_once(
-                home, until, author, allow_reuse and first, afterwards, quiet=not first
-            )
-            complaint, first = None, False
-            if until is not None and sequence >= until:
-                return
-        except TryLater as error:
-            if error.cause != complaint:
-                say(f"Waiting: {error}", err=True)
-            complaint, first = error.cause, False
-        time.sleep(home.settings.feed.poll_seconds)
-
-
-def _update_once(
-    home: Home, until: int | None, author: Author, allow_reuse: bool, afterwards: Afterwards, *, quiet: bool
-) -> tuple[int, bool]:
-    """The sequence reached, and whether every product is well."""
-    from osm_pipeline.operations.catch_up import catch_up
-
-    with progress_bars() as progress, open_store(home) as store:
-        well = True
-
-        def on_applied(change_set: ChangeSet, last: int) -> None:
-            say(describe(change_set))
-
-        def finish() -> None:
-            nonlocal well
-            well = afterwards.run(store, progress)
-
-        updated = catch_up(store, until, author, allow_reuse, on_applied, finish)
-    if not quiet and updated.head < updated.sequence:
-        say(f"Warning: the feed's head is {updated.head}, behind the store's {updated.sequence}.", err=True)
-    elif not quiet or updated.applied:
-        rest = f"; the feed is at {updated.head}" if updated.head > updated.sequence else ", up to date"
-        say(f"At sequence {updated.sequence}{rest}.")
-    return updated.sequence, well
-
-
-@click.command()
 @click.argument("file", type=click.Path(path_type=Path))
 @click.option("--sequence", type=SEQUENCE, help="Apply it as this sequence of the feed.")
 @click.option("--reason", type=click.Choice(["correction", "survey"]), help="Apply it as a local fix.")
-@_allow_reuse
-@with_actor
-@with_afterwards
-@with_home
+@with_allow_reuse
+@recorded_write
 def apply(
     home: Home,
     file: Path,
     sequence: int | None,
     reason: "LocalReason | None",
     allow_reuse: bool,
-    actor: str | None,
-    note: str | None,
+    author: Author,
     afterwards: Afterwards,
 ) -> None:
     """Apply one change file, as a sequence or a local fix.
@@ -176,18 +77,16 @@ def apply(
     with progress_bars() as progress, open_store(home) as store:
         change_set: ChangeSet | None = None
         if reason:
-            change_set = apply_correction(store, file, reason, Author(actor, note))
+            change_set = apply_correction(store, file, reason, author)
         elif sequence is not None:
-            change_set = apply_file(store, file, sequence, Author(actor, note), allow_reuse)
+            change_set = apply_file(store, file, sequence, author, allow_reuse)
         say(describe(change_set) if change_set else f"Sequence {sequence} is already applied; skipped.")
         afterwards.run_or_exit(store, progress)
 
 
 @click.command()
-@with_actor
-@with_afterwards
-@with_home
-def reclassify(home: Home, actor: str | None, note: str | None, afterwards: Afterwards) -> None:
+@recorded_write
+def reclassify(home: Home, author: Author, afterwards: Afterwards) -> None:
     """Apply a changed mapping to the stored elements.
 
     \b
@@ -197,7 +96,7 @@ def reclassify(home: Home, actor: str | None, note: str | None, afterwards: Afte
     from osm_pipeline.ingest.reclassify import reclassify as rebuild
 
     with progress_bars() as progress, open_store(home) as store:
-        say(describe(rebuild(store, Author(actor, note), progress)))
+        say(describe(rebuild(store, author, progress)))
         afterwards.run_or_exit(store, progress)
 
 
@@ -206,12 +105,8 @@ def reclassify(home: Home, actor: str | None, note: str | None, afterwards: Afte
 @click.option(
     "--sequence", type=SEQUENCE, help="The store's place in the new feed.  [default: found by time]"
 )
-@with_actor
-@with_afterwards
-@with_home
-def switch_feed(
-    home: Home, feed: str, sequence: int | None, actor: str | None, note: str | None, afterwards: Afterwards
-) -> None:
+@recorded_write
+def switch_feed(home: Home, feed: str, sequence: int | None, author: Author, afterwards: Afterwards) -> None:
     """Follow another feed from now on.
 
     \b
@@ -221,15 +116,13 @@ def switch_feed(
     from osm_pipeline.ingest.switch_feed import switch_feed as switch
 
     with progress_bars() as progress, open_store(home) as store:
-        say(describe(switch(store, feed, sequence, Author(actor, note))))
+        say(describe(switch(store, feed, sequence, author)))
         afterwards.run_or_exit(store, progress)
 
 
 @click.command()
-@with_actor
-@with_afterwards
-@with_home
-def prune(home: Home, actor: str | None, note: str | None, afterwards: Afterwards) -> None:
+@recorded_write
+def prune(home: Home, author: Author, afterwards: Afterwards) -> None:
     """Drop old rows' contents now, by history.keep_days.
 
     \b
@@ -243,7 +136,7 @@ def prune(home: Home, actor: str | None, note: str | None, afterwards: Afterward
             "History is kept for ever.", f"Set keep_days under [history] in {home.settings_file}."
         )
     with progress_bars() as progress, open_store(home) as store:
-        pruned = prune_history(store, Author(actor, note))
+        pruned = prune_history(store, author)
         say(f"{pruned.note}." if pruned else "Nothing is old enough, or a product has yet to see it.")
         afterwards.run_or_exit(store, progress)
 

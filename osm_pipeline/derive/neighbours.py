@@ -9,14 +9,13 @@ import shapely
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Flags, Floats, Ints, Objects, numbers
 from osm_pipeline.derive import halo
+from osm_pipeline.features.measures import E2, RADIUS_M
 from osm_pipeline.product_settings import NeighbourSettings
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.spatial import boxes_of, features_in
 
 STRIP_POLYGONS = 200_000
 _PAIRS_AT_ONCE = 100_000
-_EQUATOR_RADIUS_M = 6_378_137
-_ECCENTRICITY_SQUARED = 0.00669437999014
 _POLYGONS = "SELECT feature_key, st_aswkb(geom) AS wkb FROM fact_feature WHERE {} ORDER BY feature_key"
 
 
@@ -101,9 +100,9 @@ def _within(shapes: Objects, bounds: Floats, left: Ints, right: Ints, radius_m: 
     unsure = np.flatnonzero(~close & ((radius_m > 0) | (turns != 0)))
     # Measured on a plane that fits the ellipsoid at the latitude where the two boxes come closest.
     latitude = np.radians(np.maximum(a[unsure, 1], b[unsure, 1]) + np.minimum(a[unsure, 3], b[unsure, 3])) / 2
-    squeeze = 1 - _ECCENTRICITY_SQUARED * np.sin(latitude) ** 2
-    degree = np.radians(_EQUATOR_RADIUS_M) / np.sqrt(squeeze)
-    scales = np.stack([degree * np.cos(latitude), degree * (1 - _ECCENTRICITY_SQUARED) / squeeze], axis=1)
+    squeeze = 1 - E2 * np.sin(latitude) ** 2
+    degree = np.radians(RADIUS_M) / np.sqrt(squeeze)
+    scales = np.stack([degree * np.cos(latitude), degree * (1 - E2) / squeeze], axis=1)
     first = _in_metres(shapes[left[unsure]], np.zeros(len(unsure)), scales)
     close[unsure] = shapely.dwithin(first, _in_metres(shapes[right[unsure]], turns[unsure], scales), radius_m)
     return close

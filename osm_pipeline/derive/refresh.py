@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 import duckdb
 
 from osm_pipeline.arrays import Ints
-from osm_pipeline.derive import planner, standing, tables
-from osm_pipeline.derive.declarations import Graph, Product
+from osm_pipeline.derive import planner, standing, tables, vetting
+from osm_pipeline.derive.declarations import Product
 from osm_pipeline.derive.plan import Groups, Scope, Step
 from osm_pipeline.derive.survey import Survey
 from osm_pipeline.derive.tiles import grid, mbtiles
@@ -16,9 +16,7 @@ from osm_pipeline.derive.tiles import product as tiles
 from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.interruption import is_interruption
 from osm_pipeline.progress import Progress, silent
-from osm_pipeline.store.database import quoted
 from osm_pipeline.store.live import Store
-from osm_pipeline.toml_file import invalid
 
 _LOG = """
     INSERT INTO refresh_log
@@ -146,11 +144,11 @@ class _Run:
         store = self.survey.store
         self.step = self.survey.listed(self.step)
         if self.step.scope == "full":
-            _check_name(store, self.product)
-            _check_classes(self.survey, self.product)
-            _check_upstreams(store, self.survey.graph, self.product)
+            vetting.check_name(store, self.product)
+            vetting.check_classes(self.survey, self.product)
+            vetting.check_upstreams(store, self.survey.graph, self.product)
             self.step = replace(self.step, size=tables.build(store, self.product))
-            _check_keys(store, self.survey.graph, self.product)
+            vetting.check_keys(store, self.survey.graph, self.product)
         for groups in self.step.selections:
             assert isinstance(groups, Groups)
             tables.refresh_groups(store, self.product, groups)
@@ -192,47 +190,6 @@ class _Run:
         step, seconds = self.step, time.perf_counter() - self.began
         why = f"{step.why} (redone)" if step.redo else step.why
         return Refreshed(step.product, reached, step.scope, why, step.size, step.unit, seconds, error)
-
-
-def _check_name(store: Store, product: Product) -> None:
-    ours = store.value(
-        "SELECT definition IS NOT NULL FROM internal.watermark WHERE product = ?", [product.name]
-    )
-    if not product.built_in and not ours and standing.exists(store, product.name):
-        fault = "the store already has a table or view of that name"
-        raise invalid(store.home.settings_file, f"products.{product.name}", fault, "Choose another name.")
-
-
-def _check_classes(survey: Survey, product: Product) -> None:
-    """A misspelt class would make the planner skip for ever."""
-    known = [layer.name for layer in survey.style.layers]
-    for edge in survey.graph.edges_into(product.name):
-        if unknown := [name for name in edge.reads.classes or () if name not in known]:
-            key = "neighbours.classes" if product.kind == "neighbours" else f"edges into {product.name}"
-            fault = f"the mapping has no class {unknown[0]!r}"
-            raise invalid(survey.store.home.settings_file, key, fault, f"Choose from {', '.join(known)}.")
-
-
-def _check_upstreams(store: Store, graph: Graph, product: Product) -> None:
-    """Without an edge, nothing would refresh the other product first, or this one after it."""
-    if product.built_in:
-        return
-    undeclared = tables.read_by(store, product).intersection(graph.names) - set(graph.parents(product.name))
-    if undeclared:
-        fault = f"it reads {min(undeclared)}, but has no edge from it"
-        remedy = f'Add one under [[edges]], with upstream = "{min(undeclared)}".'
-        raise invalid(store.home.settings_file, f"products.{product.name}.sql", fault, remedy)
-
-
-def _check_keys(store: Store, graph: Graph, product: Product) -> None:
-    """Fails the first build, not the first partial refresh, if rows cannot be selected as the rules ask."""
-    columns = {column.lower() for column in tables.columns_of(store, quoted(product.name))}
-    for edge in graph.edges_into(product.name):
-        needed = ("feature_key",) if edge.rule in ("local", "halo") else edge.key_columns
-        if missing := [column for column in needed if column.lower() not in columns]:
-            fault = f"its {edge.rule} edge from {edge.upstream} needs a column {missing[0]}"
-            remedy = "Select that column, or change the rule."
-            raise invalid(store.home.settings_file, f"products.{product.name}.sql", fault, remedy)
 
 
 def _explain(error: Exception, product: Product, store: Store) -> str:

@@ -37,9 +37,8 @@ _FIRST_DAMAGED = """
         WHERE coalesce(recorded, 0) IS DISTINCT FROM
               features_created + features_modified + features_deleted + features_restored
         UNION ALL
-        SELECT greatest(first, $since + 1) FROM acknowledged_discrepancy
-        WHERE kind NOT IN ('missing_sequence', 'sequence_order', 'version_lost')
-          AND greatest(first, $since + 1) <= least(last, $last))
+        SELECT greatest(first, $since + 1) FROM internal.damaged
+        WHERE greatest(first, $since + 1) <= least(last, $last))
 """
 
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from osm_pipeline.errors import UsageError
-from osm_pipeline.files import written_aside
+from osm_pipeline.files import writing_in, written_aside
 from osm_pipeline.home import Home
-from osm_pipeline.sources.disk import writing_in
 
 NOTICE = (
     "Map data © OpenStreetMap contributors, under the Open Database License 1.0 (ODbL): "

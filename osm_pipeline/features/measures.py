@@ -14,8 +14,8 @@ from osm_pipeline.arrays import Floats, Ints
 if TYPE_CHECKING:
     from pyproj import Geod
 
-_RADIUS = 6_378_137.0
-_E2 = 0.00669437999014
+RADIUS_M = 6_378_137.0
+E2 = 0.00669437999014  # the eccentricity, squared
 _SHORT_RADIANS = 0.005
 
 
@@ -25,8 +25,8 @@ def lengths(degrees: Floats, offsets: Ints) -> Floats:
         return np.empty(0)
     latitude, east, north = _steps(degrees, offsets)
     sin2 = np.sin(latitude + north / 2) ** 2
-    w2 = 1 - _E2 * sin2
-    metres = _RADIUS * np.sqrt((east * east * (1 - sin2) + (north * (1 - _E2) / w2) ** 2) / w2)
+    w2 = 1 - E2 * sin2
+    metres = RADIUS_M * np.sqrt((east * east * (1 - sin2) + (north * (1 - E2) / w2) ** 2) / w2)
     long = np.flatnonzero(np.abs(east) + np.abs(north) > _SHORT_RADIANS)
     if len(long):
         start, end = degrees[long].T.tolist(), degrees[long + 1].T.tolist()
@@ -42,14 +42,14 @@ def areas(degrees: Floats, offsets: Ints) -> Floats:
     starts = offsets[:-1]
     # The shoelace formula, with height as the area between the equator and the latitude.
     sine = np.sin(latitude)
-    term = _E2 * sine * sine
+    term = E2 * sine * sine
     height = sine * (1 + term * (2 / 3 + term * (3 / 5 + term * 4 / 7)))
     height -= np.repeat(height[starts], np.diff(offsets))
     shoelace = np.add.reduceat(east * (height + np.roll(height, -1)), starts)
-    result: Floats = np.abs(shoelace) * _RADIUS**2 * (1 - _E2) / 2
+    result: Floats = np.abs(shoelace) * RADIUS_M**2 * (1 - E2) / 2
     # A geodesic bows away from that formula's straight edge, by an area that grows with the cube.
     extent = np.abs(east) + np.abs(north)
-    bow = np.add.reduceat(np.abs(east) * extent * extent, starts) * _RADIUS**2 / 4
+    bow = np.add.reduceat(np.abs(east) * extent * extent, starts) * RADIUS_M**2 / 4
     for ring in np.flatnonzero(bow > 2e-4 * result):
         vertices = degrees[offsets[ring] : offsets[ring + 1]]
         result[ring] = abs(_geod().polygon_area_perimeter(vertices[:, 0], vertices[:, 1])[0])

@@ -12,13 +12,13 @@ import pyarrow as pa
 from osm_pipeline.errors import BadInput, SequenceGap, UsageError
 from osm_pipeline.features.dependents import read_in_advance
 from osm_pipeline.features.mapping import Mapping
+from osm_pipeline.files import sha256_of
 from osm_pipeline.ingest import coverage, guards
 from osm_pipeline.ingest.editor import Editor
 from osm_pipeline.ingest.hold import Hold, read_hold, refuse_if_held, release_for, write_hold
 from osm_pipeline.ingest.propagate import mapping_in_force, propagate
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
 from osm_pipeline.sources.change_file import read_changes
-from osm_pipeline.sources.download import sha256_of
 from osm_pipeline.sources.state import parse_state
 from osm_pipeline.store.live import Store
 from osm_pipeline.store.state_file import Position

@@ -11,6 +11,7 @@ from osm_pipeline.arrays import numbers
 from osm_pipeline.errors import OutOfStep
 from osm_pipeline.features.compare import compare, differing_problems, stored_features
 from osm_pipeline.features.dependents import Effect, dependents_of
+from osm_pipeline.files import sha256_of
 from osm_pipeline.ingest.editor import Editor
 from osm_pipeline.ingest.feed_fit import feed_options
 from osm_pipeline.ingest.load import staged_aside
@@ -19,7 +20,7 @@ from osm_pipeline.ingest.sync import sync_elements
 from osm_pipeline.lineage.change_sets import Draft, Source
 from osm_pipeline.lineage.checks import Discrepancy
 from osm_pipeline.progress import Progress
-from osm_pipeline.sources.download import obtain, sha256_of
+from osm_pipeline.sources.download import obtain
 from osm_pipeline.sources.extract import Extract, open_extract
 from osm_pipeline.store.live import Store
 

@@ -1,5 +1,6 @@
 """Which feed belongs to a store, and whether it still fits. Light enough for `status` and the sensor."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from osm_pipeline.errors import BadInput, WrongFeed
@@ -9,6 +10,7 @@ from osm_pipeline.sources.feed import Feed, FeedOptions, open_feed
 from osm_pipeline.sources.state import FeedState
 from osm_pipeline.store.state_file import Position
 
+_QUICK_SECONDS = 8  # Dagster gives a whole tick a minute
 _SAME_MOMENT = timedelta(seconds=20)
 _MIRROR_LAG = timedelta(days=2)
 _REMEDY = (
@@ -28,20 +30,24 @@ def feed_options(home: Home) -> FeedOptions:
     )
 
 
-def feed_at(home: Home, location: str, options: FeedOptions | None = None) -> Feed:
-    """`location` may be a recorded name, whose credentials the home has kept apart."""
-    return open_feed(
-        credentials.recall(home.credentials_file, location), home.cache, options or feed_options(home)
-    )
+def feed_at(home: Home, location: str, *, quick: bool = False) -> Feed:
+    """`location` may be a recorded name, whose credentials the home has kept apart.
+
+    A `quick` feed is for a monitor or a sensor: it tries once, and briefly.
+    """
+    options = feed_options(home)
+    if quick:
+        options = replace(options, retries=0, timeout_seconds=min(options.timeout_seconds, _QUICK_SECONDS))
+    return open_feed(credentials.recall(home.credentials_file, location), home.cache, options)
 
 
-def feed_of(home: Home, position: Position, options: FeedOptions | None = None) -> Feed:
+def feed_of(home: Home, position: Position, *, quick: bool = False) -> Feed:
     if not position.feed or position.sequence is None:
         raise BadInput(
             "The store follows no feed." if not position.feed else "The store has no place in its feed.",
             "Give it one with `osm-pipeline switch-feed FEED`, or load again with --feed and --sequence.",
         )
-    return feed_at(home, position.feed, options)
+    return feed_at(home, position.feed, quick=quick)
 
 
 def check_fit(feed: Feed, position: Position, head: FeedState) -> None:

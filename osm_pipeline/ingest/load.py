@@ -8,7 +8,7 @@ from functools import partial
 
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import mapping_of
-from osm_pipeline.files import move_durably
+from osm_pipeline.files import move_durably, sha256_of
 from osm_pipeline.home import Home
 from osm_pipeline.ingest import coverage
 from osm_pipeline.ingest.editor import Editor
@@ -22,7 +22,7 @@ from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, 
 from osm_pipeline.lineage.intervals import write_first
 from osm_pipeline.progress import Progress, silent
 from osm_pipeline.sources import credentials
-from osm_pipeline.sources.download import obtain, sha256_of
+from osm_pipeline.sources.download import obtain
 from osm_pipeline.sources.extract import Extract, open_extract
 from osm_pipeline.sources.feed import feed_name
 from osm_pipeline.store.live import Store, new_store, open_locked, writing

@@ -91,6 +91,11 @@ class ChangeSet:
     features_total: int
     problems_total: int
 
+    @property
+    def by_action(self) -> dict[str, int]:
+        """How many features it changed in each way."""
+        return {action: getattr(self, f"features_{action}") for action in ACTIONS}
+
 
 class Draft:
     """A change set being written, inside the caller's transaction."""

@@ -9,9 +9,8 @@ import duckdb
 import msgspec
 
 from osm_pipeline.errors import BadInput
-from osm_pipeline.files import move_durably, written_aside
+from osm_pipeline.files import move_durably, sha256_of, writing_in, written_aside
 from osm_pipeline.home import Home
-from osm_pipeline.sources.disk import sha256_of, writing_in
 from osm_pipeline.store import schema
 from osm_pipeline.store.database import Database, quoted
 from osm_pipeline.store.live import open_store, writing

@@ -1,18 +1,16 @@
 """Where a store stands, and whether someone should look. Reads the state file, not the store."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from osm_pipeline.derive.graph import graph_of
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.home import Home
-from osm_pipeline.ingest.feed_fit import feed_of, feed_options
+from osm_pipeline.ingest.feed_fit import feed_of
 from osm_pipeline.ingest.hold import standing_hold
 from osm_pipeline.sources.state import FeedState
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.state_file import State, read_state
-
-_FEED_TIMEOUT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -43,11 +41,14 @@ class Status:
     discrepancies: int | None  # left by the last reconciliation; None if there has been none
     busy: bool
 
+    def lag_alert(self, max_lag: timedelta) -> str | None:
+        if self.lag and (self.lag_seconds is None or self.lag_seconds > max_lag.total_seconds()):
+            return f"The store is at sequence {self.sequence}, {self.lag:,} behind the feed."
+        return self.feed_error
+
     def alerts(self, max_lag: timedelta, max_age: timedelta | None = None) -> list[str]:
         """A sentence for each thing that a monitor should report."""
-        found = [self.hold, self.feed_error]
-        if self.lag and (self.lag_seconds is None or self.lag_seconds > max_lag.total_seconds()):
-            found.append(f"The store is at sequence {self.sequence}, {self.lag:,} behind the feed.")
+        found = [self.hold, self.lag_alert(max_lag)]
         if max_age and self.source_time and datetime.now(UTC) - self.source_time > max_age:
             found.append(f"The newest data is of {self.source_time:%Y-%m-%d %H:%M} UTC.")
         for name, product in self.products.items():
@@ -114,9 +115,7 @@ def current_state(home: Home, writer_died: bool = False) -> State:
 def _head(home: Home, state: State) -> tuple[FeedState | None, str | None]:
     if not state.position.feed or state.position.sequence is None:
         return None, None
-    options = feed_options(home)
-    options = replace(options, retries=0, timeout_seconds=min(options.timeout_seconds, _FEED_TIMEOUT_SECONDS))
     try:
-        return feed_of(home, state.position, options).head(), None
+        return feed_of(home, state.position, quick=True).head(), None
     except PipelineError as error:
         return None, error.cause

@@ -1,6 +1,7 @@
 """The checks of every run. Each costs in proportion to the run's change, not to the store."""
 
 from collections.abc import Iterator, Sequence
+from datetime import timedelta
 
 import dagster as dg
 
@@ -81,9 +82,7 @@ def _unbuildable(store: Store, first: int, last: int) -> dg.AssetCheckResult:
 
 def _lag(home: Home) -> dg.AssetCheckResult:
     now = status(home)
-    finding = now.feed_error
-    if now.lag and (now.lag_seconds is None or now.lag_seconds > home.settings.checks.max_lag_minutes * 60):
-        finding = f"The store is at sequence {now.sequence}, {now.lag:,} behind the feed."
+    finding = now.lag_alert(timedelta(minutes=home.settings.checks.max_lag_minutes))
     return _result(LAG, finding, dg.AssetCheckSeverity.WARN, sequences=now.lag, seconds=now.lag_seconds)
 
 

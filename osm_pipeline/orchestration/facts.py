@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from osm_pipeline.keys import label
-from osm_pipeline.lineage.change_sets import ACTIONS, ChangeSet
+from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.orchestration import markdown
 from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE, MAP_URL_VARIABLE
 from osm_pipeline.orchestration.picture import picture_of
@@ -43,7 +43,7 @@ def change_set_facts(db: Database, change_set: ChangeSet, *, illustrated: bool) 
         source=change_set.source,
         map=_map_link(f"change-sets/{change_set.change_set_id}"),
     )
-    counts = {action: getattr(change_set, f"features_{action}") for action in ACTIONS}
+    counts = change_set.by_action
     features = {
         **shared,
         **counts,

@@ -1,26 +1,15 @@
-"""A quick look at the feed, for the sensor and the lag check: no retries, and no diff is read."""
+"""What the sensor asks of the feed, without reading a diff."""
 
-from dataclasses import replace
 from datetime import datetime, timedelta
 
 from osm_pipeline.home import Home
-from osm_pipeline.ingest.feed_fit import check_fit, feed_of, feed_options
+from osm_pipeline.ingest.feed_fit import check_fit
 from osm_pipeline.sources.feed import Feed
 from osm_pipeline.sources.state import FeedState
 from osm_pipeline.store.state_file import Position
 
-_TIMEOUT_SECONDS = 8  # Dagster gives a whole tick a minute
 _SHORTEST_STALL = timedelta(minutes=15)
 _STALL_OF_AN_UNKNOWN_FEED = timedelta(days=3)
-
-
-def quick_feed(home: Home, position: Position) -> Feed:
-    options = feed_options(home)
-    return feed_of(
-        home,
-        position,
-        replace(options, retries=0, timeout_seconds=min(options.timeout_seconds, _TIMEOUT_SECONDS)),
-    )
 
 
 def fitting_head(feed: Feed, position: Position) -> FeedState:

@@ -7,7 +7,6 @@ from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.ingest.feed_fit import feed_of
 from osm_pipeline.ingest.hold import place_hold, resume
 from osm_pipeline.keys import parse_reference
-from osm_pipeline.lineage.change_sets import ACTIONS
 from osm_pipeline.operations.impact import impact
 from osm_pipeline.orchestration import markdown
 from osm_pipeline.orchestration.authors import AuthorConfig
@@ -32,6 +31,7 @@ def preview(store: Store) -> Metadata:
     feed_of(store.home, position)  # says so if there is no next sequence to speak of
     sequence = (position.sequence or 0) + 1
     found = impact(store, sequence=sequence)
+    assert found.change_set
     features = [
         (
             markdown.element_link(parse_reference(each.feature)),
@@ -46,7 +46,9 @@ def preview(store: Store) -> Metadata:
     return {
         "next_sequence": str(sequence),
         "guards": "; ".join(found.findings) or "No guard objects.",
-        "would_change": ", ".join(f"{getattr(found.change_set, f'features_{a}'):,} {a}" for a in ACTIONS),
+        "would_change": ", ".join(
+            f"{count:,} {action}" for action, count in found.change_set.by_action.items()
+        ),
         "features": dg.MetadataValue.md(markdown.table(("feature", "action", "class", "name"), features)),
         "products": dg.MetadataValue.md(markdown.table(("product", "scope", "size", "why"), products)),
     }

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
 
+from osm_pipeline.arrays import Floats
+from osm_pipeline.derive.tiles import grid
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.spatial import BBOX
 
 WIDTH, HEIGHT = 400, 260
 PAPER, TILE, TILE_EDGE, SURROUNDINGS, ADDED, CHANGED, REMOVED = range(7)
@@ -33,8 +35,6 @@ _SURROUNDINGS = f"""
         ORDER BY east - west + north - south DESC, feature_key LIMIT {_MOST_SURROUNDINGS})
 """
 
-Floats = NDArray[np.float64]
-
 
 def picture_of(
     db: Database, first: int, last: int, tile_runs: Sequence[Mapping[str, int]] = ()
@@ -43,7 +43,7 @@ def picture_of(
     changes = db.rows(_CHANGES, [first, last])
     if not changes:
         return None
-    corners = _projected(np.array([row[1:] for row in changes]).reshape(-1, 2)).reshape(-1, 2, 2)
+    corners = grid.projected_points(np.array([row[1:] for row in changes]).reshape(-1, 2)).reshape(-1, 2, 2)
     zoom = max((run["z"] for run in tile_runs), default=0)
     tiles = np.array(
         [
@@ -76,10 +76,8 @@ class _Canvas:
         self._pixels = np.full((HEIGHT, WIDTH), PAPER, np.uint8)
 
     def bounds(self) -> dict[str, float]:
-        x, y = np.stack([self._origin, self._origin + self._size * self._pixel], axis=1)
-        west, east = x * 360 - 180
-        north, south = np.degrees(np.arctan(np.sinh(np.pi * (1 - 2 * y))))
-        return {"west": float(west), "south": float(south), "east": float(east), "north": float(north)}
+        box = np.concatenate([self._origin, self._origin + self._size * self._pixel])
+        return dict(zip(BBOX, grid.in_degrees(box[np.newaxis])[0].tolist(), strict=True))
 
     def box(self, corners: Floats, ink: int, fill: int | None = None, margin: int = 0) -> None:
         placed = self._placed(corners)
@@ -92,7 +90,7 @@ class _Canvas:
 
     def outlines(self, shapes: Any) -> None:
         lines = np.where(shapely.get_dimensions(shapes) == 2, shapely.boundary(shapes), shapes)
-        lines = shapely.transform(lines, lambda points: self._placed(_projected(points)))
+        lines = shapely.transform(lines, lambda points: self._placed(grid.projected_points(points)))
         lines = shapely.clip_by_rect(lines, 0, 0, WIDTH - 1, HEIGHT - 1)
         x, y = shapely.get_coordinates(shapely.segmentize(lines, 0.7)).astype(int).T
         self._pixels[y, x] = SURROUNDINGS
@@ -112,8 +110,3 @@ class _Canvas:
 
     def _placed(self, points: Floats) -> Floats:
         return np.asarray((points - self._origin) / self._pixel)
-
-
-def _projected(points: Floats) -> Floats:
-    latitude = np.radians(np.clip(points[:, 1], -85.06, 85.06))
-    return np.stack([(points[:, 0] + 180) / 360, (1 - np.arcsinh(np.tan(latitude)) / np.pi) / 2], axis=1)

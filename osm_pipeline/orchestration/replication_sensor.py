@@ -9,6 +9,7 @@ import msgspec
 from osm_pipeline import errors
 from osm_pipeline.derive.declarations import Graph
 from osm_pipeline.home import Home
+from osm_pipeline.ingest.feed_fit import feed_of
 from osm_pipeline.ingest.hold import standing_hold
 from osm_pipeline.orchestration import feed_watch, names, partitions, runs
 from osm_pipeline.orchestration.checks import LAG
@@ -121,7 +122,7 @@ class _Tick:
 
     def _decide(self) -> dg.RunRequest | str:
         position = self.state.position
-        feed = feed_watch.quick_feed(self.home, position)
+        feed = feed_of(self.home, position, quick=True)
         head = feed_watch.fitting_head(feed, position)
         partitions.sync(self.instance, self.home, self.state, head.sequence)
         if head.sequence < self.next:

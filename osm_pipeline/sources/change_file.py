@@ -12,7 +12,8 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.files import is_disk_full
 from osm_pipeline.settings import Limits
 from osm_pipeline.sources import opl, plane_16
-from osm_pipeline.sources.sniff import check_size, readable_by_osmium, sniff, unreadable
+from osm_pipeline.sources.sniff import sniff, unreadable
+from osm_pipeline.sources.soundness import check_size, readable_by_osmium
 
 _BATCH_BYTES = 6 << 20
 
@@ -43,7 +44,7 @@ def read_changes(path: Path, origin: str, limits: Limits) -> pa.Table:
         except (RuntimeError, ValueError, IndexError, osmium.InvalidLocationError) as error:
             if is_disk_full(error):
                 raise OSError(f"{error} in {scratch}") from None
-            raise unreadable(file, error) from None
+            raise unreadable(origin, error) from None
         while text := converted.read(_BATCH_BYTES) + converted.readline():
             lines = opl.Lines(text, opl.ALL_METADATA, origin, limits.way_nodes)
             tables.append(lines.elements())

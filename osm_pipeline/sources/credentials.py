@@ -4,8 +4,7 @@ import json
 from pathlib import Path
 
 from osm_pipeline.errors import BadInput
-from osm_pipeline.files import move_durably
-from osm_pipeline.sources.disk import scratch_file, writing_in
+from osm_pipeline.files import move_durably, scratch_file, writing_in
 from osm_pipeline.sources.location import Url, feed_root
 
 

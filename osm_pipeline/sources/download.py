@@ -9,17 +9,14 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from osm_pipeline.errors import BadInput
-from osm_pipeline.files import move_durably
-from osm_pipeline.sources.disk import folder_name, sha256_of, writing_in
-from osm_pipeline.sources.location import Url, parse_location
+from osm_pipeline.files import move_durably, writing_in
+from osm_pipeline.sources.location import Url, folder_name, parse_location
 from osm_pipeline.sources.options import FeedOptions
 from osm_pipeline.sources.packing import undo_content_encoding
 from osm_pipeline.sources.retry import FEW_RETRIES, Setback, unreachable, with_retries
 
 if TYPE_CHECKING:
     from osm_pipeline.sources.http import Client, Reply
-
-__all__ = ["Obtained", "obtain", "sha256_of"]
 
 Progress = Callable[[int, int | None], None]
 

@@ -21,7 +21,8 @@ from osm_pipeline.keys import label
 from osm_pipeline.progress import Progress
 from osm_pipeline.settings import Limits
 from osm_pipeline.sources import opl, plane_16
-from osm_pipeline.sources.sniff import OsmFile, check_size, readable_by_osmium, sniff, unreadable
+from osm_pipeline.sources.sniff import OsmFile, sniff, unreadable
+from osm_pipeline.sources.soundness import check_size, readable_by_osmium
 
 _BATCH_BYTES = 6 << 20
 
@@ -58,7 +59,7 @@ def open_extract(path: Path, origin: str, scratch: Path) -> Extract:
         ) as reader:
             header = reader.header()
     except (RuntimeError, ValueError, IndexError) as error:
-        raise unreadable(file, error) from None
+        raise unreadable(file.origin, error) from None
     if header.has_multiple_object_versions:
         raise history_file(origin, "its header says so")
     sequence = header.get("osmosis_replication_sequence_number")
@@ -127,7 +128,7 @@ def _converted(file: OsmFile, output_format: str, progress: Progress) -> Iterato
             if child.wait():
                 complaints.seek(0)
                 reason = complaints.read().decode(errors="replace")
-                raise unreadable(file, reason or f"its parser ended with status {child.returncode}")
+                raise unreadable(file.origin, reason or f"its parser ended with status {child.returncode}")
         finally:
             child.kill()
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from osm_pipeline.errors import BadInput, DiffsExpired, SequenceGap
-from osm_pipeline.sources.disk import sha256_of
+from osm_pipeline.files import sha256_of
 from osm_pipeline.sources.location import feed_root, name_of
 from osm_pipeline.sources.options import FeedOptions
 from osm_pipeline.sources.retry import FEW_RETRIES, Setback, unreachable, with_retries

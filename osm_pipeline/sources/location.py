@@ -1,5 +1,6 @@
 """Paths and URLs as users give them, with the secrets of a URL kept apart from its name."""
 
+import hashlib
 import os
 import re
 from dataclasses import dataclass, field, replace
@@ -60,6 +61,11 @@ def feed_root(location: str) -> Path | Url:
 
 def name_of(place: Path | Url) -> str:
     return str(place) if isinstance(place, Path) else place.name
+
+
+def folder_name(name: str) -> str:
+    """A short, stable folder name for a URL."""
+    return hashlib.sha256(name.encode(errors="replace")).hexdigest()[:16]
 
 
 def _parse_url(location: str) -> Url:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.parsers import expat
 
-from osm_pipeline.errors import BadInput
-from osm_pipeline.sources.disk import scratch_file
+from osm_pipeline.files import scratch_file
 from osm_pipeline.sources.retry import unreachable
+from osm_pipeline.sources.soundness import too_large
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 1 << 20
@@ -34,13 +34,6 @@ def undo_content_encoding(path: Path, source: str, max_bytes: int) -> None:
         with decoded.open("wb") as file:
             file.writelines(_unpack(path, source, max_bytes))
         decoded.replace(path)
-
-
-def too_large(source: str, max_bytes: int) -> BadInput:
-    return BadInput(
-        f"{source} unpacks to more than the limit of {max_bytes:,} bytes.",
-        "Check that this is the right feed. If it is, raise limits.diff_unpacked_mb.",
-    )
 
 
 def _unpack(path: Path, source: str, max_bytes: int) -> Iterator[bytes]:

@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from osm_pipeline.files import move_durably
-from osm_pipeline.sources.disk import folder_name, scratch_file, writing_in
-from osm_pipeline.sources.location import Url
+from osm_pipeline.files import move_durably, scratch_file, writing_in
+from osm_pipeline.sources.location import Url, folder_name
 from osm_pipeline.sources.options import FeedOptions
-from osm_pipeline.sources.packing import too_large, undo_content_encoding, verify_diff
+from osm_pipeline.sources.packing import undo_content_encoding, verify_diff
 from osm_pipeline.sources.retry import Setback, unreachable
+from osm_pipeline.sources.soundness import too_large
 from osm_pipeline.sources.state import MAX_STATE_BYTES
 
 if TYPE_CHECKING:

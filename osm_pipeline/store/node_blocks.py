@@ -110,4 +110,5 @@ def _records(rows: pa.Table) -> Records:
 
 
 def _as_binary(records: Records, counts: Ints) -> pa.Array:
-    return arrays.binary_of(np.ascontiguousarray(records, np.int32).reshape(-1), counts * _RECORD_BYTES)
+    data = np.ascontiguousarray(records, np.int32).reshape(-1)
+    return arrays.binary_of(data, arrays.offsets_of(counts) * _RECORD_BYTES)

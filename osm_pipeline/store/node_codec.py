@@ -47,7 +47,7 @@ def encode(records: Records, counts: Ints) -> pa.Array:
     blocks = np.empty(len(is_control), np.uint8)
     blocks[is_control] = controls
     blocks[~is_control] = fields.view(np.uint8).reshape(-1)[_kept_bytes(controls)]
-    return arrays.binary_of(blocks, sizes)
+    return arrays.binary_of(blocks, arrays.offsets_of(sizes))
 
 
 def decode(column: pa.ChunkedArray | pa.Array, counts: Ints) -> Records:

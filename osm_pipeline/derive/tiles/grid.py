@@ -32,13 +32,16 @@ def runs_of(tiles: Ints) -> pa.Table:
 
 
 def projected(shapes: Objects) -> Objects:
-    """Longitude and latitude to the world's square. The polar caps fall outside it."""
-    points = shapely.get_coordinates(shapes)
-    latitude = np.radians(np.clip(points[:, 1], -89.999, 89.999))
-    points[:, 0] = points[:, 0] / 360 + 0.5
-    points[:, 1] = 0.5 - np.arcsinh(np.tan(latitude)) / (2 * np.pi)
-    moved: Objects = shapely.set_coordinates(shapes.copy(), np.rint(points * _STEPS) / _STEPS)
+    moved: Objects = shapely.set_coordinates(shapes.copy(), projected_points(shapely.get_coordinates(shapes)))
     return moved
+
+
+def projected_points(degrees: Floats) -> Floats:
+    """Longitude and latitude to the world's square. The polar caps fall outside it."""
+    latitude = np.radians(np.clip(degrees[:, 1], -89.999, 89.999))
+    points = np.stack([degrees[:, 0] / 360 + 0.5, 0.5 - np.arcsinh(np.tan(latitude)) / (2 * np.pi)], axis=1)
+    rounded: Floats = np.rint(points * _STEPS) / _STEPS
+    return rounded
 
 
 def in_degrees(boxes: Floats) -> Floats:

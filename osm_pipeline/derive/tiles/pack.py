@@ -83,9 +83,9 @@ def _lookup_tables(words: pa.Array, layers: Ints) -> tuple[Ints, pa.Array, Ints]
 
 
 def _by_layer(rows: pa.Array, offsets: Ints) -> list[memoryview]:
-    data, row_offsets = varints.contents_of(rows)
+    data, row_offsets = arrays.bytes_of(rows)
     cuts = row_offsets[offsets].tolist()
-    return [data[start:end] for start, end in pairwise(cuts)]
+    return [data.data[start:end] for start, end in pairwise(cuts)]
 
 
 def _field(number: int, contents: pa.Array) -> pa.Array:

@@ -76,7 +76,7 @@ def _contents(data: Bytes, fields: Ints) -> tuple[Ints, Ints]:
 
 
 def _slices(data: Bytes, starts: Ints, sizes: Ints) -> pa.Array:
-    return varints.binary(data[arrays.spans(starts, sizes)], arrays.offsets_of(sizes))
+    return arrays.binary_of(data[arrays.spans(starts, sizes)], arrays.offsets_of(sizes))
 
 
 def _numbers(data: Bytes, starts: Ints, sizes: Ints) -> tuple[Ints, Ints]:

@@ -1,7 +1,5 @@
 """Protocol Buffers' variable-length integers, whole arrays at a time."""
 
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -31,7 +29,7 @@ def encode(values: Ints, row_offsets: Ints) -> pa.Array:
         data[positions] = rest.astype(np.uint8) | more.view(np.uint8) << 7
         going_on = np.flatnonzero(more)
         rest, positions = rest[going_on] >> np.uint64(7), positions[going_on] + 1
-    return binary(data, offsets[row_offsets])
+    return arrays.binary_of(data, offsets[row_offsets])
 
 
 def encode_rows(*columns: Ints | int) -> pa.Array:
@@ -67,16 +65,3 @@ def read_one(data: bytes, position: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << shift
         position, shift = position + 1, shift + 7
     return value | byte << shift, position + 1
-
-
-def binary(data: NDArray[Any] | bytes, offsets: Ints) -> pa.Array:
-    """`data` cut at `offsets`, without a copy."""
-    return pa.Array.from_buffers(
-        pa.large_binary(), len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(data)]
-    )
-
-
-def contents_of(rows: pa.Array) -> tuple[memoryview, Ints]:
-    """The reverse of `binary`."""
-    _, offsets, data = rows.buffers()
-    return memoryview(data or b""), np.frombuffer(offsets, np.int64, len(rows) + 1, rows.offset * 8)

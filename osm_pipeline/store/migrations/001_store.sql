@@ -283,6 +283,11 @@ LEFT JOIN internal.clock AS opened ON opened.change_set_id = snapshot_key
 LEFT JOIN internal.clock AS closed ON closed.change_set_id = closed_by
 WHERE content <> 'not_kept';
 
+-- The ranges of change sets whose record a repair found wrong. A lost version shows in its own row.
+CREATE VIEW internal.damaged AS
+SELECT first, last, detail FROM acknowledged_discrepancy
+WHERE kind NOT IN ('missing_sequence', 'sequence_order', 'version_lost');
+
 -- The ranges of change sets at which the table cannot be shown whole.
 CREATE VIEW internal.unreadable AS
 SELECT snapshot_key AS first, closed_by - 1 AS last,
@@ -291,8 +296,7 @@ SELECT snapshot_key AS first, closed_by - 1 AS last,
                     ELSE 'old rows were not kept (history.granularity)' END AS why
 FROM internal.superseded WHERE content <> 'kept'
 UNION ALL
-SELECT first, last, detail FROM acknowledged_discrepancy 
-WHERE kind NOT IN ('missing_sequence', 'sequence_order', 'version_lost');
+FROM internal.damaged;
 
 CREATE MACRO internal.features_at(wanted, asked) AS TABLE
 WITH chosen AS MATERIALIZED (SELECT wanted::BIGINT AS at_id),
