@@ -221,8 +221,8 @@ def test_content_encoding_on_a_gz_file(remote, server, body):
 
 def test_an_oversized_diff_is_refused(server, cache):
     server.fail(feed_path(3), Fault(body=gzip.compress(b"<osmChange>" + b" " * 3_000_000)))
-    with pytest.raises(BadInput, match="limit of 2,000,000"):
-        open_feed(server.url, cache, replace(QUICK, max_unpacked_bytes=2_000_000)).fetch(3)
+    with pytest.raises(BadInput, match="limit of 2 MB"):
+        open_feed(server.url, cache, replace(QUICK, max_unpacked_bytes=2 << 20)).fetch(3)
     assert files_in(cache) == []
 
 
