@@ -11,25 +11,24 @@ from osm_pipeline.errors import PipelineError
 from osm_pipeline.interruption import is_interruption, stop_on_signals
 from osm_pipeline.version import VERSION
 
-# Each command's module is imported only when it runs, so that `status` starts fast.
 _SECTIONS = {
-    "Run": {"service": ["demo", "up"], "serve": ["serve"], "init": ["init"]},
-    "Change the store": {
-        "update": ["update"],
-        "write": ["load", "apply", "reclassify", "switch-feed", "prune", "refresh"],
-    },
-    "Look": {
-        "status": ["status"],
-        "read": ["sql", "history", "changes", "corrections"],
-        "export": ["export"],
-    },
-    "Verify and recover": {
-        "verify": ["impact", "reconcile"],
-        "protect": ["hold", "resume", "backup", "restore"],
-    },
+    "Run": ["demo", "up", "serve", "init"],
+    "Change the store": ["load", "update", "apply", "reclassify", "switch-feed", "prune", "refresh"],
+    "Look": ["status", "sql", "history", "changes", "corrections", "export"],
+    "Verify and recover": ["impact", "reconcile", "hold", "resume", "backup", "restore"],
+}
+# A command's module is imported only when it runs, so that `status` starts fast.
+# One that is not listed here has a module of its own name.
+_SHARED_MODULES = {
+    "service": ["demo", "up"],
+    "write": ["load", "apply", "reclassify", "switch-feed", "prune", "refresh"],
+    "read": ["sql", "history", "changes", "corrections"],
+    "verify": ["impact", "reconcile"],
+    "protect": ["hold", "resume", "backup", "restore"],
 }
 _MODULES = {
-    name: module for section in _SECTIONS.values() for module, names in section.items() for name in names
+    **{name: name for names in _SECTIONS.values() for name in names},
+    **{name: module for module, names in _SHARED_MODULES.items() for name in names},
 }
 
 
@@ -45,8 +44,8 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, section in _SECTIONS.items():
-            commands = {name: self.get_command(ctx, name) for names in section.values() for name in names}
+        for title, names in _SECTIONS.items():
+            commands = {name: self.get_command(ctx, name) for name in names}
             with formatter.section(title):
                 formatter.write_dl([(name, c.get_short_help_str(64)) for name, c in commands.items() if c])
 

@@ -27,6 +27,7 @@ _LINES: dict[str, dict[str, Any]] = {
     "railway": {"line-color": "#9a9da3", "line-width": 1.8, "line-dasharray": [4, 1.5]},
     "route": {"line-color": "#c58fa6", "line-width": 1, "line-opacity": 0.45},
 }
+_OTHER_LINE = {"line-color": "#c4c0b8", "line-width": 1}
 _BOUNDARY = {"line-color": "#a08bb5", "line-width": 1.2, "line-opacity": 0.7, "line-dasharray": [4, 2, 1, 2]}
 
 
@@ -62,10 +63,10 @@ def _lines(classes: list[str]) -> Iterator[Layer]:
     line = _is("LineString")
     for name in classes:
         if name not in ("highway", "boundary", "railway", "route"):
-            yield _layer(name, "line", "line", line, _LINES.get(name, {"line-color": "#c4c0b8"}))
+            yield _layer(name, "line", "line", line, _LINES.get(name, _OTHER_LINE))
     path = {"line-color": "#b8a892", "line-width": _width(0.4, 1.6), "line-dasharray": [2, 1.5]}
     yield _layer("highway", "path", "line", ["all", line, _among(_PATHS)], path)
-    streets = ["all", line, ["!", _among(_PATHS + _MAIN_ROADS)]]
+    streets = ["all", line, _not_among(_PATHS + _MAIN_ROADS)]
     main_roads = ["all", line, _among(_MAIN_ROADS)]
     for part, chosen, colour, widths in (
         ("street-edge", streets, "#d3cec4", (0.8, 17)),
@@ -79,7 +80,7 @@ def _lines(classes: list[str]) -> Iterator[Layer]:
         )
     for name in ("railway", "route"):
         yield _layer(name, "line", "line", line, _LINES[name])
-    yield _layer("boundary", "line", "line", ["!", _is("Point")], _BOUNDARY)
+    yield _layer("boundary", "line", "line", _is_not("Point"), _BOUNDARY)
 
 
 def _points(classes: list[str]) -> Iterator[Layer]:
@@ -98,13 +99,13 @@ def _labels(classes: list[str]) -> Iterator[Layer]:
     below = {"text-anchor": "top", "text-offset": [0, 0.6]}
     for name in classes:
         if name not in ("highway", "waterway", "route", "boundary", "place"):
-            yield _label(name, ["!", _is("LineString")], 15.5, _DOTS.get(name, _INK), 11, below)
+            yield _label(name, _is_not("LineString"), 15.5, _DOTS.get(name, _INK), 11, below)
     along = {"symbol-placement": "line"}
     yield _label("waterway", _is("LineString"), 13, "#4f82a8", 11, along)
     yield _label("highway", _is("LineString"), 14, _INK, 11, along)
     size = ["match", ["get", "subclass"], ["city", "town"], 16, "village", 13, 11]
     for part, chosen, minzoom in (
-        ("locality", ["!", _among(["country", "city", "town", "village"])], 12),
+        ("locality", _not_among(["country", "city", "town", "village"]), 12),
         ("village", _among(["village"]), 10),
         ("town", _among(["country", "city", "town"]), 0),
     ):
@@ -129,12 +130,21 @@ def _layer(name: str, part: str, kind: str, chosen: list[Any], paint: Layer, **m
     return {"id": f"{name}/{part}", "type": kind, **source, "filter": chosen, "paint": paint, **more}
 
 
+# Filters are in the style format's older syntax: QGIS drops those written as expressions.
 def _is(geometry: str) -> list[Any]:
-    return ["in", ["geometry-type"], ["literal", [geometry, f"Multi{geometry}"]]]
+    return ["==", "$type", geometry]
+
+
+def _is_not(geometry: str) -> list[Any]:
+    return ["!=", "$type", geometry]
 
 
 def _among(subclasses: list[str]) -> list[Any]:
-    return ["in", ["get", "subclass"], ["literal", subclasses]]
+    return ["in", "subclass", *subclasses]
+
+
+def _not_among(subclasses: list[str]) -> list[Any]:
+    return ["!in", "subclass", *subclasses]
 
 
 def _width(far: float, near: float) -> list[Any]:

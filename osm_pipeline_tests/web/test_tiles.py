@@ -37,3 +37,13 @@ def test_the_style_draws_every_class_and_needs_nothing_from_outside(client):
     assert drawn == {layer["id"] for layer in tilejson["vector_layers"]}
     assert [source["tiles"] for source in style["sources"].values()] == [tilejson["tiles"]]
     assert not {"glyphs", "sprite"} & style.keys()
+
+
+def test_the_style_has_only_filters_that_qgis_reads(client):
+    def conditions(filter):
+        return [each for part in filter[1:] for each in conditions(part)] if filter[0] == "all" else [filter]
+
+    layers = client.get("/style.json").json()["layers"]
+    found = [each for layer in layers if "filter" in layer for each in conditions(layer["filter"])]
+    assert {each[0] for each in found} == {"==", "!=", "in", "!in", "has"}
+    assert all(isinstance(part, str) for each in found for part in each)

@@ -100,6 +100,7 @@ export async function startMap(container, onPick) {
     style: wholeStyle(),
     hash: "map",
     maxZoom: 21,
+    zoomLevelsToOverscale: undefined, // cut up for closer zooms, a polygon is labelled once in each piece
     dragRotate: false,
     attributionControl: { compact: false },
   });
@@ -145,7 +146,7 @@ export async function startMap(container, onPick) {
       const newer = await fetchStyle();
       const sameStyle = JSON.stringify(newer) === JSON.stringify(base);
       base = newer;
-      // Under a new URL: MapLibre keeps what it has cut from a tile for closer zooms, even on a refresh.
+      // Under a new URL, so that MapLibre keeps nothing of the old tiles.
       const tiles = base.sources.osm?.tiles.map((url) => `${url}?revision=${revision}`);
       if (sameStyle) {
         map.getSource("osm")?.setTiles(tiles);
