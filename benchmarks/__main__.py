@@ -22,9 +22,8 @@ from osm_pipeline.keys import label
 from osm_pipeline.store.live import open_store
 
 BARE = ("--no-refresh", "--no-publish")
-MIN_AGREEMENT = (
-    0.995  # osm2pgsql does not mend rings, follow nested relations or keep parts of cut lines alike
-)
+# osm2pgsql does not mend rings, follow nested relations or keep parts of cut lines alike.
+MIN_AGREEMENT = 0.995
 
 Runs = dict[str, list[Measured]]
 
@@ -98,6 +97,17 @@ def compare(home: Home, work: Workload, small: Workload, rounds: int) -> None:
     row(f"an element of {large:,}, against real", *each, "µs", got["large"].peak_mb)
 
 
+def time_loads(home: Home, *workloads: Workload) -> None:
+    for work in workloads:
+        loaded = load(home, work)
+        print(
+            f"load of {work.folder.name}: {loaded.seconds:.1f} s, {loaded.peak_mb:,.0f} MB at its peak "
+            f"({loaded.private_mb:,.0f} private), store {home.store_file.stat().st_size / 1e6:,.0f} MB"
+        )
+        updated = ours(home, "update", "--until", REAL[-1], *BARE)
+        print(f"20 real diffs: {updated.seconds:.1f} s, {updated.peak_mb:,.0f} MB", flush=True)
+
+
 def time_products(home: Home, work: Workload, tilemaker: bool) -> None:
     load(home, work)
     builds = products.full_builds(home)
@@ -106,16 +116,16 @@ def time_products(home: Home, work: Workload, tilemaker: bool) -> None:
     for build in builds:
         row(build.name, after_a_diff[build.name], build.seconds, "s", build.peak_mb)
     row(products.ALL, after_a_diff[products.ALL], sum(build.seconds for build in builds), "s")
-    if tilemaker and shutil.which("tilemaker"):
-        peer = products.tilemaker(home, work)
-        row("full tiles, against tilemaker", builds[0].seconds, peer.seconds, "s", builds[0].peak_mb)
-        print(f"{builds[0].size:,} tiles; tilemaker made {peer.size:,} in {peer.peak_mb:,.0f} MB")
     print(f"\npublish, whole process: {ours(home, 'refresh').seconds:.2f} s")
     busiest = value(home, "SELECT mode(feature_key) FROM feature_change WHERE change_set_id > 1")
     for command in (("status",), ("history", label(busiest))):
         print(
             f"{command[0]}, whole process: {typical([ours(home, *command) for _ in range(5)]).seconds:.2f} s"
         )
+    if tilemaker and shutil.which("tilemaker"):
+        peer = products.tilemaker(home, work)
+        row("full tiles, against tilemaker", builds[0].seconds, peer.seconds, "s", builds[0].peak_mb)
+        print(f"{builds[0].size:,} tiles; tilemaker made {peer.size:,} in {peer.peak_mb:,.0f} MB")
 
 
 def row(title: str, mine: float, other: float, unit: str, peak_mb: float | None = None) -> None:
@@ -136,7 +146,7 @@ def row(title: str, mine: float, other: float, unit: str, peak_mb: float | None 
     "--folder", type=click.Path(path_type=Path), default="var/bench", help="Where workloads are kept."
 )
 @click.option(
-    "--only", type=click.Choice(["load", "peer", "products"]), help="Run one part; `load` needs no peer."
+    "--only", type=click.Choice(["load", "peer", "products"]), help="One part; `load` needs no peer."
 )
 @click.option("--tilemaker/--no-tilemaker", default=True, help="It takes many minutes at 100 copies.")
 def main(
@@ -166,11 +176,7 @@ def main(
             f"{source.name} × {copies}: {size / 1e6:.0f} MB, {size / copies / original:.2f} originals a copy"
         )
         if only == "load":
-            loaded = load(home, work)
-            print(
-                f"load: {loaded.seconds:.1f} s, {loaded.peak_mb:,.0f} MB at its peak "
-                f"({loaded.private_mb:,.0f} private), store {home.store_file.stat().st_size / 1e6:,.0f} MB"
-            )
+            time_loads(home, small, work)
         if only in (None, "peer"):
             print(f"osm2pgsql {osm2pgsql.version()}; medians of {rounds}", flush=True)
             compare(home, work, small, rounds)

@@ -34,7 +34,7 @@ def gather(tables: ElementTables, elements: pa.Table, mapping: Mapping, max_dept
     keys, shapes = numbers(elements["key"]), numbers(elements["shape"])
     own_ways, relations = np.flatnonzero(keys % 10 == WAY), np.flatnonzero(keys % 10 == RELATION)
     members = members_of(tables, elements.take(relations), shapes[relations] == LINE, max_depth)
-    stored = tables.fetch(arrays.distinct(members.ways))
+    stored = tables.member_ways(arrays.distinct(members.ways))
     found, member_rows = arrays.look_up(members.ways, numbers(stored["key"]))
     owners = relations[members.way_owners]
     absent = np.concatenate([owners[~found], relations[members.nested_owners[~members.nested_found]]])

@@ -1,7 +1,7 @@
 """Rebuilds chosen features, or all of them, in bounded batches with their area keys."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -18,11 +18,19 @@ from osm_pipeline.features.rows import FEATURES, Rows, build
 from osm_pipeline.keys import RELATION
 from osm_pipeline.progress import Progress, silent
 from osm_pipeline.store.element_tables import ElementTables
+from osm_pipeline.store.spool import Spool
 
 _BATCH_ELEMENTS = 32_768
 _BATCH_VERTICES = 500_000
 _VERTICES_PER_MEMBER = 40
 _BUILDERS = 2
+# By type, then id: the order in which a load stores elements, so that each read skips most of the table.
+_ALL_KEYS = """
+    FROM (SELECT key FROM internal.element
+          UNION SELECT feature_key FROM fact_feature
+          UNION SELECT feature_key FROM feature_problem WHERE feature_key IS NOT NULL)
+    ORDER BY key % 10, key
+"""
 
 NO_MOVES = pa.schema(dict.fromkeys(("feature_key", "old_area", "new_area"), pa.int64())).empty_table()
 
@@ -66,11 +74,11 @@ class Rebuild:
 
     def everything(self, scratch: Path, progress: Progress = silent) -> Iterator[Batch]:
         """Every stored element, and every key that has a row now. No stored feature is trusted."""
-        self._tables.spool_nodes(scratch / "nodes.bin")
-        sql = """SELECT key FROM internal.element
-                 UNION ALL SELECT feature_key FROM fact_feature
-                 UNION ALL SELECT feature_key FROM feature_problem WHERE feature_key IS NOT NULL"""
-        keys = arrays.distinct(numbers(self._tables.db.arrow(sql)["key"]))
+        self._tables.spool(scratch)
+        spool = Spool(scratch / "keys.bin", np.int64)
+        for rows in self._tables.db.connection.sql(_ALL_KEYS).to_arrow_reader(_BATCH_ELEMENTS):
+            spool.add(numbers(rows["key"]))
+        keys = spool.mapped()
         first = self._boundary_keys()
         progress("Building features", 0, len(keys))
         held = list(self._built(first))
@@ -79,7 +87,7 @@ class Rebuild:
         done = len(first)
         while held:
             yield _located(held.pop(0), areas)
-        for batch in self._built(keys[~arrays.among(keys, first)]):
+        for batch in self._built_in_order(part[~arrays.among(part, first)] for part in _chunks(keys)):
             yield _located(batch, areas)
             done += len(batch.keys)
             progress("Building features", done, len(keys))
@@ -93,9 +101,12 @@ class Rebuild:
         return arrays.distinct(numbers(self._tables.db.arrow(sql)["key"]))
 
     def _built(self, keys: Ints) -> Iterator[Batch]:
+        return self._built_in_order(_chunks(keys[np.argsort(keys % 10, kind="stable")]))
+
+    def _built_in_order(self, chunks: Iterable[Ints]) -> Iterator[Batch]:
         pending: deque[tuple[Ints, Future[Rows]]] = deque()
         with ThreadPoolExecutor(_BUILDERS) as builders:
-            for batch_keys, elements in self._portions(keys):
+            for batch_keys, elements in self._portions(chunks):
                 ingredients = gather(self._tables, elements, self._mapping, self._max_depth)
                 pending.append((batch_keys, builders.submit(build, ingredients)))
                 if len(pending) > _BUILDERS:
@@ -103,11 +114,8 @@ class Rebuild:
             while pending:
                 yield _finished(*pending.popleft())
 
-    def _portions(self, keys: Ints) -> Iterator[tuple[Ints, pa.Table]]:
-        # By type, then id: the order in which a load stores them, so each read skips most of the table.
-        keys = keys[np.argsort(keys % 10, kind="stable")]
-        for start in range(0, len(keys), _BATCH_ELEMENTS):
-            chunk = np.sort(keys[start : start + _BATCH_ELEMENTS])
+    def _portions(self, chunks: Iterable[Ints]) -> Iterator[tuple[Ints, pa.Table]]:
+        for chunk in map(np.sort, filter(len, chunks)):
             elements = self._tables.fetch(chunk)
             present = numbers(elements["key"])
             weights = np.diff(arrays.ragged(elements["refs"])[0])
@@ -116,6 +124,10 @@ class Rebuild:
             parts = np.split(chunk, np.searchsorted(chunk, present[cuts]))
             for part, first, after in zip(parts, [0, *cuts], [*cuts, len(present)], strict=True):
                 yield part, elements.slice(first, after - first)
+
+
+def _chunks(keys: Ints) -> Iterator[Ints]:
+    return (keys[start : start + _BATCH_ELEMENTS] for start in range(0, len(keys), _BATCH_ELEMENTS))
 
 
 def _finished(keys: Ints, building: Future[Rows]) -> Batch:

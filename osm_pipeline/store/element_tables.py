@@ -12,6 +12,7 @@ from osm_pipeline.elements import CONTENT, as_elements
 from osm_pipeline.keys import NODE, RELATION, WAY
 from osm_pipeline.store import node_blocks, packed_refs
 from osm_pipeline.store.database import Database, where_key_in
+from osm_pipeline.store.member_ways import MemberWays
 from osm_pipeline.store.node_blocks import BLOCK_BITS, NodeBlocks
 from osm_pipeline.store.node_codec import VERSION, Records, X, Y
 from osm_pipeline.store.remembered import Remembered
@@ -59,10 +60,15 @@ class ElementTables:
         self._ways = Remembered("child", _REFERENCES, partial(_read_by_key, db, _WAYS_QUERY))
         self._ancestors = arrays.NO_KEYS, arrays.NO_KEYS  # the last question, and its answer
         self._all_nodes: NodeBlocks | None = None
+        self._member_ways: MemberWays | None = None
 
     def fetch(self, keys: Ints) -> pa.Table:
         """The ways, relations and tagged nodes among these ascending, unique keys."""
         return self._elements.get(keys)
+
+    def member_ways(self, keys: Ints) -> pa.Table:
+        """At least the `key` and `refs` of these ascending, unique members of relations, where they exist."""
+        return (self._member_ways or self).fetch(keys)
 
     def nodes(self, ids: Ints) -> NodeBlocks:
         """Something in which to find these nodes."""
@@ -71,9 +77,10 @@ class ElementTables:
         blocks = ids >> BLOCK_BITS
         return NodeBlocks.from_rows(self._blocks.get(arrays.distinct(blocks[arrays.starts_of_runs(blocks)])))
 
-    def spool_nodes(self, file: Path) -> None:
+    def spool(self, scratch: Path) -> None:
         """Prepares for a rebuild of everything."""
-        self._all_nodes = NodeBlocks.spooled(self.db, file)
+        self._all_nodes = NodeBlocks.spooled(self.db, scratch)
+        self._member_ways = MemberWays.spooled(self.db, scratch)
 
     def current(self, keys: Ints) -> pa.Table:
         """A row for each of these ascending, unique keys; not `visible` where the store has none."""
@@ -107,6 +114,7 @@ class ElementTables:
 
     def write(self, changes: pa.Table) -> None:
         """Stores the visible elements and removes the others. Keys are ascending and unique."""
+        self._all_nodes = self._member_ways = None
         keys, visible = numbers(changes["key"]), numbers(changes["visible"])
         is_node = keys % 10 == NODE
         if is_node.any():
@@ -138,7 +146,6 @@ class ElementTables:
         return rows
 
     def _write_nodes(self, ids: Ints, records: Records, visible: Flags) -> None:
-        self._all_nodes = None
         stored = self.nodes(ids)
         old_ids, old_records = stored.nodes()
         kept = ~arrays.among(old_ids, ids)

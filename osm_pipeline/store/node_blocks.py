@@ -13,6 +13,7 @@ from osm_pipeline.arrays import Flags, Ints, numbers
 from osm_pipeline.store import node_codec
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.node_codec import Records
+from osm_pipeline.store.spool import Spool
 
 BLOCK_BITS = 6
 IN_BLOCK = (1 << BLOCK_BITS) - 1
@@ -28,27 +29,22 @@ class NodeBlocks:
 
     @classmethod
     def from_rows(cls, rows: pa.Table) -> Self:
-        """From plain rows, in any order."""
-        return cls._indexed(numbers(rows["block"]), numbers(rows["present"]), _records(rows))
+        """From plain rows, by ascending block."""
+        starts = arrays.offsets_of(_counts(rows))[:-1]
+        return cls(numbers(rows["block"]), numbers(rows["present"]), starts, _records(rows))
 
     @classmethod
-    def spooled(cls, db: Database, file: Path) -> Self:
-        """All stored nodes, mapped from `file`: a whole rebuild would scan the table for every batch."""
-        blocks, present = [arrays.NO_KEYS], [np.empty(0, np.uint64)]
-        with file.open("wb") as spool:
-            spool.write(bytes(_RECORD_BYTES))  # an empty file cannot be mapped
-            for rows in db.connection.sql("FROM internal.node_block").to_arrow_reader(8192):
-                blocks.append(numbers(rows["block"]).copy())
-                present.append(numbers(rows["present"]).copy())
-                spool.write(node_codec.decode(rows["records"], _counts(rows)).data)
-        records = np.asarray(np.memmap(file, np.int32, "r")).reshape(-1, 3)[1:]
-        return cls._indexed(np.concatenate(blocks), np.concatenate(present), records)
-
-    @classmethod
-    def _indexed(cls, blocks: Ints, present: NDArray[np.uint64], records: Records) -> Self:
-        order = np.argsort(blocks, kind="stable")
-        starts = arrays.offsets_of(np.bitwise_count(present))
-        return cls(blocks[order], present[order], starts[order], records)
+    def spooled(cls, db: Database, scratch: Path) -> Self:
+        """All stored nodes, mapped from files: a whole rebuild would scan the table for every batch."""
+        types = {"blocks": np.int64, "present": np.uint64, "starts": np.int64, "records": np.int32}
+        blocks, present, starts, records = (Spool(scratch / f"node-{n}.bin", t) for n, t in types.items())
+        for rows in db.connection.sql("FROM internal.node_block ORDER BY block").to_arrow_reader(8192):
+            counts = _counts(rows)
+            blocks.add(numbers(rows["block"]))
+            present.add(numbers(rows["present"]))
+            starts.add(records.size // 3 + arrays.offsets_of(counts)[:-1])
+            records.add(node_codec.decode(rows["records"], counts))
+        return cls(blocks.mapped(), present.mapped(), starts.mapped(), records.mapped().reshape(-1, 3))
 
     def find(self, ids: Ints) -> tuple[Flags, Records]:
         """Whether each node exists, and its record, which means nothing if it does not."""
