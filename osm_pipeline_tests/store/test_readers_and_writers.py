@@ -106,16 +106,18 @@ def test_plain_sql_picks_up_a_new_copy_by_attaching_again(town, home):
 def test_duckdb_1_5_reads_every_table_view_and_macro(town):
     if not OLD_DUCKDB.exists():
         missing("DuckDB 1.5 (`make install` puts it in the environment)")
-    # Enough points for row groups that are packed as plain coordinates.
+    # Enough points for row groups that are packed as plain coordinates, and lines long enough for zstd.
     town.configure("[tiles]\nenabled = false")
-    town.load(*(f"n{id} v1 Tshop=tea x{id / 1e6:.6f} y0" for id in range(1, 20_001)))
+    town.load(
+        *(f"n{id} v1 Tshop=tea x{id / 1e6:.6f} y0" for id in range(1, 16_401)),
+        "w2 v1 Thighway=path N" + ",".join(f"n{id}" for id in range(2, 2000)),
+        "r2 v1 Ttype=route,route=hiking Mw2@",
+    )
     town.apply("n1 v2 Tbuilding=yes,height=3 x0 y1")
     with open_store(town.home) as store:
         finish(store)
-        assert store.value(
-            "SELECT count(*) FROM pragma_storage_info('fact_feature') "
-            "WHERE column_name = 'geom' AND compression = 'ALP'"
-        )
+        sql = "SELECT list(compression) FROM pragma_storage_info('fact_feature') WHERE column_name = 'geom'"
+        assert {"ALP", "ZSTD"} <= set(store.value(sql))
     script = """
 import duckdb, sys
 db = duckdb.connect(sys.argv[1], read_only=True)
