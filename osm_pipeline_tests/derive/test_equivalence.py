@@ -46,6 +46,7 @@ def refresh_all(store):
     return [(result.product, result.scope) for result in results]
 
 
+@pytest.mark.slow
 @settings(max_examples=8, phases=[Phase.generate])
 @given(histories(), st.sampled_from(["feature", "change_set"]), st.sets(st.integers(1, 3)))
 def test_random_edits(tmp_path_factory, history, granularity, unrefreshed):

@@ -39,7 +39,10 @@ def loaded(folder, extract, place):
 
 @pytest.fixture(
     scope="module",
-    params=[pytest.param(name, marks=pytest.mark.xdist_group(name)) for name in ("andorra", "monaco")],
+    params=[
+        pytest.param("andorra", marks=[pytest.mark.xdist_group("andorra"), pytest.mark.slow]),
+        pytest.param("monaco", marks=pytest.mark.xdist_group("monaco")),
+    ],
 )
 def place(request):
     return request.param

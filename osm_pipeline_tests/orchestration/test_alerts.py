@@ -3,6 +3,8 @@ import pytest
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, shop
 from osm_pipeline_tests.orchestration.hook_server import webhook
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def hook():

@@ -2,9 +2,13 @@ import base64
 import re
 import zlib
 
+import pytest
+
 from osm_pipeline.orchestration import markdown, picture
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, checks_of, failure_of, shop
 from osm_pipeline_tests.town import everything_in, square
+
+pytestmark = pytest.mark.slow
 
 STORE = ["osm_diff", "fact_feature", "change_set_lineage"]
 

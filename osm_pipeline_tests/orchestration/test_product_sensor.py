@@ -7,6 +7,8 @@ from osm_pipeline.service_settings import PublishSettings
 from osm_pipeline.store.state_file import Position, State
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, checks_of, failure_of, shop
 
+pytestmark = pytest.mark.slow
+
 # `numbered` fails while any shop's name is not a number.
 PRODUCTS = f"""{NO_PRODUCTS}
     products.numbered.sql = "SELECT name::INTEGER AS number FROM fact_feature"

@@ -6,6 +6,8 @@ from osm_pipeline.store.lock import WriterLock
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, checks_of, failure_of, shop, values
 from osm_pipeline_tests.town import announce, everything_in
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_load_and_a_reload(town, start):
     steward = start(elements=())
