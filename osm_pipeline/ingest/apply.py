@@ -111,7 +111,7 @@ def apply_correction(store: Store, path: Path, reason: LocalReason, author: Auth
     if not (author.actor or "").strip():
         raise UsageError(f"A {reason} needs someone who answers for it.", "Add --actor NAME.")
     mapping = mapping_in_force(store)
-    changes, source = read_file(store, path)
+    changes, source = read_file(store, path, strict=True)
     with store.transaction():
         draft = Draft(store)
         editor = Editor(draft)
@@ -122,9 +122,11 @@ def apply_correction(store: Store, path: Path, reason: LocalReason, author: Auth
     return change_set
 
 
-def read_file(store: Store, path: Path, sequence: int | None = None) -> tuple[pa.Table, Source]:
+def read_file(
+    store: Store, path: Path, sequence: int | None = None, *, strict: bool = False
+) -> tuple[pa.Table, Source]:
     """A change file, dated by the state file beside it if that names this sequence."""
-    changes = read_changes(path, str(path), store.home.settings.limits)
+    changes = read_changes(path, str(path), store.home.settings.limits, strict=strict)
     time = None
     beside = path.with_name(path.name.partition(".")[0] + ".state.txt")
     with suppress(OSError, BadInput):

@@ -18,8 +18,12 @@ from osm_pipeline.sources.soundness import check_size, readable_by_osmium
 _BATCH_BYTES = 6 << 20
 
 
-def read_changes(path: Path, origin: str, limits: Limits) -> pa.Table:
-    """Every version in the file, in file order. Raises BadInput unless the whole file is good."""
+def read_changes(path: Path, origin: str, limits: Limits, *, strict: bool = False) -> pa.Table:
+    """Every version in the file, in file order. Raises BadInput unless the whole file can be read.
+
+    Nobody can mend a feed's diff, so only `strict` refuses an overlong way or a node without valid
+    coordinates. Otherwise the row builder lists them as problems.
+    """
     file = sniff(path, origin)
     if file.is_change is False:
         raise BadInput(
@@ -46,7 +50,7 @@ def read_changes(path: Path, origin: str, limits: Limits) -> pa.Table:
                 raise OSError(f"{error} in {scratch}") from None
             raise unreadable(origin, error) from None
         while text := converted.read(_BATCH_BYTES) + converted.readline():
-            lines = opl.Lines(text, opl.ALL_METADATA, origin, limits.way_nodes)
+            lines = opl.Lines(text, opl.ALL_METADATA, origin, limits.way_nodes if strict else None)
             tables.append(lines.elements())
             doubtful.append(numbers(tables[-1]["key"])[lines.lines_beyond_the_basic_plane()])
         return plane_16.mended(file, pa.concat_tables(tables).combine_chunks(), distinct(*doubtful))[0]

@@ -29,9 +29,13 @@ def osmium_format(metadata: str, locations_on_ways: bool = False) -> str:
 
 
 class Lines:
-    """Whole OPL lines from the file that the user knows as `origin`."""
+    """Whole OPL lines from the file that the user knows as `origin`.
 
-    def __init__(self, text: bytes, metadata: str, origin: str, max_way_nodes: int) -> None:
+    With `max_way_nodes`, a longer way and a node without valid coordinates are refused. Without it, they
+    are passed on, and such a node's `x` and `y` are NULL.
+    """
+
+    def __init__(self, text: bytes, metadata: str, origin: str, max_way_nodes: int | None) -> None:
         self._text = pa.py_buffer(text)
         self._bytes = np.frombuffer(text, np.uint8)
         self._fields = {letter: index for index, letter in enumerate("#" + metadata + "T12")}
@@ -107,26 +111,26 @@ class Lines:
         return ids
 
     def _locations(self, keys: Ints, visible: Flags) -> dict[str, pa.Array]:
-        located = visible & (self._kinds == NODE)
-        columns = {}
-        for name, field, limit in (("x", "1", 180), ("y", "2", 90)):
-            units = _units(self._field(field, located))
-            for index in np.flatnonzero(np.abs(units) > limit * UNITS_PER_DEGREE)[:1]:
-                raise BadInput(
-                    f"{self._origin}: {label(keys[located][index])} has no valid coordinates.",
-                    "Give the node a longitude within ±180 and a latitude within ±90.",
-                )
-            values = np.zeros(len(keys), np.int32)
-            values[located] = units
-            columns[name] = pa.array(values, mask=None if located.all() else ~located)
-        return columns
+        """A delete keeps its coordinates too, because some feeds send an edit as a delete."""
+        nodes = self._kinds == NODE
+        x, y = np.zeros((2, len(keys)), np.int64)
+        x[nodes], y[nodes] = (_units(self._field(field, nodes)) for field in "12")
+        located = nodes & (np.abs(x) <= 180 * UNITS_PER_DEGREE) & (np.abs(y) <= 90 * UNITS_PER_DEGREE)
+        if self._max_way_nodes and (unlocated := keys[nodes & visible & ~located]).size:
+            raise BadInput(
+                f"{self._origin}: {label(unlocated[0])} has no valid coordinates.",
+                "Give the node a longitude within ±180 and a latitude within ±90.",
+            )
+        mask = None if located.all() else ~located
+        return {"x": pa.array(x.astype(np.int32), mask=mask), "y": pa.array(y.astype(np.int32), mask=mask)}
 
     def _references(self, keys: Ints) -> dict[str, pa.Array]:
         ways, relations = self._kinds == WAY, self._kinds == RELATION
         if not (ways | relations).any():
             return {}
         node_counts, nodes = _split(self._field("1", ways))
-        for index in np.flatnonzero(node_counts > self._max_way_nodes)[:1]:
+        if self._max_way_nodes and node_counts.max(initial=0) > self._max_way_nodes:
+            index = node_counts.argmax()
             raise BadInput(
                 f"{self._origin}: {label(keys[ways][index])} has {node_counts[index]:,} nodes, "
                 f"over the limit of {self._max_way_nodes:,}.",
