@@ -19,6 +19,8 @@ class TileSettings(Section, frozen=True):
     buffer: Annotated[int, Meta(ge=0, le=1024)] = 64  # a tile is 4096 units wide
     simplify: Annotated[float, Meta(ge=0, le=256)] = 2  # the tolerance, in units, below `max_zoom`
     tags: Names = ()  # tags to carry besides the name; "*" means all
+    max_tiles_per_feature: Annotated[int, Meta(ge=100)] = 10_000  # at one zoom
+    max_tile_kb: Annotated[int, Meta(gt=0)] = 500  # a larger tile is written, with a warning
     attribution: str = '<a href="https://www.openstreetmap.org/copyright">© OpenStreetMap contributors</a>'
     workers: Annotated[int, Meta(ge=0)] = 0  # local processes for a full build; 0 means one a core
     scheduler: str | None = None  # a Dask scheduler's address, to build there instead

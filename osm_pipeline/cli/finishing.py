@@ -1,13 +1,16 @@
 """What every writing command prints, and the refresh and publishing that follow it."""
 
 import functools
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from osm_pipeline.cli.common import Command, with_actor, with_home
+from osm_pipeline.cli.common import Command, progress_bars, with_actor, with_home
 from osm_pipeline.cli.output import say
+from osm_pipeline.home import Home
 from osm_pipeline.progress import Progress
 
 if TYPE_CHECKING:
@@ -61,17 +64,33 @@ def recorded_write(command: Command) -> Command:
     return wrapper
 
 
+@contextmanager
+def opened(home: Home) -> Iterator[tuple["Store", Progress]]:
+    """The live store, brought up to this release, and the progress bars."""
+    from osm_pipeline.ingest.reclassify import reclassify_if_due
+    from osm_pipeline.store.live import open_store
+
+    with progress_bars() as progress, open_store(home) as store:
+        if change_set := reclassify_if_due(store, progress):
+            say(f"{change_set.note}.\n{describe(change_set)}", err=True)
+        yield store, progress
+
+
 def describe(change_set: "ChangeSet") -> str:
+    from osm_pipeline.lineage.change_sets import describe_ignored
+
     features = ", ".join(f"{count:,} {action}" for action, count in change_set.by_action.items() if count)
     place = "" if change_set.sequence is None else f", sequence {change_set.sequence}"
     outcome = features or "no feature changed"
+    if ignored := describe_ignored(vars(change_set)):
+        outcome += f"; ignored {ignored}"
     return f"Change set {change_set.change_set_id} ({change_set.reason}{place}): {outcome}"
 
 
 def report_refreshes(store: "Store", refreshed: "list[Refreshed]") -> None:
-    from osm_pipeline.derive.graph import graph_of
-
-    for warning in graph_of(store.home).warnings if refreshed else ():
+    for (warning,) in (
+        store.rows("SELECT warning FROM derivation_edge WHERE warning NOT NULL") if refreshed else ()
+    ):
         say(f"Warning: {warning}", err=True)
     for each in refreshed:
         if each.error:
@@ -81,3 +100,5 @@ def report_refreshes(store: "Store", refreshed: "list[Refreshed]") -> None:
                 f"  {each.product}: {each.scope}, {each.size:,} {each.unit} "
                 f"in {each.seconds:.1f} s ({each.why})"
             )
+        if each.warning:
+            say(f"Warning: {each.product}: {each.warning}", err=True)

@@ -4,15 +4,15 @@ from pathlib import Path
 
 import click
 
-from osm_pipeline.cli.common import SEQUENCE, progress_bars, with_actor, with_home
-from osm_pipeline.cli.finishing import Afterwards, with_afterwards
+from osm_pipeline.cli.common import SEQUENCE, with_actor, with_home
+from osm_pipeline.cli.finishing import Afterwards, opened, with_afterwards
 from osm_pipeline.cli.output import say
 from osm_pipeline.errors import UsageError
 from osm_pipeline.home import Home
 from osm_pipeline.ingest import hold as holds
 from osm_pipeline.operations import backup as backups
 from osm_pipeline.operations.status import current_state
-from osm_pipeline.store.live import open_store, require_store
+from osm_pipeline.store.live import require_store
 
 
 @click.command()
@@ -99,5 +99,5 @@ def restore(home: Home, source: Path, force: bool, afterwards: Afterwards) -> No
     say(f"Restored sequence {manifest.sequence} (change set {manifest.change_set_id}).")
     if replaced:
         say(f"What it replaced is in {replaced}.")
-    with progress_bars() as progress, open_store(Home(home.path)) as store:
+    with opened(Home(home.path)) as (store, progress):
         afterwards.run_or_exit(store, progress)

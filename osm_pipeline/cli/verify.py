@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from osm_pipeline.cli.common import SEQUENCE, as_json, progress_bars, with_home
-from osm_pipeline.cli.finishing import Afterwards, describe, recorded_write
+from osm_pipeline.cli.common import SEQUENCE, as_json, with_home
+from osm_pipeline.cli.finishing import Afterwards, describe, opened, recorded_write
 from osm_pipeline.cli.output import one_line, print_json, print_table, say
 from osm_pipeline.errors import UsageError
 from osm_pipeline.home import Home
 from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.lineage.checks import Discrepancy
-from osm_pipeline.store.live import open_store
 
 if TYPE_CHECKING:
     from osm_pipeline.operations.reconcile import Report
@@ -39,7 +38,7 @@ def impact(home: Home, file: Path | None, sequence: int | None, as_json: bool) -
 
     if file and sequence is not None:
         raise UsageError("Both a file and a sequence were given.", "Give one of them.")
-    with open_store(home) as store:
+    with opened(home) as (store, _):
         found = impact_of(store, file, sequence)
     if as_json:
         facts = {name: getattr(found, name) for name in ("dry_run", "change_set", "examples", "findings")}
@@ -84,7 +83,7 @@ def reconcile(
     from osm_pipeline.operations.finish import finish
     from osm_pipeline.operations.reconcile import reconcile as check
 
-    with progress_bars() as progress, open_store(home) as store:
+    with opened(home) as (store, progress):
         report = check(store, deep=deep, against=against, repair=repair, author=author, progress=progress)
         if as_json:
             print_json(_as_data(report))

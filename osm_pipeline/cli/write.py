@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from osm_pipeline.cli.common import SEQUENCE, place_in_feed, progress_bars, with_allow_reuse, with_home
-from osm_pipeline.cli.finishing import Afterwards, describe, recorded_write, report_refreshes
+from osm_pipeline.cli.finishing import Afterwards, describe, opened, recorded_write, report_refreshes
 from osm_pipeline.cli.output import say
 from osm_pipeline.errors import UsageError
 from osm_pipeline.home import Home
@@ -74,7 +74,7 @@ def apply(
             "A change file is either a sequence of the feed or a local fix.",
             "Give one of --sequence and --reason.",
         )
-    with progress_bars() as progress, open_store(home) as store:
+    with opened(home) as (store, progress):
         change_set: ChangeSet | None = None
         if reason:
             change_set = apply_correction(store, file, reason, author)
@@ -115,7 +115,7 @@ def switch_feed(home: Home, feed: str, sequence: int | None, author: Author, aft
     """
     from osm_pipeline.ingest.switch_feed import switch_feed as switch
 
-    with progress_bars() as progress, open_store(home) as store:
+    with opened(home) as (store, progress):
         say(describe(switch(store, feed, sequence, author)))
         afterwards.run_or_exit(store, progress)
 
@@ -135,7 +135,7 @@ def prune(home: Home, author: Author, afterwards: Afterwards) -> None:
         raise UsageError(
             "History is kept for ever.", f"Set keep_days under [history] in {home.settings_file}."
         )
-    with progress_bars() as progress, open_store(home) as store:
+    with opened(home) as (store, progress):
         pruned = prune_history(store, author)
         say(f"{pruned.note}." if pruned else "Nothing is old enough, or a product has yet to see it.")
         afterwards.run_or_exit(store, progress)
@@ -155,7 +155,7 @@ def refresh(home: Home, full: bool, products: tuple[str, ...], no_publish: bool)
     """
     from osm_pipeline.operations.finish import finish
 
-    with progress_bars() as progress, open_store(home) as store:
+    with opened(home) as (store, progress):
         finished = finish(
             store, publish=not no_publish, full=full, products=products or None, progress=progress
         )

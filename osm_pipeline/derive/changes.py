@@ -27,11 +27,12 @@ _SIDES = """
     WITH change AS (FROM feature_change WHERE change_set_id BETWEEN $first AND $last),
     side AS (
         SELECT change_set_id, feature_key, true AS is_old, changed_columns, changed_tags,
-               old_class_key AS class_key, old_area_key AS area_key, unnest(old_bbox)
+               old_class_key AS class_key, old_area_key AS area_key, unnest(old_bbox),
+               old_classes AS classes, old_subclasses AS subclasses
         FROM change WHERE action IN ('modified', 'deleted')
         UNION ALL
         SELECT change_set_id, feature_key, false, changed_columns, changed_tags,
-               new_class_key, new_area_key, unnest(new_bbox)
+               new_class_key, new_area_key, unnest(new_bbox), new_classes, new_subclasses
         FROM change WHERE action <> 'deleted'),
     version AS (
         SELECT closed_by AS change_set_id, true AS is_old, {content} FROM internal.superseded
@@ -39,7 +40,9 @@ _SIDES = """
         UNION ALL
         SELECT snapshot_key, false, {content} FROM internal.version
         WHERE snapshot_key BETWEEN $first AND $last AND content = 'kept')
-    SELECT * FROM side LEFT JOIN version USING (change_set_id, feature_key, is_old)
+    -- A change that store format 1 recorded has one class, and does not say its subclass.
+    SELECT * REPLACE (coalesce(classes, [class_key]) AS classes, coalesce(subclasses, [NULL]) AS subclasses)
+    FROM side LEFT JOIN version USING (change_set_id, feature_key, is_old)
 """
 _ALWAYS_KNOWN = ("feature_key", "class_key", "area_key")
 
@@ -62,7 +65,7 @@ class Changes:
         assert sides is not None
         wanted = ~numbers(sides["changed_columns"].is_valid()) | _touches(sides, edge)
         if edge.reads.classes is not None:
-            wanted &= numbers(pc.is_in(sides["class_key"], pa.array(edge.reads.classes, pa.string())))
+            wanted &= _has_any(sides["classes"], set(edge.reads.classes))
         if edge.upstream == AREAS:
             wanted &= numbers(sides["admin_level"].is_valid()) | numbers(sides["kept"].is_null())
         return sides.filter(wanted)
@@ -104,6 +107,13 @@ def lacks_values(sides: pa.Table, keys: Iterable[str]) -> bool:
     return bool(sides["kept"].null_count) and not set(keys).issubset(_ALWAYS_KNOWN)
 
 
+def by_class(sides: pa.Table) -> pa.Table:
+    """Each side once for each of its classes, with that class's `class_key` and `subclass`."""
+    offsets, classes = arrays.ragged(sides["classes"])
+    subclasses = arrays.ragged(sides["subclasses"])[1]
+    return arrays.with_columns(sides.take(arrays.owners_of(offsets)), class_key=classes, subclass=subclasses)
+
+
 def shapes_of(sides: pa.Table) -> Objects:
     """Each side's geometry, or its bounding box where that is all there is."""
     shapes: Objects = np.asarray(shapely.from_wkb(sides["wkb"].to_numpy()), dtype=object)
@@ -128,8 +138,9 @@ def _touches(sides: pa.Table, edge: Edge) -> Flags:
     columns.update(edge.keys)
     if edge.rule in ("local", "halo"):
         columns.add("geom")
-    if reads.classes is not None:
-        columns.add("class_key")
+    columns.update(("class_key", "classes"))  # they decide which of the class views have the row
+    if "subclass" in columns:
+        columns.add("subclasses")  # where the all_NAME views take their `subclass` from
     if edge.upstream == AREAS:
         columns.add("admin_level")
     tags = {

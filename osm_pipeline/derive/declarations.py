@@ -1,6 +1,7 @@
 """Products and edges, as values."""
 
 import hashlib
+import json
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -34,7 +35,7 @@ class Product:
     columns: tuple[Column, ...] = ()  # empty where only running the query would tell
     sql: str | None = None
     built_in: bool = True
-    recipe: str = ""  # whatever else decides the content
+    recipe: tuple[object, ...] = ()  # whatever else decides the content, as plain data
 
     @property
     def unit(self) -> str:
@@ -59,6 +60,12 @@ class Edge:
     radius_m: float | None = None
     keys: tuple[str, ...] = ()  # columns, or `tag:KEY`
     reads: Reads = Reads()
+
+    def as_row(self) -> tuple[object, ...]:
+        """Plain data, in the order of the table `derivation_edge`."""
+        lists = (self.keys or None, self.reads.classes, self.reads.columns, self.reads.tags)
+        stored = (None if names is None else list(names) for names in lists)
+        return (self.upstream, self.downstream, self.rule, self.radius_m, *stored)
 
     @property
     def key_columns(self) -> tuple[str, ...]:
@@ -131,11 +138,13 @@ class Graph:
         """A fingerprint of all that decides a product's content, its edges and upstream products included."""
         product = self.product(name)
         parents = [self.definition(parent) for parent in self.parents(name)]
-        return fingerprint(product.kind, product.sql, product.recipe, self.edges_into(name), parents)
+        edges = [edge.as_row() for edge in self.edges_into(name)]
+        return fingerprint(product.kind, product.sql, product.recipe, edges, parents)
 
 
 def fingerprint(*parts: object) -> str:
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+    """Takes plain data only, so that renaming something in the code rebuilds nobody's products."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _listed(names: Iterable[str]) -> str:

@@ -35,7 +35,7 @@ GEOMETRY_COLUMNS = ("geom", "west", "south", "east", "north", "point_lon", "poin
 _COLUMNS = (
     *KEY_COLUMNS,
     *GEOMETRY_COLUMNS,
-    *("snapshot_key", "osm_id", "osm_version", "area_m2", "length_m", "tags"),
+    *("snapshot_key", "osm_id", "osm_version", "area_m2", "length_m", "tags", "classes", "subclasses"),
 )
 _OTHER_ASSETS = ("osm_diff", "change_set_lineage", "reconciliation_report")
 
@@ -87,7 +87,7 @@ def _built_in(settings: ProductSettings) -> Iterator[tuple[Product, tuple[Edge, 
             Column("feature_key", "BIGINT", "The polygon"),
             Column("neighbours", "BIGINT[]", "The keys of its neighbours, sorted"),
         )
-        recipe = repr((near.classes, float(near.radius_m)))
+        recipe = (near.classes, float(near.radius_m))
         edge = Edge(FEATURES, NEIGHBOURS, "halo", float(near.radius_m), reads=Reads(near.classes, ("geom",)))
         yield Product(NEIGHBOURS, "neighbours", description, columns, recipe=recipe), (edge,)
     if settings.statistics.enabled:

@@ -55,5 +55,5 @@ def widened(boxes: Floats, radius_m: float) -> tuple[Ints, Floats]:
 
 
 def of_classes(classes: Iterable[str] | None) -> str:
-    """A SQL condition on `class_key`. None allows every class."""
-    return "true" if classes is None else f"class_key IN ({', '.join(map(literal, classes)) or 'NULL'})"
+    """A SQL condition for the features that belong to any of these classes. None allows every class."""
+    return "true" if classes is None else f"list_has_any(classes, [{', '.join(map(literal, classes))}])"

@@ -11,7 +11,7 @@ from osm_pipeline.arrays import Flags, Floats, Ints, Objects, numbers
 from osm_pipeline.derive import halo
 from osm_pipeline.features.measures import E2, RADIUS_M
 from osm_pipeline.product_settings import NeighbourSettings
-from osm_pipeline.store.database import Database
+from osm_pipeline.store.database import Database, literal
 from osm_pipeline.store.spatial import boxes_of, features_in
 
 STRIP_POLYGONS = 200_000
@@ -60,7 +60,7 @@ def rows_for(db: Database, settings: NeighbourSettings, keys: Ints) -> pa.Table:
 
 
 def _chosen(settings: NeighbourSettings) -> str:
-    return f"{halo.of_classes(settings.classes)} AND area_m2 IS NOT NULL"
+    return f"class_key IN ({', '.join(map(literal, settings.classes))}) AND area_m2 IS NOT NULL"
 
 
 def _rows(polygons: pa.Table, subject_keys: Ints, radius_m: float) -> pa.Table:

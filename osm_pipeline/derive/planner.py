@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import pyarrow as pa
 
 from osm_pipeline import arrays
-from osm_pipeline.derive.changes import Changes, lacks_values
+from osm_pipeline.derive.changes import Changes, by_class, lacks_values
 from osm_pipeline.derive.declarations import AREAS, FEATURES, PROBLEMS, Edge, Graph
 from osm_pipeline.derive.plan import Around, Groups, Plan, Reach, Scope, Selection, Step
 from osm_pipeline.derive.tiles import cover
@@ -108,9 +108,10 @@ def changed_sides(step: Step) -> pa.Table:
 
 
 def _weigh_tiles(step: Step, backlog: Backlog, budget: Budget, style: Style) -> Step:
-    estimate = cover.estimate(cover.footprints_of(changed_sides(step), style), style)
-    if not estimate:
+    footprints = cover.footprints_of(changed_sides(step), style)
+    if not len(footprints.shapes):
         return replace(step, scope="skip", why="no zoom shows the features that changed", selections=())
+    estimate = cover.estimate(footprints, style)
     if estimate > budget.tiles(backlog.size):
         why = (
             f"a partial would cost more: about {estimate:,} tiles are touched, and there are {backlog.size:,}"
@@ -161,6 +162,9 @@ def _from_features(edge: Edge, changes: Changes) -> _Effect:
         return _Effect("partial", why, (Around(sides),))
     if lacks_values(sides, edge.keys):
         return _Effect("full", f"the old {', '.join(edge.keys)} of a changed feature was not kept")
+    if "subclass" in edge.keys or edge.reads.columns is None or "classes" in edge.reads.columns:
+        # The query may group by any of a feature's classes, as one over an all_NAME view does.
+        sides = pa.concat_tables([each.select(edge.keys) for each in (sides, by_class(sides))])
     groups = _distinct(sides.select(edge.keys).rename_columns(edge.key_columns))
     return _Effect("partial", why, (groups,))
 

@@ -21,7 +21,8 @@ from osm_pipeline.store.live import Store
 _LOG = """
     INSERT INTO refresh_log
     SELECT (SELECT coalesce(max(refresh_id), 0) + 1 FROM refresh_log), $product, $first_change_set_id,
-           $change_set_id, $scope, $why, $size, $unit, $seconds, $now, $run_id, $error, {tiles}
+           $change_set_id, $scope, $why, $size, $unit, $seconds, $now, $run_id, $error, {tiles},
+           $warning
 """
 
 
@@ -35,6 +36,7 @@ class Refreshed:
     unit: str  # tiles, rows, features or groups
     seconds: float
     error: str | None = None  # cause and remedy; the product is as it was before
+    warning: str | None = None  # what it left out, or made too large
 
 
 def refresh(
@@ -92,6 +94,7 @@ class _Run:
     run_id: str | None
     progress: Progress
     began: float
+    warning: str | None = None
 
     def attempt(self, *, forced: bool) -> Refreshed:
         store = self.survey.store
@@ -131,13 +134,14 @@ class _Run:
         )
         if self.step.scope != "full":
             try:
-                done = tiles.refresh_part(store, survey.style, self.step, stamp)
+                done, self.warning = tiles.refresh_part(store, survey.style, self.step, stamp)
             except mbtiles.Damaged:
                 self.step = planner.as_full(self.step, f"{store.home.tiles_file.name} is damaged", 0, "tiles")
             else:
                 self.step = replace(self.step, size=len(done))
                 return done
-        self.step = replace(self.step, size=tiles.rebuild(store, survey.style, stamp, self.progress))
+        size, self.warning = tiles.rebuild(store, survey.style, stamp, self.progress)
+        self.step = replace(self.step, size=size)
         return None
 
     def _refresh_table(self) -> None:
@@ -178,7 +182,7 @@ class _Run:
         store, result, row = self.survey.store, self._result(reached, error), self.step.to_data()
         del row["redo"]
         row |= {"why": result.why, "seconds": result.seconds, "now": store.clock(), "run_id": self.run_id}
-        row["error"] = error
+        row |= {"error": error, "warning": self.warning}
         if refreshed_tiles is None or not len(refreshed_tiles):
             store.execute(_LOG.format(tiles="NULL"), row)
         else:
@@ -189,7 +193,9 @@ class _Run:
     def _result(self, reached: int, error: str | None = None) -> Refreshed:
         step, seconds = self.step, time.perf_counter() - self.began
         why = f"{step.why} (redone)" if step.redo else step.why
-        return Refreshed(step.product, reached, step.scope, why, step.size, step.unit, seconds, error)
+        return Refreshed(
+            step.product, reached, step.scope, why, step.size, step.unit, seconds, error, self.warning
+        )
 
 
 def _explain(error: Exception, product: Product, store: Store) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from osm_pipeline.derive.declarations import Edge, Graph, Product, fingerprint
+from osm_pipeline.derive.declarations import Graph, Product, fingerprint
 from osm_pipeline.derive.graph import BUILT_IN, TILES
 from osm_pipeline.derive.tiles import mbtiles
 from osm_pipeline.derive.tiles.style import Style
@@ -20,9 +20,16 @@ class Standing:
     rebuild: str | None = None  # why what is there cannot be built upon
 
 
-def definition_of(product: Product, graph: Graph, style: Style) -> str:
+def definition_of(product: Product, graph: Graph, style: Style, built_by: tuple[object, ...]) -> str:
+    """`built_by` names the mapping and the row builder.
+
+    They decide the typed columns of the class views, which change with no changed row to show for it.
+    """
     definition = graph.definition(product.name)
-    return fingerprint(definition, style.fingerprint) if product.kind == "tiles" else definition
+    if product.kind == "tiles":
+        return fingerprint(definition, style.fingerprint)
+    reads_a_query = any(not graph.product(name).built_in for name in graph.with_upstream([product.name]))
+    return fingerprint(definition, built_by) if reads_a_query else definition
 
 
 def standing_of(store: Store, product: Product, definition: str) -> Standing:
@@ -70,7 +77,7 @@ def exists(db: Database, name: str) -> bool:
 
 def declare(store: Store, graph: Graph) -> None:
     """Makes `derivation_edge` and the watermarks match the graph, and removes the rows of former products."""
-    edges = [_row_of(edge) for edge in graph.edges]
+    edges = [(*edge.as_row(), edge.warning) for edge in graph.edges]
     built_as = dict(store.rows("SELECT product, definition FROM internal.watermark"))
     if built_as.keys() == set(graph.names) and store.rows("FROM derivation_edge") == edges:
         return
@@ -79,18 +86,12 @@ def declare(store: Store, graph: Graph) -> None:
         for edge in edges:
             store.execute("INSERT INTO derivation_edge VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", edge)
         for name in set(graph.names) - built_as.keys():
-            store.execute("INSERT INTO internal.watermark VALUES (?, 0, NULL, NULL)", [name])
+            store.execute("INSERT INTO internal.watermark VALUES (?, 0, NULL, NULL, false)", [name])
         for name in built_as.keys() - set(graph.names):
             store.execute("DELETE FROM internal.watermark WHERE product = ?", [name])
             if name != TILES and built_as[name] is not None and exists(store, name):
                 store.execute(f"{'TRUNCATE' if name in BUILT_IN else 'DROP TABLE'} {quoted(name)}")
     store.save_state()
-
-
-def _row_of(edge: Edge) -> tuple[object, ...]:
-    lists = (edge.keys or None, edge.reads.classes, edge.reads.columns, edge.reads.tags)
-    stored = (None if names is None else list(names) for names in lists)
-    return (edge.upstream, edge.downstream, edge.rule, edge.radius_m, *stored, edge.warning)
 
 
 def _standing_of_tiles(store: Store, definition: str) -> Standing:

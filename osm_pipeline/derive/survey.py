@@ -1,21 +1,24 @@
 """Gathers from the store what the planner needs, and lists the scopes that it decides on. Writes nothing."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
+import duckdb
 import pyarrow as pa
 
 from osm_pipeline import arrays
 from osm_pipeline.derive import halo, planner
 from osm_pipeline.derive.changes import read_changes
-from osm_pipeline.derive.declarations import AREAS, FEATURES, Graph
+from osm_pipeline.derive.declarations import AREAS, FEATURES, Edge, Graph
+from osm_pipeline.derive.dependencies import missing_edges
 from osm_pipeline.derive.graph import graph_of
 from osm_pipeline.derive.plan import Around, Groups, Plan, Step
 from osm_pipeline.derive.planner import Backlog, Budget
 from osm_pipeline.derive.standing import Standing, definition_of, standing_of
 from osm_pipeline.derive.tiles import cover
 from osm_pipeline.derive.tiles.style import Style, style_of
-from osm_pipeline.errors import UsageError
+from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.store.live import Store
 
 
@@ -41,6 +44,18 @@ def plan_for(store: Store, first_change_set: int, last_change_set: int) -> Plan:
     )
 
 
+def _with_missing_edges(store: Store, graph: Graph) -> Graph:
+    """Gives a product from store format 1 an edge without a rule for each table that it reads undeclared."""
+    older = {name for (name,) in store.rows("SELECT product FROM internal.watermark WHERE may_lack_edges")}
+    added: list[Edge] = []
+    for product in graph.products:
+        if product.name in older and not product.built_in:
+            with suppress(BadInput, duckdb.ParserException):  # its own refresh reports a faulty query
+                upstreams = missing_edges(store, graph, product).keys() - set(graph.names)
+                added += (Edge(upstream, product.name, None) for upstream in sorted(upstreams))
+    return replace(graph, edges=(*graph.edges, *added))
+
+
 @dataclass(frozen=True)
 class Survey:
     """The store and its products at one moment."""
@@ -55,12 +70,13 @@ class Survey:
 
     @classmethod
     def of(cls, store: Store) -> "Survey":
-        graph, settings = graph_of(store.home), store.home.settings
+        graph, settings = _with_missing_edges(store, graph_of(store.home)), store.home.settings
         style = style_of(store, settings.tiles)
-        head, features = store.rows(
-            "SELECT change_set_id, (SELECT count(*) FROM fact_feature) FROM replication_state"
+        head, features, *built_by = store.rows(
+            """SELECT change_set_id, (SELECT count(*) FROM fact_feature), mapping_fingerprint, builder_version
+               FROM replication_state, internal.store"""
         )[0]
-        definitions = {each.name: definition_of(each, graph, style) for each in graph.products}
+        definitions = {each.name: definition_of(each, graph, style, (*built_by,)) for each in graph.products}
         standings = {each.name: standing_of(store, each, definitions[each.name]) for each in graph.products}
         return cls(store, graph, style, head, Budget(settings.refresh, features), definitions, standings)
 

@@ -1,9 +1,7 @@
 """Builds the products that are tables, whole or in part, inside the caller's transaction."""
 
-import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import duckdb
 import pyarrow as pa
@@ -22,23 +20,6 @@ _MAX_LISTED_VALUES = 1000
 
 def columns_of(store: Store, table: str) -> list[str]:
     return [column[0] for column in store.rows(f"DESCRIBE {table}")]
-
-
-def read_by(store: Store, product: Product) -> set[str]:
-    """The tables that the product's query names, from its parse tree."""
-    tables: set[str] = set()
-    own: set[str] = set()
-
-    def visit(node: dict[str, Any]) -> dict[str, Any]:
-        if node.get("type") == "BASE_TABLE":
-            tables.add(node["table_name"].lower())
-        own.update(entry["key"].lower() for entry in node.get("cte_map", {}).get("map", ()))
-        return node
-
-    # DuckDB's own `get_table_names` fails on valid queries, such as a join with USING.
-    tree = store.value("SELECT json_serialize_sql(?::VARCHAR)", [_select_of(store, product)])
-    json.loads(tree, object_hook=visit)
-    return tables - own
 
 
 def build(store: Store, product: Product, *, temporary: str | None = None) -> int:
@@ -88,12 +69,12 @@ def _listing(name: str, column: pa.ChunkedArray) -> str:
 @contextmanager
 def _query_of(store: Store, product: Product) -> Iterator[str]:
     """The name of a view of the product's query. A failure leaves the view to the transaction's rollback."""
-    store.execute(f"CREATE OR REPLACE TEMP VIEW _product_query AS\n{_select_of(store, product)}")
+    store.execute(f"CREATE OR REPLACE TEMP VIEW _product_query AS\n{select_of(store, product)}")
     yield "_product_query"
     store.execute("DROP VIEW _product_query")
 
 
-def _select_of(store: Store, product: Product) -> str:
+def select_of(store: Store, product: Product) -> str:
     statements = store.connection.extract_statements(product.sql or "")
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         key = f"products.{product.name}.sql"

@@ -2,6 +2,7 @@
 
 from osm_pipeline.derive import standing, tables
 from osm_pipeline.derive.declarations import Graph, Product
+from osm_pipeline.derive.dependencies import missing_edges
 from osm_pipeline.derive.survey import Survey
 from osm_pipeline.store.database import quoted
 from osm_pipeline.store.live import Store
@@ -28,14 +29,13 @@ def check_classes(survey: Survey, product: Product) -> None:
 
 
 def check_upstreams(store: Store, graph: Graph, product: Product) -> None:
-    """Without an edge, nothing would refresh the other product first, or this one after it."""
-    if product.built_in:
+    """Without an edge, nothing would refresh the product when that table changes."""
+    if product.built_in or not (missing := missing_edges(store, graph, product)):
         return
-    undeclared = tables.read_by(store, product).intersection(graph.names) - set(graph.parents(product.name))
-    if undeclared:
-        fault = f"it reads {min(undeclared)}, but has no edge from it"
-        remedy = f'Add one under [[edges]], with upstream = "{min(undeclared)}".'
-        raise invalid(store.home.settings_file, f"products.{product.name}.sql", fault, remedy)
+    upstream, table = min(missing.items())
+    fault = f"it reads {table}, but has no edge from {'it' if table == upstream else upstream}"
+    remedy = f'Add one under [[edges]], with upstream = "{upstream}". The rule "global" is always safe.'
+    raise invalid(store.home.settings_file, f"products.{product.name}.sql", fault, remedy)
 
 
 def check_keys(store: Store, graph: Graph, product: Product) -> None:

@@ -1,52 +1,100 @@
-"""Writes a mapping into the store: `dim_class`, and a view with typed columns for each class."""
+"""Writes a mapping into the store: `dim_class`, and two views with typed columns for each class."""
+
+from itertools import count
 
 from osm_pipeline.features.mapping import VIEW_COLUMNS, Column, FeatureClass, Mapping
 from osm_pipeline.store.database import Database, literal, quoted
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)"
+_FOOT, _INCH = 0.3048, 0.0254
+_FEET, _INCHES = ("ft", "feet", "foot", "'", "′", "’"), ("in", "inch", "inches", '"', "''", "″", "”")
+_METRES = {
+    **dict.fromkeys(("m", "metre", "metres", "meter", "meters"), 1.0),
+    **{"km": 1000, "cm": 0.01, "mm": 0.001, "mi": 1609.344, "nmi": 1852},
+    **dict.fromkeys(_FEET, _FOOT),
+    **dict.fromkeys(_INCHES, _INCH),
+}
+_KMH = {"km/h": 1, "kmh": 1, "kph": 1, "mph": 1.609344, "knots": 1.852}
+# A comma is a decimal mark unless it could separate thousands, as in 1,200.
+_DECIMAL_COMMA = r"^([+-]?\d+),(\d{1,2}|\d{4,})(\D*)$"
+_BELOW_ONE = r"^([+-]?0),(\d{3})(\D*)$"
 
 
-def _measure(units: dict[str, float]) -> str:
-    """A number with an optional unit. The first unit is the default."""
+def _cleaned(value: str) -> str:
+    """SQL for the value in lower case, with a decimal point in place of a decimal comma."""
+    cleaned = f"lower({value})"
+    for pattern in (_DECIMAL_COMMA, _BELOW_ONE):
+        cleaned = rf"regexp_replace({cleaned}, '{pattern}', '\1.\2\3')"
+    return cleaned
+
+
+def _measure(value: str, units: dict[str, float]) -> str:
+    """SQL for a number with an optional unit."""
     pattern = literal(rf"^({_NUMBER}) *({'|'.join(units)})?$")
     factors = " ".join(f"WHEN {literal(unit)} THEN {factor}" for unit, factor in units.items())
     return (
-        f"try_cast(regexp_extract($v, {pattern}, 1) AS DOUBLE)"
-        f" * CASE regexp_extract($v, {pattern}, 2) {factors} ELSE 1 END"
+        f"try_cast(regexp_extract({value}, {pattern}, 1) AS DOUBLE)"
+        f" * CASE regexp_extract({value}, {pattern}, 2) {factors} ELSE 1 END"
     )
 
 
-_FEET_AND_INCHES = literal(rf"""^(\d+)' *({_NUMBER})"$""")
-_PARSERS = {
-    "integer": r"try_cast(regexp_extract($v, '^[+-]?\d+$') AS BIGINT)",
-    "number": f"try_cast(regexp_extract($v, '^{_NUMBER}$') AS DOUBLE)",
-    "boolean": "CASE WHEN $v IN ('yes', 'true', '1') THEN true "
-    "WHEN $v IN ('no', 'false', '0') THEN false END",
-    "metres": "coalesce({}, {} * 0.3048 + {} * 0.0254)".format(
-        _measure({"m": 1, "km": 1000, "cm": 0.01, "mi": 1609.344, "nmi": 1852, "ft": 0.3048, "'": 0.3048}),
-        *(f"try_cast(regexp_extract($v, {_FEET_AND_INCHES}, {group}) AS DOUBLE)" for group in (1, 2)),
-    ),
-    "kmh": _measure({"km/h": 1, "kmh": 1, "kph": 1, "mph": 1.609344, "knots": 1.852}),
-}
+def _feet_and_inches(value: str) -> str:
+    pattern = literal(rf"^(\d+) *(?:{'|'.join(_FEET)}) *(\d+\.?\d*) *(?:{'|'.join(_INCHES)})?$")
+    feet, inches = (f"try_cast(regexp_extract({value}, {pattern}, {group}) AS DOUBLE)" for group in (1, 2))
+    return f"{feet} * {_FOOT} + {inches} * {_INCH}"
+
+
+def _parsed(column: Column) -> str:
+    """SQL for the column's value, which is NULL where the tag does not parse."""
+    text = f"tags[{literal(column.tag)}]"
+    value = f"trim({text})"
+    number = _cleaned(value)
+    direction = (
+        f"CASE WHEN {value} IN ('yes', 'true', '1') THEN 1 WHEN {value} IN ('-1', 'reverse') THEN -1 "
+        f"WHEN {value} IN ('no', 'false', '0') THEN 0 END"
+    )
+    return {
+        "text": text,
+        "integer": rf"try_cast(regexp_extract({value}, '^[+-]?\d+$') AS BIGINT)",
+        "number": f"try_cast(regexp_extract({number}, '^{_NUMBER}$') AS DOUBLE)",
+        "boolean": f"({direction}) <> 0",
+        "direction": direction,
+        "metres": f"coalesce({_measure(number, _METRES)}, {_feet_and_inches(number)})",
+        "kmh": _measure(number, _KMH),
+    }[column.type]
 
 
 def install(db: Database, mapping: Mapping) -> None:
-    for (view,) in db.rows("SELECT view_name FROM dim_class"):
-        db.execute(f"DROP VIEW IF EXISTS {quoted(view)}")
-    rows = ", ".join(
-        f"('{each.name}', {position}, {list(each.geometry)}, {each.min_zoom}, '{each.view_name}')"
-        for position, each in enumerate(mapping.classes, start=1)
+    views = {name for (name,) in db.rows("SELECT view_name FROM duckdb_views() WHERE NOT internal")}
+    tables = {name for (name,) in db.rows("SELECT table_name FROM duckdb_tables()")}
+    for (name,) in db.rows("SELECT class_key FROM dim_class"):
+        for view in views & {f"class_{name}", f"all_{name}"}:
+            db.execute(f"DROP VIEW {view}")
+    db.execute("DELETE FROM dim_class")
+    db.execute(f"INSERT INTO dim_class VALUES {', '.join(map(_row, mapping.classes, count(1)))}")
+    statements = []
+    for each in mapping.classes:
+        statements.append(_view(each.view_name, each, "subclass", f"class_key = '{each.name}'"))
+        # A user's product may have had this name before there were such views, and keeps it.
+        if f"all_{each.name}" not in tables:
+            subclass = f"subclasses[list_position(classes, '{each.name}')] AS subclass"
+            fits = f"list_contains(fact_feature.classes, '{each.name}')"
+            statements.append(_view(f"all_{each.name}", each, subclass, fits))
+    db.execute(";".join(statements))
+
+
+def _row(feature_class: FeatureClass, position: int) -> str:
+    zooms = feature_class.min_zoom_by_subclass
+    by_subclass = ", ".join(f"{literal(subclass)}: {zoom}" for subclass, zoom in zooms.items())
+    return (
+        f"('{feature_class.name}', {position}, {list(feature_class.geometry)}, {min(zooms.values())}, "
+        f"'{feature_class.view_name}', MAP {{{by_subclass}}})"
     )
-    db.execute(f"DELETE FROM dim_class; INSERT INTO dim_class VALUES {rows}")
-    db.execute(";".join(map(_view, mapping.classes)))
 
 
-def _view(feature_class: FeatureClass) -> str:
-    columns = list(VIEW_COLUMNS)
-    for name, given in feature_class.columns.items():
-        column = given if isinstance(given, Column) else Column(tag=name, type=given)
-        value = f"tags[{literal(column.tag)}]"
-        parsed = value if column.type == "text" else _PARSERS[column.type].replace("$v", f"trim({value})")
-        columns.append(f"{parsed} AS {quoted(name)}")
-    return f"""CREATE VIEW {feature_class.view_name} AS
-               SELECT {", ".join(columns)} FROM fact_feature WHERE class_key = '{feature_class.name}'"""
+def _view(name: str, feature_class: FeatureClass, subclass: str, condition: str) -> str:
+    columns = [subclass if column == "subclass" else column for column in VIEW_COLUMNS]
+    for column, given in feature_class.columns.items():
+        typed = given if isinstance(given, Column) else Column(tag=column, type=given)
+        columns.append(f"{_parsed(typed)} AS {quoted(column)}")
+    return f"CREATE VIEW {name} AS SELECT {', '.join(columns)} FROM fact_feature WHERE {condition}"

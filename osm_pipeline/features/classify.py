@@ -1,4 +1,4 @@
-"""Gives each element its class and its shape."""
+"""Gives each element its classes and its shape."""
 
 from dataclasses import dataclass
 
@@ -22,6 +22,14 @@ def relation_shapes(tags: Tags) -> arrays.Ints:
     return np.select([is_area, is_line], [POLYGON, LINE], NO_SHAPE)
 
 
+def are_closed_ways(elements: pa.Table) -> Flags:
+    offsets, refs = arrays.ragged(elements["refs"])
+    closed: Flags = (numbers(elements["key"]) % 10 == WAY) & (np.diff(offsets) > 2)
+    ids = numbers(refs)
+    closed[closed] = ids[offsets[:-1][closed]] == ids[offsets[1:][closed] - 1]
+    return closed
+
+
 @dataclass
 class _Candidates:
     kinds: arrays.Ints
@@ -31,53 +39,68 @@ class _Candidates:
 
 
 def classify(elements: pa.Table, mapping: Mapping) -> pa.Table:
-    """The elements that fit a class, with `class_key`, `subclass`, `shape`, `name` and `admin_level`."""
+    """The elements that fit a class, with `shape`, `name`, `admin_level` and the columns of their classes.
+
+    The first class that fits is `class_key`, and decides the shape.
+    """
     tags = Tags(elements["tags"])
     candidates = _candidates(elements, tags)
-    classes, subclass_tags = np.full(len(elements), -1), np.full(len(elements), -1)
-    for index, each in enumerate(mapping.classes):
+    # For each class, the rows that fit it and the tag that gives each its subclass.
+    rows, subclass_tags = [], []
+    for each in mapping.classes:
         found = tags.find(each.match, mapping.bookkeeping)
         if any("*" in key for key in each.match):
             # A relation's `type` says how to build it, not what it is.
             without_type = tags.find(each.match, (*mapping.bookkeeping, "type"))
             found = np.where(candidates.kinds == RELATION, without_type, found)
-        fits = candidates.unclaimed & (found >= 0)
-        if not fits.any():
-            continue
-        if each.exclude:
-            fits &= ~tags.fits(each.exclude)
-        if each.require:
-            fits &= tags.fits(each.require)
-        is_area = each.area if isinstance(each.area, bool) else tags.fits(each.area)
-        shapes = np.where(candidates.undecided, np.where(is_area, POLYGON, LINE), candidates.shapes)
-        fits &= np.array([shape in each.geometry for shape in SHAPES])[shapes]
-        classes[fits], candidates.shapes[fits] = index, shapes[fits]
-        if list(each.match) != ["*"]:
-            subclass_tags[fits] = found[fits]
-        candidates.unclaimed &= ~fits
-    return arrays.with_columns(
+        fits = (found >= 0) & (candidates.unclaimed if each.is_catch_all else candidates.shapes != NO_SHAPE)
+        if fits.any():
+            if each.exclude:
+                fits &= ~tags.fits(each.exclude)
+            if each.require:
+                fits &= tags.fits(each.require)
+            is_area = each.area if isinstance(each.area, bool) else tags.fits(each.area)
+            undecided = candidates.undecided & candidates.unclaimed
+            shapes = np.where(undecided, np.where(is_area, POLYGON, LINE), candidates.shapes)
+            fits &= np.array([shape in each.geometry for shape in SHAPES])[shapes]
+            candidates.shapes[fits] = shapes[fits]
+            candidates.unclaimed &= ~fits
+        rows.append(np.flatnonzero(fits))
+        subclass_tags.append(found[fits] if list(each.match) != ["*"] else np.full(len(rows[-1]), -1))
+
+    owners = np.concatenate(rows)
+    order = np.argsort(owners, kind="stable")
+    classes = pa.array([each.name for each in mapping.classes]).take(
+        np.repeat(np.arange(len(rows)), [*map(len, rows)])[order]
+    )
+    subclasses = tags.values_at(np.concatenate(subclass_tags)[order])
+    counts = np.bincount(owners, minlength=len(elements))
+    offsets = arrays.offsets_of(counts[counts > 0])
+    described = arrays.with_columns(
         elements,
-        class_key=pa.array([each.name for each in mapping.classes]).take(np.maximum(classes, 0)),
-        subclass=tags.values_at(subclass_tags),
         shape=candidates.shapes,
         name=tags.get("name"),
-        admin_level=_admin_levels(tags, candidates.shapes == POLYGON),
-    ).filter(classes >= 0)
+        admin_level=admin_levels(tags, candidates.shapes == POLYGON),
+    )
+    return arrays.with_columns(
+        described.filter(counts > 0),
+        class_key=classes.take(offsets[:-1]),
+        subclass=subclasses.take(offsets[:-1]),
+        classes=arrays.lists_of(offsets, classes),
+        subclasses=arrays.lists_of(offsets, subclasses),
+    )
 
 
 def _candidates(elements: pa.Table, tags: Tags) -> _Candidates:
     kinds = numbers(elements["key"]) % 10
-    offsets, refs = arrays.ragged(elements["refs"])
-    closed = (kinds == WAY) & (np.diff(offsets) > 2)
-    ids = numbers(refs)
-    closed[closed] = ids[offsets[:-1][closed]] == ids[offsets[1:][closed] - 1]
+    closed = are_closed_ways(elements)
     shapes = np.select([kinds == NODE, kinds == WAY], [POINT, LINE], relation_shapes(tags))
     says_area = closed & tags.has("area", "yes")
     shapes[says_area] = POLYGON
     return _Candidates(kinds, shapes, closed & ~says_area & ~tags.has("area", "no"), shapes != NO_SHAPE)
 
 
-def _admin_levels(tags: Tags, is_polygon: Flags) -> pa.Array:
+def admin_levels(tags: Tags, is_polygon: Flags) -> pa.Array:
     rows = np.flatnonzero(is_polygon & tags.has("boundary", "administrative"))
     levels = np.full(tags.rows, -1, np.int32)
     for row, text in zip(rows, tags.get("admin_level").take(rows).to_pylist(), strict=True):

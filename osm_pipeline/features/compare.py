@@ -42,9 +42,12 @@ def compare(old: pa.Table, new: pa.Table) -> Differences:
     had_row, old = arrays.aligned(old, "feature_key", keys)
     has_row, new = arrays.aligned(new, "feature_key", keys)
     columns = np.zeros((len(keys), len(COMPARED)), bool)
+    changed = had_row != has_row
     if (had_row & has_row).any():
-        columns = np.stack([_differs(name, old[name], new[name]) for name in COMPARED], axis=1)
-    changed = (had_row != has_row) | columns.any(axis=1)
+        columns = np.stack([arrays.differs(old[name], new[name]) for name in COMPARED], axis=1)
+        # Rounding alone rewrites no row. But a row that is rewritten lists every column that differs at all.
+        for index, name in enumerate(COMPARED):
+            changed |= columns[:, index] & ~_only_rounding(name, old[name], new[name])
     if changed.all():
         return Differences(keys, old, new, had_row, has_row, columns)
     return Differences(
@@ -67,10 +70,10 @@ def differing_problems(db: Database, keys: Ints, problems: pa.Table) -> Ints:
     return changed
 
 
-def _differs(name: str, old: pa.ChunkedArray, new: pa.ChunkedArray) -> Flags:
+def _only_rounding(name: str, old: pa.ChunkedArray, new: pa.ChunkedArray) -> Flags:
+    """Another version of a library may round a float's last bits the other way."""
     if not pa.types.is_floating(old.type):
-        return arrays.differs(old, new)
-    # Another version of a library may round the last bits the other way.
+        return np.zeros(len(old), bool)
     relative, absolute = (1e-9, 2e-6) if name in ("area_m2", "length_m") else (0, 1e-10)
-    close: Flags = np.isclose(numbers(old, np.nan), numbers(new, np.nan), relative, absolute, equal_nan=True)
-    return ~close
+    close: Flags = np.isclose(numbers(old, np.nan), numbers(new, np.nan), relative, absolute)
+    return close

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Ints, numbers
-from osm_pipeline.features.classify import LINE, NO_SHAPE, relation_shapes
+from osm_pipeline.features.classify import LINE, NO_SHAPE, are_closed_ways, relation_shapes
 from osm_pipeline.features.members import members_of
 from osm_pipeline.features.tags import Tags
 from osm_pipeline.keys import NODE, RELATION, WAY
@@ -57,10 +57,11 @@ def _refs(elements: pa.Table, kind: int) -> Ints:
 
 
 def dependents_of(tables: ElementTables, edits: pa.Table, max_depth: int) -> Dependents:
-    """`edits` has the `key`, `effect` and `had_or_has_tags` of each element written, by ascending key."""
+    """`edits` has a row for each element written, by ascending key, as `Editor.edits` gives them."""
     keys = numbers(edits["key"])
     reshaped = keys[numbers(edits["effect"]) >= Effect.MOVED]
-    own = keys[numbers(edits["had_or_has_tags"]) | (keys % 10 != NODE)]
+    own = keys[numbers(edits["may_have_row"])]
+    rings, boundaries = _rings_of_boundaries(tables, edits)
     ways, nodes = _ways_using(tables, reshaped[reshaped % 10 == NODE])
     # Pairs of a relation member whose geometry changed, and a cause of that.
     direct = reshaped[reshaped % 10 != NODE]
@@ -72,9 +73,21 @@ def dependents_of(tables: ElementTables, edits: pa.Table, max_depth: int) -> Dep
     starts = np.searchsorted(members, used)
     counts = np.searchsorted(members, used, side="right") - starts
     return Dependents(
-        features=np.concatenate([own, ways, np.repeat(relations, counts)]),
-        causes=np.concatenate([own, nodes, member_causes[arrays.spans(starts, counts)]]),
+        features=np.concatenate([own, rings, ways, np.repeat(relations, counts)]),
+        causes=np.concatenate([own, boundaries, nodes, member_causes[arrays.spans(starts, counts)]]),
     )
+
+
+def _rings_of_boundaries(tables: ElementTables, edits: pa.Table) -> tuple[Ints, Ints]:
+    """Pairs of a way that looks like an area, and an edited boundary that it was or is a member of."""
+    offsets, items = arrays.ragged(edits["boundary_members"])
+    members, boundaries = numbers(items), np.repeat(numbers(edits["key"]), np.diff(offsets))
+    if not len(members):
+        return arrays.NO_KEYS, arrays.NO_KEYS
+    ways = tables.fetch(arrays.distinct(members[members % 10 == WAY]))
+    tagged = are_closed_ways(ways) & Tags(ways["tags"]).has("boundary", "administrative")
+    hits = arrays.among(members, numbers(ways["key"])[tagged])
+    return members[hits], boundaries[hits]
 
 
 def _ways_using(tables: ElementTables, node_keys: Ints) -> tuple[Ints, Ints]:

@@ -7,11 +7,13 @@ import pyarrow as pa
 
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Flags, Ints, numbers
+from osm_pipeline.features.boundary_rings import without_member_rings
 from osm_pipeline.features.classify import LINE, POLYGON, classify
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.features.members import members_of
 from osm_pipeline.features.paths import Paths
-from osm_pipeline.keys import RELATION, WAY
+from osm_pipeline.keys import NODE, RELATION, WAY
+from osm_pipeline.settings import Limits
 from osm_pipeline.store.element_tables import ElementTables
 
 
@@ -22,6 +24,9 @@ class Ingredients:
     way_offsets: Ints  # each element's range in `way_rows`: a way has itself, a relation its members
     way_rows: Ints
     missing_members: Ints  # for each element
+    overlong_ways: Ints  # for each element, its ways that are over the limit and left out
+    too_deep: Flags
+    unlocated: pa.Table  # the nodes without valid coordinates, whether or not they have a class
 
     def ways_of(self, rows: Ints) -> tuple[Ints, Ints]:
         """These elements' rows in `ways`, and the offsets that group them."""
@@ -29,20 +34,29 @@ class Ingredients:
         return self.way_rows[arrays.spans(self.way_offsets[rows], counts)], arrays.offsets_of(counts)
 
 
-def gather(tables: ElementTables, elements: pa.Table, mapping: Mapping, max_depth: int) -> Ingredients:
-    elements = classify(elements, mapping)
+def gather(tables: ElementTables, elements: pa.Table, mapping: Mapping, limits: Limits) -> Ingredients:
+    is_unlocated = (numbers(elements["key"]) % 10 == NODE) & numbers(elements["x"].is_null())
+    unlocated = elements.filter(is_unlocated)
+    elements = without_member_rings(tables, classify(elements, mapping))
     keys, shapes = numbers(elements["key"]), numbers(elements["shape"])
     own_ways, relations = np.flatnonzero(keys % 10 == WAY), np.flatnonzero(keys % 10 == RELATION)
-    members = members_of(tables, elements.take(relations), shapes[relations] == LINE, max_depth)
+
+    members = members_of(tables, elements.take(relations), shapes[relations] == LINE, limits.relation_depth)
     stored = tables.member_ways(arrays.distinct(members.ways))
     found, member_rows = arrays.look_up(members.ways, numbers(stored["key"]))
     owners = relations[members.way_owners]
     absent = np.concatenate([owners[~found], relations[members.nested_owners[~members.nested_found]]])
     missing = np.bincount(absent, minlength=len(elements))
+    too_deep = np.isin(np.arange(len(elements)), relations[members.too_deep])
+
+    own_is_overlong = _node_counts(elements)[own_ways] > limits.way_nodes
+    is_overlong = np.isin(members.ways, numbers(stored["key"])[_node_counts(stored) > limits.way_nodes])
+    overlong = np.bincount(np.append(own_ways[own_is_overlong], owners[is_overlong]), minlength=len(elements))
+    own_ways = own_ways[~own_is_overlong]
 
     # An area that lacks a member cannot be built, so its nodes are not worth reading.
-    hopeless: Flags = (missing > 0) & (shapes == POLYGON)
-    wanted = found & ~hopeless[owners]
+    hopeless: Flags = too_deep | ((missing + overlong > 0) & (shapes == POLYGON))
+    wanted = found & ~is_overlong & ~hopeless[owners]
     used, member_rows = np.unique(member_rows[wanted], return_inverse=True)
     refs = [arrays.whole(elements["refs"]).take(own_ways), arrays.whole(stored["refs"]).take(used)]
     offsets, node_ids = arrays.ragged(pa.concat_arrays(refs))
@@ -56,4 +70,11 @@ def gather(tables: ElementTables, elements: pa.Table, mapping: Mapping, max_dept
         way_offsets=arrays.offsets_of(np.bincount(all_owners, minlength=len(elements))),
         way_rows=all_rows[np.argsort(all_owners, kind="stable")],
         missing_members=missing,
+        overlong_ways=overlong,
+        too_deep=too_deep,
+        unlocated=unlocated,
     )
+
+
+def _node_counts(ways: pa.Table) -> Ints:
+    return np.diff(arrays.ragged(ways["refs"])[0])

@@ -19,8 +19,11 @@ VIEW_COLUMNS = (
 
 Shape = Literal["point", "line", "polygon"]
 SHAPES: tuple[Shape, ...] = ("point", "line", "polygon")
-ColumnType = Literal["text", "integer", "number", "boolean", "metres", "kmh"]
+ColumnType = Literal["text", "integer", "number", "boolean", "metres", "kmh", "direction"]
 TagRule = dict[str, str | list[str]]
+Zoom = Annotated[int, Meta(ge=0, le=18)]
+OTHER_SUBCLASSES = "*"
+_DEFAULT_ZOOM = 14
 
 
 class Column(Section, frozen=True):
@@ -35,12 +38,23 @@ class FeatureClass(Section, frozen=True, omit_defaults=True):
     require: TagRule = msgspec.field(default_factory=dict)
     geometry: Annotated[tuple[Shape, ...], Meta(min_length=1)] = SHAPES
     area: bool | TagRule = True
-    min_zoom: Annotated[int, Meta(ge=0, le=18)] = 14
+    min_zoom: Zoom | dict[str, Zoom] = _DEFAULT_ZOOM
     columns: dict[str, ColumnType | Column] = msgspec.field(default_factory=dict)
 
     @property
     def view_name(self) -> str:
         return f"class_{self.name}"
+
+    @property
+    def is_catch_all(self) -> bool:
+        """Such a class takes only the elements that no earlier class has."""
+        return list(self.match) == ["*"] and not self.require
+
+    @property
+    def min_zoom_by_subclass(self) -> dict[str, int]:
+        if isinstance(self.min_zoom, int):
+            return {OTHER_SUBCLASSES: self.min_zoom}
+        return {OTHER_SUBCLASSES: _DEFAULT_ZOOM, **self.min_zoom}
 
 
 class Mapping(Section, frozen=True, omit_defaults=True):
@@ -71,6 +85,10 @@ def read_mapping(path: Path) -> Mapping:
         for part in ("match", "exclude", "require", "area"):
             if isinstance(rule := getattr(each, part), dict):
                 _check_rule(path, f"{key}.{part}", rule)
+        for subclass in each.min_zoom_by_subclass:
+            if "*" in subclass and subclass != OTHER_SUBCLASSES:
+                remedy = 'List each subclass by its whole name. "*" alone stands for all the others.'
+                raise invalid(path, f"{key}.min_zoom", f"{subclass!r} is a pattern", remedy)
         taken = set(VIEW_COLUMNS)
         for column in each.columns:
             if not column or column.lower() in taken:

@@ -7,8 +7,7 @@ import pyarrow as pa
 
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Flags, Ints, numbers
-from osm_pipeline.errors import BadInput
-from osm_pipeline.keys import RELATION, WAY, label
+from osm_pipeline.keys import RELATION, WAY
 from osm_pipeline.store.element_tables import ElementTables
 
 
@@ -21,6 +20,7 @@ class Members:
     nested: Ints
     nested_owners: Ints
     nested_found: Flags
+    too_deep: Ints  # the rows whose relations nest beyond the limit
 
 
 def members_of(tables: ElementTables, relations: pa.Table, follow_nested: Flags, max_depth: int) -> Members:
@@ -29,6 +29,7 @@ def members_of(tables: ElementTables, relations: pa.Table, follow_nested: Flags,
     seen = {(row, key) for row, key in enumerate(roots.tolist())}
     level, level_owners = relations, np.arange(len(relations))
     ways, way_owners, nested = [arrays.NO_KEYS], [arrays.NO_KEYS], []
+    too_deep = arrays.NO_KEYS
     for depth in range(max_depth + 1):
         offsets, refs = arrays.ragged(level["refs"])
         keys, owners = numbers(refs), np.repeat(level_owners, np.diff(offsets))
@@ -40,21 +41,15 @@ def members_of(tables: ElementTables, relations: pa.Table, follow_nested: Flags,
         if not fresh:
             break
         if depth == max_depth:
-            raise _too_deep(roots[fresh[0][0]], max_depth)
+            too_deep = np.array([row for row, _ in fresh])
+            break
         seen.update(fresh)
         level_owners, children = np.array(fresh).T
         found, level = arrays.aligned(tables.fetch(arrays.distinct(children)), "key", children)
         nested.append(np.stack([children, level_owners, found]))
     all_ways, owners = _first_of_each(np.concatenate(ways), np.concatenate(way_owners))
     keys, nested_owners, present = np.concatenate([np.empty((3, 0), np.int64), *nested], axis=1)
-    return Members(all_ways, owners, keys, nested_owners, present.astype(bool))
-
-
-def _too_deep(key: int, max_depth: int) -> BadInput:
-    return BadInput(
-        f"{label(key)} nests relations deeper than the limit of {max_depth}.",
-        "Mend the relation, or raise limits.relation_depth.",
-    )
+    return Members(all_ways, owners, keys, nested_owners, present.astype(bool), too_deep)
 
 
 def _first_of_each(keys: Ints, owners: Ints) -> tuple[Ints, Ints]:

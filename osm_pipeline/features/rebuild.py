@@ -17,6 +17,7 @@ from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.features.rows import FEATURES, Rows, build
 from osm_pipeline.keys import RELATION
 from osm_pipeline.progress import Progress, silent
+from osm_pipeline.settings import Limits
 from osm_pipeline.store.element_tables import ElementTables
 from osm_pipeline.store.spool import Spool
 
@@ -47,8 +48,8 @@ class Batch:
 class Rebuild:
     """Reads on the caller's connection between batches, so the caller may write each batch as it comes."""
 
-    def __init__(self, tables: ElementTables, mapping: Mapping, max_depth: int) -> None:
-        self._tables, self._mapping, self._max_depth = tables, mapping, max_depth
+    def __init__(self, tables: ElementTables, mapping: Mapping, limits: Limits) -> None:
+        self._tables, self._mapping, self._limits = tables, mapping, limits
         self.rekeyed = NO_MOVES
         """The features that `some` found in another area than before."""
 
@@ -107,7 +108,7 @@ class Rebuild:
         pending: deque[tuple[Ints, Future[Rows]]] = deque()
         with ThreadPoolExecutor(_BUILDERS) as builders:
             for batch_keys, elements in self._portions(chunks):
-                ingredients = gather(self._tables, elements, self._mapping, self._max_depth)
+                ingredients = gather(self._tables, elements, self._mapping, self._limits)
                 pending.append((batch_keys, builders.submit(build, ingredients)))
                 if len(pending) > _BUILDERS:
                     yield _finished(*pending.popleft())

@@ -15,8 +15,8 @@ from osm_pipeline.features.ingredients import Ingredients
 from osm_pipeline.keys import RELATION, TYPE_NAMES, WAY
 from osm_pipeline.store.spatial import BBOX
 
-BUILDER_VERSION = 1
-"""Raise it whenever the same elements and mapping would give other rows: stores must then reclassify."""
+BUILDER_VERSION = 2
+"""Raise it whenever the same elements and mapping would give other rows or views. Stores then reclassify."""
 
 FEATURES = pa.schema(
     [
@@ -34,6 +34,8 @@ FEATURES = pa.schema(
         ("tags", TAGS),
         ("admin_level", pa.int32()),
         *((name, pa.float64()) for name in (*BBOX, "point_lon", "point_lat")),
+        ("classes", pa.list_(pa.string())),
+        ("subclasses", pa.list_(pa.string())),
     ]
 )
 PROBLEMS = pa.schema(
@@ -58,7 +60,8 @@ def build(ingredients: Ingredients) -> Rows:
     keys, shapes, versions = (numbers(elements[name]) for name in ("key", "shape", "version"))
     owners = arrays.owners_of(ingredients.way_offsets)
     missing_nodes = np.bincount(owners, ingredients.ways.missing[ingredients.way_rows], len(keys)).astype(int)
-    geometries, sizes = _geometries(ingredients, (missing_nodes == 0) & (ingredients.missing_members == 0))
+    complete = missing_nodes + ingredients.missing_members + ingredients.overlong_ways == 0
+    geometries, sizes = _geometries(ingredients, complete)
     built = ~shapely.is_missing(geometries)
     points = shapely.bounds(shapely.point_on_surface(geometries))
     sizes = np.round(sizes, 6)
@@ -76,17 +79,34 @@ def build(ingredients: Ingredients) -> Rows:
         point_lat=points[:, 1],
         **dict(zip(BBOX, shapely.bounds(geometries).T, strict=True)),
     )
-    troubled = np.flatnonzero(~built | (missing_nodes > 0) | (ingredients.missing_members > 0))
-    facts = (ingredients.missing_members, missing_nodes, shapes == POLYGON, built)
-    problems = [_problem(*each) for each in zip(*(fact[troubled].tolist() for fact in facts), strict=True)]
-    return Rows(
-        features=rows.select(FEATURES.names).filter(built).cast(FEATURES),
-        problems=arrays.with_columns(
-            rows.select(PROBLEMS.names[:-2]).take(troubled),
-            problem=pa.array([problem for problem, _ in problems], pa.string()),
-            detail=pa.array([detail for _, detail in problems], pa.string()),
-        ).cast(PROBLEMS),
+    troubled = np.flatnonzero((~built | ~complete) & (shapes != POINT))
+    facts = (
+        *(ingredients.too_deep, ingredients.overlong_ways, ingredients.missing_members, missing_nodes),
+        *(shapes == POLYGON, built),
     )
+    problems = [_problem(*each) for each in zip(*(fact[troubled].tolist() for fact in facts), strict=True)]
+    listed = arrays.with_columns(
+        rows.select(PROBLEMS.names[:-2]).take(troubled),
+        problem=pa.array([problem for problem, _ in problems], pa.string()),
+        detail=pa.array([detail for _, detail in problems], pa.string()),
+    ).cast(PROBLEMS)
+    if len(ingredients.unlocated):
+        listed = pa.concat_tables([listed, _unlocated(ingredients)]).sort_by("feature_key")
+    return Rows(features=rows.select(FEATURES.names).filter(built).cast(FEATURES), problems=listed)
+
+
+def _unlocated(ingredients: Ingredients) -> pa.Table:
+    keys = numbers(ingredients.unlocated["key"])
+    _, classified = arrays.aligned(ingredients.elements, "key", keys)
+    columns = {
+        "feature_key": keys,
+        "osm_type": ["node"] * len(keys),
+        "osm_id": keys // 10,
+        **{name: classified[name] for name in ("class_key", "name", "admin_level")},
+        "problem": ["invalid_location"] * len(keys),
+        "detail": ["the node has no valid coordinates; no feature is built"] * len(keys),
+    }
+    return pa.table(columns).cast(PROBLEMS)
 
 
 def _geometries(ingredients: Ingredients, complete: Flags) -> tuple[Objects, Floats]:
@@ -95,21 +115,32 @@ def _geometries(ingredients: Ingredients, complete: Flags) -> tuple[Objects, Flo
     kinds, shapes = numbers(elements["key"]) % 10, numbers(elements["shape"])
     geometries, sizes = np.full(len(kinds), None, object), np.zeros(len(kinds))
 
-    rows = np.flatnonzero(shapes == POINT)
+    rows = np.flatnonzero((shapes == POINT) & numbers(elements["x"].is_valid()))
     geometries[rows] = shapely.points(*(numbers(elements[axis])[rows] / UNITS_PER_DEGREE for axis in "xy"))
     for kind in (WAY, RELATION):
         rows = np.flatnonzero((shapes == LINE) & (kinds == kind))
         members, offsets = ingredients.ways_of(rows)
         geometries[rows], sizes[rows] = geometry.lines(ways.take(members), offsets, always_multi=kind != WAY)
-    rows = np.flatnonzero((shapes == POLYGON) & (kinds == WAY))
+    rows = np.flatnonzero((shapes == POLYGON) & (kinds == WAY) & complete)
     geometries[rows], sizes[rows] = geometry.rings(ways.take(ingredients.ways_of(rows)[0]))
     rows = np.flatnonzero((shapes == POLYGON) & (kinds == RELATION) & complete)
     geometries[rows], sizes[rows] = geometry.multipolygons(ways, *ingredients.ways_of(rows))
     return geometries, sizes
 
 
-def _problem(missing_members: int, missing_nodes: int, is_polygon: bool, built: bool) -> tuple[str, str]:
+def _problem(
+    too_deep: bool,
+    overlong_ways: int,
+    missing_members: int,
+    missing_nodes: int,
+    is_polygon: bool,
+    built: bool,
+) -> tuple[str, str]:
     outcome = "the known parts are built" if built else "no feature is built"
+    if too_deep:
+        return "too_deep", f"relations nest deeper than limits.relation_depth; {outcome}"
+    if overlong_ways:
+        return "too_many_nodes", f"ways with more nodes than limits.way_nodes: {overlong_ways}; {outcome}"
     if missing_members:
         return "missing_members", f"members not in the store: {missing_members}; {outcome}"
     if missing_nodes:

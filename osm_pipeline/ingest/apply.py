@@ -16,7 +16,8 @@ from osm_pipeline.files import sha256_of
 from osm_pipeline.ingest import coverage, guards
 from osm_pipeline.ingest.editor import Editor
 from osm_pipeline.ingest.hold import Hold, read_hold, refuse_if_held, release_for, write_hold
-from osm_pipeline.ingest.propagate import mapping_in_force, propagate
+from osm_pipeline.ingest.propagate import propagate
+from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
 from osm_pipeline.sources.change_file import read_changes
 from osm_pipeline.sources.state import parse_state

@@ -15,7 +15,8 @@ from osm_pipeline.files import sha256_of
 from osm_pipeline.ingest.editor import Editor
 from osm_pipeline.ingest.feed_fit import feed_options
 from osm_pipeline.ingest.load import staged_aside
-from osm_pipeline.ingest.propagate import all_batches, mapping_in_force
+from osm_pipeline.ingest.propagate import all_batches
+from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.ingest.sync import sync_elements
 from osm_pipeline.lineage.change_sets import Draft, Source
 from osm_pipeline.lineage.checks import Discrepancy
@@ -49,6 +50,7 @@ def against_elements(store: Store, progress: Progress) -> list[Discrepancy]:
 
 def against_extract(store: Store, reference: Store, progress: Progress) -> list[Discrepancy]:
     """What a full load of the extract, with the standing corrections over it, would have otherwise."""
+    mapping_in_force(store)
     with store.transaction(commit=False):
         editor = Editor(Draft(store))
         sync_elements(editor, reference)

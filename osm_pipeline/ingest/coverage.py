@@ -19,7 +19,8 @@ def nowhere() -> Flags:
 
 
 def cells_of(elements: pa.Table) -> tuple[Ints, Ints]:
-    x, y = (numbers(elements[axis].drop_null()) // UNITS_PER_DEGREE for axis in "xy")
+    visible = elements.select(["x", "y"]).filter(elements["visible"])
+    x, y = (numbers(visible[axis].drop_null()) // UNITS_PER_DEGREE for axis in "xy")
     return (x + 180) % 360, y + 90
 
 

@@ -7,9 +7,10 @@ from osm_pipeline import arrays
 from osm_pipeline.arrays import Flags, Ints, numbers
 from osm_pipeline.elements import AUTHORSHIP, CONTENT, ELEMENTS, as_elements
 from osm_pipeline.errors import BadInput
+from osm_pipeline.features.boundary_rings import are_boundaries
 from osm_pipeline.features.dependents import Effect
 from osm_pipeline.ingest import versions
-from osm_pipeline.keys import WAY, label
+from osm_pipeline.keys import NODE, RELATION, WAY, label
 from osm_pipeline.lineage.change_sets import Draft
 from osm_pipeline.store.element_tables import ElementTables, key_table
 
@@ -26,29 +27,45 @@ class Editor:
         self.tables = ElementTables(draft.store)
         self._edits = [_described(ELEMENTS.empty_table(), ELEMENTS.empty_table())]
 
-    def apply_diff(self, changes: pa.Table, origin: str, allow_reuse: bool = False) -> bool:
-        """Applies upstream changes by the version rules. Returns whether an identifier was reused."""
-        self._draft.counts["elements_read"] += len(changes)
+    def apply_diff(
+        self, changes: pa.Table, origin: str, allow_reuse: bool = False, *, replayed: bool = False
+    ) -> bool:
+        """Applies upstream changes by the version rules. Returns whether an identifier was reused.
+
+        A `replayed` diff is one whose changes the store may have already.
+        """
         incoming, reborn = versions.newest_versions(changes, origin, allow_reuse)
         keys, version, visible = (numbers(incoming[name]) for name in ("key", "version", "visible"))
         stored = self.tables.current(keys)
         corrected, upstream = self._upstream(stored)
         live = numbers(upstream["visible"])
         buried, tombstones = self._tombstones(keys, ~live)
+
         reused = versions.reuses(incoming, tombstones)
-        for row in np.flatnonzero(reused & (not allow_reuse))[:1]:
+        reused &= ~(numbers(tombstones["backdated"], False) & (version == numbers(tombstones["version"])))
+        if reused.any() and not allow_reuse:
+            row = reused.argmax()
             raise versions.reuse_refused(origin, keys[row], version[row], tombstones["version"][row].as_py())
         reused |= reborn
         known_version = np.where(live, numbers(upstream["version"]), numbers(tombstones["version"]))
-        stale = (version > 0) & (version < known_version) & ~reused
+        stale = (version > 0) & (version < known_version) & ~reused & ~versions.returns(incoming, tombstones)
+
+        is_new = ~stale & (version >= known_version if replayed else version > known_version)
+        visible = visible | self._still_in_use(
+            incoming, ~stale, is_new & versions.may_be_edits(incoming, live)
+        )
+        incoming = arrays.with_columns(incoming, visible=visible)
         accepted = ~stale & (visible | live | buried)
 
         self._drop_tombstones(keys[accepted & buried])
-        deletes = arrays.with_columns(incoming, version=np.maximum(version, known_version))
-        self._db.append(
-            "internal.tombstone", deletes.select(["key", "version", "edited_at"]).filter(accepted & ~visible)
+        deletes = arrays.with_columns(
+            incoming.select(["key", "edited_at"]),
+            version=np.maximum(version, known_version),
+            backdated=versions.backdated(incoming, self._draft.before.source_time),
         )
-        self._write_upstream(incoming, stored, upstream, corrected, accepted)
+        self._db.append("internal.tombstone", deletes.filter(accepted & ~visible))
+        written = self._write_upstream(incoming, stored, upstream, corrected, accepted)
+        self._count(changes, written, stale=stale, unknown=~stale & ~accepted)
         return bool(reused.any())
 
     def adopt(self, wanted: pa.Table) -> None:
@@ -61,16 +78,16 @@ class Editor:
 
     def correct(self, changes: pa.Table, origin: str) -> None:
         """Lays local content over known elements. Content equal to upstream's withdraws a correction."""
-        self._draft.counts["elements_read"] += len(changes)
         local = versions.last_versions(changes)
         keys = numbers(local["key"])
         stored = self.tables.current(keys)
         corrected, upstream = self._upstream(stored)
         live = numbers(upstream["visible"])
         buried, tombstones = self._tombstones(keys, ~live)
-        for key in keys[numbers(local["visible"]) & ~(live | buried | corrected)][:1]:
+        unknown = ~(live | buried | corrected)
+        if (new_keys := keys[numbers(local["visible"]) & unknown]).size:
             raise BadInput(
-                f"{origin}: {label(key)} is not in the store, "
+                f"{origin}: {label(new_keys[0])} is not in the store, "
                 "and a correction can only change known elements.",
                 "Check the id. Add new things to OpenStreetMap itself, and they arrive with the feed.",
             )
@@ -87,6 +104,7 @@ class Editor:
             covered.select([*_UPSTREAM_COLUMNS, "change_set_id"]).filter(changed & overlays),
         )
         self._write(local, stored, changed)
+        self._count(changes, changed, stale=np.zeros_like(changed), unknown=unknown)
 
     def corrected_keys(self) -> Ints:
         standing = self._db.arrow("SELECT key FROM internal.correction WHERE ended_by IS NULL")
@@ -98,8 +116,45 @@ class Editor:
         keys = numbers(edits["key"])
         order = np.lexsort((numbers(edits["effect"]), keys))
         starts = arrays.starts_of_runs(keys[order])
-        tagged = np.logical_or.reduceat(numbers(edits["had_or_has_tags"])[order], np.flatnonzero(starts))
-        return arrays.with_columns(edits.take(order[np.roll(starts, -1)]), had_or_has_tags=tagged)
+        firsts = np.flatnonzero(starts)
+        offsets, members = arrays.ragged(edits["boundary_members"].take(order))
+        return arrays.with_columns(
+            edits.take(order[np.roll(starts, -1)]),
+            may_have_row=np.logical_or.reduceat(numbers(edits["may_have_row"])[order], firsts),
+            boundary_members=arrays.lists_of(offsets[np.append(firsts, len(order))], members),
+        )
+
+    def _count(self, changes: pa.Table, written: Flags, *, stale: Flags, unknown: Flags) -> None:
+        """Accounts for every version in a file: it was either written, or ignored for one reason."""
+        self._draft.counts.update(
+            elements_read=len(changes),
+            ignored_superseded=len(changes) - len(written),
+            ignored_stale=int(stale.sum()),
+            ignored_unknown_deletes=int(unknown.sum()),
+            ignored_unchanged=int((~written & ~stale & ~unknown).sum()),
+        )
+
+    def _still_in_use(self, incoming: pa.Table, accepted: Flags, deletes: Flags) -> Flags:
+        """Those of `deletes` that a way or relation uses once the accepted elements are in place.
+
+        OSM lets nobody delete such an element. It is how openstreetmap.fr reports an edit outside its region.
+        """
+        in_use = np.zeros(len(incoming), bool)
+        if not deletes.any():
+            return in_use
+        keys = numbers(incoming["key"])
+        is_node = keys % 10 == NODE
+        parents = arrays.distinct(
+            self.tables.possible_ways(keys[deletes & is_node] // 10),
+            self.tables.possible_relations(keys[deletes & ~is_node]),
+        )
+        _, unedited = self._upstream(self.tables.current(parents[~arrays.among(parents, keys[accepted])]))
+        users = pa.concat_tables([unedited, incoming.filter(accepted)])
+        users = users.filter(users["visible"])
+        while (found := deletes & ~in_use & arrays.among(keys, _parts_of(users))).any():
+            in_use |= found
+            users = incoming.filter(found)
+        return in_use
 
     def _upstream(self, stored: pa.Table) -> tuple[Flags, pa.Table]:
         """Which of the stored elements are corrected, and all of them as upstream has them."""
@@ -123,7 +178,8 @@ class Editor:
 
     def _write_upstream(
         self, incoming: pa.Table, stored: pa.Table, upstream: pa.Table, corrected: Flags, accepted: Flags
-    ) -> None:
+    ) -> Flags:
+        """Returns which of the incoming elements changed what is in force."""
         keys, version, visible = (numbers(incoming[name]) for name in ("key", "version", "visible"))
         if (corrected := corrected & accepted).any():
             live = numbers(upstream["visible"])
@@ -135,7 +191,9 @@ class Editor:
             self._keep_beside_corrections(incoming.filter(stands & visible))
             accepted = accepted & ~stands
         new_version = visible & (version != numbers(stored["version"]))
-        self._write(incoming, stored, accepted & (new_version | _substance_differs(incoming, stored)))
+        written: Flags = accepted & (new_version | _substance_differs(incoming, stored))
+        self._write(incoming, stored, written)
+        return written
 
     def _keep_beside_corrections(self, upstream: pa.Table) -> None:
         # The version stays: only one above that which was corrected may end the correction.
@@ -170,6 +228,34 @@ def _substance_differs(left: pa.Table, right: pa.Table) -> Flags:
     return result
 
 
+def _parts_of(users: pa.Table) -> Ints:
+    """The ascending keys of these ways' nodes, and of the ways and relations in these relations."""
+    offsets, items = arrays.ragged(users["refs"])
+    refs, of_way = numbers(items), np.repeat(numbers(users["key"]) % 10 == WAY, np.diff(offsets))
+    return arrays.distinct(refs[of_way] * 10 + NODE, refs[~of_way & (refs % 10 != NODE)])
+
+
+def _may_have_row(elements: pa.Table) -> Flags:
+    """Only a located node without tags can be neither a feature nor a problem."""
+    has_tags = np.diff(arrays.ragged(elements["tags"])[0]) > 0
+    result: Flags = numbers(elements["visible"]) & (has_tags | numbers(elements["x"].is_null()))
+    return result
+
+
+def _boundary_members(old: pa.Table, new: pa.Table) -> pa.Array:
+    """For each administrative boundary, its old and its new members. For other elements, none."""
+    relations = np.flatnonzero(numbers(new["key"]) % 10 == RELATION)
+    owners, members = [arrays.NO_KEYS], [arrays.NO_KEYS]
+    for side in (old, new) if len(relations) else ():
+        rows = relations[are_boundaries(side.take(relations))]
+        offsets, refs = arrays.ragged(side["refs"].take(rows))
+        owners.append(np.repeat(rows, np.diff(offsets)))
+        members.append(numbers(refs))
+    all_owners = np.concatenate(owners)
+    offsets = arrays.offsets_of(np.bincount(all_owners, minlength=len(new)))
+    return arrays.lists_of(offsets, np.concatenate(members)[np.argsort(all_owners, kind="stable")])
+
+
 def _described(old: pa.Table, new: pa.Table) -> pa.Table:
     def differs(*names: str) -> Flags:
         result: Flags = np.logical_or.reduce([arrays.differs(old[name], new[name]) for name in names])
@@ -185,11 +271,11 @@ def _described(old: pa.Table, new: pa.Table) -> pa.Table:
         Effect.MEMBERS_CHANGED: relinked,
         Effect.RETAGGED: differs("tags"),
     }
-    old_tags, new_tags = (np.diff(arrays.ragged(table["tags"])[0]) for table in (old, new))
     return arrays.with_columns(
         new.select(["key", "x", "y", *AUTHORSHIP.names]),
         effect=np.select(list(effects.values()), list(effects), Effect.NEW_VERSION),
-        had_or_has_tags=old_tags + new_tags > 0,
+        may_have_row=_may_have_row(old) | _may_have_row(new),
+        boundary_members=_boundary_members(old, new),
         old_x=arrays.whole(old["x"]),
         old_y=arrays.whole(old["y"]),
     )

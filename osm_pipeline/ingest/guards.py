@@ -16,13 +16,17 @@ from osm_pipeline.toml_file import invalid
 
 _EXAMPLES = 5
 _BY_CLASS = """
-    WITH changes AS (FROM feature_change WHERE change_set_id = $id)
-    SELECT old_class_key,
-           list(feature_key ORDER BY feature_key) FILTER (new_class_key IS DISTINCT FROM old_class_key),
+    WITH changes AS (
+        SELECT feature_key, unnest(old_classes) AS class, new_classes
+        FROM feature_change WHERE change_set_id = $id),
+    untouched AS (
+        SELECT class, count(*) AS features
+        FROM (SELECT unnest(classes) AS class FROM fact_feature WHERE snapshot_key < $id) GROUP BY class)
+    SELECT class,
+           list(feature_key ORDER BY feature_key) FILTER (list_contains(new_classes, class) IS NOT true),
            list(feature_key ORDER BY feature_key),
-           count(*) + (SELECT count(*) FROM fact_feature
-               WHERE class_key = old_class_key AND snapshot_key < $id)
-    FROM changes WHERE old_class_key IS NOT NULL GROUP BY old_class_key ORDER BY old_class_key
+           count(*) + coalesce(any_value(features), 0)
+    FROM changes LEFT JOIN untouched USING (class) GROUP BY class ORDER BY class
 """
 
 
@@ -68,6 +72,7 @@ def _class_findings(store: Store, change_set_id: int, guards: dict[str, ClassGua
 
 def _move_findings(store: Store, change_set_id: int, edits: pa.Table, most: float) -> Iterator[str]:
     moved = edits.filter(numbers(edits["effect"]) == Effect.MOVED)
+    moved = moved.select(["key", "old_x", "old_y", "x", "y"]).drop_null()
     ends = np.stack([numbers(moved[name]) for name in ("old_x", "old_y", "x", "y")], axis=1)
     metres = measures.lengths(ends.reshape(-1, 2) / UNITS_PER_DEGREE, np.arange(len(moved) + 1) * 2)
     rows = store.rows(

@@ -15,7 +15,8 @@ from osm_pipeline.ingest.editor import Editor
 from osm_pipeline.ingest.feed_fit import feed_at, feed_options
 from osm_pipeline.ingest.feeds import fold_overlap
 from osm_pipeline.ingest.hold import refuse_if_held
-from osm_pipeline.ingest.propagate import all_batches, install_mapping, mapping_in_force, propagate
+from osm_pipeline.ingest.propagate import all_batches, propagate
+from osm_pipeline.ingest.reclassify import install_mapping, mapping_in_force
 from osm_pipeline.ingest.staging import Staged, stage
 from osm_pipeline.ingest.sync import sync_elements
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source

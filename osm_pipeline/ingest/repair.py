@@ -12,7 +12,8 @@ from osm_pipeline.features.compare import COMPARED, Differences, stored_features
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.features.rows import FEATURES
 from osm_pipeline.ingest.editor import Editor
-from osm_pipeline.ingest.propagate import all_batches, mapping_in_force, rebuild_all
+from osm_pipeline.ingest.propagate import all_batches, rebuild_all
+from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.ingest.sync import sync_elements
 from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.change_sets import NO_SOURCE, Author, ChangeSet, Draft, Source
@@ -56,7 +57,8 @@ _CLOSE_GENUINE = """
 """
 
 _RECORDED = f"""
-    SELECT feature_key, new_class_key AS class_key, new_area_key AS area_key, unnest(new_bbox)
+    SELECT feature_key, new_class_key AS class_key, new_area_key AS area_key, unnest(new_bbox),
+           new_classes AS classes, new_subclasses AS subclasses
     FROM feature_change SEMI JOIN ({checks.IMPLIED_ROWS}) USING (feature_key, change_set_id)
     WHERE feature_key IN (FROM faulty)
 """

@@ -5,7 +5,8 @@ from osm_pipeline.ingest.editor import Editor
 from osm_pipeline.ingest.feed_fit import feed_at
 from osm_pipeline.ingest.feeds import fold_overlap
 from osm_pipeline.ingest.hold import refuse_if_held
-from osm_pipeline.ingest.propagate import mapping_in_force, propagate
+from osm_pipeline.ingest.propagate import propagate
+from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
 from osm_pipeline.sources import credentials
 from osm_pipeline.sources.state import FeedState

@@ -7,7 +7,7 @@ from osm_pipeline.ingest.apply import apply_sequence
 from osm_pipeline.ingest.feed_fit import check_fit, feed_of
 from osm_pipeline.ingest.feeds import read_diffs
 from osm_pipeline.ingest.hold import refuse_if_held
-from osm_pipeline.ingest.propagate import mapping_in_force
+from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Source
 from osm_pipeline.store.live import Store
 

@@ -1,13 +1,18 @@
 """Which of a change file's versions count: the rules for repeats, stale versions and reused ids."""
 
+from datetime import datetime
+
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Flags, numbers
+from osm_pipeline.elements import ELEMENTS
 from osm_pipeline.errors import BadInput
 from osm_pipeline.keys import label
 
+_TIME = ELEMENTS.field("edited_at").type
 _NO_TIME = np.iinfo(np.int64).max
 
 
@@ -38,6 +43,32 @@ def reuses(incoming: pa.Table, deleted: pa.Table) -> Flags:
     )
     result: Flags = (
         numbers(incoming["visible"]) & later & (versions > 0) & (versions <= numbers(deleted["version"]))
+    )
+    return result
+
+
+def returns(incoming: pa.Table, deleted: pa.Table) -> Flags:
+    """Whether each element comes back as it was before a delete that was made up when it left the region.
+
+    `osmium derive-changes --increment-version` gives that delete the next version and the old time.
+    """
+    same_time = numbers(pc.equal(incoming["edited_at"], deleted["edited_at"].cast(_TIME)), False)
+    one_below = numbers(incoming["version"]) + 1 == numbers(deleted["version"])
+    result: Flags = numbers(incoming["visible"]) & same_time & one_below
+    return result
+
+
+def backdated(incoming: pa.Table, source_time: datetime | None) -> Flags:
+    """Whether each element is no newer than the data that it is applied to."""
+    result: Flags = numbers(pc.less_equal(incoming["edited_at"], pa.scalar(source_time, _TIME)), False)
+    return result
+
+
+def may_be_edits(incoming: pa.Table, live: Flags) -> Flags:
+    """The deletes that carry a node's location, or the nodes or members of an element that the store has."""
+    has_references = np.diff(arrays.ragged(incoming["refs"])[0]) > 0
+    result: Flags = ~numbers(incoming["visible"]) & (
+        numbers(incoming["x"].is_valid()) | has_references & live
     )
     return result
 

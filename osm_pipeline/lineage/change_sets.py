@@ -1,9 +1,10 @@
 """Change sets: one for each transaction, saying what it did and why."""
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from datetime import datetime, timedelta
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import structs
 
@@ -11,8 +12,15 @@ from osm_pipeline.store.database import Database
 from osm_pipeline.store.live import Store
 from osm_pipeline.version import VERSION
 
-ROW_HASH_VERSION = 1
+ROW_HASH_VERSION = 2
 ACTIONS = ("created", "modified", "deleted", "restored")
+# The columns that count what a change file carried in vain, each with its words for one and for many.
+IGNORED = {
+    "ignored_stale": ("stale version", "stale versions"),
+    "ignored_unknown_deletes": ("delete of an unknown element", "deletes of unknown elements"),
+    "ignored_superseded": ("version superseded in the same file", "versions superseded in the same file"),
+    "ignored_unchanged": ("element that the store had already", "elements that the store had already"),
+}
 
 Reason = Literal[
     "initial_load",
@@ -90,11 +98,22 @@ class ChangeSet:
     problems_changed: int
     features_total: int
     problems_total: int
+    ignored_stale: int | None  # these four are None in a change set that store format 1 recorded
+    ignored_unknown_deletes: int | None
+    ignored_superseded: int | None
+    ignored_unchanged: int | None
 
     @property
     def by_action(self) -> dict[str, int]:
         """How many features it changed in each way."""
         return {action: getattr(self, f"features_{action}") for action in ACTIONS}
+
+
+def describe_ignored(counts: Mapping[str, Any]) -> str:
+    """In words, what the change set with these columns ignored. Empty if it ignored nothing."""
+    return ", ".join(
+        f"{count:,} {words[count != 1]}" for name, words in IGNORED.items() if (count := counts[name])
+    )
 
 
 class Draft:
@@ -155,6 +174,7 @@ class Draft:
             problems_changed=self.counts["problems_changed"],
             features_total=features,
             problems_total=problems,
+            **{name: self.counts[name] for name in IGNORED},
         )
         self.after = position
         row, state = asdict(change_set), structs.asdict(position)

@@ -22,7 +22,7 @@ from osm_pipeline.store.element_tables import key_table
 from osm_pipeline.store.spatial import BBOX
 
 CREATED, MODIFIED, DELETED, RESTORED = range(4)
-_DERIVED_FROM_GEOM = (*BBOX, "point_lon", "point_lat")
+_OLD_COLUMNS = ("class_key", "area_key", "classes", "subclasses", *BBOX)
 
 _RECORD = """
     INSERT INTO feature_change
@@ -32,14 +32,15 @@ _RECORD = """
            old_class_key, class_key, old_area_key, area_key,
            if(old_west IS NULL, NULL, row(old_west, old_south, old_east, old_north)),
            if(west IS NULL, NULL, row(west, south, east, north)),
-           changed_columns, changed_tags
+           changed_columns, changed_tags, old_classes, classes, old_subclasses, subclasses
     FROM changed
 """
 _RECORD_FIRST = """
     INSERT INTO feature_change BY NAME
     SELECT $id AS change_set_id, feature_key, 'created' AS action, osm_version,
            internal.row_hash(changed, geom) AS row_hash, internal.measures_hash(changed) AS measures_hash,
-           class_key AS new_class_key, area_key AS new_area_key, row(west, south, east, north) AS new_bbox
+           class_key AS new_class_key, area_key AS new_area_key, row(west, south, east, north) AS new_bbox,
+           classes AS new_classes, subclasses AS new_subclasses
     FROM changed
 """
 
@@ -119,14 +120,13 @@ def record_changes(draft: Draft, differences: Differences) -> None:
         action=pa.array(ACTIONS).take(actions),
         changed_columns=_changed_columns(differences, actions == MODIFIED),
         changed_tags=_changed_tags(differences, actions == MODIFIED),
-        **{f"old_{name}": arrays.whole(old[name]) for name in ("class_key", "area_key", *BBOX)},
+        **{f"old_{name}": arrays.whole(old[name]) for name in _OLD_COLUMNS},
     )
     draft.store.execute(_RECORD, {"id": draft.id}, changed=changed)
 
 
 def _changed_columns(differences: Differences, modified: Flags) -> pa.Array:
     listed = differences.columns & modified[:, None]
-    listed[:, np.isin(COMPARED, _DERIVED_FROM_GEOM)] &= ~listed[:, [COMPARED.index("geom")]]
     names = pa.array(COMPARED).take(np.nonzero(listed)[1])
     offsets = arrays.offsets_of(listed.sum(axis=1)).astype(np.int32)
     return pa.ListArray.from_arrays(offsets, names, mask=pa.array(~modified))

@@ -23,6 +23,8 @@ FEATURE_COLUMNS = (
     Column("admin_level", "INTEGER", "Set for administrative areas alone"),
     *(Column(side, "DOUBLE", "A side of the bounding box") for side in ("west", "south", "east", "north")),
     *(Column(f"point_{axis}", "DOUBLE", "The point that decides area_key") for axis in ("lon", "lat")),
+    Column("classes", "VARCHAR[]", "Every class that fits, in the mapping's order"),
+    Column("subclasses", "VARCHAR[]", "The subclass in each of those classes"),
 )
 CHANGE_SET_COLUMNS = (
     Column("change_set_id", "BIGINT", "One transaction; the order of history"),

@@ -7,7 +7,7 @@ from typing import Any
 import dagster as dg
 
 from osm_pipeline.keys import label
-from osm_pipeline.lineage.change_sets import ChangeSet
+from osm_pipeline.lineage.change_sets import ChangeSet, describe_ignored
 from osm_pipeline.orchestration import markdown
 from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE, MAP_URL_VARIABLE
 from osm_pipeline.orchestration.picture import picture_of
@@ -55,6 +55,7 @@ def change_set_facts(db: Database, change_set: ChangeSet, *, illustrated: bool) 
     lineage = shared | _present(
         elements_read=change_set.elements_read,
         elements_changed=change_set.elements_changed,
+        ignored=describe_ignored(vars(change_set)) or None,
         features_changed=sum(counts.values()),
         seconds=(change_set.applied_at - change_set.started_at).total_seconds(),
         applied_at=dg.MetadataValue.timestamp(change_set.applied_at),
@@ -108,6 +109,7 @@ def refresh_facts(db: Database, product: str, change_sets: Sequence[int]) -> dic
             facts = _present(
                 scope=row["scope"],
                 why=row["why"],
+                warning=row["warning"],
                 size=row["size"],
                 unit=row["unit"],
                 seconds=round(row["seconds"], 3),

@@ -4,19 +4,23 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import dagster as dg
+import msgspec
 from pydantic import Field
 
 from osm_pipeline.derive.declarations import Graph, fingerprint
 from osm_pipeline.derive.graph import TILES, graph_of
 from osm_pipeline.derive.refresh import refresh
 from osm_pipeline.errors import PipelineError
+from osm_pipeline.features.rows import BUILDER_VERSION
 from osm_pipeline.home import Home
 from osm_pipeline.orchestration import ledger, publishing, reporting, runs
 from osm_pipeline.orchestration.names import REFRESH_JOB
 from osm_pipeline.orchestration.product_assets import PRODUCT_LAG, fail_if_any_failed, lag_of
 from osm_pipeline.orchestration.resources import StoreResource, explained
 from osm_pipeline.store.lock import WriterLock
+from osm_pipeline.store.schema import newest_format
 from osm_pipeline.store.state_file import State, read_state
+from osm_pipeline.version import VERSION
 
 
 class CatchUpConfig(dg.Config):
@@ -123,4 +127,7 @@ def _undone(
 
 
 def _settings_fingerprint(home: Home, graph: Graph) -> str:
-    return fingerprint(graph, home.settings.tiles)
+    """Differs after an upgrade too, so that a run upgrades the store even while the feed is quiet."""
+    release = (VERSION, BUILDER_VERSION, newest_format())
+    settings = msgspec.to_builtins((home.settings.tiles, home.settings.limits))
+    return fingerprint([*map(graph.definition, graph.names)], settings, release)

@@ -1,7 +1,7 @@
 """The store as a Dagster resource, and the pipeline's errors as Dagster failures."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from dagster_duckdb import DuckDBResource
 
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.home import Home
+from osm_pipeline.ingest.reclassify import reclassify_if_due
 from osm_pipeline.orchestration.names import ERROR_TAG, INCIDENT_TAG
 from osm_pipeline.store.database import quoted
 from osm_pipeline.store.live import Store, open_store
@@ -26,8 +27,11 @@ class StoreResource(DuckDBResource):
         """A new one each time, so that edited settings take effect."""
         return Home(Path(self.database).parent)
 
-    def open(self) -> AbstractContextManager[Store]:
-        return open_store(self.home())
+    @contextmanager
+    def open(self) -> Iterator[Store]:
+        with open_store(self.home()) as store:
+            reclassify_if_due(store)
+            yield store
 
     @contextmanager
     def get_connection(self) -> Iterator[duckdb.DuckDBPyConnection]:

@@ -63,7 +63,7 @@ class ElementTables:
         self._member_ways: MemberWays | None = None
 
     def fetch(self, keys: Ints) -> pa.Table:
-        """The ways, relations and tagged nodes among these ascending, unique keys."""
+        """The ways, relations, tagged nodes and unlocated nodes among these ascending, unique keys."""
         return self._elements.get(keys)
 
     def member_ways(self, keys: Ints) -> pa.Table:
@@ -89,8 +89,10 @@ class ElementTables:
         ids = keys[is_node] // 10
         records = np.zeros((len(keys), 3), np.int32)
         records[:, VERSION] = numbers(rows["version"])
-        found[is_node], records[is_node] = self.nodes(ids).find(ids)
-        located = found & is_node
+        located = np.zeros(len(keys), bool)
+        located[is_node], node_rows = self.nodes(ids).find(ids)
+        records[located] = node_rows[located[is_node]]
+        found |= located
         columns = {
             "key": keys,
             "visible": found,
@@ -115,10 +117,11 @@ class ElementTables:
     def write(self, changes: pa.Table) -> None:
         """Stores the visible elements and removes the others. Keys are ascending and unique."""
         self._all_nodes = self._member_ways = None
-        keys, visible = numbers(changes["key"]), numbers(changes["visible"])
+        keys = numbers(changes["key"])
+        located = numbers(changes["visible"]) & numbers(changes["x"].is_valid())
         is_node = keys % 10 == NODE
         if is_node.any():
-            self._write_nodes(keys[is_node] // 10, node_records(changes)[is_node], visible[is_node])
+            self._write_nodes(keys[is_node] // 10, node_records(changes)[is_node], located[is_node])
         before = self.fetch(keys)
         if len(before):
             sql = "DELETE FROM internal.element WHERE key IN (FROM gone)"
@@ -126,9 +129,9 @@ class ElementTables:
         self._elements.replace(keys, self.append(changes, before))
 
     def append(self, elements: pa.Table, before: pa.Table | None = None) -> pa.Table:
-        """Adds the ways, relations and tagged nodes among `elements`, which must not be stored yet."""
+        """Adds those of `elements` that no block of nodes holds whole. They must not be stored yet."""
         tagged = np.diff(arrays.ragged(elements["tags"])[0]) > 0
-        wanted = numbers(elements["visible"]) & (tagged | (numbers(elements["key"]) % 10 != NODE))
+        wanted = numbers(elements["visible"]) & (tagged | numbers(elements["x"].is_null()))
         rows = elements.select(CONTENT.names).filter(wanted)
         kinds = (numbers(rows["key"]) % 10).astype(np.int8)
         packed = packed_refs.pack(rows)
@@ -145,13 +148,13 @@ class ElementTables:
         self.db.append("internal.relation_by_relation", members.filter(nested))
         return rows
 
-    def _write_nodes(self, ids: Ints, records: Records, visible: Flags) -> None:
+    def _write_nodes(self, ids: Ints, records: Records, located: Flags) -> None:
         stored = self.nodes(ids)
         old_ids, old_records = stored.nodes()
         kept = ~arrays.among(old_ids, ids)
-        all_ids = np.concatenate([old_ids[kept], ids[visible]])
+        all_ids = np.concatenate([old_ids[kept], ids[located]])
         order = np.argsort(all_ids, kind="stable")
-        rows = node_blocks.pack(all_ids[order], np.concatenate([old_records[kept], records[visible]])[order])
+        rows = node_blocks.pack(all_ids[order], np.concatenate([old_records[kept], records[located]])[order])
         if len(stored.blocks):
             sql = "DELETE FROM internal.node_block WHERE block IN (FROM gone)"
             self.db.execute(sql, gone=key_table(stored.blocks))

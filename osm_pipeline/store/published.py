@@ -46,9 +46,7 @@ def open_published(home: Home) -> Database:
         ) from None
     try:
         if schema.format_of(db) < schema.newest_format():
-            raise BadInput(
-                "The published copy is of an older format.", "Run `osm-pipeline refresh` to upgrade it."
-            )
+            schema.read_as_newest(db)
     except BadInput:
         db.close()
         raise

@@ -40,5 +40,10 @@ def migrate(db: Database, version: int) -> None:
         db.execute("UPDATE internal.store SET format_version = ?", [newest_format()])
 
 
+def read_as_newest(db: Database) -> None:
+    """Gives a read-only connection to an older format the columns that the readers' code expects."""
+    db.execute((MIGRATIONS / f"read_format_{format_of(db)}.sql").read_text(encoding="utf-8"))
+
+
 def _migrations() -> list[Path]:
     return sorted(MIGRATIONS.glob("[0-9][0-9][0-9]_*.sql"))

@@ -8,7 +8,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from osm_pipeline.lineage.change_sets import ACTIONS
+from osm_pipeline.lineage.change_sets import ACTIONS, describe_ignored
 from osm_pipeline.store.database import Database
 from osm_pipeline.web.overlay import Overlay
 from osm_pipeline.web.rendering import PAGE_ROWS, csv_download, page, pager_of, published, whole_number
@@ -81,6 +81,7 @@ def change_set(request: Request) -> Response:
             request,
             "change_set.html",
             row=row,
+            ignored=describe_ignored(row),
             changes=db.records(_CHANGES.format(columns=_DESCRIPTION, window=pager.window), which),
             refreshes=refreshes,
             pending=db.records("FROM internal.watermark WHERE change_set_id < $id ORDER BY product", which),

@@ -50,7 +50,8 @@ def _areas(classes: list[str]) -> Iterator[Layer]:
         paint = {"fill-color": ["match", ["get", "subclass"], *by_subclass, "#ebe8e1"], "fill-opacity": 0.9}
         yield _layer(name, "area", "fill", _is("Polygon"), paint)
     for name in classes:
-        if name not in (*_GROUND_CLASSES, "building", "boundary", "place"):
+        # A fenced field is in the layer `barrier` too, and a house in `address`. Their own layers fill them.
+        if name not in (*_GROUND_CLASSES, "building", "boundary", "place", "barrier", "address"):
             yield _layer(
                 name, "area", "fill", _is("Polygon"), {"fill-color": "#cfcbc2", "fill-opacity": 0.35}
             )

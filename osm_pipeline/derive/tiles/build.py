@@ -10,9 +10,8 @@ import pyarrow as pa
 
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Ints, numbers
-from osm_pipeline.derive.halo import of_classes
 from osm_pipeline.derive.tiles import grid
-from osm_pipeline.derive.tiles.cut import PIECES, Block, cut
+from osm_pipeline.derive.tiles.cut import PIECES, Block, Omission, cut
 from osm_pipeline.derive.tiles.pack import pack_tiles
 from osm_pipeline.derive.tiles.style import Style
 from osm_pipeline.derive.tiles.workers import Workers
@@ -24,27 +23,26 @@ BLOCK_BYTES = 6 << 20
 _BATCH_ROWS = 2048
 
 
-def shown(style: Style) -> str:
-    """A SQL condition for the features that some zoom shows."""
-    return of_classes(layer.name for layer in style.layers if layer.min_zoom <= style.max_zoom)
-
-
 def pieces_of_features(
     db: Database,
     style: Style,
     workers: Workers,
+    omissions: list[Omission],
     condition: str = "true",
     progress: Progress = silent,
     **tables: Any,
 ) -> Iterator[pa.Table]:
-    """The pieces of the features that meet `condition`, in batches and in no order."""
-    chosen = f"FROM fact_feature WHERE {shown(style)} AND {condition}"
+    """The pieces of the features that meet `condition`, in batches and in no order. Adds to `omissions`."""
+    chosen = f"FROM fact_feature WHERE {condition} AND geom IS NOT NULL"
+    layers = ", ".join(map(literal, style.names))
     query = f"""
-        SELECT feature_key, list_position([{", ".join(map(literal, style.names))}], class_key) - 1 AS layer,
+        SELECT feature_key, list_position([{layers}], class) - 1 AS layer, subclass,
                encode({_properties(style.tags)}) AS properties, st_aswkb(geom) AS wkb
-        {chosen} AND geom IS NOT NULL
+        FROM (SELECT feature_key, name, tags, geom, unnest(classes) AS class, unnest(subclasses) AS subclass
+              {chosen})
+        WHERE class IN ({", ".join(map(literal, style.shown_names)) or "NULL"})
     """
-    total = None if progress is silent else db.value(f"SELECT count(*) {chosen}", **tables)
+    total = None if progress is silent else db.value(f"SELECT sum(len(classes)) {chosen}", **tables)
     left_over: list[Block] = []
     done = 0
     with _streaming(db, query, tables) as batches:
@@ -60,8 +58,9 @@ def pieces_of_features(
             progress("cutting features", done, total)
             return Block(style, rows)
 
-        for pieces, more in workers.run(cut, next_block):
+        for pieces, more, left_out in workers.run(cut, next_block):
             left_over += more
+            omissions += left_out
             yield pieces
 
 

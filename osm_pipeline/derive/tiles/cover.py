@@ -10,8 +10,9 @@ import shapely
 
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Ints, Objects, numbers
-from osm_pipeline.derive.changes import shapes_of
+from osm_pipeline.derive.changes import by_class, shapes_of
 from osm_pipeline.derive.tiles import grid
+from osm_pipeline.derive.tiles.large_features import drawings_of, tiles_taken
 from osm_pipeline.derive.tiles.style import EXTENT, Style
 
 PAIRS_AT_ONCE = 50_000
@@ -21,13 +22,23 @@ PAIRS_AT_ONCE = 50_000
 class Footprints:
     shapes: Objects  # in the world's square
     layers: Ints
+    first_zooms: Ints
+    last_zooms: Ints
 
 
 def footprints_of(sides: pa.Table, style: Style) -> Footprints:
-    """The old and new geometries that some zoom shows."""
+    """What some zoom shows of the old and new geometries, in each of their layers."""
+    sides = by_class(sides)
     layers = numbers(pc.index_in(sides["class_key"], pa.array(style.names, pa.string())), -1).astype(np.int64)
-    shown = np.append(style.first_zooms <= style.max_zoom, False)[layers]
-    return Footprints(grid.projected(shapes_of(sides.filter(shown))), layers[shown])
+    sides, layers = sides.filter(layers >= 0), layers[layers >= 0]
+    first_zooms = style.first_zooms_of(layers, sides["subclass"])
+    drawn = drawings_of(grid.projected(shapes_of(sides)), first_zooms, style)
+    # Where only a box is known, the feature inside it may have been small enough to draw.
+    last_zooms = np.where(numbers(sides["wkb"].is_null())[drawn.owners], style.max_zoom, drawn.last_zooms)
+    shown = drawn.first_zooms <= style.max_zoom
+    return Footprints(
+        drawn.shapes[shown], layers[drawn.owners][shown], drawn.first_zooms[shown], last_zooms[shown]
+    )
 
 
 def margin_of(style: Style) -> float:
@@ -39,14 +50,12 @@ def estimate(footprints: Footprints, style: Style) -> int:
     """About how many tiles `tiles` would list, from lengths and areas. It takes no memory for them."""
     shapes = footprints.shapes
     bounds, lengths, areas = shapely.bounds(shapes), shapely.length(shapes), shapely.area(shapes)
-    first_zooms = style.first_zooms[footprints.layers]
     total = 0.0
-    for zoom in range(first_zooms.min(initial=style.max_zoom + 1), style.max_zoom + 1):
-        shown = first_zooms <= zoom
+    for zoom in range(style.max_zoom + 1):
+        if not (shown := (footprints.first_zooms <= zoom) & (zoom <= footprints.last_zooms)).any():
+            continue
         windows = grid.windows_of(bounds[shown], zoom, margin_of(style))
-        counts = np.minimum(
-            grid.sizes_of(windows), 4 + 1.5 * lengths[shown] * 2**zoom + areas[shown] * 4**zoom
-        )
+        counts = np.minimum(grid.sizes_of(windows), tiles_taken(lengths[shown], areas[shown], zoom))
         # Shapes with one window, as an old and a new one mostly are, share their tiles.
         order = np.lexsort((-counts, *windows.T))
         first = np.logical_or.reduce([arrays.starts_of_runs(side) for side in windows[order].T])
@@ -64,7 +73,7 @@ def tiles(footprints: Footprints, style: Style) -> Iterator[Ints]:
 def slots(footprints: Footprints, style: Style) -> Iterator[Ints]:
     """The same by tile and layer. It descends the quadtree depth first, so memory stays bounded."""
     shapes, margin = footprints.shapes, margin_of(style)
-    bounds, first_zooms = shapely.bounds(shapes), style.first_zooms[footprints.layers]
+    bounds, first_zooms = shapely.bounds(shapes), footprints.first_zooms
     shapely.prepare(shapes)
     origin = np.zeros(len(shapes), np.int64)
     stack = [(0, np.arange(len(shapes)), origin, origin)]
@@ -78,10 +87,10 @@ def slots(footprints: Footprints, style: Style) -> Iterator[Ints]:
         ids = grid.tile_ids(zoom, x, y)
         if (shown := first_zooms[owners] <= zoom).any():
             yield arrays.distinct((ids << grid.LAYER_BITS | footprints.layers[owners])[shown])
-        if zoom < style.max_zoom:
-            for rows in _by_whole_tiles(ids):
-                below_x, below_y = 2 * x[rows, None] + (0, 0, 1, 1), 2 * y[rows, None] + (0, 1, 0, 1)
-                stack.append((zoom + 1, np.repeat(owners[rows], 4), below_x.ravel(), below_y.ravel()))
+        deeper = np.flatnonzero(footprints.last_zooms[owners] > zoom)
+        for rows in (deeper[batch] for batch in _by_whole_tiles(ids[deeper])):
+            below_x, below_y = 2 * x[rows, None] + (0, 0, 1, 1), 2 * y[rows, None] + (0, 1, 0, 1)
+            stack.append((zoom + 1, np.repeat(owners[rows], 4), below_x.ravel(), below_y.ravel()))
 
 
 def _by_whole_tiles(ids: Ints) -> list[Ints]:

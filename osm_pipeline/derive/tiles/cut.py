@@ -1,6 +1,7 @@
 """Cuts features into pieces. A worker runs this on a block of rows, and needs nothing else."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +10,7 @@ import shapely
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Flags, Floats, Ints, Objects, numbers
 from osm_pipeline.derive.tiles import commands, grid
+from osm_pipeline.derive.tiles.large_features import Drawings, drawings_of
 from osm_pipeline.derive.tiles.style import EXTENT, Style
 from osm_pipeline.errors import BadInput
 
@@ -24,9 +26,17 @@ PIECES = pa.schema(
 TILES_AT_ONCE = 100_000  # for each zoom; one country at a deep zoom has far more
 
 
+class Omission(NamedTuple):
+    """A feature that is too large to draw whole at every zoom. None means at no zoom."""
+
+    feature_key: int
+    outline_from: int | None
+    absent_from: int | None
+
+
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Features to cut: `feature_key`, `layer`, `properties` and `wkb`.
+    """Features to cut: `feature_key`, `layer`, `subclass`, `properties` and `wkb`.
 
     A block that an earlier one left over is for one `zoom`. Its geometries are projected, simplified and
     clipped to `windows` already.
@@ -52,8 +62,8 @@ class _Parts:
         return _Parts(self.owners[rows], self.shapes[rows], self.bounds[rows], self.windows[rows])
 
 
-def cut(block: Block) -> tuple[pa.Table, list[Block]]:
-    """The block's pieces, and further blocks for what would have taken too much memory."""
+def cut(block: Block) -> tuple[pa.Table, list[Block], list[Omission]]:
+    """The block's pieces, further blocks for what would have taken too much memory, and what was left out."""
     style, rows = block.style, block.rows
     if style.geos != shapely.geos_version:
         raise BadInput(
@@ -65,21 +75,44 @@ def cut(block: Block) -> tuple[pa.Table, list[Block]]:
     if block.zoom is not None and block.windows is not None and block.kinds is not None:
         cutter = _Cutter(style, rows, block.kinds)
         cutter.descend(_Parts(owners, shapes, shapely.bounds(shapes), block.windows), block.zoom)
-        return cutter.outcome()
+        return *cutter.outcome(), []
 
-    cutter = _Cutter(style, rows, shapely.get_dimensions(shapes).astype(np.int64) + 1)
-    first_zooms, shapes = style.first_zooms[numbers(rows["layer"])], grid.projected(shapes)
-    for zoom in range(style.max_zoom, first_zooms.min(initial=style.max_zoom + 1) - 1, -1):
-        shown = first_zooms[owners] <= zoom
+    drawn = drawings_of(
+        grid.projected(shapes), style.first_zooms_of(numbers(rows["layer"]), rows["subclass"]), style
+    )
+    owners, shapes = np.arange(len(drawn.owners)), drawn.shapes
+    cutter = _Cutter(style, rows.take(drawn.owners), shapely.get_dimensions(shapes).astype(np.int64) + 1)
+    for zoom in range(style.max_zoom, drawn.first_zooms.min(initial=style.max_zoom + 1) - 1, -1):
+        shown = drawn.first_zooms[owners] <= zoom
         owners, shapes = owners[shown], shapes[shown]
+        small = drawn.last_zooms[owners] >= zoom
         if zoom < style.max_zoom and style.simplify:
             # From the zoom above, not from the original: half the work, and the same for every caller.
-            shapes = shapely.simplify(shapes, style.simplify / (EXTENT << zoom), preserve_topology=False)
-        left = ~shapely.is_empty(shapes)
-        owners, shapes = owners[left], shapes[left]
-        everywhere = np.tile(np.array([0, 0, 2**zoom - 1, 2**zoom - 1]), (len(owners), 1))
-        cutter.descend(_Parts(owners, shapes, shapely.bounds(shapes), everywhere), zoom)
-    return cutter.outcome()
+            tolerance = style.simplify / (EXTENT << zoom)
+            shapes[small] = shapely.simplify(shapes[small], tolerance, preserve_topology=False)
+        now = small & ~shapely.is_empty(shapes)
+        everywhere = np.tile(np.array([0, 0, 2**zoom - 1, 2**zoom - 1]), (now.sum(), 1))
+        cutter.descend(_Parts(owners[now], shapes[now], shapely.bounds(shapes[now]), everywhere), zoom)
+    return *cutter.outcome(), _omissions(numbers(rows["feature_key"]), drawn, style)
+
+
+def _omissions(keys: Ints, drawn: Drawings, style: Style) -> list[Omission]:
+    outlined_to = dict(
+        zip(drawn.owners[len(keys) :].tolist(), drawn.last_zooms[len(keys) :].tolist(), strict=True)
+    )
+    cut_short = (drawn.last_zooms < style.max_zoom) & (drawn.first_zooms <= style.max_zoom)
+    omissions = []
+    for row in np.flatnonzero(cut_short[: len(keys)]).tolist():
+        too_large_from = int(max(drawn.last_zooms[row] + 1, drawn.first_zooms[row]))
+        absent_from = max(outlined_to.get(row, -1) + 1, too_large_from)
+        omissions.append(
+            Omission(
+                int(keys[row]),
+                too_large_from if too_large_from < absent_from else None,
+                absent_from if absent_from <= style.max_zoom else None,
+            )
+        )
+    return omissions
 
 
 @dataclass

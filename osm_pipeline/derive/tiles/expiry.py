@@ -1,6 +1,7 @@
 """The tiles that a range of change sets made stale, for caches and for the map."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
 import shapely
@@ -43,7 +44,8 @@ def dirty_tiles(
         )
     if not wanted or first_change_set > last_change_set:
         return iter(())
-    style = style.at_zooms(wanted[0], wanted[-1])
+    # The list may be for someone else's tiles, which draw even the largest features.
+    style = replace(style.at_zooms(wanted[0], wanted[-1]), max_tiles_per_feature=np.inf)
     return _listed(_footprints(db, home, first_change_set, last_change_set, style), style, wanted)
 
 
@@ -56,8 +58,9 @@ def _footprints(db: Database, home: Home, first: int, last: int, style: Style) -
     boxes = [
         shapely.box(*np.add(box, (0, 0, 1e-9, 1e-9))) for box in db.rows(_EXTENT, [first]) if None not in box
     ]
+    facts = (style.first_zooms.argmin(), style.first_zooms.min(), style.max_zoom)
     return cover.Footprints(
-        grid.projected(np.array(boxes, object)), np.full(len(boxes), style.first_zooms.argmin())
+        grid.projected(np.array(boxes, object)), *(np.full(len(boxes), fact) for fact in facts)
     )
 
 

@@ -1,9 +1,13 @@
-"""The MBTiles file. It is in WAL mode, so that readers and the writer never wait for each other."""
+"""The MBTiles file.
+
+It uses SQLite's rollback journal: in WAL mode, a reader must be able to write beside it.
+"""
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
@@ -13,12 +17,15 @@ from osm_pipeline.files import move_durably
 
 _STAMP = "osm_pipeline"  # its name in the metadata
 _BUSY_SECONDS = 15
+_READER_PATIENCE_SECONDS = 2  # a tile server's read takes milliseconds
 _AT = "zoom_level = ? AND tile_column = ? AND tile_row = ?"
 _SCHEMA = """
     PRAGMA application_id = 0x4d504258;
     CREATE TABLE metadata (name TEXT PRIMARY KEY, value TEXT);
     CREATE TABLE tiles (zoom_level INTEGER, tile_column INTEGER, tile_row INTEGER, tile_data BLOB);
     CREATE UNIQUE INDEX tile_index ON tiles (zoom_level, tile_column, tile_row);
+    CREATE TABLE left_out (
+        feature_key INTEGER PRIMARY KEY, outline_from_zoom INTEGER, absent_from_zoom INTEGER);
 """
 
 
@@ -38,6 +45,8 @@ class Stamp(msgspec.Struct, frozen=True):
 class TileFile:
     def __init__(self, connection: sqlite3.Connection) -> None:
         self.connection = connection
+        self.written_sizes: dict[int, int] = {}
+        self.replaces_the_open_file = False
 
     def stamp(self) -> Stamp:
         row = self.connection.execute("SELECT value FROM metadata WHERE name = ?", [_STAMP]).fetchone()
@@ -60,6 +69,11 @@ class TileFile:
     def write(self, tiles: Mapping[int, bytes]) -> None:
         rows = ((*address, data) for address, data in zip(_addresses(tiles), tiles.values(), strict=True))
         self.connection.executemany("INSERT OR REPLACE INTO tiles VALUES (?, ?, ?, ?)", rows)
+        self.written_sizes.update((tile, len(data)) for tile, data in tiles.items() if len(data) > 1000)
+
+    def note_omissions(self, redrawn_keys: Iterable[int], omissions: Iterable[tuple[object, ...]]) -> None:
+        self.connection.executemany("DELETE FROM left_out WHERE feature_key = ?", zip(redrawn_keys))
+        self.connection.executemany("INSERT OR REPLACE INTO left_out VALUES (?, ?, ?)", omissions)
 
     def remove(self, tiles: Iterable[int]) -> int:
         """Returns how many there were."""
@@ -84,16 +98,39 @@ def read_stamp(path: Path) -> Stamp | None:
 def opened(path: Path) -> Iterator[TileFile]:
     """An existing file, in one transaction. Raises Damaged."""
     try:
-        with closing(_connect(path)) as connection:
-            with connection:
-                connection.execute("BEGIN")
-                yield TileFile(connection)
-            if connection.total_changes:
-                _checkpoint(connection)
+        with closing(_connect(path)) as connection, connection:
+            # Changes stay in memory until the commit, as writing them earlier would lock readers out.
+            connection.execute("PRAGMA cache_spill = OFF")
+            connection.execute("BEGIN")
+            yield TileFile(connection)
     except sqlite3.OperationalError:  # locked, full or forbidden, which a full build would be too
         raise
     except sqlite3.DatabaseError as error:
         raise Damaged from error
+
+
+@contextmanager
+def changing(path: Path, scratch: Path) -> Iterator[TileFile]:
+    """The file in one transaction or, if a reader keeps it locked, a copy that then replaces it."""
+    if not is_held_by_a_reader(path):
+        with opened(path) as file:
+            yield file
+        return
+    with snapshot(path, scratch) as copy:
+        with opened(copy) as file:
+            file.replaces_the_open_file = True
+            yield file
+        _rename(copy, path)
+
+
+@contextmanager
+def snapshot(path: Path, folder: Path) -> Iterator[Path]:
+    """A temporary copy in `folder`, for work that would keep the file locked for long. Raises Damaged."""
+    with TemporaryDirectory(prefix=".tiles-", dir=folder) as name:
+        copy = Path(name, path.name)
+        with opened(path) as file, closing(sqlite3.connect(copy)) as target:
+            file.connection.backup(target)
+        yield copy
 
 
 @contextmanager
@@ -104,42 +141,50 @@ def replacing(path: Path, scratch: Path) -> Iterator[TileFile]:
     try:
         with closing(sqlite3.connect(aside, isolation_level=None)) as connection:
             connection.executescript(f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; {_SCHEMA} BEGIN;")
-            yield TileFile(connection)
+            yield (file := TileFile(connection))
             connection.execute("COMMIT")
-            if path.exists() and _copied_into(connection, path):
+            # After a rename, a tile server that has the file open would go on reading the old one.
+            if not file.replaces_the_open_file and read_stamp(path):
+                _copy_into(connection, path)
                 return
-            connection.execute("PRAGMA journal_mode = WAL")
-        for suffix in ("", "-wal", "-shm", "-journal"):
-            path.with_name(path.name + suffix).unlink(missing_ok=True)
-        move_durably(aside, path)
+        _rename(aside, path)
     finally:
         aside.unlink(missing_ok=True)
 
 
-def _copied_into(source: sqlite3.Connection, path: Path) -> bool:
-    """In one transaction. A rename would leave readers on the old file, but sharing the new one's log."""
-
-    def give_up_if_busy(status: int, remaining: int, total: int) -> None:
-        if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
-            raise TimeoutError(f"another program is writing {path}")
-
+def is_held_by_a_reader(path: Path) -> bool:
+    """Whether a read outlasts our patience. Also takes a file from an earlier release out of WAL mode."""
     if read_stamp(path) is None:
         return False
+    with closing(_connect(path, _READER_PATIENCE_SECONDS)) as connection:
+        with suppress(sqlite3.OperationalError):  # it stays in WAL mode while another program has it open
+            connection.execute("PRAGMA journal_mode = DELETE")
+        try:
+            connection.executescript("BEGIN EXCLUSIVE; COMMIT")
+        except sqlite3.OperationalError as error:
+            if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
+                raise
+            return True
+    return False
+
+
+def _copy_into(source: sqlite3.Connection, path: Path) -> None:
+    def give_up_if_busy(status: int, remaining: int, total: int) -> None:
+        if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            raise TimeoutError(f"another program keeps {path} locked")
+
     with closing(_connect(path)) as target:
-        target.execute("PRAGMA journal_mode = WAL")
         source.backup(target, progress=give_up_if_busy)
-        _checkpoint(target)
-    return True
 
 
-def _connect(path: Path) -> sqlite3.Connection:
-    return sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=_BUSY_SECONDS, isolation_level=None)
+def _rename(source: Path, path: Path) -> None:
+    for suffix in ("-wal", "-shm", "-journal"):  # they belong to the old file
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+    move_durably(source, path)
 
 
-def _checkpoint(connection: sqlite3.Connection) -> None:
-    """Empties the log into the file, as far as readers allow, so that a plain copy of it is current."""
-    connection.execute("PRAGMA busy_timeout = 0")
-    connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+def _connect(path: Path, wait_seconds: float = _BUSY_SECONDS) -> sqlite3.Connection:
+    return sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=wait_seconds, isolation_level=None)
 
 
 def _addresses(tiles: Iterable[int]) -> Iterator[tuple[int, int, int]]:

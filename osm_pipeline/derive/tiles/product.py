@@ -11,13 +11,15 @@ from msgspec.structs import replace
 
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Ints, numbers
+from osm_pipeline.derive.halo import of_classes
 from osm_pipeline.derive.plan import Step
 from osm_pipeline.derive.planner import changed_sides
 from osm_pipeline.derive.tiles import build, cover, grid, mbtiles, pack
-from osm_pipeline.derive.tiles.cut import PIECES
+from osm_pipeline.derive.tiles.cut import PIECES, Omission
 from osm_pipeline.derive.tiles.mbtiles import Stamp, TileFile
 from osm_pipeline.derive.tiles.splice import splice
 from osm_pipeline.derive.tiles.style import Style
+from osm_pipeline.derive.tiles.warnings import warning_of
 from osm_pipeline.derive.tiles.workers import Workers, workers_for
 from osm_pipeline.progress import Progress
 from osm_pipeline.store.live import Store
@@ -27,29 +29,38 @@ _BY_KEY = "feature_key IN (FROM wanted)"
 _THREADS = 2
 
 
-def rebuild(store: Store, style: Style, stamp: Stamp, progress: Progress) -> int:
-    """Builds every tile, and counts them. Readers see the old ones until the end."""
+def rebuild(store: Store, style: Style, stamp: Stamp, progress: Progress) -> tuple[int, str | None]:
+    """Builds every tile. Returns their number and a warning. Readers see the old ones until the end."""
+    omissions: list[Omission] = []
     with mbtiles.replacing(store.home.tiles_file, store.home.scratch) as file:
-        for tiles in _all_tiles(store, style, progress):
+        for tiles in _all_tiles(store, style, omissions, progress):
             file.write(tiles)
         count = file.count()
+        file.note_omissions([], omissions)
         file.describe(_metadata(store, style), replace(stamp, tiles=count))
-    return count
+        file.replaces_the_open_file = mbtiles.is_held_by_a_reader(store.home.tiles_file)
+        return count, warning_of(file, omissions, store.home.settings.tiles)
 
 
-def refresh_part(store: Store, style: Style, step: Step, stamp: Stamp) -> Ints:
-    """Carries out a partial step or a skip, and returns the tiles that it covered. Raises Damaged."""
-    with mbtiles.opened(store.home.tiles_file) as file:
+def refresh_part(store: Store, style: Style, step: Step, stamp: Stamp) -> tuple[Ints, str | None]:
+    """Carries out a partial step or a skip. Returns the covered tiles and a warning. Raises Damaged."""
+    omissions: list[Omission] = []
+    with mbtiles.changing(store.home.tiles_file, store.home.scratch) as file:
         count, slots = file.stamp().tiles, arrays.NO_KEYS
-        if step.scope == "partial" and step.redo:
-            slots = _dirty_slots(step, style)
-            _redo(store, style, file, arrays.distinct(slots >> grid.LAYER_BITS))
-            count = file.count()
-        elif step.scope == "partial":
-            slots, added = _replace_features(store, style, file, step)
-            count += added
+        if step.scope == "partial":
+            keys = arrays.distinct(numbers(changed_sides(step)["feature_key"]))
+            if step.redo:
+                slots = _dirty_slots(step, style)
+                _redo(store, style, file, arrays.distinct(slots >> grid.LAYER_BITS), keys, omissions)
+                count = file.count()
+            else:
+                slots, added = _replace_features(store, style, file, step, keys, omissions)
+                count += added
+            file.note_omissions(keys.tolist(), omissions)
         file.describe(_metadata(store, style), replace(stamp, tiles=count))
-    return arrays.distinct(slots >> grid.LAYER_BITS)
+        return arrays.distinct(slots >> grid.LAYER_BITS), warning_of(
+            file, omissions, store.home.settings.tiles
+        )
 
 
 def compare(store: Store, style: Style, progress: Progress) -> tuple[int, str]:
@@ -58,7 +69,7 @@ def compare(store: Store, style: Style, progress: Progress) -> tuple[int, str]:
     expected = 0
     try:
         with mbtiles.opened(store.home.tiles_file) as file:
-            for tiles in _all_tiles(store, style, progress):
+            for tiles in _all_tiles(store, style, [], progress):
                 stored = file.read(tiles)
                 expected += len(stored)
                 faults["missing"] += sorted(tiles.keys() - stored.keys())
@@ -75,9 +86,11 @@ def compare(store: Store, style: Style, progress: Progress) -> tuple[int, str]:
     return sum(map(len, faults.values())) + surplus, "; ".join(parts)
 
 
-def _all_tiles(store: Store, style: Style, progress: Progress) -> Iterator[dict[int, bytes]]:
+def _all_tiles(
+    store: Store, style: Style, omissions: list[Omission], progress: Progress
+) -> Iterator[dict[int, bytes]]:
     with workers_for(store.home, store.value("SELECT count(*) FROM fact_feature")) as workers:
-        pieces = build.pieces_of_features(store, style, workers, progress=progress)
+        pieces = build.pieces_of_features(store, style, workers, omissions, progress=progress)
         yield from build.tiles_from(store, pieces, style, workers, progress)
 
 
@@ -87,33 +100,38 @@ def _dirty_slots(step: Step, style: Style) -> Ints:
     )
 
 
-def _replace_features(store: Store, style: Style, file: TileFile, step: Step) -> tuple[Ints, int]:
+def _replace_features(
+    store: Store, style: Style, file: TileFile, step: Step, keys: Ints, omissions: list[Omission]
+) -> tuple[Ints, int]:
     """Returns the slots that it covered, and how many tiles it added."""
-    keys = arrays.distinct(numbers(changed_sides(step)["feature_key"]))
     # Rows are stored roughly as they were written, so `snapshot_key` skips most of the table.
     recent = f"snapshot_key >= {step.first_change_set_id} AND {_BY_KEY}"
     # Threads, since processes take longer to start than this takes. GEOS and zlib release the GIL.
     with ThreadPoolExecutor(_THREADS) as pool:
         dirty = pool.submit(_dirty_slots, step, style)
-        found = build.pieces_of_features(store, style, Workers(), recent, wanted=pa.table({"key": keys}))
+        found = build.pieces_of_features(
+            store, style, Workers(), omissions, recent, wanted=pa.table({"key": keys})
+        )
         pieces = pa.concat_tables([PIECES.empty_table(), *found])
         slots = arrays.distinct(dirty.result(), numbers(pieces["slot"]))
         return slots, splice(file, style.names, slots, keys, pieces, Workers(pool, _THREADS))
 
 
-def _redo(store: Store, style: Style, file: TileFile, tiles: Ints) -> None:
+def _redo(
+    store: Store, style: Style, file: TileFile, tiles: Ints, changed: Ints, omissions: list[Omission]
+) -> None:
     """Builds whole tiles from the store. Unlike a splice, this trusts nothing that they hold."""
     zooms, x, y = grid.zxy(tiles)
-    keys = [arrays.NO_KEYS]
+    keys = [changed]
     for zoom in arrays.distinct(zooms).tolist():
         windows = np.stack([x, y, x, y], axis=1)[zooms == zoom]
         boxes = grid.in_degrees(grid.boxes_around(windows, zoom, cover.margin_of(style)))
-        rows = features_in(store, boxes, condition=build.shown(style.at_zooms(zoom, zoom)))
+        rows = features_in(store, boxes, condition=of_classes(style.at_zooms(zoom, zoom).shown_names))
         keys.append(numbers(rows["feature_key"]))
     wanted = pa.table({"key": arrays.distinct(*keys)})
     file.remove(tiles.tolist())
     with workers_for(store.home, len(wanted)) as workers:
-        found = build.pieces_of_features(store, style, workers, _BY_KEY, wanted=wanted)
+        found = build.pieces_of_features(store, style, workers, omissions, _BY_KEY, wanted=wanted)
         pieces = (batch.filter(arrays.among(build.tiles_of(batch), tiles)) for batch in found)
         for built in build.tiles_from(store, pieces, style, workers):
             file.write(built)

@@ -1,0 +1,17 @@
+-- Lets a reader use a published copy of format 1, until the first writer replaces it.
+
+CREATE TEMP VIEW dim_class AS
+SELECT *, NULL::MAP(VARCHAR, INTEGER) AS min_zoom_by_subclass FROM osm.main.dim_class;
+
+CREATE TEMP VIEW feature_change AS
+SELECT *, NULL::VARCHAR[] AS old_classes, NULL::VARCHAR[] AS new_classes,
+       NULL::VARCHAR[] AS old_subclasses, NULL::VARCHAR[] AS new_subclasses
+FROM osm.main.feature_change;
+
+CREATE TEMP VIEW change_set AS
+SELECT *, NULL::BIGINT AS ignored_stale, NULL::BIGINT AS ignored_unknown_deletes,
+       NULL::BIGINT AS ignored_superseded, NULL::BIGINT AS ignored_unchanged
+FROM osm.main.change_set;
+
+CREATE TEMP VIEW refresh_log AS
+SELECT *, NULL::VARCHAR AS warning FROM osm.main.refresh_log;
