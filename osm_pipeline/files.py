@@ -1,11 +1,15 @@
 """Writes files so that they appear whole or not at all, and says why a write failed."""
 
 import errno
+import fcntl
+import glob
 import hashlib
 import os
+import secrets
+import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from osm_pipeline.errors import BadInput, DiskFull
@@ -52,6 +56,7 @@ def written_aside(target: Path, *, durable: bool = True) -> Iterator[Path]:
     target.parent.mkdir(parents=True, exist_ok=True)
     aside = target.with_name(f".{target.name}.{os.getpid()}.part")
     aside.unlink(missing_ok=True)
+    _remove_leftovers(target)
     try:
         yield aside
         if durable:
@@ -60,6 +65,65 @@ def written_aside(target: Path, *, durable: bool = True) -> Iterator[Path]:
             aside.replace(target)
     finally:
         aside.unlink(missing_ok=True)
+
+
+def _remove_leftovers(target: Path) -> None:
+    """Removes what killed processes had begun to write in place of `target`."""
+    for leftover in target.parent.glob(f".{glob.escape(target.name)}.*.part"):
+        pid = leftover.name.removeprefix(f".{target.name}.").removesuffix(".part")
+        if pid.isdecimal() and not Path("/proc", pid).exists():
+            with suppress(OSError):
+                leftover.unlink()
+
+
+def link_folder(link: Path, folder: Path) -> None:
+    """Gives `folder` a second name, for a library that misreads its own."""
+    with writing_in(folder), writing_in(link.parent):
+        if link.resolve() != folder.resolve():
+            link.unlink(missing_ok=True)
+            link.symlink_to(os.path.relpath(folder.resolve(), link.parent.resolve()))
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a process holds the lock on this file or folder. It needs no right to write there."""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+    except (FileNotFoundError, PermissionError):
+        return False
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
+
+
+@contextmanager
+def work_folder(parent: Path, purpose: str) -> Iterator[Path]:
+    """A new hidden folder, which is removed afterwards. Also clears away those that killed runs left."""
+    for other in parent.glob(f".osm-pipeline-{purpose}-*"):
+        if not is_locked(other):
+            shutil.rmtree(other, ignore_errors=True)
+    folder = parent / f".osm-pipeline-{purpose}-{secrets.token_hex(8)}"
+    folder.mkdir()
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+        os.close(descriptor)
+
+
+def stamp_of(*paths: Path) -> str:
+    """Changes whenever one of these files is written, replaced or removed."""
+    stamps = []
+    for path in paths:
+        with suppress(OSError):
+            stat = path.stat()
+            stamps.append(f"{stat.st_ino}-{stat.st_size}-{stat.st_mtime_ns}")
+    return " ".join(stamps)
 
 
 def move_durably(source: Path, target: Path) -> None:

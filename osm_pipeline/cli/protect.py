@@ -7,12 +7,10 @@ import click
 from osm_pipeline.cli.common import SEQUENCE, with_actor, with_home
 from osm_pipeline.cli.finishing import Afterwards, opened, with_afterwards
 from osm_pipeline.cli.output import say
-from osm_pipeline.errors import UsageError
 from osm_pipeline.home import Home
-from osm_pipeline.ingest import hold as holds
+from osm_pipeline.ingest.hold import describe_holds, standing_holds
 from osm_pipeline.operations import backup as backups
-from osm_pipeline.operations.status import current_state
-from osm_pipeline.store.live import require_store
+from osm_pipeline.operations import holds
 
 
 @click.command()
@@ -22,40 +20,43 @@ from osm_pipeline.store.live import require_store
 def hold(home: Home, sequence: int | None, actor: str | None, note: str | None) -> None:
     """Stop applying upstream changes until `resume`.
 
-    It binds the sensor and the command line alike. Local corrections still apply.
+    It binds the sensor and the command line alike, and stands beside any other hold. Local corrections
+    still apply.
 
     \b
     Example:
       osm-pipeline hold --note "Vandalism reported"
     """
-    reached = current_state(home).position.sequence
-    if sequence is not None and reached is not None and sequence <= reached:
-        raise UsageError(
-            f"Sequence {sequence} is already applied; the store is at {reached}.",
-            "Hold without --sequence to stop here, and mend features with `apply --reason correction`.",
-        )
     say(holds.place_hold(home, actor, note, sequence).describe())
 
 
 @click.command()
+@click.option("--sequence", type=SEQUENCE, help="Lift the holds on this sequence.  [default: the earliest]")
+@click.option("--held-by", metavar="NAME", help="Lift only a hold that this actor placed.")
 @with_actor
 @with_home
-def resume(home: Home, actor: str | None, note: str | None) -> None:
-    """Lift a hold.
+def resume(
+    home: Home, sequence: int | None, held_by: str | None, actor: str | None, note: str | None
+) -> None:
+    """Lift the holds on the earliest held sequence.
 
-    The actor and note go on the change set of the sequence that was held.
+    Holds on later sequences stand. The actor and note go on the change set of the sequence that was held.
 
     \b
     Example:
       osm-pipeline resume --actor data-team --note "The peaks were duplicates"
     """
-    require_store(home)
-    lifted = holds.resume(home, actor, note)
-    say(
-        "Resumed. The sensor, or the next `osm-pipeline update`, goes on."
-        if lifted
-        else "Nothing was on hold."
-    )
+    lifted = holds.resume(home, actor, note, sequence, held_by)
+    for each in lifted:
+        say(f"Lifted: {each.describe()}")
+    if standing := standing_holds(home):
+        say(f"Still standing: {describe_holds(standing)}")
+    else:
+        say(
+            "Resumed. The sensor, or the next `osm-pipeline update`, goes on."
+            if lifted
+            else "Nothing was on hold."
+        )
 
 
 @click.command()
@@ -91,6 +92,8 @@ def backup(home: Home, destination: Path, keep: int | None) -> None:
 def restore(home: Home, source: Path, force: bool, afterwards: Afterwards) -> None:
     """Verify a backup, put it in place and rebuild the products.
 
+    SOURCE is a folder that `backup` wrote, or a store's own file, such as the published copy.
+
     \b
     Example:
       osm-pipeline restore /mnt/backups/osm/20260101T030000.000000Z
@@ -99,5 +102,7 @@ def restore(home: Home, source: Path, force: bool, afterwards: Afterwards) -> No
     say(f"Restored sequence {manifest.sequence} (change set {manifest.change_set_id}).")
     if replaced:
         say(f"What it replaced is in {replaced}.")
+    if standing := standing_holds(home):
+        say(describe_holds(standing))
     with opened(Home(home.path)) as (store, progress):
         afterwards.run_or_exit(store, progress)

@@ -26,7 +26,9 @@ def _duration(context: click.Context, option: click.Parameter, text: str | None)
 
 @click.command()
 @click.option(
-    "--check", is_flag=True, help="Exit 1 on lag, a hold, a lagging product or a failed reconciliation."
+    "--check",
+    is_flag=True,
+    help="Exit 1 on lag, a hold, a lagging product, damage or a failed reconciliation.",
 )
 @click.option(
     "--max-lag",
@@ -86,9 +88,8 @@ def _lines(found: Status) -> dict[str, str]:
     )
     if found.discrepancies is not None:
         lines["reconciliation"] = f"{found.discrepancies:,} discrepancies"
-    if found.hold:
-        lines["hold"] = found.hold
-    return lines
+    notices = {"hold": found.hold, "damage": found.damage, "went back": found.rollback}
+    return lines | {name: text for name, text in notices.items() if text}
 
 
 def _number(sequence: int | None) -> str:

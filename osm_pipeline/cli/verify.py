@@ -133,6 +133,8 @@ def _print(report: "Report") -> None:
         by = " and ".join(map(str, report.repaired_by))
         say(f"Repaired by change sets {by}." if by else "Rebuilt the products.")
         listed("Still wrong after the repair:", report.remaining)
+    if report.rollback:
+        say(f"{report.rollback} This run acknowledges that, so `status` no longer reports it.")
     listed("Acknowledged by a repair, and not counted:", report.acknowledged)
     listed("Standing local corrections, which are no faults:", report.corrections)
     listed("Not compared, as they lag; `osm-pipeline refresh` catches them up:", report.unchecked_products)

@@ -16,6 +16,7 @@ from osm_pipeline.derive.tiles import product as tiles
 from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.interruption import is_interruption
 from osm_pipeline.progress import Progress, silent
+from osm_pipeline.store.damage import is_damage
 from osm_pipeline.store.live import Store
 
 _LOG = """
@@ -112,7 +113,7 @@ class _Run:
                 self._mark()
                 return self._log(self.survey.head, None, refreshed_tiles)
         except Exception as error:  # whatever it is, it must not stop the other products
-            if is_interruption(error):
+            if is_interruption(error) or is_damage(error):
                 raise
             return self.fail(_explain(error, self.product, store))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal
@@ -15,7 +15,14 @@ from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.files import sha256_of
 from osm_pipeline.ingest import coverage, guards
 from osm_pipeline.ingest.editor import Editor
-from osm_pipeline.ingest.hold import Hold, read_hold, refuse_if_held, release_for, write_hold
+from osm_pipeline.ingest.hold import (
+    Hold,
+    editing_holds,
+    forget,
+    recording_releases,
+    refuse_if_held,
+    released_holds,
+)
 from osm_pipeline.ingest.propagate import propagate
 from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
@@ -80,19 +87,24 @@ def apply_sequence(
         if not is_pending(draft.before, sequence):
             return None
         refuse_if_held(home, sequence)
-        if release := release_for(home, sequence):
-            note = "; ".join(filter(None, [author.note, release.release_note]))
-            author = replace(
-                author, actor=release.released_by, note=f"Released from hold{': ' * bool(note)}{note}"
-            )
+        released = released_holds(home, sequence)
+        author = recording_releases(author, released)
         trial = _write(draft, mapping, changes, source, sequence, author, allow_reuse)
-        if trial.findings and not (release and release.source_sha256 == source.sha256):
-            hold = Hold(
-                datetime.now(UTC), home.settings.actor, None, sequence, (*trial.findings,), source.sha256
-            )
-            raise write_hold(home, hold).error()
-    if release and read_hold(home) == release:
-        home.hold_file.unlink(missing_ok=True)
+        # A guard's release covers only the diff that it saw.
+        if trial.findings and not any(hold.source_sha256 == source.sha256 for hold in released):
+            with editing_holds(home) as holds:
+                holds.append(
+                    Hold(
+                        datetime.now(UTC),
+                        home.settings.actor,
+                        None,
+                        sequence,
+                        (*trial.findings,),
+                        source.sha256,
+                    )
+                )
+        refuse_if_held(home, sequence)  # also by a steward, while the diff was being applied
+    forget(home, released)
     store.save_position(draft.after, trial.change_set.features_total, trial.change_set.problems_total)
     return trial.change_set
 

@@ -1,12 +1,21 @@
-"""Holds: a steward or a guard stops upstream changes. A file, so that it can be set while a writer runs."""
+"""Holds stop upstream changes. They are kept in a file, so that one can be placed while a writer runs."""
 
-from datetime import UTC, datetime
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
+from filelock import FileLock
 
 from osm_pipeline.errors import BadInput, OnHold
-from osm_pipeline.files import written_aside
+from osm_pipeline.files import writing_in, written_aside
 from osm_pipeline.home import Home
+
+if TYPE_CHECKING:
+    from osm_pipeline.lineage.change_sets import Author
 
 
 class Hold(msgspec.Struct, frozen=True):
@@ -19,6 +28,10 @@ class Hold(msgspec.Struct, frozen=True):
     released_by: str | None = None  # a lifted hold stays on file until the sequence it stopped has applied
     release_note: str | None = None
 
+    def stops(self, sequence: int | None) -> bool:
+        """None stands for a reload or a feed switch, which every hold stops."""
+        return sequence is None or sequence >= (self.sequence or 0)
+
     def describe(self) -> str:
         what = "Updates are" if self.sequence is None else f"Sequence {self.sequence} is"
         if self.findings:
@@ -26,61 +39,78 @@ class Hold(msgspec.Struct, frozen=True):
         note = f": {self.note}" if self.note else ""
         return f"{what} on hold, by {self.actor} since {self.since:%Y-%m-%d %H:%M} UTC{note}."
 
-    def error(self) -> OnHold:
-        look = f"See what it would do with `osm-pipeline impact --sequence {self.sequence}`. " * bool(
-            self.findings
-        )
-        return OnHold(self.describe(), f"{look}To go on: `osm-pipeline resume --actor NAME --note WHY`.")
 
-
-def read_hold(home: Home) -> Hold | None:
-    """The hold on file, released or not."""
+def read_holds(file: Path) -> list[Hold]:
+    """Every hold on file, released or not. Store format 1 kept a single one."""
     try:
-        return msgspec.json.decode(home.hold_file.read_bytes(), type=Hold)
+        found: list[Hold] | Hold = msgspec.json.decode(file.read_bytes(), type=list[Hold] | Hold)
     except (FileNotFoundError, NotADirectoryError):
-        return None
+        return []
     except msgspec.DecodeError as error:
-        raise BadInput(f"{home.hold_file} is damaged: {error}.", "Delete it to lift the hold.") from None
+        raise BadInput(f"{file} is damaged: {error}.", "Delete it to lift every hold.") from None
+    return found if isinstance(found, list) else [found]
+
+
+@contextmanager
+def editing_holds(home: Home) -> Iterator[list[Hold]]:
+    """The list to change. It is locked meanwhile, so that nobody overwrites another's hold."""
+    with writing_in(home.path / "locks"), FileLock(home.path / "locks" / "holds.lock"):
+        holds = read_holds(home.hold_file)
+        yield holds
+        if not holds:
+            home.hold_file.unlink(missing_ok=True)
+            return
+        with written_aside(home.hold_file) as aside:
+            aside.write_bytes(msgspec.json.format(msgspec.json.encode(holds)))
+
+
+def standing_holds(home: Home, sequence: int | None = None) -> list[Hold]:
+    """The holds that stop this sequence or, with none given, all in force. The earliest comes first."""
+    holds = [hold for hold in read_holds(home.hold_file) if not hold.released_by and hold.stops(sequence)]
+    return sorted(holds, key=lambda hold: hold.sequence or 0)
 
 
 def standing_hold(home: Home, sequence: int | None = None) -> Hold | None:
-    """The hold that stops this sequence or, with none given, any hold in force."""
-    hold = read_hold(home)
-    if not hold or hold.released_by or (sequence is not None and sequence < (hold.sequence or 0)):
-        return None
-    return hold
+    return next(iter(standing_holds(home, sequence)), None)
+
+
+def describe_holds(holds: Sequence[Hold]) -> str:
+    return " ".join(hold.describe() for hold in holds)
 
 
 def refuse_if_held(home: Home, sequence: int | None = None) -> None:
-    if hold := standing_hold(home, sequence):
-        raise hold.error()
+    if holds := standing_holds(home, sequence):
+        guarded = [hold.sequence for hold in holds if hold.findings]
+        look = f"See what it would do with `osm-pipeline impact --sequence {guarded[0]}`. " if guarded else ""
+        raise OnHold(describe_holds(holds), f"{look}To go on: `osm-pipeline resume --actor NAME --note WHY`.")
 
 
-def place_hold(home: Home, actor: str | None, note: str | None = None, sequence: int | None = None) -> Hold:
-    """A guard's hold that is in force stays as it is, so that its findings are not lost."""
-    standing = standing_hold(home)
-    if standing and standing.findings:
-        return standing
-    return write_hold(home, Hold(datetime.now(UTC), actor or home.settings.actor, note, sequence))
+def released_holds(home: Home, sequence: int | None = None) -> list[Hold]:
+    """The lifted holds that had stopped this sequence. Its change set records them."""
+    return [hold for hold in read_holds(home.hold_file) if hold.released_by and hold.stops(sequence)]
 
 
-def resume(home: Home, actor: str | None, note: str | None = None) -> Hold | None:
-    """Lifts the hold in force and returns it. A release covers only the diff that the guard saw."""
-    hold = standing_hold(home)
-    if hold:
-        write_hold(
-            home, msgspec.structs.replace(hold, released_by=actor or home.settings.actor, release_note=note)
+def recording_releases(author: "Author", released: Sequence[Hold]) -> "Author":
+    """For a change set that these holds had stopped: who lifted them, and who placed each and why."""
+    if not released:
+        return author
+    actor = released[-1].released_by
+    notes = [author.note]
+    for hold in released:
+        by_another = hold.released_by != actor
+        notes.append(
+            f"{hold.released_by}: {hold.release_note or 'released'}" if by_another else hold.release_note
         )
-    return hold
+    why = "; ".join(dict.fromkeys(filter(None, notes)))
+    parts = [f"Released from hold{': ' * bool(why)}{why}"]
+    for hold in released:
+        reason = "; ".join(hold.findings) or hold.note
+        parts.append(f"Held by {'a guard' if hold.findings else hold.actor}{f': {reason}' if reason else ''}")
+    return replace(author, actor=actor, note=". ".join(parts))
 
 
-def release_for(home: Home, sequence: int) -> Hold | None:
-    """The lifted hold that had stopped this sequence, if any."""
-    hold = read_hold(home)
-    return hold if hold and hold.released_by and sequence >= (hold.sequence or 0) else None
-
-
-def write_hold(home: Home, hold: Hold) -> Hold:
-    with written_aside(home.hold_file) as aside:
-        aside.write_bytes(msgspec.json.format(msgspec.json.encode(hold)))
-    return hold
+def forget(home: Home, released: Sequence[Hold]) -> None:
+    """Call it once a change set that records them has committed."""
+    if released:
+        with editing_holds(home) as holds:
+            holds[:] = [hold for hold in holds if hold not in released]

@@ -14,7 +14,7 @@ from osm_pipeline.ingest import coverage
 from osm_pipeline.ingest.editor import Editor
 from osm_pipeline.ingest.feed_fit import feed_at, feed_options
 from osm_pipeline.ingest.feeds import fold_overlap
-from osm_pipeline.ingest.hold import refuse_if_held
+from osm_pipeline.ingest.hold import forget, recording_releases, refuse_if_held, released_holds
 from osm_pipeline.ingest.propagate import all_batches, propagate
 from osm_pipeline.ingest.reclassify import install_mapping, mapping_in_force
 from osm_pipeline.ingest.staging import Staged, stage
@@ -28,6 +28,7 @@ from osm_pipeline.sources.extract import Extract, open_extract
 from osm_pipeline.sources.feed import feed_name
 from osm_pipeline.store.live import Store, new_store, open_locked, writing
 from osm_pipeline.store.lock import WriterLock
+from osm_pipeline.store.wal import wal_files
 
 
 @dataclass(frozen=True)
@@ -96,15 +97,16 @@ def _first_load(home: Home, lock: WriterLock, request: _Request, source: Source)
             change_set = draft.close("initial_load", request.author, replace(source, time=time), move)
         store.execute("CHECKPOINT")
     _remember_credentials(home, request)
-    for stale in (home.state_file, home.store_file.with_suffix(".duckdb.wal")):
+    for stale in (home.state_file, *wal_files(home.store_file)):
         stale.unlink(missing_ok=True)
     move_durably(store.path, home.store_file)
-    with open_locked(home, lock):  # writes the state file
+    with open_locked(home, lock, is_new=True):  # writes the state file
         return change_set
 
 
 def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> ChangeSet:
     refuse_if_held(home)
+    released = released_holds(home)
     with open_locked(home, lock) as store:
         mapping = mapping_in_force(store)
         draft = Draft(store)
@@ -123,7 +125,9 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
                 propagate(draft, editor.tables, editor.edits(), mapping)
                 draft.counts["elements_read"] = staged.elements
                 _remember_credentials(home, request)
-                change_set = draft.close("reload", request.author, replace(source, time=time), move)
+                author = recording_releases(request.author, released)
+                change_set = draft.close("reload", author, replace(source, time=time), move)
+        forget(home, released)
         store.save_state()
     return change_set
 

@@ -4,7 +4,7 @@ from osm_pipeline.errors import BadInput, TryLater
 from osm_pipeline.ingest.editor import Editor
 from osm_pipeline.ingest.feed_fit import feed_at
 from osm_pipeline.ingest.feeds import fold_overlap
-from osm_pipeline.ingest.hold import refuse_if_held
+from osm_pipeline.ingest.hold import forget, recording_releases, refuse_if_held, released_holds
 from osm_pipeline.ingest.propagate import propagate
 from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
@@ -18,6 +18,7 @@ def switch_feed(
 ) -> ChangeSet:
     """Finds the store's place in the feed by time, unless `sequence` gives it."""
     refuse_if_held(store.home)
+    released = released_holds(store.home)
     mapping = mapping_in_force(store)
     feed = feed_at(store.home, location)
     head = feed.head()
@@ -47,6 +48,7 @@ def switch_feed(
         credentials.remember(store.home.credentials_file, location)
         source = Source(feed.name, None, reached.timestamp or before.source_time)
         move = Move(feed.name, reached.sequence, reached.timestamp, new_epoch=True)
-        change_set = draft.close("feed_switch", author, source, move)
+        change_set = draft.close("feed_switch", recording_releases(author, released), source, move)
+    forget(store.home, released)
     store.save_state()
     return change_set

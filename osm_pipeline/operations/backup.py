@@ -1,20 +1,24 @@
 """Backups: a folder with the store, its configuration, and a manifest of their hashes."""
 
+import glob
 import os
+import re
 import shutil
 from datetime import UTC, datetime
 from pathlib import Path
 
-import duckdb
 import msgspec
 
 from osm_pipeline.errors import BadInput
-from osm_pipeline.files import move_durably, sha256_of, writing_in, written_aside
+from osm_pipeline.files import move_durably, sha256_of, work_folder, writing_in, written_aside
 from osm_pipeline.home import Home
+from osm_pipeline.ingest.hold import editing_holds, read_holds
 from osm_pipeline.store import schema
-from osm_pipeline.store.database import Database, quoted
-from osm_pipeline.store.live import open_store, writing
+from osm_pipeline.store.damage import damage_in
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.live import open_locked, open_store, writing
 from osm_pipeline.store.state_file import read_state
+from osm_pipeline.store.wal import wal_files
 from osm_pipeline.version import VERSION
 
 _MANIFEST = "backup.json"
@@ -22,6 +26,7 @@ _STORE = "osm.duckdb"
 _OUTSIDE_MAPPING = "mapping.backup.toml"
 _WAIT_SECONDS = 900  # a full tile build or a deep reconciliation must not cost a night's backup
 _STAMP = "%Y%m%dT%H%M%S.%fZ"
+_STAMP_PATTERN = "????????T??????.??????Z"
 _OTHER_BACKUP = "Use another backup. The home has not been touched."
 
 
@@ -37,28 +42,25 @@ class Manifest(msgspec.Struct, frozen=True):
 def backup(home: Home, destination: Path) -> Path:
     """Writes a verified backup. It replaces an earlier one of the same store, and nothing else."""
     destination = destination.absolute()
-    aside = destination.with_name(f".{destination.name}.{os.getpid()}.part")
-    try:
-        with writing_in(destination.parent):
-            with open_store(home, max(home.settings.store.lock_wait_seconds, _WAIT_SECONDS)) as store:
-                state = store.save_state()
-                _refuse_to_overwrite(destination, state.store_id)
-                aside.mkdir(parents=True)
-                store.copy_to(aside / _STORE)
-            configuration = _configuration(home)
-            for name, file in configuration.items():
-                _copy(file, aside / name)
-            _read_through(aside / _STORE)
-            hashes = {name: sha256_of(aside / name) for name in (_STORE, *configuration)}
-            position = state.position
-            manifest = Manifest(
-                state.store_id, position.sequence, position.change_set_id, _now(), VERSION, hashes
-            )
-            with written_aside(aside / _MANIFEST) as file:
-                file.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
-            _swap_in(aside, destination)
-    finally:
-        shutil.rmtree(aside, ignore_errors=True)
+    with writing_in(destination.parent), work_folder(destination.parent, "backup") as work:
+        new = work / "new"
+        with open_store(home, max(home.settings.store.lock_wait_seconds, _WAIT_SECONDS)) as store:
+            state = store.save_state()
+            _refuse_to_overwrite(destination, state.store_id)
+            with written_aside(new / _STORE) as copy:
+                store.write_checked_copy(copy)
+        configuration = _configuration(home)
+        for name, file in configuration.items():
+            _copy(file, new / name)
+        _read_through(new / _STORE)
+        hashes = {name: sha256_of(new / name) for name in (_STORE, *configuration)}
+        position = state.position
+        manifest = Manifest(
+            state.store_id, position.sequence, position.change_set_id, _now(), VERSION, hashes
+        )
+        with written_aside(new / _MANIFEST) as file:
+            file.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
+        _swap_in(new, destination)
     return destination
 
 
@@ -66,16 +68,18 @@ def backup_keeping(home: Home, folder: Path, keep: int) -> Path:
     """Adds a dated backup to `folder`, then removes all but the newest `keep` of this store."""
     made = backup(home, folder / f"{_now():{_STAMP}}")
     store_id = read_manifest(made).store_id
-    ours = [each for each in sorted(folder.glob("????????T??????.??????Z")) if _store_id(each) == store_id]
-    for old in ours[: -max(keep, 1)]:
-        shutil.rmtree(old)
+    ours = [each for each in sorted(folder.glob(_STAMP_PATTERN)) if _store_id(each) == store_id]
+    with work_folder(folder, "backup") as work:  # so that a kill leaves no half-removed backup
+        for old in ours[: -max(keep, 1)]:
+            old.rename(work / old.name)
     return made
 
 
 def restore(home: Home, source: Path, *, force: bool = False) -> tuple[Manifest, Path | None]:
-    """Verifies the backup and puts it in place. Also returns where a replaced store was moved to."""
-    manifest = read_manifest(source)
-    with writing(home):
+    """Verifies a backup or a store's own file, and puts it in place. Also says where the old store went."""
+    is_backup = not source.is_file()
+    manifest = read_manifest(source) if is_backup else None
+    with writing(home) as lock:
         if home.store_file.exists() and not force:
             state = read_state(home)
             raise BadInput(
@@ -83,25 +87,46 @@ def restore(home: Home, source: Path, *, force: bool = False) -> tuple[Manifest,
                 + (f", at sequence {state.position.sequence}." if state else "."),
                 "Restore into another --home, or add --force to move this store aside.",
             )
-        for name, digest in manifest.files.items():
-            if not (source / name).is_file():
-                raise BadInput(f"The backup {source} is damaged: {name} is missing.", _OTHER_BACKUP)
-            _copy(source / name, home.scratch / name)
-            if sha256_of(home.scratch / name) != digest:
-                raise BadInput(
-                    f"The backup {source} is damaged: {name} is not as it was written.", _OTHER_BACKUP
-                )
-        _read_through(home.scratch / _STORE)
-        replaced = _move_aside(
-            home, [*manifest.files, f"{_STORE}.wal", home.settings_file.name, home.hold_file.name]
-        )
+        manifest = _stage_backup(home, source, manifest) if manifest else _stage_file(home, source)
+        # Holds come first, so that no moment has the older store without them.
+        restored_holds = read_holds(home.scratch / home.hold_file.name)
+        with editing_holds(home) as holds:
+            known = {(hold.since, hold.actor, hold.sequence) for hold in holds}
+            holds += [hold for hold in restored_holds if (hold.since, hold.actor, hold.sequence) not in known]
+        names = [name for name in manifest.files if name != home.hold_file.name]
+        replaced = _move_aside(home, [*names, *[home.settings_file.name] * is_backup])
         for derived in (home.state_file, *home.path.glob(f"{home.tiles_file.name}*")):
             derived.unlink(missing_ok=True)
         # The store goes last: until it is there, the restore can simply be run again.
-        for name in sorted(manifest.files, key=lambda name: name == _STORE):
+        for name in sorted(names, key=lambda name: name == _STORE):
             (home.path / name).parent.mkdir(parents=True, exist_ok=True)
             move_durably(home.scratch / name, home.path / name)
-    return manifest, replaced
+        with open_locked(Home(home.path), lock, is_new=True):  # writes the state file
+            return manifest, replaced
+
+
+def _stage_backup(home: Home, source: Path, manifest: Manifest) -> Manifest:
+    for name, digest in manifest.files.items():
+        if not (source / name).is_file():
+            raise BadInput(f"The backup {source} is damaged: {name} is missing.", _OTHER_BACKUP)
+        _copy(source / name, home.scratch / name)
+        if sha256_of(home.scratch / name) != digest:
+            raise BadInput(f"The backup {source} is damaged: {name} is not as it was written.", _OTHER_BACKUP)
+    _read_through(home.scratch / _STORE)
+    return manifest
+
+
+def _stage_file(home: Home, source: Path) -> Manifest:
+    staged = home.scratch / _STORE
+    _copy(source, staged)
+    if evidence := damage_in(staged):
+        raise BadInput(f"{source} is no backup, and no whole store: {evidence}", _OTHER_BACKUP)
+    with Database.open(staged, read_only=True) as db:
+        schema.format_of(db)
+        store_id, sequence, change_set_id = db.rows(
+            "SELECT store_id, sequence, change_set_id FROM internal.store, replication_state"
+        )[0]
+    return Manifest(store_id, sequence, change_set_id, _now(), VERSION, {_STORE: ""})
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -141,19 +166,12 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _read_through(file: Path) -> None:
-    """Reads every value, which makes DuckDB verify every block's checksum."""
-    try:
-        with Database.open(file, read_only=True, memory_limit_mb=512) as db:
-            schema.format_of(db)
-            for names in db.rows(
-                "SELECT schema_name, table_name FROM duckdb_tables() WHERE database_name = 'osm'"
-            ):
-                db.rows(f"SELECT max(hash(COLUMNS(*))) FROM {'.'.join(map(quoted, names))}")
-    except duckdb.Error as error:
+    if evidence := damage_in(file):
         raise BadInput(
-            f"The copy of the store is damaged: {str(error).splitlines()[0]}",
-            "Check the disks, and keep older backups.",
-        ) from None
+            f"The copy of the store is damaged: {evidence}", "Check the disks, and keep older backups."
+        )
+    with Database.open(file, read_only=True) as db:
+        schema.format_of(db)
 
 
 def _refuse_to_overwrite(destination: Path, store_id: str) -> None:
@@ -170,19 +188,26 @@ def _refuse_to_overwrite(destination: Path, store_id: str) -> None:
 
 
 def _swap_in(new: Path, destination: Path) -> None:
-    old = destination.with_name(f"{destination.name}.{_now():{_STAMP}}.replaced")
+    """A kill between the two renames leaves the old backup under a visible name, until the next backup."""
     if destination.exists():
-        destination.rename(old)
+        destination.rename(destination.with_name(f"{destination.name}.{_now():{_STAMP}}.replaced"))
     move_durably(new, destination)
-    shutil.rmtree(old, ignore_errors=True)
+    for old in destination.parent.glob(f"{glob.escape(destination.name)}.{_STAMP_PATTERN}.replaced"):
+        shutil.rmtree(old, ignore_errors=True)
+    # Backups by store format 1 named their unfinished folders like this.
+    for old in destination.parent.glob(".*.*.part"):
+        if re.fullmatch(rf"\.({re.escape(destination.name)}|\d{{8}}T[\d.]+Z)\.\d+\.part", old.name):
+            shutil.rmtree(old, ignore_errors=True)
 
 
 def _move_aside(home: Home, names: list[str]) -> Path | None:
     folder = home.path / "backups" / f"replaced-{_now():{_STAMP}}"
-    for name in names:
-        if (home.path / name).exists():
+    moves = {name: home.path / name for name in names}
+    moves |= {log.name if log.name != _STORE else f"{_STORE}.wal": log for log in wal_files(home.store_file)}
+    for name, file in moves.items():
+        if file.exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            (home.path / name).rename(folder / name)
+            file.rename(folder / name)
     return folder if folder.exists() else None
 
 

@@ -31,6 +31,7 @@ class Report:
     unchecked_products: list[str]  # behind the table, so not comparable with a rebuild
     repaired_by: list[int]
     seconds: float
+    rollback: str | None  # how the store went back since the last reconciliation, if it did
 
     @property
     def discrepancies(self) -> int:
@@ -54,7 +55,9 @@ def reconcile(
     author: Author = SERVICE,
     progress: Progress = silent,
 ) -> Report:
-    started, state = time.monotonic(), store.save_state()
+    started = time.monotonic()
+    store.verify()
+    state = store.save_state()
     repaired_by: list[int] = []
     with audit.reference_extract(store, against, progress) if against else nullcontext() as reference:
 
@@ -88,6 +91,7 @@ def reconcile(
         unchecked_products=unchecked,
         repaired_by=repaired_by,
         seconds=time.monotonic() - started,
+        rollback=state.rollback,
     )
     _record(store, report, reference[1].name if reference else None, author.run_id)
     return report
@@ -132,4 +136,6 @@ def _record(store: Store, report: Report, against: str | None, run_id: str | Non
             "run_id": run_id,
         },
     )
+    if report.rollback:
+        store.execute("UPDATE internal.rollback SET acknowledged = true")
     store.save_state()

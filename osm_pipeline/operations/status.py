@@ -1,16 +1,17 @@
 """Where a store stands, and whether someone should look. Reads the state file, not the store."""
 
+import os
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from osm_pipeline.derive.graph import graph_of
-from osm_pipeline.errors import PipelineError
+from osm_pipeline.errors import PipelineError, StoreBusy
 from osm_pipeline.home import Home
 from osm_pipeline.ingest.feed_fit import feed_of
-from osm_pipeline.ingest.hold import standing_hold
+from osm_pipeline.ingest.hold import describe_holds, standing_holds
 from osm_pipeline.sources.state import FeedState
 from osm_pipeline.store.lock import WriterLock
-from osm_pipeline.store.state_file import State, read_state
+from osm_pipeline.store.state_file import State, database_stamp, read_state
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,11 @@ class Status:
     products: dict[str, ProductStatus]
     published_sequence: int | None
     published_change_set_id: int | None
-    hold: str | None
+    hold: str | None  # all that stand, in words
     discrepancies: int | None  # left by the last reconciliation; None if there has been none
     busy: bool
+    damage: str | None
+    rollback: str | None
 
     def lag_alert(self, max_lag: timedelta) -> str | None:
         if self.lag and (self.lag_seconds is None or self.lag_seconds > max_lag.total_seconds()):
@@ -48,7 +51,7 @@ class Status:
 
     def alerts(self, max_lag: timedelta, max_age: timedelta | None = None) -> list[str]:
         """A sentence for each thing that a monitor should report."""
-        found = [self.hold, self.lag_alert(max_lag)]
+        found = [self.damage, self.rollback, self.hold, self.lag_alert(max_lag)]
         if max_age and self.source_time and datetime.now(UTC) - self.source_time > max_age:
             found.append(f"The newest data is of {self.source_time:%Y-%m-%d %H:%M} UTC.")
         for name, product in self.products.items():
@@ -71,7 +74,6 @@ def status(home: Home, ask_feed: bool = True, state: State | None = None) -> Sta
     lag_seconds = None if lag is None or lag else 0.0
     if lag and head and head.timestamp and position.source_time:
         lag_seconds = max(0.0, (head.timestamp - position.source_time).total_seconds())
-    hold = standing_hold(home)
     return Status(
         sequence=position.sequence,
         source_time=position.source_time,
@@ -95,21 +97,32 @@ def status(home: Home, ask_feed: bool = True, state: State | None = None) -> Sta
         },
         published_sequence=state.published_sequence,
         published_change_set_id=state.published_change_set_id,
-        hold=hold.describe() if hold else None,
+        hold=describe_holds(standing_holds(home)) or None,
         discrepancies=state.discrepancies,
         busy=busy,
+        damage=state.damage,
+        rollback=state.rollback,
     )
 
 
 def current_state(home: Home, writer_died: bool = False) -> State:
-    """The state file, or the store's own word where the file is missing or may be a commit behind."""
+    """The state file, or the store's own word where the file is missing or may be out of step."""
     state = read_state(home)
-    if state and not writer_died:
+    was_touched = bool(state and state.store_stamp not in (None, database_stamp(home.store_file)))
+    if state and (not (writer_died or was_touched) or not os.access(home.store_file, os.W_OK)):
         return state
+    from osm_pipeline.store.damage import StoreDamaged
     from osm_pipeline.store.live import open_store
 
-    with open_store(home) as store:
-        return store.save_state()
+    try:
+        with open_store(home, 0 if state else None) as store:
+            if was_touched:
+                store.verify()
+            return store.save_state()
+    except (StoreBusy, StoreDamaged):  # the state file now tells of any damage
+        if not (state := read_state(home)):
+            raise
+        return state
 
 
 def _head(home: Home, state: State) -> tuple[FeedState | None, str | None]:

@@ -8,7 +8,7 @@ import dagster as dg
 from osm_pipeline.home import Home
 from osm_pipeline.lineage.change_sets import change_sets_of_sequences
 from osm_pipeline.lineage.checks import Discrepancy, recent_faults, sequence_faults
-from osm_pipeline.operations.status import status
+from osm_pipeline.operations.status import current_state, status
 from osm_pipeline.orchestration.names import FEATURES, LINEAGE
 from osm_pipeline.orchestration.partitions import span_of
 from osm_pipeline.orchestration.resources import StoreResource, explained
@@ -52,15 +52,18 @@ def store_checks(
             first, last = _change_sets_of(context.run, live)
             results = {
                 INTERVALS.key: verdict(INTERVALS, recent_faults(live, first, last)),
-                AGREEMENT.key: verdict(AGREEMENT, sequence_faults(live)),
+                AGREEMENT.key: verdict(AGREEMENT, sequence_faults(live), current_state(live.home).rollback),
                 UNBUILDABLE.key: _unbuildable(live, first, last),
             }
         results[LAG.key] = _lag(store.home())
     yield from (result for key, result in results.items() if key in context.selected_asset_check_keys)
 
 
-def verdict(spec: dg.AssetCheckSpec, faults: Sequence[Discrepancy]) -> dg.AssetCheckResult:
+def verdict(
+    spec: dg.AssetCheckSpec, faults: Sequence[Discrepancy], rollback: str | None = None
+) -> dg.AssetCheckResult:
     finding = f"{'; '.join(map(str, faults[:_EXAMPLES]))}. repair_job mends the record." if faults else None
+    finding = " ".join(filter(None, [rollback, finding])) or None
     return _result(spec, finding, dg.AssetCheckSeverity.ERROR, discrepancies=len(faults))
 
 

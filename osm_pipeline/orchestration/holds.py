@@ -5,8 +5,9 @@ from pydantic import Field
 
 from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.ingest.feed_fit import feed_of
-from osm_pipeline.ingest.hold import place_hold, resume
+from osm_pipeline.ingest.hold import describe_holds, standing_holds
 from osm_pipeline.keys import parse_reference
+from osm_pipeline.operations.holds import place_hold, resume
 from osm_pipeline.operations.impact import impact
 from osm_pipeline.orchestration import markdown
 from osm_pipeline.orchestration.authors import AuthorConfig
@@ -23,6 +24,8 @@ class HoldConfig(AuthorConfig):
 class ReleaseConfig(dg.Config):
     actor: str = Field(description="Who releases it. It goes on the held sequence's change set.")
     note: str | None = Field(None, description="Why it may go through.")
+    sequence: int | None = Field(None, description="Lift the holds on this sequence. Default: the earliest.")
+    held_by: str | None = Field(None, description="Lift only a hold that this actor placed.")
 
 
 def preview(store: Store) -> Metadata:
@@ -80,8 +83,10 @@ def _release(context: dg.OpExecutionContext, config: ReleaseConfig, store: Store
     with explained(context, store):
         if not config.actor.strip():
             raise UsageError("A release needs someone who answers for it.", "Give your name as `actor`.")
-        hold = resume(store.home(), config.actor, config.note)
-    context.log.info(f"Released. {hold.describe()}" if hold else "Nothing was on hold.")
+        lifted = resume(store.home(), config.actor, config.note, config.sequence, config.held_by)
+        context.log.info(f"Released. {describe_holds(lifted)}" if lifted else "Nothing was on hold.")
+        if standing := standing_holds(store.home()):
+            context.log.info(f"Still standing: {describe_holds(standing)}")
 
 
 @dg.job(description="Stops upstream changes, for the sensor and the command line alike.")
@@ -94,6 +99,6 @@ def preview_job() -> None:
     _preview()
 
 
-@dg.job(description="Lifts the hold. The sensor then goes on.")
+@dg.job(description="Lifts the holds on the earliest held sequence. The sensor then goes on.")
 def release_job() -> None:
     _release()

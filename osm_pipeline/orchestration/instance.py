@@ -1,5 +1,8 @@
 """The Dagster instance that belongs to a home, and the lock that gives it one service at a time."""
 
+import hashlib
+import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -7,11 +10,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from osm_pipeline.errors import TryLater
-from osm_pipeline.files import written_aside
+from osm_pipeline.files import link_folder, writing_in, written_aside
 from osm_pipeline.home import Home
-from osm_pipeline.store.lock import WriterLock
 
 WORKSPACE = Path(__file__).with_name("workspace.yaml")
+_MISREAD_IN_URLS = re.compile("[?%]")
 _TEMPLATE = Path(__file__).with_name("dagster.yaml")
 
 
@@ -21,20 +24,27 @@ def dagster_home(home: Home) -> Path:
     if not file.exists():
         with written_aside(file) as aside:
             aside.write_bytes(_TEMPLATE.read_bytes())
-    return file.parent
+    folder = file.parent
+    if not _MISREAD_IN_URLS.search(str(folder)):
+        return folder
+    # Dagster puts the path into a database URL as it is, so it gets a plain name for the folder.
+    plain = next(parent for parent in folder.parents if not _MISREAD_IN_URLS.search(str(parent)))
+    link = plain / f".osm-pipeline-dagster-{hashlib.sha256(os.fsencode(folder)).hexdigest()[:12]}"
+    link_folder(link, folder)
+    return link
 
 
 @contextmanager
 def sole_service(home: Home) -> Iterator[None]:
     """Two daemons on one instance would each launch every run."""
-    WriterLock(home)  # makes the folder of locks, or says why it cannot
     lock = FileLock(home.path / "locks" / "service.lock")
-    try:
-        lock.acquire(timeout=0)
-    except Timeout:
-        raise TryLater(
-            f"`up` or `demo` is already running for {home.path}.", "Stop it first, or use another --home."
-        ) from None
+    with writing_in(home.path / "locks"):
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise TryLater(
+                f"`up` or `demo` is already running for {home.path}.", "Stop it first, or use another --home."
+            ) from None
     try:
         yield
     finally:

@@ -56,7 +56,7 @@ def reconciliation_report(
         publish_if_due(live)
     yield dg.MaterializeResult(metadata=_facts(report))
     if _CLEAN.key in context.selected_asset_check_keys:
-        yield verdict(_CLEAN, report.remaining)
+        yield verdict(_CLEAN, report.remaining, report.rollback)
 
 
 def _facts(report: Report) -> Metadata:

@@ -1,11 +1,12 @@
 """The live store: opening it as its one writer, and keeping the state file in step."""
 
+import logging
 import os
 import re
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,10 +16,22 @@ import msgspec
 from osm_pipeline.errors import BadInput, DiskFull, TryLater
 from osm_pipeline.files import is_disk_full, written_aside
 from osm_pipeline.home import Home
-from osm_pipeline.store import schema
+from osm_pipeline.store import damage, schema
+from osm_pipeline.store.damage import StoreDamaged
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.lock import WriterLock, busy
-from osm_pipeline.store.state_file import Position, State, read_state, write_state
+from osm_pipeline.store.rollback import record_if_gone_back
+from osm_pipeline.store.state_file import (
+    Position,
+    State,
+    database_stamp,
+    read_state,
+    update_state,
+    write_state,
+)
+from osm_pipeline.store.wal import make_room_for_wal
+
+log = logging.getLogger(__name__)
 
 _TURN_WAIT_SECONDS = 3600  # having stepped aside, wait out even a reload
 _STATE = """
@@ -29,6 +42,7 @@ _STATE = """
            (SELECT list((product, change_set_id, error) ORDER BY product)
                FROM internal.watermark) AS products,
            (SELECT arg_max(remaining, reconciliation_id) FROM reconciliation) AS discrepancies,
+           (SELECT arg_max(detail, noticed_at) FROM internal.rollback WHERE NOT acknowledged) AS rollback,
            r.change_set_id + format_version + (SELECT count(*) FROM refresh_log)
                + (SELECT count(*) FROM reconciliation) AS revision,
            r AS position
@@ -39,8 +53,8 @@ _STATE = """
 class Store(Database):
     """A store file opened for writing, by the holder of its home's lock."""
 
-    def __init__(self, home: Home, lock: WriterLock, path: Path) -> None:
-        super().__init__(_connect(home, path), path)
+    def __init__(self, home: Home, lock: WriterLock, path: Path, wait_seconds: float | None = None) -> None:
+        super().__init__(_connect(home, path, wait_seconds), path)
         self.home = home
         self.lock = lock
         self._raw: BinaryIO | None = None
@@ -62,10 +76,14 @@ class Store(Database):
         facts["watermarks"] = {product: mark for product, mark, _ in products}
         facts["failures"] = {product: error for product, _, error in products if error}
         before = read_state(self.home)
-        if before and before.store_id == facts["store_id"] and self.home.published_file.exists():
-            state = msgspec.structs.replace(before, **facts, **published)
+        if before and before.store_id == facts["store_id"] and before.revision <= facts["revision"]:
+            state = msgspec.structs.replace(before, **facts, **published, store_stamp=None)
         else:
             state = State(**facts, **published)
+        if not self.home.published_file.exists():
+            state = msgspec.structs.replace(
+                state, published_change_set_id=None, published_sequence=None, published_at=None
+            )
         if self.path == self.home.store_file:
             write_state(self.home, state)
         return state
@@ -79,14 +97,29 @@ class Store(Database):
         changed = {"position": position, "features": features, "problems": problems}
         write_state(self.home, msgspec.structs.replace(before, revision=before.revision + 1, **changed))
 
-    def copy_to(self, target: Path) -> None:
-        """Replaces `target` with a consistent copy of the whole file."""
+    def verify(self) -> None:
+        """Checks every block of the file, whether or not a query has read it. Raises StoreDamaged."""
+        if any(suspects for _, suspects in self._checked_chunks()):
+            copy = self.home.scratch / "verified.duckdb"
+            self.write_checked_copy(copy)
+            copy.unlink()
+        update_state(self.home, damage=None)
+
+    def write_checked_copy(self, path: Path) -> None:
+        """Writes a consistent copy of the whole file. Raises StoreDamaged if the copy is no good."""
+        suspects: list[int] = []
+        with path.open("wb") as copy:
+            for chunk, failed in self._checked_chunks():
+                copy.write(chunk)
+                suspects += failed
+        if suspects and (evidence := damage.damage_in(path, suspects)):
+            raise StoreDamaged(self.home, evidence)
+
+    def _checked_chunks(self) -> Iterator[tuple[bytes, list[int]]]:
         self.execute("CHECKPOINT")
         # Closing any descriptor of the file would drop DuckDB's lock, so this one outlives the connection.
-        self._raw = self._raw or self.path.open("rb")
-        self._raw.seek(0)
-        with written_aside(target) as aside, aside.open("wb") as copy:
-            shutil.copyfileobj(self._raw, copy, 8 << 20)
+        self._raw = self._raw or self.path.open("rb", buffering=0)
+        return damage.checked_chunks(self._raw)
 
     def step_aside_if_wanted(self) -> bool:
         """Between transactions, gives a waiting writer its turn. If so, the position may have moved."""
@@ -122,20 +155,56 @@ def writing(home: Home, wait_seconds: float | None = None) -> Iterator[WriterLoc
 def open_store(home: Home, wait_seconds: float | None = None) -> Iterator[Store]:
     """The live store. Raises StoreBusy after a bounded wait, and BadInput if nothing is loaded."""
     require_store(home)
-    with writing(home, wait_seconds) as lock, open_locked(home, lock) as store:
+    with writing(home, wait_seconds) as lock, open_locked(home, lock, wait_seconds) as store:
         yield store
 
 
 @contextmanager
-def open_locked(home: Home, lock: WriterLock) -> Iterator[Store]:
-    """The live store, for a caller that already holds the lock. An older format is migrated first."""
-    with Store(home, lock, home.store_file) as store:
-        version = schema.format_of(store)
-        if version < schema.newest_format():
-            store.copy_to(home.path / "backups" / f"format-{version}" / home.store_file.name)
-            schema.migrate(store, version)
-        store.save_state()
-        yield store
+def open_locked(
+    home: Home, lock: WriterLock, wait_seconds: float | None = None, *, is_new: bool = False
+) -> Iterator[Store]:
+    """The live store, for a caller that already holds the lock. An older format is migrated first.
+
+    `is_new` says that a load or a restore has just put it there, so it is not taken to have gone back.
+    """
+    opened = False
+    try:
+        with _noting_damage(home), Store(home, lock, home.store_file, wait_seconds) as store:
+            version = schema.format_of(store)
+            if version < schema.newest_format():
+                with written_aside(
+                    home.path / "backups" / f"format-{version}" / home.store_file.name
+                ) as copy:
+                    store.write_checked_copy(copy)
+                schema.migrate(store, version)
+            went_back = not is_new and record_if_gone_back(store, home, read_state(home))
+            if is_new or went_back:  # the count of revisions starts to repeat, so it proves nothing
+                state = store.save_state(
+                    published_revision=None, published_stamp=database_stamp(home.published_file)
+                )
+            else:
+                state = store.save_state()
+            if went_back:
+                log.warning(f"Warning: {state.rollback}")
+            opened = True
+            yield store
+    finally:
+        if opened and lock.is_ours:
+            with suppress(OSError):  # only a shortcut for `status`, which a full disk must not fail
+                update_state(home, store_stamp=database_stamp(home.store_file))
+
+
+@contextmanager
+def _noting_damage(home: Home) -> Iterator[None]:
+    """Puts damage into the state file, where `status` finds it."""
+    try:
+        yield
+    except (StoreDamaged, duckdb.Error, OSError) as error:
+        if not isinstance(error, StoreDamaged) and not damage.is_damage(error):
+            raise
+        found = error if isinstance(error, StoreDamaged) else StoreDamaged(home, error)
+        update_state(home, damage=f"{found.cause} {found.remedy}")
+        raise found from None
 
 
 def new_store(home: Home, lock: WriterLock, name: str) -> Store:
@@ -153,15 +222,17 @@ def require_store(home: Home) -> None:
         )
 
 
-def _connect(home: Home, path: Path) -> duckdb.DuckDBPyConnection:
+def _connect(home: Home, path: Path, wait_seconds: float | None = None) -> duckdb.DuckDBPyConnection:
     limits = home.settings.store
-    deadline = time.monotonic() + limits.lock_wait_seconds
+    wait_seconds = limits.lock_wait_seconds if wait_seconds is None else wait_seconds
+    deadline = time.monotonic() + wait_seconds
+    make_room_for_wal(home.path, path)
     while True:
         try:
             spill = home.scratch / f"{path.name}.spill"
             return Database.open(path, memory_limit_mb=limits.memory_limit_mb, spill=spill).connection
         except duckdb.Error as error:
-            if is_disk_full(error):
+            if is_disk_full(error) or damage.is_damage(error):
                 raise
             if not re.search("set lock|already (attached|open)|in use", str(error)):
                 raise BadInput(
@@ -171,7 +242,7 @@ def _connect(home: Home, path: Path) -> duckdb.DuckDBPyConnection:
                 ) from None
             if time.monotonic() >= deadline:
                 holder = re.search(r"PID (\d+)", str(error))
-                raise busy(int(holder[1]) if holder else os.getpid(), limits.lock_wait_seconds) from None
+                raise busy(int(holder[1]) if holder else os.getpid(), wait_seconds) from None
             time.sleep(0.2)
 
 

@@ -3,10 +3,12 @@
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from osm_pipeline.errors import BadInput, StoreBusy
+from osm_pipeline.files import is_disk_full, is_locked
 from osm_pipeline.home import Home
 
 
@@ -15,13 +17,6 @@ class WriterLock:
 
     def __init__(self, home: Home) -> None:
         self._folder = home.path / "locks"
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-        except (PermissionError, FileExistsError, NotADirectoryError) as error:
-            raise BadInput(
-                f"Cannot use {home.path} as a home: {error.strerror}.",
-                "Give --home a folder you can write to.",
-            ) from None
         self._writer = FileLock(self._folder / "writer.lock", thread_local=False)
         # Whoever is next holds this one. A writer that steps aside must queue here too.
         self._queue = FileLock(self._folder / "queue.lock", thread_local=False)
@@ -30,10 +25,18 @@ class WriterLock:
     def acquire(self, wait_seconds: float) -> None:
         deadline = time.monotonic() + wait_seconds
         try:
+            self._folder.mkdir(parents=True, exist_ok=True)
             with self._queue.acquire(timeout=wait_seconds):
                 self._writer.acquire(timeout=max(0, deadline - time.monotonic()))
         except Timeout:
             raise busy(self.holder(), wait_seconds) from None
+        except OSError as error:
+            if is_disk_full(error):
+                raise
+            raise BadInput(
+                f"Cannot use {self._folder.parent} as a home: {error.strerror}.",
+                "This command writes. Give --home a folder that you can write to.",
+            ) from None
         with suppress(OSError):  # only a courtesy, which a full disk must not prevent
             self._holder.write_text(str(os.getpid()))
 
@@ -46,24 +49,16 @@ class WriterLock:
 
     def is_wanted(self) -> bool:
         """Whether another writer is waiting."""
-        return _is_taken(self._queue)
+        return is_locked(Path(self._queue.lock_file))
 
     def is_taken(self) -> bool:
-        return _is_taken(self._writer)
+        return is_locked(Path(self._writer.lock_file))
 
     def holder(self) -> int | None:
         try:
             return int(self._holder.read_text())
         except (OSError, ValueError):
             return None
-
-
-def _is_taken(lock: FileLock) -> bool:
-    try:
-        with lock.acquire(timeout=0):
-            return False
-    except Timeout:
-        return True
 
 
 def busy(pid: int | None, waited_seconds: float) -> StoreBusy:

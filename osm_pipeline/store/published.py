@@ -9,21 +9,30 @@ from typing import Any
 import duckdb
 
 from osm_pipeline.errors import BadInput
+from osm_pipeline.files import written_aside
 from osm_pipeline.home import Home
 from osm_pipeline.store import schema
 from osm_pipeline.store.database import Database, Parameters
 from osm_pipeline.store.live import Store, require_store
-from osm_pipeline.store.state_file import State
+from osm_pipeline.store.state_file import State, database_stamp
+from osm_pipeline.store.wal import wal_files
 
 
 def publish(store: Store) -> State:
-    """Replaces the published copy in one rename, unless it is already current."""
+    """Replaces the published copy in one rename, unless it is current. A damaged store replaces nothing."""
     state = store.save_state()
-    if state.is_published:
+    if state.is_published and not state.damage:
         return state
     started = time.monotonic()
-    store.copy_to(store.home.published_file)
+    file = store.home.published_file
+    with written_aside(file) as aside:
+        store.write_checked_copy(aside)
+        # A client that opened the old copy for writing may have left a log, which does not fit the new one.
+        for log in wal_files(file):
+            log.unlink(missing_ok=True)
     return store.save_state(
+        damage=None,
+        published_stamp=database_stamp(file),
         published_revision=state.revision,
         published_change_set_id=state.position.change_set_id,
         published_sequence=state.position.sequence,
@@ -42,7 +51,8 @@ def open_published(home: Home) -> Database:
     except duckdb.Error as error:
         raise BadInput(
             f"Cannot open {home.published_file}: {str(error).splitlines()[0]}",
-            "Close any program that has it open for writing, or delete it and run `osm-pipeline refresh`.",
+            "Close any program that has it open for writing. If it still fails, delete it and run "
+            "`osm-pipeline refresh`.",
         ) from None
     try:
         if schema.format_of(db) < schema.newest_format():

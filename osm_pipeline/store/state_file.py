@@ -1,11 +1,14 @@
 """A small file that mirrors the store's position, for those who must not open the store."""
 
 from datetime import datetime
+from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from osm_pipeline.files import written_aside
+from osm_pipeline.files import stamp_of, written_aside
 from osm_pipeline.home import Home
+from osm_pipeline.store.wal import wal_files
 
 
 class Position(msgspec.Struct, frozen=True):
@@ -36,6 +39,14 @@ class State(msgspec.Struct, frozen=True):
     published_sequence: int | None = None
     published_at: datetime | None = None
     publish_seconds: float = 0
+    # The two files as the pipeline left them, to notice that something else has changed one.
+    store_stamp: str | None = None  # None while a writer has the store open
+    published_stamp: str | None = None
+    damage: str | None = None  # found in the store, with the way back
+    rollback: str | None = None  # how the store went back, until a reconciliation acknowledges it
+
+    def knows_published_file(self, home: Home) -> bool:
+        return self.published_stamp == database_stamp(home.published_file)
 
     @property
     def is_published(self) -> bool:
@@ -46,16 +57,25 @@ class State(msgspec.Struct, frozen=True):
         return [name for name, mark in self.watermarks.items() if mark < self.position.change_set_id]
 
 
+def database_stamp(file: Path) -> str:
+    return stamp_of(file, *wal_files(file))
+
+
 def read_state(home: Home) -> State | None:
     """None if there is no store, or the file is missing or damaged; opening the store rewrites it."""
     try:
-        return (
-            msgspec.json.decode(home.state_file.read_bytes(), type=State)
-            if home.store_file.exists()
-            else None
-        )
+        state = msgspec.json.decode(home.state_file.read_bytes(), type=State)
     except (OSError, msgspec.DecodeError):
         return None
+    if not state.knows_published_file(home):  # a client wrote to it, or it is gone
+        state = msgspec.structs.replace(state, published_revision=None)
+    return state if home.store_file.exists() else None
+
+
+def update_state(home: Home, **facts: Any) -> None:
+    """Changes these facts in the state file, if there is one."""
+    if state := read_state(home):
+        write_state(home, msgspec.structs.replace(state, **facts))
 
 
 def write_state(home: Home, state: State) -> None:

@@ -11,7 +11,7 @@ from osm_pipeline.derive.planner import Backlog, Budget, plan
 from osm_pipeline.derive.tiles.style import Layer, Style
 from osm_pipeline.product_settings import RefreshSettings
 
-STYLE = Style((Layer("highway", 10), Layer("shop", 19)), 0, 18, 64, 2.0, ())
+STYLE = Style((Layer("highway", 10, {"*": 10}), Layer("shop", 19, {"*": 19})), 0, 18, 64, 2.0, (), 10**15)
 ROAD = shapely.LineString([(9, 47), (9.001, 47)])
 BY_GROUP = {"rule": "keyed", "keys": ("area_key", "class_key")}
 

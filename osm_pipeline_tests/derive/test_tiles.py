@@ -25,7 +25,7 @@ from osm_pipeline_tests.derive.outputs import (
     tiles_in,
 )
 
-STYLE = Style((Layer("things", 0),), 0, 6, 64, 8.0, ())
+STYLE = Style((Layer("things", 0, {"*": 0}),), 0, 6, 64, 8.0, (), 10**9)
 
 
 def pieces_of(shapes, style=STYLE):

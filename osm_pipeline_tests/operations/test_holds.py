@@ -3,8 +3,8 @@ import json
 import pytest
 
 from osm_pipeline.errors import BadInput, OnHold
-from osm_pipeline.ingest.hold import place_hold, resume
 from osm_pipeline.ingest.load import load
+from osm_pipeline.operations.holds import place_hold, resume
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.needs import shared
 from osm_pipeline_tests.town import everything_in, square

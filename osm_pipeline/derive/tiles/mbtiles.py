@@ -7,13 +7,12 @@ import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import msgspec
 import numpy as np
 
 from osm_pipeline.derive.tiles import grid
-from osm_pipeline.files import move_durably
+from osm_pipeline.files import move_durably, work_folder
 
 _STAMP = "osm_pipeline"  # its name in the metadata
 _BUSY_SECONDS = 15
@@ -126,8 +125,8 @@ def changing(path: Path, scratch: Path) -> Iterator[TileFile]:
 @contextmanager
 def snapshot(path: Path, folder: Path) -> Iterator[Path]:
     """A temporary copy in `folder`, for work that would keep the file locked for long. Raises Damaged."""
-    with TemporaryDirectory(prefix=".tiles-", dir=folder) as name:
-        copy = Path(name, path.name)
+    with work_folder(folder, "tiles") as work:
+        copy = work / path.name
         with opened(path) as file, closing(sqlite3.connect(copy)) as target:
             file.connection.backup(target)
         yield copy

@@ -77,3 +77,8 @@ ALTER TABLE refresh_log ADD COLUMN warning VARCHAR;
 -- Format 1 let a product read a table without an edge from it. Those products are rebuilt whole, not refused.
 ALTER TABLE internal.watermark ADD COLUMN may_lack_edges BOOLEAN;
 ALTER TABLE internal.watermark ALTER may_lack_edges TYPE BOOLEAN USING definition IS NOT NULL;
+
+-- ---------------------------------------------------------------- a store that went back
+
+-- `status` reports a row until a reconciliation has acknowledged it.
+CREATE TABLE internal.rollback (noticed_at TIMESTAMPTZ NOT NULL, detail VARCHAR NOT NULL, acknowledged BOOLEAN NOT NULL);

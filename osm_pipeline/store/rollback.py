@@ -1,0 +1,69 @@
+"""Notices that the store has gone back, as when its log was lost or an older file was put in its place."""
+
+import shutil
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+import duckdb
+
+from osm_pipeline.files import written_aside
+from osm_pipeline.home import Home
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.state_file import Position, State
+
+
+def record_if_gone_back(db: Database, home: Home, state: State | None) -> bool:
+    """Compares the store with the state file and the published copy. Both are written only after a commit."""
+    lost = state.position if state and not _has_reached(db, state.store_id, state.position) else None
+    if state and not lost and state.knows_published_file(home):
+        return False
+    published = _position_in(home.published_file)
+    lacks_published = published and not _has_reached(db, *published)
+    if published and lacks_published:
+        lost = lost or published[1]
+    if not lost:
+        return False
+    now = Position(**db.records("FROM replication_state")[0])
+    detail = (
+        f"The store went back, from {_place(lost)} to {_place(now)}: its log was lost, or another file "
+        "was put in its place. The feed's diffs apply again, but local corrections since then are gone."
+    )
+    if lacks_published:
+        detail += f" The copy that was published before is kept as {_keep_published(home)}."
+    db.execute("INSERT INTO internal.rollback VALUES (now(), ?, false)", [detail])
+    return True
+
+
+def _has_reached(db: Database, store_id: str, position: Position) -> bool:
+    """Whether the store is or was at this position. Ids repeat after going back, but their times do not."""
+    return bool(
+        db.value(
+            """
+            SELECT store_id = $store_id AND CASE
+                WHEN r.change_set_id > $id THEN coalesce(c.applied_at = $applied_at, true)
+                ELSE r.change_set_id = $id AND r.applied_at = $applied_at END
+            FROM internal.store, replication_state AS r LEFT JOIN change_set AS c ON c.change_set_id = $id
+            """,
+            {"store_id": store_id, "id": position.change_set_id, "applied_at": position.applied_at},
+        )
+    )
+
+
+def _position_in(file: Path) -> tuple[str, Position] | None:
+    with suppress(duckdb.Error), Database.open(file, read_only=True) as db:  # a missing copy proves nothing
+        for row in db.records("SELECT store_id, r AS position FROM internal.store, replication_state AS r"):
+            return row["store_id"], Position(**row["position"])
+    return None
+
+
+def _keep_published(home: Home) -> Path:
+    """It may be the only copy of what was lost, and the next publishing replaces it."""
+    kept = Path("backups", f"published-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}", home.store_file.name)
+    with written_aside(home.path / kept) as aside:
+        shutil.copyfile(home.published_file, aside)
+    return kept
+
+
+def _place(position: Position) -> str:
+    return f"change set {position.change_set_id} (sequence {position.sequence})"
