@@ -13,7 +13,8 @@ from osm_pipeline.keys import parse_reference
 from osm_pipeline.lineage.history import Version, history_of
 from osm_pipeline.lineage.listings import CORRECTIONS, changes_query
 from osm_pipeline.store.database import Database, Parameters
-from osm_pipeline.store.published import open_published, query_errors
+from osm_pipeline.store.published import open_published
+from osm_pipeline.store.user_queries import confine, distinct_names, query_errors, run_up_to_last
 
 
 class Reader:
@@ -45,8 +46,15 @@ class Reader:
         return sequence
 
     def sql(self, query: str, parameters: Parameters = None) -> pd.DataFrame:
+        """The last statement's rows. No statement may write to the pipeline's own files."""
         with query_errors():
-            return self._newest().connection.execute(query, parameters).df()
+            db = self._newest()
+            result = db.connection.execute(run_up_to_last(self._home, db, query, parameters), parameters)
+            names = [column[0] for column in result.description or ()]
+            frame = result.df()
+        if len(set(names)) < len(names):  # DuckDB would give a repeated `a` the name of a later `a_1`.
+            frame.columns = pd.Index(distinct_names(names))
+        return frame
 
     def features(
         self,
@@ -98,4 +106,5 @@ class Reader:
         if self._db is None or identity != self._identity:
             self.close()
             self._db, self._identity = open_published(self._home), identity
+            confine(self._db)
         return self._db

@@ -9,6 +9,8 @@ from osm_pipeline.settings import Settings
 from osm_pipeline.toml_file import read_toml
 
 HOME_VARIABLE = "OSM_PIPELINE_HOME"
+# What DuckDB and SQLite keep beside a database.
+_SIDE_FILES = (".wal", ".wal.checkpoint", ".wal.recovery", "-wal", "-shm", "-journal")
 
 
 @dataclass(frozen=True)
@@ -65,3 +67,48 @@ class Home:
     def scratch(self) -> Path:
         """Belongs to whoever holds the writer's lock, and is emptied when the lock is taken."""
         return self.path / "scratch"
+
+    @property
+    def own_paths(self) -> list[Path]:
+        """The files and folders that only the pipeline may write, whether or not they exist yet."""
+        chosen = filter(None, (self.settings.mapping, self.settings.feed.cookie_file))
+        databases = {self.store_file, real(self.store_file), self.tiles_file, real(self.tiles_file)}
+        return [
+            *(Path(f"{file}{suffix}") for file in sorted(databases) for suffix in ("", *_SIDE_FILES)),
+            self.published_file,
+            self.published_file.parent,
+            self.settings_file,
+            self.state_file,
+            self.credentials_file,
+            self.pseudonym_file,
+            self.hold_file,
+            self.cache,
+            self.scratch,
+            *(self.path / name for name in ("alerts.json", "backups", "locks", "dagster", *chosen)),
+        ]
+
+    def owns(self, path: Path) -> bool:
+        """Whether `path` is one of `own_paths` or lies in one, by any spelling or link."""
+        own = self.own_paths
+        # A write may follow a symbolic link, or replace it.
+        places = (real(path), real(path.parent) / path.name) if path.name != ".." else (real(path),)
+        if any(place.is_relative_to(real(each)) for place in places for each in own):
+            return True
+        if path.is_file() and path.stat().st_nlink > 1:
+            own += [file for folder in own for file in folder.rglob("*")]
+        identities = set(map(identity, own)) - {None}
+        return any(identity(each) in identities for each in (places[0], *places[0].parents))
+
+
+def real(path: Path) -> Path:
+    """Unlike `Path.resolve`, it does not fail on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def identity(path: Path) -> tuple[int, int] | None:
+    """What all the names of one file have in common, or None if there is no such file."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return stat.st_dev, stat.st_ino

@@ -15,8 +15,9 @@ from osm_pipeline.home import Home
 from osm_pipeline.keys import label, parse_reference
 from osm_pipeline.lineage.listings import CORRECTIONS, GROUPINGS, changes_query
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.published import open_published, query_errors, run_query
+from osm_pipeline.store.published import open_published
 from osm_pipeline.store.state_file import read_state
+from osm_pipeline.store.user_queries import confine, distinct_names, query_errors, run_query, run_up_to_last
 
 _CHANGE_SET_COLUMNS = """
     change_set_id AS id, sequence, reason, actor, applied_at, features_created AS created,
@@ -57,9 +58,10 @@ def _print_query(
     with query_errors():
         names, rows = run_query(db, query, parameters)
         if as_json:
-            print_json([dict(zip(names, row, strict=True)) for row in rows])
+            keys = distinct_names(names)
+            print_json([dict(zip(keys, row, strict=True)) for row in rows])
         elif as_csv:
-            print_csv(names, rows)
+            print_csv(distinct_names(names), rows)
         elif names:
             print_table(names, list(rows))
 
@@ -77,8 +79,10 @@ def sql(home: Home, query: str, as_json: bool, as_csv: bool) -> None:
     Example:
       osm-pipeline sql "SELECT class_key, count(*) FROM fact_feature GROUP BY 1 ORDER BY 2 DESC"
     """
-    with _published(home) as db:
-        _print_query(db, sys.stdin.read() if query == "-" else query, None, as_json, as_csv)
+    with _published(home) as db, query_errors():
+        confine(db)
+        last = run_up_to_last(home, db, sys.stdin.read() if query == "-" else query)
+        _print_query(db, last, None, as_json, as_csv)
 
 
 @click.command()

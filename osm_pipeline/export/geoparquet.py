@@ -17,7 +17,8 @@ from osm_pipeline.export.points import NEWEST, Point, change_set_at, check_since
 from osm_pipeline.export.target import NOTICE, Exported, writing
 from osm_pipeline.home import Home
 from osm_pipeline.store.database import Database, literal
-from osm_pipeline.store.published import open_published, query_errors
+from osm_pipeline.store.published import open_published
+from osm_pipeline.store.user_queries import query_errors
 
 _ROWS_IN_GROUP = 20_000
 _MB_FOR_A_THREAD = 256  # what each needs to sort long geometries

@@ -29,17 +29,7 @@ def writing(home: Home, out: Path) -> Iterator[Path]:
     target = out.resolve()
     if str(out) == "-" or out.absolute().is_relative_to("/dev") or (out.exists() and not out.is_file()):
         raise UsageError(f"{out} is not a plain file.", "Give the name of a file to write.")
-    own = (
-        home.store_file,
-        home.published_file,
-        home.tiles_file,
-        home.state_file,
-        home.settings_file,
-        home.credentials_file,
-        home.pseudonym_file,
-        home.hold_file,
-    )
-    if target in (file.resolve() for file in own):
+    if home.owns(out):
         raise UsageError(f"{out} is one of the store's own files.", "Give another name.")
     with writing_in(target.parent), written_aside(target) as aside:
         aside.touch()  # an unwritable folder fails here, before any work

@@ -17,7 +17,8 @@ from osm_pipeline.csv_text import write_csv
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.home import Home
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.published import open_published, run_query
+from osm_pipeline.store.published import open_published
+from osm_pipeline.store.user_queries import run_query
 from osm_pipeline.web.formats import FILTERS
 
 PAGE_ROWS = 50
