@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from pathlib import Path
+from typing import Any
 
 from pmtiles.convert import mbtiles_to_header_json
 from pmtiles.tile import zxy_to_tileid
@@ -13,6 +14,7 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.export.target import NOTICE, Exported, writing
 from osm_pipeline.home import Home
 
+_E7 = 10**7  # The header counts in ten-millionths of a degree.
 # Only the addresses are sorted; each tile's bytes are read when their turn comes.
 _IN_ORDER = """
     SELECT tile_id(zoom_level, tile_column, (1 << zoom_level) - 1 - tile_row), rowid FROM tiles ORDER BY 1
@@ -44,10 +46,18 @@ def export_pmtiles(home: Home, out: Path) -> Exported:
 
 def _convert(source: sqlite3.Connection, path: Path, change_set_id: int) -> None:
     described = dict(source.execute("SELECT name, value FROM metadata"))
-    header, _ = mbtiles_to_header_json(described)  # type: ignore[no-untyped-call]
+    # The settings may name zooms at which nothing is drawn, but the header has only those with tiles.
+    lowest, highest = source.execute("SELECT min(zoom_level), max(zoom_level) FROM tiles").fetchone()
+    header = _header(described, lowest, highest)
+    layers = [
+        {**layer, "minzoom": max(layer["minzoom"], lowest), "maxzoom": min(layer["maxzoom"], highest)}
+        for layer in json.loads(described["json"])["vector_layers"]
+        if layer["minzoom"] <= highest
+    ]
     metadata = {
         **{name: described[name] for name in ("name", "type", "attribution")},
-        **json.loads(described["json"]),  # PMTiles has `vector_layers` at the top
+        **json.loads(described["json"]),
+        "vector_layers": layers,
         "description": NOTICE,
         "osm_pipeline": {"change_set_id": change_set_id},
     }
@@ -58,3 +68,15 @@ def _convert(source: sqlite3.Connection, path: Path, change_set_id: int) -> None
             (data,) = source.execute("SELECT tile_data FROM tiles WHERE rowid = ?", [row]).fetchone()
             writer.write_tile(tile_id, data)  # type: ignore[no-untyped-call]
         writer.finalize(header, metadata)  # type: ignore[no-untyped-call]
+
+
+def _header(described: dict[str, str], lowest: int, highest: int) -> dict[str, Any]:
+    header: dict[str, Any] = mbtiles_to_header_json(described)[0]  # type: ignore[no-untyped-call]
+    header["center_zoom"] = min(max(header["center_zoom"], lowest), highest)
+    # The library truncates, which can leave the outermost feature outside the bounds.
+    west, south, east, north = (round(float(each) * _E7) for each in described["bounds"].split(","))
+    for axis, low, high, limit in (("lon", west, east, 180 * _E7), ("lat", south, north, 90 * _E7)):
+        room = int(low == high)  # Bounds must enclose an area, even around a single point.
+        header[f"min_{axis}_e7"], header[f"max_{axis}_e7"] = max(low - room, -limit), min(high + room, limit)
+        header[f"center_{axis}_e7"] = (low + high) // 2
+    return header

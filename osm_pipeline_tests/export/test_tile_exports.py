@@ -30,6 +30,18 @@ def test_the_pmtiles_library_reads_back_every_tile(sample, export, out):
     assert "ODbL" in metadata["description"]
 
 
+def test_the_pmtiles_header_agrees_with_the_tiles(town, export, out):
+    town.load("n1 v1 x-1.0000003 y1.0000003 Tshop=tea", "n2 v1 x-1.0000003 y41.0000003 Tshop=tea")
+    export(publish(town.home, refresh=True), "pmtiles", out)
+    reader = Reader(MemorySource(out.read_bytes()))
+    header, zooms = reader.header(), [zoom for zoom, _, _ in tiles_of(town.home)]
+    assert min(zooms) == header["min_zoom"] <= header["center_zoom"] <= header["max_zoom"] == max(zooms)
+    assert header["min_lon_e7"] < header["center_lon_e7"] == -10000003 < header["max_lon_e7"]
+    assert (header["min_lat_e7"], header["max_lat_e7"]) == (10000003, 410000003)
+    for layer in reader.metadata()["vector_layers"]:
+        assert min(zooms) <= layer["minzoom"] <= layer["maxzoom"] <= max(zooms)
+
+
 def test_no_tiles_and_damaged_tiles_are_explained(town, export, out):
     town.load("n1 v1 x1 y1")
     assert "cannot be empty" in export(publish(town.home, refresh=True), "pmtiles", out, exit_code=3)
