@@ -23,7 +23,7 @@ class FeedSettings(Section, frozen=True):
     retries: Count = 5
     backoff_seconds: Amount = 1
     cookie_file: str | None = None
-    poll_seconds: Annotated[float, Meta(gt=0)] = 30
+    poll_seconds: Annotated[float, Meta(gt=0)] | None = None  # None follows the feed's own interval
     check_extent: bool = True
 
 

@@ -50,6 +50,7 @@ class FeedServer(ThreadingHTTPServer):
         self.requests = []
         self.faults = defaultdict(deque)
         self.closing = threading.Event()
+        self.missing_status = 404
 
     def fail(self, path, *faults, times=1):
         """Queue faults for the next requests of a path; after them it is served normally."""
@@ -97,7 +98,7 @@ class _Handler(BaseHTTPRequestHandler):
             return fault.status or 200, {}, fault.body or b""
         file = self.server.folder / path
         if ".." in Path(path).parts or not file.is_file():
-            return 404, {}, b"<html>Not found</html>"
+            return self.server.missing_status, {}, b"<html>Not found</html>"
         body = file.read_bytes()
         headers = {
             "ETag": f'"{hashlib.sha256(body).hexdigest()[:16]}"',

@@ -7,6 +7,8 @@ from osm_pipeline.errors import BadInput, WrongFeed
 from osm_pipeline.home import Home
 from osm_pipeline.sources import credentials
 from osm_pipeline.sources.feed import Feed, FeedOptions, open_feed
+from osm_pipeline.sources.location import folder_name
+from osm_pipeline.sources.retry_after import RetryAfter
 from osm_pipeline.sources.state import FeedState
 from osm_pipeline.store.state_file import Position
 
@@ -30,7 +32,11 @@ def feed_options(home: Home) -> FeedOptions:
     )
 
 
-def feed_at(home: Home, location: str, *, quick: bool = False) -> Feed:
+def retry_after_of(home: Home, feed: str) -> RetryAfter:
+    return RetryAfter(home.cache / "retry-after" / folder_name(feed))
+
+
+def feed_at(home: Home, location: str, *, quick: bool = False, retry_after: RetryAfter | None = None) -> Feed:
     """`location` may be a recorded name, whose credentials the home has kept apart.
 
     A `quick` feed is for a monitor or a sensor: it tries once, and briefly.
@@ -38,16 +44,17 @@ def feed_at(home: Home, location: str, *, quick: bool = False) -> Feed:
     options = feed_options(home)
     if quick:
         options = replace(options, retries=0, timeout_seconds=min(options.timeout_seconds, _QUICK_SECONDS))
-    return open_feed(credentials.recall(home.credentials_file, location), home.cache, options)
+    return open_feed(credentials.recall(home.credentials_file, location), home.cache, options, retry_after)
 
 
 def feed_of(home: Home, position: Position, *, quick: bool = False) -> Feed:
+    """The store's own feed. It sends no request before a Retry-After has passed, whoever met that."""
     if not position.feed or position.sequence is None:
         raise BadInput(
             "The store follows no feed." if not position.feed else "The store has no place in its feed.",
             "Give it one with `osm-pipeline switch-feed FEED`, or load again with --feed and --sequence.",
         )
-    return feed_at(home, position.feed, quick=quick)
+    return feed_at(home, position.feed, quick=quick, retry_after=retry_after_of(home, position.feed))
 
 
 def check_fit(feed: Feed, position: Position, head: FeedState) -> None:

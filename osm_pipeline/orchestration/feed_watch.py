@@ -5,6 +5,7 @@ from datetime import datetime, timedelta
 from osm_pipeline.home import Home
 from osm_pipeline.ingest.feed_fit import check_fit
 from osm_pipeline.sources.feed import Feed
+from osm_pipeline.sources.pace import Pace
 from osm_pipeline.sources.state import FeedState
 from osm_pipeline.store.state_file import Position
 
@@ -24,13 +25,12 @@ def require_diff(feed: Feed, sequence: int) -> None:
         feed.fetch(sequence)
 
 
-def stalls_at(home: Home, feed: Feed, head: FeedState) -> datetime | None:
+def stalls_at(home: Home, head: FeedState, pace: Pace) -> datetime | None:
     """The moment from which a feed that still ends at `head` counts as stalled."""
     if head.timestamp is None:
         return None
     if minutes := home.settings.sensor.stalled_after_minutes:
         return head.timestamp + timedelta(minutes=minutes)
-    before = feed.state(head.sequence - 1)
-    if not before or not before.timestamp:
+    if not pace.intervals:
         return head.timestamp + _STALL_OF_AN_UNKNOWN_FEED
-    return head.timestamp + max(_SHORTEST_STALL, 3 * (head.timestamp - before.timestamp))
+    return head.timestamp + max(_SHORTEST_STALL, timedelta(seconds=3 * max(pace.intervals)))

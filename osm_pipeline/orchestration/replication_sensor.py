@@ -11,6 +11,7 @@ from osm_pipeline.derive.declarations import Graph
 from osm_pipeline.home import Home
 from osm_pipeline.ingest.feed_fit import feed_of
 from osm_pipeline.ingest.hold import standing_hold
+from osm_pipeline.ingest.polling import Poll, place_of
 from osm_pipeline.orchestration import feed_watch, names, partitions, runs
 from osm_pipeline.orchestration.checks import LAG
 from osm_pipeline.orchestration.product_sensor import failed_products
@@ -34,8 +35,7 @@ _HOLD_REMEDY = "preview_job shows what the next sequence would do, and release_j
 class _Cursor(msgspec.Struct):
     """Spares the feed a request on every tick, and the lag check a result. Losing it does no harm."""
 
-    asked_at: datetime | None = None
-    asked_for: str = ""  # the store's state then
+    poll: Poll = msgspec.field(default_factory=Poll)
     answer: str = ""  # why there was nothing to run
     stuck_since: datetime | None = None
     incident: str | None = None  # the one that the lag check shows
@@ -71,7 +71,7 @@ class _Tick:
         self.now = datetime.now(UTC)
         self.instance = self.context.instance
         self.next = (self.state.position.sequence or 0) + 1
-        self.place = f"{self.state.store_id[:8]}/{self.state.position.change_set_id}"
+        self.place = place_of(self.state)
         self.evaluations: list[dg.AssetCheckEvaluation] = []
         try:
             self.cursor = msgspec.json.decode(self.context.cursor or "{}", type=_Cursor)
@@ -105,40 +105,45 @@ class _Tick:
         return None
 
     def _consult_feed(self) -> dg.RunRequest | str:
-        """The last answer stands for `feed.poll_seconds`, unless the store or a hold has changed."""
-        cursor, settings = self.cursor, self.home.settings
-        situation = f"{self.place} {bool(standing_hold(self.home))}"
-        is_remote = "://" in (self.state.position.feed or "")
-        age = (self.now - cursor.asked_at).total_seconds() if cursor.asked_at else -1
-        if is_remote and cursor.asked_for == situation and 0 <= age < settings.feed.poll_seconds:
+        """The last answer stands until the next poll is due. A folder is read on every tick."""
+        cursor, poll = self.cursor, self.cursor.poll
+        must_alert = not cursor.incident and self._is_out_of_patience()
+        if poll.is_remote and not must_alert and poll.seconds_left(self.home, self.state):
             return cursor.answer
+        poll.begin(self.home, self.state)
         try:
             outcome = self._decide()
         except errors.PipelineError as error:
+            poll.failed(self.home, error)
             outcome = self._stuck(error)
         if isinstance(outcome, str):
-            cursor.asked_at, cursor.asked_for, cursor.answer = self.now, situation, outcome
+            cursor.answer = outcome
         return outcome
 
     def _decide(self) -> dg.RunRequest | str:
-        position = self.state.position
+        position, poll = self.state.position, self.cursor.poll
+        hold = standing_hold(self.home, self.next)
+        attempts = runs.Attempts.at(self.instance, f"{self.place} to {self.next}")
+        # Nothing that the feed could say would start a run now, so it is not asked.
+        if not hold and (reason := self._back_off(attempts)):
+            return reason
         feed = feed_of(self.home, position, quick=True)
         head = feed_watch.fitting_head(feed, position)
         partitions.sync(self.instance, self.home, self.state, head.sequence)
         if head.sequence < self.next:
             self._unstuck(report=True)
-            stalls_at = feed_watch.stalls_at(self.home, feed, head)
+            poll.found(self.home, self.state, feed, head)
+            stalls_at = feed_watch.stalls_at(self.home, head, poll.pace)
             if stalls_at and stalls_at < self.now:
                 return (
                     f"Upstream stalled: the store is up to date at sequence {position.sequence}, "
                     f"but the feed has had nothing new since {head.timestamp:%Y-%m-%d %H:%M} UTC."
                 )
             return f"Up to date at sequence {position.sequence}."
-        if hold := standing_hold(self.home, self.next):
+        if hold:
             raise errors.OnHold(hold.describe(), _HOLD_REMEDY)
         feed_watch.require_diff(feed, self.next)
-        attempts = runs.Attempts.at(self.instance, f"{self.place} to {self.next}")
-        return self._back_off(attempts) or self._request(attempts, head.sequence)
+        return self._request(attempts, head.sequence)
 
     def _back_off(self, attempts: runs.Attempts) -> str | None:
         if not attempts.failures:
@@ -191,10 +196,16 @@ class _Tick:
     def _stuck(self, error: errors.PipelineError) -> str:
         reason = f"{_HEADINGS.get(type(error), 'Stopped')}: {error.cause} {error.remedy}"
         self.cursor.stuck_since = self.cursor.stuck_since or self.now
-        patience = timedelta(minutes=self.home.settings.checks.max_lag_minutes)
-        if not isinstance(error, errors.FeedUnreachable) or self.now - self.cursor.stuck_since >= patience:
+        if not isinstance(error, errors.FeedUnreachable) or self._is_out_of_patience():
             self._fail_lag_check(reason, incident_of(self.home, error))
         return reason
+
+    def _is_out_of_patience(self) -> bool:
+        since, patience = (
+            self.cursor.stuck_since,
+            timedelta(minutes=self.home.settings.checks.max_lag_minutes),
+        )
+        return since is not None and self.now - since >= patience
 
     def _fail_lag_check(self, finding: str, incident: str) -> None:
         """While it is stuck there are no runs, so the sensor must say so itself."""

@@ -5,11 +5,13 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-from osm_pipeline.errors import BadInput, DiffsExpired, SequenceGap
+from osm_pipeline.errors import BadInput, DiffsExpired, FeedUnreachable, SequenceGap
 from osm_pipeline.files import sha256_of
 from osm_pipeline.sources.location import feed_root, name_of
+from osm_pipeline.sources.login import CHECK_CREDENTIALS
 from osm_pipeline.sources.options import FeedOptions
 from osm_pipeline.sources.retry import FEW_RETRIES, Setback, unreachable, with_retries
+from osm_pipeline.sources.retry_after import RetryAfter
 from osm_pipeline.sources.state import FeedState, ends_in_number, parse_state
 from osm_pipeline.sources.transport import (
     FolderTransport,
@@ -22,8 +24,9 @@ from osm_pipeline.sources.transport import (
 
 __all__ = ["Diff", "Feed", "FeedOptions", "feed_name", "open_feed", "prune_cache"]
 
-# How long a server's mirrors and caches may go on answering 404 for a diff it has announced.
-_SERVER_GRACE = timedelta(hours=1)
+# How long a mirror, a cache or a copy into a folder may take to show a diff that has been announced.
+_GRACE = timedelta(hours=1)
+_MAY_BE_DENIED = f"The server answers 403, which can also mean that access is denied. {CHECK_CREDENTIALS}"
 _FOLDER_BACKOFF_SECONDS = 0.1
 
 
@@ -41,11 +44,10 @@ class Diff:
 class Feed:
     """Threads may share one. Any method raises FeedUnreachable once its retries are used up."""
 
-    def __init__(self, name: str, transport: Transport, options: FeedOptions, grace: timedelta) -> None:
+    def __init__(self, name: str, transport: Transport, options: FeedOptions) -> None:
         self.name = name
         self._transport = transport
         self._options = options
-        self._grace = grace
 
     def head(self) -> FeedState:
         """The newest state that the feed announces."""
@@ -68,6 +70,11 @@ class Feed:
     def forget(self, sequence: int) -> None:
         """Drop the cached copy of a diff, if there is one."""
         self._transport.forget(sequence)
+
+    def refuse_if_denied(self, head: FeedState) -> None:
+        """Raises FeedUnreachable if the server shows its head, but answers 403 even for the newest diff."""
+        if self._transport.answered_403 and not self.has_diff(head.sequence):
+            raise FeedUnreachable(f"{self.name} gives its state.txt, but not its diffs.", _MAY_BE_DENIED)
 
     def _head(self) -> FeedState:
         data = self._transport.read_state("state.txt")
@@ -101,7 +108,18 @@ class Feed:
         path = self._transport.local_diff(sequence)
         if path is None:
             raise self._explain_missing(sequence)
+        if self._transport.is_half_written(path) and self._may_be_arriving(sequence, path):
+            remedy = "Try again later. If nothing is writing that file, put a whole copy in its place."
+            raise unreachable(
+                f"{self.name} announces sequence {sequence}, but {path} is half written.", remedy
+            )
         return path
+
+    def _may_be_arriving(self, sequence: int, path: Path) -> bool:
+        """Either just announced, or the newest and begun. The parser says what is wrong with any other."""
+        if _is_recent(self._state(sequence)):
+            return True
+        return sequence >= self._head().sequence and not (path.exists() and path.stat().st_size == 0)
 
     def _explain_missing(self, sequence: int) -> Setback:
         """Tell a late diff from a hole and from an expired one, by what the feed has around it."""
@@ -112,25 +130,29 @@ class Feed:
         has_diff = self._transport.has_diff
         later = next(filter(has_diff, widening_steps(sequence, head)), None)
         own_state = self._state(sequence)
-        if later is None or self._is_recent(own_state):
-            return unreachable(f"{self.name} announces sequence {sequence}, but its diff is not there yet.")
+        doubt = f" {_MAY_BE_DENIED}" if self._transport.answered_403 else ""
+        if later is None or _is_recent(own_state):
+            cause = f"{self.name} announces sequence {sequence}, but its diff is not there yet."
+            return unreachable(cause, f"Try again later.{doubt}")
         only_one_missing = later == sequence + 1 and (own_state or self._state(sequence - 1)) is not None
         if only_one_missing or any(map(has_diff, widening_steps(sequence, 0))):
             gap = SequenceGap(
                 f"{self.name} has a gap: sequence {sequence} is missing, though {later} is there.",
-                f"Have {diff_path(sequence)} put back, or load a newer extract. A diff cannot be skipped.",
+                f"Have {diff_path(sequence)} put back, or load a newer extract. "
+                f"A diff cannot be skipped.{doubt}",
             )
             return Setback(gap)
         expired = DiffsExpired(
             f"{self.name} no longer keeps sequence {sequence}: it has expired, and the feed is at {head}.",
-            "Reload: load a newer extract, then update from there.",
+            f"Reload: load a newer extract, then update from there.{doubt}",
         )
         return Setback(expired, FEW_RETRIES)
 
-    def _is_recent(self, state: FeedState | None) -> bool:
-        if state is None or state.timestamp is None:
-            return False
-        return abs(datetime.now(UTC) - state.timestamp) < self._grace
+
+def _is_recent(state: FeedState | None) -> bool:
+    if state is None or state.timestamp is None:
+        return False
+    return abs(datetime.now(UTC) - state.timestamp) < _GRACE
 
 
 def widening_steps(start: int, end: int) -> Iterator[int]:
@@ -149,7 +171,9 @@ def feed_name(location: str) -> str:
     return name_of(feed_root(location))
 
 
-def open_feed(location: str, cache: Path, options: FeedOptions) -> Feed:
+def open_feed(
+    location: str, cache: Path, options: FeedOptions, retry_after: RetryAfter | None = None
+) -> Feed:
     """A feed in a folder or on a server. Nothing is read or created until it is used."""
     root = feed_root(location)
     if isinstance(root, Path):
@@ -159,5 +183,5 @@ def open_feed(location: str, cache: Path, options: FeedOptions) -> Feed:
             retries=min(options.retries, FEW_RETRIES),
             backoff_seconds=min(options.backoff_seconds, _FOLDER_BACKOFF_SECONDS),
         )
-        return Feed(str(root), FolderTransport(root), brief, grace=timedelta(0))
-    return Feed(root.name, HttpTransport(root, cache, options), options, _SERVER_GRACE)
+        return Feed(str(root), FolderTransport(root, options), brief)
+    return Feed(root.name, HttpTransport(root, cache, options, retry_after), options)

@@ -15,15 +15,17 @@ import requests
 import urllib3
 
 from osm_pipeline.errors import FeedUnreachable
+from osm_pipeline.sources import login
 from osm_pipeline.sources.cookies import read_cookies
 from osm_pipeline.sources.location import Url
 from osm_pipeline.sources.options import FeedOptions
-from osm_pipeline.sources.retry import FEW_RETRIES, TRY_LATER, Setback, unreachable
+from osm_pipeline.sources.retry import FEW_RETRIES, Setback, unreachable
 from osm_pipeline.version import VERSION
 
 USER_AGENT = f"osm-pipeline/{VERSION}"
 _CHUNK_BYTES = 1 << 16
 _MISSING = (404, 410)
+_LONGEST_RETRY_AFTER = 100 * 365 * 86400  # Longer ones would overflow a date.
 _NETWORK_ERRORS = (OSError, ValueError, urllib3.exceptions.HTTPError)
 
 
@@ -35,7 +37,7 @@ class Reply:
         self._response = response
         self.status = response.status_code
         self.headers: Mapping[str, str] = response.headers
-        self.missing = self.status in _MISSING
+        self.missing = self.status in (403, *_MISSING)
         self.gzip_encoded = "gzip" in self.headers.get("Content-Encoding", "").lower()
         self.final_address = response.url.partition("?")[0].rpartition("@")[2]
 
@@ -55,9 +57,26 @@ class Client:
         self._local = threading.local()
 
     @contextmanager
-    def get(self, url: Url, headers: Mapping[str, str] | None = None) -> Iterator[Reply]:
-        """Yield a success, a "no such file" or a refused range. Anything else raises Setback."""
-        session = self._session(url)
+    def get(
+        self, url: Url, headers: Mapping[str, str] | None = None, *, allow_403: bool = False
+    ) -> Iterator[Reply]:
+        """Yield a success, a "no such file" or a refused range. Anything else raises Setback.
+
+        With `allow_403`, that status counts as "no such file" too.
+        """
+        session, cookie_file = self._session(url), self._options.cookie_file
+        redirects: list[str] = []
+
+        def note_redirect(response: requests.Response, **_: object) -> None:
+            if response.is_redirect:
+                redirects.append(response.headers["Location"])
+
+        def refuse_login_page(*, is_html: bool) -> None:
+            if redirects and login.is_login_page(
+                url.name, redirects[-1], is_html=is_html, has_cookie=cookie_file is not None
+            ):
+                raise login.sent_to_login(url.name, cookie_file) from None
+
         try:
             response = session.get(
                 f"{url.name}?{url.query}" if url.query else url.name,
@@ -65,13 +84,18 @@ class Client:
                 auth=url.login,  # type: ignore[arg-type, unused-ignore]  # bytes carry any password
                 timeout=self._options.timeout_seconds,
                 stream=True,
+                hooks={"response": note_redirect},
             )
         except _NETWORK_ERRORS as error:
+            refuse_login_page(is_html=False)  # A firewall may let us reach the feed, but not its login page.
             raise self._no_answer(url, error) from None
         with response:
+            status = response.status_code
+            refuse_login_page(is_html=status == 200 and "html" in response.headers.get("Content-Type", ""))
             ranged = headers is not None and "Range" in headers
-            if response.status_code not in (200, *_MISSING, *((206, 416) if ranged else ())):
-                raise _refusal(url, response)
+            hidden = allow_403 and status == 403 and not retry_after_seconds(response.headers)
+            if not hidden and status not in (200, *_MISSING, *((206, 416) if ranged else ())):
+                raise self._refusal(url, response)
             yield Reply(url, response)
 
     def _session(self, url: Url) -> requests.Session:
@@ -83,6 +107,16 @@ class Client:
             # Read each time: login cookies expire, and get renewed under a running process.
             session.cookies.update(read_cookies(self._options.cookie_file, url))
         return session
+
+    def _refusal(self, url: Url, response: requests.Response) -> Setback:
+        status = response.status_code
+        cause = f"{url.name} answered with HTTP status {status}."
+        if wait := retry_after_seconds(response.headers):
+            error = FeedUnreachable(cause, f"Try again in {wait:.0f} s, as the server asks.")
+            return Setback(error, retry_after_seconds=wait)
+        if status in (401, 403):
+            return login.denied(url.name, status, self._options.cookie_file)
+        return unreachable(cause, max_retries=None if status >= 500 or status in (408, 425, 429) else 0)
 
     def _no_answer(self, url: Url, error: Exception) -> Setback:
         if isinstance(error, requests.exceptions.SSLError):
@@ -112,23 +146,14 @@ def http_date(text: str) -> datetime | None:
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 
-def _refusal(url: Url, response: requests.Response) -> Setback:
-    status = response.status_code
-    cause = f"{url.name} answered with HTTP status {status}."
-    if status in (401, 403):
-        remedy = "Access was denied. Check the credentials in the URL, in .netrc or in the cookie file."
-        return unreachable(cause, remedy, 0)
-    if status >= 500 or status in (408, 425, 429):
-        wait = _retry_after_seconds(response.headers.get("Retry-After", "").strip())
-        return Setback(FeedUnreachable(cause, TRY_LATER), retry_after_seconds=wait)
-    return unreachable(cause, max_retries=0)
-
-
-def _retry_after_seconds(header: str) -> float:
-    if header.isdecimal():
-        return float(header)
-    moment = http_date(header)
-    return 0 if moment is None else (moment - datetime.now(UTC)).total_seconds()
+def retry_after_seconds(headers: Mapping[str, str]) -> float:
+    """Zero if there is no usable Retry-After. A date is read against the server's own clock."""
+    header, seconds = headers.get("Retry-After", "").strip(), 0.0
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", header):
+        seconds = float(header)
+    elif moment := http_date(header):
+        seconds = (moment - (http_date(headers.get("Date", "")) or datetime.now(UTC))).total_seconds()
+    return max(0, min(seconds, _LONGEST_RETRY_AFTER))
 
 
 def _hide_secrets(record: logging.LogRecord) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 from xml.parsers import expat
 
 from osm_pipeline.files import scratch_file
-from osm_pipeline.sources.retry import unreachable
+from osm_pipeline.sources.retry import Setback, unreachable
 from osm_pipeline.sources.soundness import too_large
 
 _GZIP_MAGIC = b"\x1f\x8b"
@@ -21,6 +21,20 @@ def verify_diff(path: Path, source: str, max_bytes: int) -> None:
         raise unreachable(f"{source} does not hold an osmChange document.")
     for _ in chunks:
         pass  # The checksum is at the end.
+
+
+def is_half_written(path: Path, source: str, max_bytes: int) -> bool:
+    """Whether the file begins as a gzip file would, and is not a whole one."""
+    with path.open("rb") as file:
+        start = file.read(2)
+    if start != _GZIP_MAGIC:
+        return _GZIP_MAGIC.startswith(start.rstrip(b"\0"))  # Some copiers fill the file with zeros first.
+    try:
+        for _ in _unpack(path, source, max_bytes):
+            pass
+    except Setback:
+        return True
+    return False
 
 
 def undo_content_encoding(path: Path, source: str, max_bytes: int) -> None:

@@ -26,6 +26,7 @@ def find_sequence(feed: Feed, moment: datetime) -> FeedState:
         return search.best
     if feed.has_diff(1) or feed.has_diff(0):
         return FeedState(0, None)
+    feed.refuse_if_denied(head)
     raise DiffsExpired(
         f"{feed.name} no longer reaches back to {moment.isoformat()}: those diffs have expired.",
         "Reload: load a newer extract, or use a feed that keeps more history.",

@@ -44,12 +44,8 @@ def with_retries(attempt: Callable[[], T], options: FeedOptions) -> T:
         if setback.made_progress:
             retries = 0
         limit = options.retries if setback.max_retries is None else min(options.retries, setback.max_retries)
-        if retries >= limit:
+        if setback.retry_after_seconds > MAX_WAIT_SECONDS or retries >= limit:
             raise setback.error
-        if setback.retry_after_seconds > MAX_WAIT_SECONDS:
-            raise FeedUnreachable(
-                setback.error.cause, f"Try again in {setback.retry_after_seconds:.0f} s, as the server asks."
-            )
         backoff = min(options.backoff_seconds * 2 ** min(retries, 30), MAX_WAIT_SECONDS)
         wait = max(backoff, setback.retry_after_seconds)
         log.info("%s Trying again in %g s.", setback.error.cause, wait)

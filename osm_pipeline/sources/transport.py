@@ -4,7 +4,8 @@ Each method makes one attempt, and raises Setback for a failure that may pass.
 """
 
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
@@ -12,13 +13,14 @@ from typing import TYPE_CHECKING, Protocol
 from osm_pipeline.files import move_durably, scratch_file, writing_in
 from osm_pipeline.sources.location import Url, folder_name
 from osm_pipeline.sources.options import FeedOptions
-from osm_pipeline.sources.packing import undo_content_encoding, verify_diff
+from osm_pipeline.sources.packing import is_half_written, undo_content_encoding, verify_diff
 from osm_pipeline.sources.retry import Setback, unreachable
+from osm_pipeline.sources.retry_after import RetryAfter
 from osm_pipeline.sources.soundness import too_large
 from osm_pipeline.sources.state import MAX_STATE_BYTES
 
 if TYPE_CHECKING:
-    from osm_pipeline.sources.http import Client
+    from osm_pipeline.sources.http import Client, Reply
 
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 
@@ -35,15 +37,21 @@ def diff_path(sequence: int) -> str:
 class Transport(Protocol):
     """None always means "no such file"."""
 
+    answered_403: bool  # for some file that it then reported as missing
+
     def read_state(self, relative: str) -> bytes | None: ...
     def has_diff(self, sequence: int) -> bool: ...
     def local_diff(self, sequence: int) -> Path | None: ...
+    def is_half_written(self, path: Path) -> bool: ...
     def forget(self, sequence: int) -> None: ...
 
 
 class FolderTransport:
-    def __init__(self, folder: Path) -> None:
+    answered_403 = False
+
+    def __init__(self, folder: Path, options: FeedOptions) -> None:
         self._folder = folder
+        self._options = options
 
     def read_state(self, relative: str) -> bytes | None:
         return self._read(relative, MAX_STATE_BYTES + 1)
@@ -53,6 +61,12 @@ class FolderTransport:
 
     def local_diff(self, sequence: int) -> Path | None:
         return self._folder / diff_path(sequence) if self.has_diff(sequence) else None
+
+    def is_half_written(self, path: Path) -> bool:
+        try:
+            return is_half_written(path, str(path), self._options.max_unpacked_bytes)
+        except OSError:  # It was there a moment ago, so it is being replaced.
+            return True
 
     def forget(self, sequence: int) -> None:
         """The files are the user's, and nothing is cached."""
@@ -72,7 +86,9 @@ class FolderTransport:
 
 
 class HttpTransport:
-    def __init__(self, root: Url, cache: Path, options: FeedOptions) -> None:
+    def __init__(self, root: Url, cache: Path, options: FeedOptions, retry_after: RetryAfter | None) -> None:
+        self.answered_403 = False
+        self._retry_after = retry_after
         self._root = root
         self._cache = cache / "diffs" / folder_name(root.name)
         self._options = options
@@ -83,10 +99,27 @@ class HttpTransport:
 
         return Client(self._options)
 
-    def read_state(self, relative: str) -> bytes | None:
+    @contextmanager
+    def _get(self, relative: str) -> Iterator["Reply"]:
+        is_head = relative == "state.txt"
         # A proxy's old copy of the head would look like a feed that stands still.
-        headers = {"Cache-Control": "no-cache"} if relative == "state.txt" else {}
-        with self._client.get(self._root.child(relative), headers) as reply:
+        headers = {"Cache-Control": "no-cache"} if is_head else {}
+        if self._retry_after:
+            self._retry_after.refuse_if_early(self._root.name)
+        try:
+            with self._client.get(self._root.child(relative), headers, allow_403=not is_head) as reply:
+                if reply.status == 403:
+                    # S3 answers so for a missing file. If the login is at fault, the head is denied too.
+                    self.read_state("state.txt")
+                    self.answered_403 = True
+                yield reply
+        except Setback as setback:
+            if self._retry_after:
+                self._retry_after.note(setback.retry_after_seconds)
+            raise
+
+    def read_state(self, relative: str) -> bytes | None:
+        with self._get(relative) as reply:
             if reply.missing:
                 return None
             data = b""
@@ -98,7 +131,7 @@ class HttpTransport:
 
     def has_diff(self, sequence: int) -> bool:
         # Not HEAD, which signed URLs and some servers refuse. The body stays unread.
-        with self._client.get(self._root.child(diff_path(sequence))) as reply:
+        with self._get(diff_path(sequence)) as reply:
             return not reply.missing
 
     def local_diff(self, sequence: int) -> Path | None:
@@ -109,7 +142,7 @@ class HttpTransport:
             with suppress(FileNotFoundError, Setback):  # An absent or damaged copy is fetched again.
                 verify_diff(cached, url.name, limit)
                 return cached
-            with self._client.get(url) as reply, scratch_file(self._cache) as scratch:
+            with self._get(diff_path(sequence)) as reply, scratch_file(self._cache) as scratch:
                 if reply.missing:
                     return None
                 with scratch.open("wb") as file:
@@ -122,6 +155,9 @@ class HttpTransport:
                 verify_diff(scratch, url.name, limit)
                 move_durably(scratch, cached)
         return cached
+
+    def is_half_written(self, path: Path) -> bool:
+        return False  # Only whole diffs enter the cache.
 
     def forget(self, sequence: int) -> None:
         self._cached(sequence).unlink(missing_ok=True)

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 import sys
@@ -8,9 +9,11 @@ import dagster as dg
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.switch_feed import switch_feed
 from osm_pipeline.orchestration import runs
+from osm_pipeline.orchestration.checks import LAG
 from osm_pipeline.orchestration.headless import headless
 from osm_pipeline.store.live import open_store
-from osm_pipeline_tests.feed_server import ALWAYS, Fault, serve
+from osm_pipeline_tests.clock import Clock
+from osm_pipeline_tests.feed_server import ALWAYS, Fault, feed_path, serve
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, Steward, checks_of, shop
 from osm_pipeline_tests.town import announce
 
@@ -58,9 +61,8 @@ def test_skip_reasons_tell_the_causes_apart(town, start):
 
 def test_a_server_is_asked_only_as_often_as_configured(town, start):
     steward = start(elements=())
-    announce(town.feed, 0, [])
     with serve(town.feed) as server:
-        load(town.home, str(town.extract(shop(1))), feed=server.url)
+        on_a_server(town, server)
         server.fail("state.txt", Fault(status=503), times=ALWAYS)
         assert steward.skip().startswith("Feed unreachable")
         server.heal()
@@ -69,6 +71,46 @@ def test_a_server_is_asked_only_as_often_as_configured(town, start):
         assert server.count("state.txt") == 1
         town.configure(NO_PRODUCTS + "feed.poll_seconds = 0.001")
         assert steward.request().partition_key == "000000001"
+
+
+def on_a_server(town, server):
+    announce(town.feed, 0, [])
+    load(town.home, str(town.extract(shop(1))), feed=server.url)
+
+
+def test_a_retry_after_that_a_run_met_keeps_the_sensor_away(town, start, monkeypatch):
+    clock = Clock(monkeypatch)
+    steward = start(NO_PRODUCTS + "feed.poll_seconds = 1\nsensor.backoff_seconds = 0", elements=())
+    with serve(town.feed) as server:
+        on_a_server(town, server)
+        town.announce(shop(2))
+        server.fail(feed_path(1), Fault(), Fault(status=429, headers={"Retry-After": "7200"}))
+        assert not steward.tick().success
+        server.requests.clear()
+        for seconds in (2, 7000):
+            clock.sleep(seconds)
+            assert "no requests until" in steward.skip()
+        assert server.requests == []
+        clock.sleep(200)
+        assert steward.request().partition_key == "000000001"
+
+
+def test_a_long_pause_delays_neither_an_alert_nor_an_old_cursors_recovery(town, start):
+    steward = start(NO_PRODUCTS + "checks.max_lag_minutes = 60", elements=())
+    cursors = steward.dagster._cursors
+    with serve(town.feed) as server:
+        on_a_server(town, server)
+        server.fail("state.txt", Fault(status=503), times=2)
+        steward.skip()
+        cursor = json.loads(cursors["replication_sensor"]) | {"stuck_since": "2024-01-01T00:00:00Z"}
+        cursors["replication_sensor"] = json.dumps(cursor)
+        steward.skip()
+        released = {"asked_at": "2024-01-01T00:00:00Z", "asked_for": "a/1 False", "answer": "Old"}
+        incident = json.loads(cursors["replication_sensor"])["incident"]
+        cursors["replication_sensor"] = json.dumps(released | {"stuck_since": None, "incident": incident})
+        assert steward.skip().startswith("Upstream stalled")
+    history = steward.instance.event_log_storage.get_asset_check_execution_history(LAG.key, limit=9)
+    assert [each.evaluation.passed for each in history] == [True, False]
 
 
 def test_a_failed_apply_backs_off_gives_up_and_holds_later_sequences(town, start):

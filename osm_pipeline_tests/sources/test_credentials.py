@@ -6,6 +6,7 @@ import pytest
 
 from osm_pipeline.errors import BadInput, FeedUnreachable
 from osm_pipeline.sources.credentials import recall, remember
+from osm_pipeline.sources.download import obtain
 from osm_pipeline.sources.feed import FeedOptions, feed_name, open_feed
 from osm_pipeline_tests.feed_server import Fault, feed_path, write_feed
 
@@ -70,6 +71,41 @@ def test_cookie_files(server, cache, tmp_path, text):
     (tmp_path / "cookies").write_text(text)
     feed.head()
     assert server.requests[0].headers["Cookie"] == "login=abc"
+
+
+@pytest.mark.parametrize(
+    ("page", "answer"),
+    [
+        ("oauth2/authorize", Fault(body=b"<html>Log in</html>")),
+        ("login", Fault(status=404)),
+        ("login", Fault(hang_up=True)),
+        ("welcome", Fault(body=b"<html>Log in</html>", headers={"Content-Type": "text/html"})),
+    ],
+)
+def test_an_expired_cookie_is_named(server, cache, tmp_path, page, answer):
+    (tmp_path / "cookies").write_text("login=SECRET")
+    options = replace(QUICK, cookie_file=tmp_path / "cookies")
+    feed = open_feed(server.url, cache, options)
+    for path, ask in {
+        "state.txt": feed.head,
+        feed_path(1): lambda: feed.fetch(1),
+        "town.osm.pbf": lambda: obtain(f"{server.url}/town.osm.pbf", cache, options),
+    }.items():
+        server.fail(path, Fault(status=302, headers={"Location": f"/{page}?state=SECRET"}))
+        server.fail(page, answer)
+        with pytest.raises(FeedUnreachable, match=r"cookie in .*cookies has expired") as caught:
+            ask()
+        assert "SECRET" not in str(caught.value)
+
+
+def test_a_login_page_asks_for_a_cookie_but_a_login_that_leads_back_works(server, cache):
+    server.fail("state.txt", Fault(status=302, headers={"Location": "/login"}), times=2)
+    server.fail("login", Fault(body=b"<html>"), Fault(status=302, headers={"Location": "/a/state.txt"}))
+    server.fail("a/state.txt", Fault(body=b"sequenceNumber=7\n"))
+    feed = open_feed(server.url, cache, QUICK)
+    with pytest.raises(FeedUnreachable, match=r"feed\.cookie_file"):
+        feed.head()
+    assert feed.head().sequence == 7
 
 
 def test_only_secrets_are_remembered_and_privately(tmp_path):

@@ -4,14 +4,18 @@ import logging
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from datetime import UTC, datetime
+from email.utils import formatdate
 
 import pytest
 
 from osm_pipeline.errors import BadInput, DiffsExpired, FeedUnreachable, SequenceGap
 from osm_pipeline.sources.feed import FeedOptions, feed_name, open_feed, prune_cache
+from osm_pipeline.sources.position import find_sequence
+from osm_pipeline.sources.retry_after import RetryAfter
 from osm_pipeline.sources.state import FeedState
 from osm_pipeline.version import VERSION
 from osm_pipeline_tests.feed_server import ALWAYS, Fault, feed_path, state_text, time_of, write_feed
@@ -31,10 +35,11 @@ def remote(server, cache):
     return open_feed(server.url, cache, QUICK)
 
 
-@pytest.fixture(params=["folder", "server"])
+@pytest.fixture(params=["folder", "server", "server that says 403 for 404"])
 def feed(request, served, cache):
     if request.param == "folder":
         return open_feed(str(served), cache, QUICK)
+    request.getfixturevalue("server").missing_status = 404 if request.param == "server" else 403
     return request.getfixturevalue("remote")
 
 
@@ -128,16 +133,29 @@ def test_a_first_diff_announced_long_ago_is_a_gap(feed, served):
         feed.fetch(1)
 
 
-def test_a_diff_announced_just_now_is_late_not_lost(remote, served):
+def test_a_diff_announced_just_now_is_late_not_lost(feed, served):
     remove(served, [11], [".osc.gz"])
     (served / feed_path(11, ".state.txt")).write_text(state_text(11, datetime.now(UTC)))
     with pytest.raises(FeedUnreachable):
-        remote.fetch(11)
+        feed.fetch(11)
+
+
+@pytest.mark.parametrize("content", [b"", GOOD[:1], GOOD[:-4], GOOD[:20] + bytes(99), bytes(99)])
+def test_a_half_written_diff_in_a_folder_is_late_only_while_it_is_new(served, cache, content):
+    feed = open_feed(str(served), cache, FeedOptions(retries=0))
+    for sequence in (10, 11, 12):
+        (served / feed_path(sequence)).write_bytes(content)
+    (served / feed_path(11, ".state.txt")).write_text(state_text(11, datetime.now(UTC)))
+    assert feed.fetch(10).path.read_bytes() == content
+    for sequence in (11, 12) if content else (11,):
+        with pytest.raises(FeedUnreachable, match="half written"):
+            feed.fetch(sequence)
 
 
 @pytest.mark.parametrize(
     "fault",
     [
+        Fault(status=403),
         Fault(status=404),
         Fault(status=429),
         Fault(status=503),
@@ -191,6 +209,46 @@ def test_denied_access_is_not_retried(remote, server, status):
     server.fail("state.txt", Fault(status=status))
     with pytest.raises(FeedUnreachable, match="credentials"):
         remote.head()
+
+
+def test_a_denied_login_is_not_taken_for_a_missing_file(remote, server):
+    for path in ("state.txt", feed_path(3), feed_path(3, ".state.txt")):
+        server.fail(path, Fault(status=403), times=ALWAYS)
+    for ask in (remote.state, remote.has_diff, remote.fetch):
+        with pytest.raises(FeedUnreachable, match="access was denied"):
+            ask(3)
+
+
+def test_a_server_that_shows_only_its_head_is_not_taken_for_expired(remote, server, served):
+    server.missing_status = 403
+    remove(served, range(1, 13))
+    with pytest.raises(FeedUnreachable, match="credentials"):
+        remote.fetch(3)
+    with pytest.raises(FeedUnreachable, match="credentials"):
+        find_sequence(remote, time_of(3))
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "value", "seconds"),
+    [
+        ("state.txt", 429, "30", 30),
+        (feed_path(3), 403, "86400", 86400),
+        (feed_path(3), 503, "9" * 400, 100 * 365 * 86400),
+        (feed_path(3, ".state.txt"), 503, None, 7200),
+    ],
+)
+def test_a_retry_after_binds_other_clients_too(server, cache, path, status, value, seconds):
+    value = value or formatdate(time.time() + seconds, usegmt=True)
+    server.fail(path, Fault(status=status, headers={"Retry-After": value}))
+    noted = RetryAfter(cache / "noted")
+    one, other = (open_feed(server.url, cache, FeedOptions(retries=0), noted) for _ in range(2))
+    with pytest.raises(FeedUnreachable, match="as the server asks"):
+        one.head() if path == "state.txt" else one.fetch(3)
+    assert noted.seconds_left() == pytest.approx(seconds, abs=20)
+    server.requests.clear()
+    with pytest.raises(FeedUnreachable, match="no requests until"):
+        other.head()
+    assert server.requests == []
 
 
 def test_redirects_and_user_agent(server, cache):
