@@ -1,6 +1,6 @@
 """The part of `osm_pipeline.toml` that says how the pipeline runs under Dagster."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -10,6 +10,7 @@ from osm_pipeline.toml_file import Section
 _Count = Annotated[int, Meta(gt=0)]
 _Amount = Annotated[float, Meta(ge=0, le=10**8)]
 _Span = Annotated[float, Meta(gt=0, le=10**6)]
+AlertFormat = Literal["json", "slack", "discord", "teams"]
 
 
 class SensorSettings(Section, frozen=True):
@@ -49,6 +50,7 @@ class BackupSettings(Section, frozen=True):
 
 class AlertSettings(Section, frozen=True):
     webhook: Annotated[str, Meta(pattern=r"^https?://\S+$")] | None = None
+    format: AlertFormat | None = None  # None goes by the webhook's address
 
 
 class ServiceSettings(ProductSettings, frozen=True):

@@ -1,5 +1,6 @@
 """Sensors that turn failed runs and failed checks into alerts. One incident is one alert."""
 
+import logging
 import os
 import time
 from collections.abc import Iterator, Sequence
@@ -10,8 +11,11 @@ from dagster._core.storage.asset_check_execution_record import AssetCheckExecuti
 from osm_pipeline.errors import TryLater
 from osm_pipeline.home import Home
 from osm_pipeline.orchestration import runs, webhook
+from osm_pipeline.orchestration.alert_bodies import Alert
 from osm_pipeline.orchestration.names import DAGSTER_URL_VARIABLE, GOAL_TAG, INCIDENT_TAG, REPLICATION_JOB
 from osm_pipeline.orchestration.resources import StoreResource
+
+log = logging.getLogger(__name__)
 
 _NO_WEBHOOK = "No webhook: set alerts.webhook."
 _NEWS_FOR_SECONDS = 24 * 3600
@@ -46,11 +50,12 @@ def check_alert_sensor_for(checks: Sequence[dg.AssetCheckKey]) -> dg.SensorDefin
     return check_alert_sensor
 
 
-def _post(home: Home, alerts: list[webhook.Alert]) -> str:
+def _post(home: Home, alerts: list[Alert]) -> str:
     try:
         posted = webhook.post(home, str(home.settings.alerts.webhook), alerts)
     except TryLater as error:
-        return f"{error.cause} {error.remedy}"
+        log.warning(said := f"{error.cause} {error.remedy}")
+        return said
     return f"Alerts posted: {posted}." if posted else "Nothing new to post."
 
 
@@ -69,9 +74,7 @@ def _moves_the_store(run: dg.DagsterRun) -> bool:
     return GOAL_TAG in run.tags or run.job_name == REPLICATION_JOB
 
 
-def _failed_checks(
-    instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckKey]
-) -> Iterator[webhook.Alert]:
+def _failed_checks(instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckKey]) -> Iterator[Alert]:
     history = instance.event_log_storage.get_asset_check_execution_history
     for check in checks:
         for failed in history(check, limit=1, status={CheckStatus.FAILED}):
@@ -84,7 +87,7 @@ def _failed_checks(
             yield _alert(said.get("incident", since), "failed_check", text.strip(), failed.run_id or None)
 
 
-def _alert(incident: str, kind: str, text: str, run_id: str | None) -> webhook.Alert:
+def _alert(incident: str, kind: str, text: str, run_id: str | None) -> Alert:
     root = os.environ.get(DAGSTER_URL_VARIABLE)
     url = f"{root.rstrip('/')}/runs/{run_id}" if root and run_id else root
-    return webhook.Alert(incident, kind, f"osm-pipeline: {text}", run_id, url)
+    return Alert(incident, kind, f"osm-pipeline: {text}", run_id, url)

@@ -9,9 +9,13 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        if self.server.status == 200:
+        status = self.server.answers.pop(0) if self.server.answers else self.server.status
+        self.server.count += 1
+        if status == 200:
             self.server.posts.append(body)
-        self.send_response(self.server.status)
+        self.send_response(status)
+        if status == 429:
+            self.send_header("Retry-After", "600")
         self.end_headers()
 
     def log_message(self, *_):
@@ -22,7 +26,9 @@ class _Handler(BaseHTTPRequestHandler):
 def webhook():
     with HTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.posts, server.status = [], 200
-        server.setting = f'alerts.webhook = "http://127.0.0.1:{server.server_port}/secret"\n'
+        server.answers, server.count = [], 0  # The answers come first, and then the status.
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.setting = f'alerts.webhook = "{server.url}/secret"\n'
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
