@@ -11,11 +11,12 @@ import pyarrow.compute as pc
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Flags, numbers
 from osm_pipeline.errors import BadInput
-from osm_pipeline.ingest import coverage, versions
+from osm_pipeline.ingest import coverage
 from osm_pipeline.keys import NODE, label
 from osm_pipeline.progress import Progress
 from osm_pipeline.read_ahead import read_ahead
-from osm_pipeline.sources.extract import Extract, history_file, read_batches
+from osm_pipeline.sources.extract import Extract, read_batches
+from osm_pipeline.sources.refusals import history_file
 from osm_pipeline.store import node_blocks
 from osm_pipeline.store.element_tables import ElementTables, node_records
 from osm_pipeline.store.live import Store
@@ -96,11 +97,30 @@ class _Writer:
     def _merge(self, elements: pa.Table) -> None:
         self.flush()
         tables = ElementTables(self._store)
-        last = versions.last_versions(elements)
-        keys, version = numbers(last["key"]), numbers(last["version"])
-        stored = numbers(tables.current(keys)["version"])
-        all_keys = numbers(elements["key"])
-        in_batch = all_keys[numbers(elements["version"]) != version[np.searchsorted(keys, all_keys)]]
-        for key in np.concatenate([in_batch, keys[(stored > 0) & (stored != version)]])[:1]:
-            raise history_file(self._origin, f"it holds several versions of {label(key)}")
-        tables.write(last)
+        stored = tables.current(arrays.distinct(numbers(elements["key"])))
+        copies = pa.concat_tables([stored.filter(stored["visible"]), elements]).combine_chunks()
+        tables.write(_united(copies, self._origin))
+
+
+def _united(copies: pa.Table, origin: str) -> pa.Table:
+    """One row for each element, by ascending key.
+
+    Overpass repeats an element with only some of its parts. So each part comes from a copy that has it:
+    the last with a version, or else the last.
+    """
+    keys, version = numbers(copies["key"]), numbers(copies["version"])
+
+    def best(has_part: Flags) -> arrays.Ints:
+        order = np.lexsort((version, has_part, keys))
+        return order[np.roll(arrays.starts_of_runs(keys[order]), -1)]
+
+    newest = best(version > 0)
+    for key in keys[(version > 0) & (version != version[newest][np.searchsorted(keys[newest], keys)])][:1]:
+        raise history_file(origin, f"it holds several versions of {label(key)}")
+    tagged, linked = (best(np.diff(arrays.ragged(copies[name])[0]) > 0) for name in ("tags", "refs"))
+    located = best(numbers(copies["x"].is_valid()))
+    rows = {"tags": tagged, "refs": linked, "roles": linked, "x": located, "y": located}
+    return pa.table(
+        {name: copies[name].take(rows.get(name, newest)) for name in copies.column_names},
+        schema=copies.schema,
+    )

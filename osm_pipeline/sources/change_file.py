@@ -3,17 +3,21 @@
 import tempfile
 from pathlib import Path
 
+import numpy as np
 import osmium
 import pyarrow as pa
 
-from osm_pipeline.arrays import NO_KEYS, distinct, numbers
+from osm_pipeline.arrays import NO_KEYS, distinct, numbers, with_columns
 from osm_pipeline.elements import ELEMENTS
 from osm_pipeline.errors import BadInput
 from osm_pipeline.files import is_disk_full
+from osm_pipeline.keys import label
 from osm_pipeline.settings import Limits
-from osm_pipeline.sources import opl, plane_16
-from osm_pipeline.sources.sniff import sniff, unreadable
-from osm_pipeline.sources.soundness import check_size, readable_by_osmium
+from osm_pipeline.sources import opl, osmium_errors, plane_16
+from osm_pipeline.sources.refusals import refuse_overlong_ways, refuse_unlocated_nodes
+from osm_pipeline.sources.sniff import OsmFile, sniff
+from osm_pipeline.sources.soundness import readable_by_osmium, suits_osmium
+from osm_pipeline.sources.xml_reader import XmlReader, table_of
 
 _BATCH_BYTES = 6 << 20
 
@@ -21,36 +25,73 @@ _BATCH_BYTES = 6 << 20
 def read_changes(path: Path, origin: str, limits: Limits, *, strict: bool = False) -> pa.Table:
     """Every version in the file, in file order. Raises BadInput unless the whole file can be read.
 
-    Nobody can mend a feed's diff, so only `strict` refuses an overlong way or a node without valid
-    coordinates. Otherwise the row builder lists them as problems.
+    Nobody can mend a feed's diff, so only `strict` refuses an overlong way, a node without valid coordinates
+    or a value that cannot be read. Otherwise the way comes whole, and what cannot be read is NULL.
+    With `strict`, which is for corrections, an editor's save gives the elements that were edited in it.
     """
     file = sniff(path, origin)
-    if file.is_change is False:
+    if file.is_change is False and not file.from_editor:
         raise BadInput(
             f"{origin} is an extract, not a change file.",
             "Give it to `osm-pipeline load`, or make a change file with `osmium derive-changes`.",
         )
-    check_size(file, limits.diff_unpacked_mb)
+    if file.from_editor and not strict:
+        raise BadInput(
+            f"{origin} is an editor's save, not a change file from a feed.",
+            "Give it to `osm-pipeline apply --reason correction` for its edits, or to `osm-pipeline load`.",
+        )
+    if suits_osmium(file, limits.diff_unpacked_mb) and not file.from_editor:
+        changes = _read_with_osmium(file, strict)
+    else:
+        changes = _read_xml(file, strict)
+    if strict:
+        refuse_unlocated_nodes(changes, origin)
+        refuse_overlong_ways(changes, origin, limits.way_nodes)
+    return changes
+
+
+def _read_with_osmium(file: OsmFile, strict: bool) -> pa.Table:
     wanted = osmium.osm.NODE | osmium.osm.WAY | osmium.osm.RELATION
     tables, doubtful = [ELEMENTS.empty_table()], [NO_KEYS]
-    with (
-        tempfile.TemporaryDirectory(prefix="osm-pipeline-") as scratch,
-        Path(scratch, "changes.opl").open("w+b") as converted,
-    ):
-        file = readable_by_osmium(file, Path(scratch))
-        target = osmium.io.File(converted.name, opl.osmium_format(opl.ALL_METADATA))
+    with tempfile.TemporaryDirectory(prefix="osm-pipeline-") as scratch:
+        file, target = readable_by_osmium(file, Path(scratch)), Path(scratch, "changes.opl")
         try:
             with (
                 osmium.io.Reader(osmium.io.File(file.path.absolute(), file.osmium_format), wanted) as reader,
-                osmium.SimpleWriter(target, overwrite=True) as writer,
+                osmium.SimpleWriter(osmium.io.File(target, opl.osmium_format(opl.ALL_METADATA))) as writer,
             ):
                 osmium.apply(reader, writer)
-        except (RuntimeError, ValueError, IndexError, osmium.InvalidLocationError) as error:
+        except osmium_errors.EXCEPTIONS as error:
             if is_disk_full(error):
                 raise OSError(f"{error} in {scratch}") from None
-            raise unreadable(origin, error) from None
-        while text := converted.read(_BATCH_BYTES) + converted.readline():
-            lines = opl.Lines(text, opl.ALL_METADATA, origin, limits.way_nodes if strict else None)
-            tables.append(lines.elements())
-            doubtful.append(numbers(tables[-1]["key"])[lines.lines_beyond_the_basic_plane()])
+            if file.encoding == "xml":
+                # osmium gives up on the whole file for one value, and does not say where it is.
+                return _read_xml(file, strict)
+            raise osmium_errors.explained(file, osmium_errors.text_of(error)) from None
+        with target.open("rb") as converted:
+            while text := converted.read(_BATCH_BYTES) + converted.readline():
+                lines = opl.Lines(text, opl.ALL_METADATA, file.origin)
+                tables.append(lines.elements())
+                doubtful.append(numbers(tables[-1]["key"])[lines.lines_beyond_the_basic_plane()])
         return plane_16.mended(file, pa.concat_tables(tables).combine_chunks(), distinct(*doubtful))[0]
+
+
+def _read_xml(file: OsmFile, strict: bool) -> pa.Table:
+    changes = pa.concat_tables(
+        table_of(each for each in elements if each.edited or file.is_change)
+        for elements in XmlReader(file, strict=strict).batches()
+    ).combine_chunks()
+    if file.from_editor and not len(changes):
+        raise BadInput(
+            f"{file.origin} is an editor's save in which nothing is marked as modified or deleted.",
+            "Save it after the edits and before any upload, or give it to `osm-pipeline load`.",
+        )
+    keys, versions = numbers(changes["key"]), changes["version"]
+    values, counts = np.unique(keys, return_counts=True)
+    for key in np.intersect1d(keys[numbers(versions.is_null())], values[counts > 1])[:1]:
+        raise BadInput(
+            f"{file.origin} holds {label(key)} more than once, with a version that is not valid, "
+            "so the newest cannot be told.",
+            "Mend the version in a copy of the file, and give that to `osm-pipeline apply --sequence`.",
+        )
+    return with_columns(changes, version=numbers(versions))

@@ -7,6 +7,8 @@ import sys
 
 import osmium
 
+from osm_pipeline.sources.osmium_errors import text_of
+
 
 def main(input_format: str, output_format: str) -> None:
     wanted = osmium.osm.NODE | osmium.osm.WAY | osmium.osm.RELATION
@@ -17,7 +19,7 @@ def main(input_format: str, output_format: str) -> None:
         ):
             osmium.apply(reader, writer)
     except Exception as error:
-        sys.exit(str(error))
+        sys.exit(text_of(error))
 
 
 if __name__ == "__main__":

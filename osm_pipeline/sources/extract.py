@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -20,9 +21,11 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.keys import label
 from osm_pipeline.progress import Progress
 from osm_pipeline.settings import Limits
-from osm_pipeline.sources import opl, plane_16
-from osm_pipeline.sources.sniff import OsmFile, sniff, unreadable
-from osm_pipeline.sources.soundness import check_size, readable_by_osmium
+from osm_pipeline.sources import opl, osmium_errors, plane_16
+from osm_pipeline.sources.refusals import history_file, refuse_overlong_ways, refuse_unlocated_nodes
+from osm_pipeline.sources.sniff import OsmFile, sniff
+from osm_pipeline.sources.soundness import readable_by_osmium, suits_osmium
+from osm_pipeline.sources.xml_extract import Batch, xml_batches
 
 _BATCH_BYTES = 6 << 20
 
@@ -34,12 +37,7 @@ class Extract:
     sequence: int | None
     timestamp: datetime | None
     locations_on_ways: bool
-
-
-@dataclass(frozen=True)
-class Batch:
-    elements: pa.Table
-    nodes_on_ways: pa.Table | None
+    suits_osmium: bool = True
 
 
 def open_extract(path: Path, origin: str, scratch: Path) -> Extract:
@@ -52,14 +50,14 @@ def open_extract(path: Path, origin: str, scratch: Path) -> Extract:
         )
     file = readable_by_osmium(file, scratch)
     if file.encoding == "xml":
-        check_size(file)
+        return Extract(file, None, None, None, locations_on_ways=True, suits_osmium=suits_osmium(file))
     try:
         with osmium.io.Reader(
             osmium.io.File(file.path.absolute(), file.osmium_format), osmium.osm.NOTHING
         ) as reader:
             header = reader.header()
-    except (RuntimeError, ValueError, IndexError) as error:
-        raise unreadable(file.origin, error) from None
+    except osmium_errors.EXCEPTIONS as error:
+        raise osmium_errors.explained(file, osmium_errors.text_of(error)) from None
     if header.has_multiple_object_versions:
         raise history_file(origin, "its header says so")
     sequence = header.get("osmosis_replication_sequence_number")
@@ -73,26 +71,26 @@ def open_extract(path: Path, origin: str, scratch: Path) -> Extract:
     )
 
 
-def history_file(origin: str, evidence: str) -> BadInput:
-    return BadInput(
-        f"{origin} is a history file, not an extract: {evidence}.",
-        "Cut one moment out of it with `osmium time-filter`, and load that.",
-    )
-
-
 def read_batches(extract: Extract, limits: Limits, progress: Progress) -> Iterator[Batch]:
-    """The elements in file order; a last batch may give a few again, mended.
+    """The elements in file order. The last batches may give some again, mended or in part."""
+    origin = extract.file.origin
+    progress("Reading elements", 0, None)
+    for batch in _osmium_batches(extract, progress) if extract.suits_osmium else xml_batches(extract.file):
+        for key in numbers(batch.elements["key"])[~numbers(batch.elements["visible"])][:1]:
+            raise history_file(origin, f"it holds {label(key)} as deleted")
+        refuse_overlong_ways(batch.elements, origin, limits.way_nodes)
+        yield batch
 
-    They carry their timestamps only if the header has none.
-    """
+
+def _osmium_batches(extract: Extract, progress: Progress) -> Iterator[Batch]:
+    """The elements carry their timestamps only if the header has none."""
     file = extract.file
     metadata = opl.VERSION_ONLY if extract.timestamp else opl.WITH_TIME
     doubtful = [ELEMENTS.empty_table()]
     for text in _converted(file, opl.osmium_format(metadata, extract.locations_on_ways), progress):
-        lines = opl.Lines(text, metadata, file.origin, limits.way_nodes)
+        lines = opl.Lines(text, metadata, file.origin)
         elements = lines.elements()
-        for key in numbers(elements["key"])[~numbers(elements["visible"])][:1]:
-            raise history_file(file.origin, f"it holds {label(key)} as deleted")
+        refuse_unlocated_nodes(elements, file.origin)
         doubtful.append(elements.take(distinct(lines.lines_beyond_the_basic_plane())))
         yield Batch(elements, lines.nodes_on_ways() if extract.locations_on_ways else None)
     elements = pa.concat_tables(doubtful)
@@ -126,9 +124,10 @@ def _converted(file: OsmFile, output_format: str, progress: Progress) -> Iterato
                 progress("Reading elements", os.lseek(source.fileno(), 0, os.SEEK_CUR), size)
                 yield text
             if child.wait():
+                if file.encoding == "xml":
+                    deque(xml_batches(file), maxlen=0)  # Unlike osmium, this says where the fault is.
                 complaints.seek(0)
-                reason = complaints.read().decode(errors="replace")
-                raise unreadable(file.origin, reason or f"its parser ended with status {child.returncode}")
+                raise osmium_errors.explained(file, complaints.read().decode(errors="replace"))
         finally:
             child.kill()
 

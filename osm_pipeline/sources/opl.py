@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from osm_pipeline import arrays
 from osm_pipeline.arrays import Flags, Ints, numbers
 from osm_pipeline.elements import ELEMENTS, TAGS, UNITS_PER_DEGREE
-from osm_pipeline.errors import BadInput
-from osm_pipeline.keys import MAX_ID, NODE, RELATION, TYPE_NAMES, WAY, label
+from osm_pipeline.keys import MAX_ID, NODE, RELATION, TYPE_NAMES, WAY
+from osm_pipeline.sources.refusals import bad_id
 
 # The letters of the metadata fields that osmium writes between an element's id and its tags.
 VERSION_ONLY, WITH_TIME, ALL_METADATA = "vd", "vdt", "vdctiu"
@@ -21,7 +21,6 @@ _OSMIUM_METADATA = {VERSION_ONLY: "version", WITH_TIME: "version+timestamp", ALL
 _KIND_OF_LETTER = np.zeros(256, np.int64)
 _KIND_OF_LETTER[list(b"nwr")] = NODE, WAY, RELATION
 _FIVE_DIGIT_ESCAPE = re.compile(rb"%1[0-9a-f]{4}(?=%)")
-_RENUMBER = "Upload the edits and download them again, or give them ids with `osmium renumber`."
 
 
 def osmium_format(metadata: str, locations_on_ways: bool = False) -> str:
@@ -29,18 +28,13 @@ def osmium_format(metadata: str, locations_on_ways: bool = False) -> str:
 
 
 class Lines:
-    """Whole OPL lines from the file that the user knows as `origin`.
+    """Whole OPL lines from the file that the user knows as `origin`."""
 
-    With `max_way_nodes`, a longer way and a node without valid coordinates are refused. Without it, they
-    are passed on, and such a node's `x` and `y` are NULL.
-    """
-
-    def __init__(self, text: bytes, metadata: str, origin: str, max_way_nodes: int | None) -> None:
+    def __init__(self, text: bytes, metadata: str, origin: str) -> None:
         self._text = pa.py_buffer(text)
         self._bytes = np.frombuffer(text, np.uint8)
         self._fields = {letter: index for index, letter in enumerate("#" + metadata + "T12")}
         self._origin = origin
-        self._max_way_nodes = max_way_nodes
         # Field n lies between gaps n and n + 1.
         self._gaps = np.concatenate([[-1], np.flatnonzero(self._bytes <= ord(" "))])
         line_ends = np.flatnonzero(self._bytes[self._gaps[1:]] == ord("\n"))
@@ -48,7 +42,7 @@ class Lines:
         self._kinds = _KIND_OF_LETTER[self._bytes[self._gaps[self._first_field] + 1]]
 
     def elements(self) -> pa.Table:
-        """The elements in file order. Metadata that the file lacks is NULL; a missing version is 0."""
+        """The elements in file order. What is missing or off the globe is NULL; a missing version is 0."""
         ids = self._checked_ids(self._field("#"), self._kinds)
         keys = ids * 10 + self._kinds
         visible = self._bytes[self._gaps[self._first_field + self._fields["d"]] + 2] == ord("V")
@@ -57,7 +51,7 @@ class Lines:
             "version": self._field("v").cast(pa.int64()).cast(pa.int32(), safe=False),
             "visible": visible,
             "tags": _tags(self._field("T")),
-            **self._locations(keys, visible),
+            **self._locations(),
             **self._references(keys),
         }
         if "c" in self._fields:
@@ -103,24 +97,16 @@ class Lines:
     def _checked_ids(self, digits: pa.Array, kinds: Ints | int) -> Ints:
         ids: Ints = numbers(digits.cast(pa.int64()))
         for index in np.flatnonzero((ids < 0) | (ids > MAX_ID))[:1]:
-            element = f"{TYPE_NAMES[kinds if isinstance(kinds, int) else kinds[index]]}/{ids[index]}"
-            fault = (
-                "is a negative id, as an editor gives before upload" if ids[index] < 0 else "is above 2^53"
-            )
-            raise BadInput(f"{self._origin}: {element} {fault}.", _RENUMBER)
+            kind = kinds if isinstance(kinds, int) else kinds[index]
+            raise bad_id(self._origin, TYPE_NAMES[kind], ids[index])
         return ids
 
-    def _locations(self, keys: Ints, visible: Flags) -> dict[str, pa.Array]:
+    def _locations(self) -> dict[str, pa.Array]:
         """A delete keeps its coordinates too, because some feeds send an edit as a delete."""
         nodes = self._kinds == NODE
-        x, y = np.zeros((2, len(keys)), np.int64)
+        x, y = np.zeros((2, len(nodes)), np.int64)
         x[nodes], y[nodes] = (_units(self._field(field, nodes)) for field in "12")
         located = nodes & (np.abs(x) <= 180 * UNITS_PER_DEGREE) & (np.abs(y) <= 90 * UNITS_PER_DEGREE)
-        if self._max_way_nodes and (unlocated := keys[nodes & visible & ~located]).size:
-            raise BadInput(
-                f"{self._origin}: {label(unlocated[0])} has no valid coordinates.",
-                "Give the node a longitude within ±180 and a latitude within ±90.",
-            )
         mask = None if located.all() else ~located
         return {"x": pa.array(x.astype(np.int32), mask=mask), "y": pa.array(y.astype(np.int32), mask=mask)}
 
@@ -129,13 +115,6 @@ class Lines:
         if not (ways | relations).any():
             return {}
         node_counts, nodes = _split(self._field("1", ways))
-        if self._max_way_nodes and node_counts.max(initial=0) > self._max_way_nodes:
-            index = node_counts.argmax()
-            raise BadInput(
-                f"{self._origin}: {label(keys[ways][index])} has {node_counts[index]:,} nodes, "
-                f"over the limit of {self._max_way_nodes:,}.",
-                "Split the way (OSM allows 2,000 nodes), or raise limits.way_nodes.",
-            )
         if len(nodes) and "x" in nodes[0].as_py():
             nodes = pc.list_element(pc.split_pattern(nodes, "x"), 0)
         member_counts, members = _split(self._field("1", relations))

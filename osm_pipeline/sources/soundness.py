@@ -1,37 +1,43 @@
 """Looks a file over before osmium reads it, for the faults that osmium misses or cannot survive."""
 
+import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from osm_pipeline.errors import BadInput
-from osm_pipeline.sources.sniff import OsmFile, unpacked, unreadable
+from osm_pipeline.read_ahead import read_ahead
+from osm_pipeline.sources.plain_xml import is_plain
+from osm_pipeline.sources.sniff import MEGABYTE, OsmFile, chunks_of, unreadable
 
-_MEGABYTE = 1 << 20
 _MAX_ELEMENT_MB = 32  # a relation at the API's limit of 32,000 members takes 2 MB
-_ELEMENT_STARTS = [
-    start.encode(encoding) for encoding in ("ascii", "utf-16-le") for start in ("<node", "<way", "<relation")
-]
+_ELEMENT_START = re.compile(rb"<(node|way|relation|\0n\0o\0d\0e|\0w\0a\0y|\0r\0e\0l)")  # also in UTF-16
 
 
 def too_large(origin: str, max_bytes: int) -> BadInput:
     return BadInput(
-        f"{origin} unpacks to more than the limit of {max_bytes / _MEGABYTE:,g} MB.",
+        f"{origin} unpacks to more than the limit of {max_bytes / MEGABYTE:,g} MB.",
         "If this is the right feed, load a newer extract instead, or raise limits.diff_unpacked_mb.",
     )
 
 
-def check_size(file: OsmFile, max_unpacked_mb: int | None = None) -> None:
-    """Reads the file through in bounded memory, before a parser is asked to hold any of it."""
+def suits_osmium(file: OsmFile, max_unpacked_mb: int | None = None) -> bool:
+    """Whether osmium reads this file rightly. Refuses one that is too large for any parser to hold."""
+    with closing(read_ahead(_bounded_chunks(file, max_unpacked_mb))) as chunks:
+        suits = file.encoding != "xml" or is_plain(chunks)
+        deque(chunks, maxlen=0)  # The limits hold for the rest too.
+    return suits
+
+
+def _bounded_chunks(file: OsmFile, max_unpacked_mb: int | None) -> Iterator[bytes]:
     without_element = 0
-    for megabytes, chunk in enumerate(_chunks(file), start=1):
+    for megabytes, chunk in enumerate(chunks_of(file), start=1):
         if max_unpacked_mb and megabytes > max_unpacked_mb:
-            raise too_large(file.origin, max_unpacked_mb * _MEGABYTE)
-        if b"<remark> runtime error" in chunk:
-            raise unreadable(file.origin, "Overpass gave up, and says so in a remark")
-        has_element = file.encoding != "xml" or any(start in chunk for start in _ELEMENT_STARTS)
+            raise too_large(file.origin, max_unpacked_mb * MEGABYTE)
+        has_element = file.encoding != "xml" or _ELEMENT_START.search(chunk)
         without_element = 0 if has_element else without_element + 1
         if without_element > _MAX_ELEMENT_MB:
             raise BadInput(
@@ -39,11 +45,7 @@ def check_size(file: OsmFile, max_unpacked_mb: int | None = None) -> None:
                 "within one element, or between two.",
                 "No OSM server writes such a file. Check where it came from.",
             )
-
-
-def _chunks(file: OsmFile) -> Iterator[bytes]:
-    with unpacked(file.path, file.compression, file.origin) as stream:
-        yield from iter(lambda: stream.read(_MEGABYTE), b"")
+        yield chunk
 
 
 def readable_by_osmium(file: OsmFile, scratch: Path) -> OsmFile:
@@ -51,7 +53,7 @@ def readable_by_osmium(file: OsmFile, scratch: Path) -> OsmFile:
     if file.compression == "bz2" or (file.compression and file.encoding != "xml"):
         plain = scratch / "unpacked"
         with plain.open("wb") as target:
-            target.writelines(_chunks(file))
+            target.writelines(chunks_of(file))
         file = replace(file, path=plain, compression="")
     if file.encoding == "pbf":
         _check_pbf_blocks(file)

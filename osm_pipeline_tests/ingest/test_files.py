@@ -6,8 +6,9 @@ import pytest
 
 from osm_pipeline.errors import BadInput
 from osm_pipeline.home import Home
-from osm_pipeline.ingest.apply import apply_file
+from osm_pipeline.ingest.apply import apply_correction, apply_file
 from osm_pipeline.ingest.load import load
+from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.sources import extract
 from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.needs import program, shared
@@ -112,11 +113,7 @@ def test_bad_change_files_are_refused_and_change_nothing(town):
         "is an extract, not a change file": xml(NODE),
         "is an augmented diff": xml('<action type="create"/>'),
         "way/-1 is a negative id": xml('<create><way id="-1"/></create>', "osmChange"),
-        "node/1 has no valid coordinates": xml('<modify><node id="1" version="2"/></modify>', "osmChange"),
         "is truncated": start + NODE.encode(),
-        "way/1 has 2,001 nodes": xml(
-            '<modify><way id="1">' + '<nd ref="1"/>' * 2001 + "</way></modify>", "osmChange"
-        ),
         "more than the limit of 40 MB": gzip.compress(start + NODE.encode() * 1_100_000, 1),
         "32 MB within one element": gzip.compress(start + b'<way id="1">' + b'<nd ref="1"/>' * 3_000_000, 1),
     }
@@ -124,6 +121,14 @@ def test_bad_change_files_are_refused_and_change_nothing(town):
         (town.folder / "bad.osc").write_bytes(data)
         with pytest.raises(BadInput, match=f"bad.osc.*{message}"):
             apply(town, town.folder / "bad.osc")
+    bad_corrections = {
+        "node/1 has no valid coordinates": '<node id="1" version="2"/>',
+        "way/1 has 2,001 nodes": '<way id="1">' + '<nd ref="1"/>' * 2001 + "</way>",
+    }
+    for message, element in bad_corrections.items():
+        (town.folder / "bad.osc").write_bytes(xml(f"<modify>{element}</modify>", "osmChange"))
+        with open_store(town.home) as store, pytest.raises(BadInput, match=f"bad.osc.*{message}"):
+            apply_correction(store, town.folder / "bad.osc", "correction", Author("steward"))
     assert everything_in(town.home) == before
 
 

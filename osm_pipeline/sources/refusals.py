@@ -1,0 +1,49 @@
+"""Refusals that are the same whichever reader met the elements."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from osm_pipeline.arrays import numbers
+from osm_pipeline.errors import BadInput
+from osm_pipeline.keys import NODE, WAY, label
+
+
+def bad_id(origin: str, type_name: str, osm_id: int) -> BadInput:
+    fault = "is a negative id, as an editor gives before upload" if osm_id < 0 else "is above 2^53"
+    return BadInput(
+        f"{origin}: {type_name}/{osm_id} {fault}.",
+        "Upload the edits and download them again, or give them ids with `osmium renumber`.",
+    )
+
+
+def unlocated(origin: str, key: int) -> BadInput:
+    return BadInput(
+        f"{origin}: {label(key)} has no valid coordinates.",
+        "Give the node a longitude within ±180 and a latitude within ±90.",
+    )
+
+
+def refuse_unlocated_nodes(elements: pa.Table, origin: str) -> None:
+    if elements["x"].null_count:
+        keys = numbers(elements["key"])
+        faulty = (keys % 10 == NODE) & numbers(elements["visible"]) & numbers(elements["x"].is_null())
+        for key in keys[faulty][:1]:
+            raise unlocated(origin, key)
+
+
+def refuse_overlong_ways(elements: pa.Table, origin: str, max_nodes: int) -> None:
+    keys, counts = numbers(elements["key"]), numbers(pc.list_value_length(elements["refs"]))
+    long = np.flatnonzero(counts > max_nodes)
+    for row in long[keys[long] % 10 == WAY][:1]:
+        raise BadInput(
+            f"{origin}: {label(keys[row])} has {counts[row]:,} nodes, over the limit of {max_nodes:,}.",
+            "Split the way (OSM allows 2,000 nodes), or raise limits.way_nodes.",
+        )
+
+
+def history_file(origin: str, evidence: str) -> BadInput:
+    return BadInput(
+        f"{origin} is a history file, not an extract: {evidence}.",
+        "Cut one moment out of it with `osmium time-filter`, and load that.",
+    )
