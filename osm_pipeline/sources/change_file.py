@@ -13,7 +13,7 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.files import is_disk_full
 from osm_pipeline.keys import label
 from osm_pipeline.settings import Limits
-from osm_pipeline.sources import opl, osmium_errors, plane_16
+from osm_pipeline.sources import converter, opl, osmium_errors, plane_16
 from osm_pipeline.sources.refusals import refuse_overlong_ways, refuse_unlocated_nodes
 from osm_pipeline.sources.sniff import OsmFile, sniff
 from osm_pipeline.sources.soundness import readable_by_osmium, suits_osmium
@@ -40,40 +40,41 @@ def read_changes(path: Path, origin: str, limits: Limits, *, strict: bool = Fals
             f"{origin} is an editor's save, not a change file from a feed.",
             "Give it to `osm-pipeline apply --reason correction` for its edits, or to `osm-pipeline load`.",
         )
-    if suits_osmium(file, limits.diff_unpacked_mb) and not file.from_editor:
-        changes = _read_with_osmium(file, strict)
-    else:
-        changes = _read_xml(file, strict)
+    with tempfile.TemporaryDirectory(prefix="osm-pipeline-") as scratch:
+        file = readable_by_osmium(file, Path(scratch), limits.diff_unpacked_mb)
+        converted = Path(scratch, "changes.opl")
+        changes = _read_opl(file, converted) if _convert(file, converted, limits) else _read_xml(file, strict)
     if strict:
         refuse_unlocated_nodes(changes, origin)
         refuse_overlong_ways(changes, origin, limits.way_nodes)
     return changes
 
 
-def _read_with_osmium(file: OsmFile, strict: bool) -> pa.Table:
-    wanted = osmium.osm.NODE | osmium.osm.WAY | osmium.osm.RELATION
+def _convert(file: OsmFile, target: Path, limits: Limits) -> bool:
+    """Has osmium write the file as OPL. False for XML that osmium would misread, or gives up on."""
+    try:
+        # osmium parses ahead while the file is looked over.
+        with converter.reader_of(osmium.io.File(file.path.absolute(), file.osmium_format)) as reader:
+            if not suits_osmium(file, limits.diff_unpacked_mb) or file.from_editor:
+                return False
+            converter.copy(reader, osmium.io.File(target, opl.osmium_format(opl.ALL_METADATA)))
+    except osmium_errors.EXCEPTIONS as error:
+        if is_disk_full(error):
+            raise OSError(f"{error} in {target.parent}") from None
+        if file.encoding == "xml":
+            return False
+        raise osmium_errors.explained(file, osmium_errors.text_of(error)) from None
+    return True
+
+
+def _read_opl(file: OsmFile, converted: Path) -> pa.Table:
     tables, doubtful = [ELEMENTS.empty_table()], [NO_KEYS]
-    with tempfile.TemporaryDirectory(prefix="osm-pipeline-") as scratch:
-        file, target = readable_by_osmium(file, Path(scratch)), Path(scratch, "changes.opl")
-        try:
-            with (
-                osmium.io.Reader(osmium.io.File(file.path.absolute(), file.osmium_format), wanted) as reader,
-                osmium.SimpleWriter(osmium.io.File(target, opl.osmium_format(opl.ALL_METADATA))) as writer,
-            ):
-                osmium.apply(reader, writer)
-        except osmium_errors.EXCEPTIONS as error:
-            if is_disk_full(error):
-                raise OSError(f"{error} in {scratch}") from None
-            if file.encoding == "xml":
-                # osmium gives up on the whole file for one value, and does not say where it is.
-                return _read_xml(file, strict)
-            raise osmium_errors.explained(file, osmium_errors.text_of(error)) from None
-        with target.open("rb") as converted:
-            while text := converted.read(_BATCH_BYTES) + converted.readline():
-                lines = opl.Lines(text, opl.ALL_METADATA, file.origin)
-                tables.append(lines.elements())
-                doubtful.append(numbers(tables[-1]["key"])[lines.lines_beyond_the_basic_plane()])
-        return plane_16.mended(file, pa.concat_tables(tables).combine_chunks(), distinct(*doubtful))[0]
+    with converted.open("rb") as stream:
+        while text := stream.read(_BATCH_BYTES) + stream.readline():
+            lines = opl.Lines(text, opl.ALL_METADATA, file.origin)
+            tables.append(lines.elements())
+            doubtful.append(numbers(tables[-1]["key"])[lines.lines_beyond_the_basic_plane()])
+    return plane_16.mended(file, pa.concat_tables(tables).combine_chunks(), distinct(*doubtful))[0]
 
 
 def _read_xml(file: OsmFile, strict: bool) -> pa.Table:

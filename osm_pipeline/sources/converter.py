@@ -4,20 +4,28 @@ osmium holds Python's lock while it works, so only another process can parse whi
 """
 
 import sys
+from contextlib import closing
 
 import osmium
 
 from osm_pipeline.sources.osmium_errors import text_of
 
 
+def reader_of(source: osmium.io.File) -> osmium.io.Reader:
+    """It starts parsing at once, on threads of its own, and keeps a bounded way ahead."""
+    return osmium.io.Reader(source, osmium.osm.NODE | osmium.osm.WAY | osmium.osm.RELATION)
+
+
+def copy(reader: osmium.io.Reader, target: osmium.io.File) -> None:
+    # Merging with nothing is a plain copy. SimpleWriter would abort the process after a failed write.
+    with closing(osmium.io.Writer(target)) as writer:
+        osmium.MergeInputReader().apply_to_reader(reader, writer, with_history=True)
+
+
 def main(input_format: str, output_format: str) -> None:
-    wanted = osmium.osm.NODE | osmium.osm.WAY | osmium.osm.RELATION
     try:
-        with (
-            osmium.io.Reader(osmium.io.File("-", input_format), wanted) as reader,
-            osmium.SimpleWriter(osmium.io.File("-", output_format), overwrite=True) as writer,
-        ):
-            osmium.apply(reader, writer)
+        with reader_of(osmium.io.File("-", input_format)) as reader:
+            copy(reader, osmium.io.File("-", output_format))
     except Exception as error:
         sys.exit(text_of(error))
 

@@ -1,15 +1,13 @@
-"""Looks a file over before osmium reads it, for the faults that osmium misses or cannot survive."""
+"""Looks a file over before its elements are used, for the faults that osmium misses or cannot survive."""
 
 import re
 from collections import deque
 from collections.abc import Iterator
-from contextlib import closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 from osm_pipeline.errors import BadInput
-from osm_pipeline.read_ahead import read_ahead
 from osm_pipeline.sources.plain_xml import is_plain
 from osm_pipeline.sources.sniff import MEGABYTE, OsmFile, chunks_of, unreadable
 
@@ -26,9 +24,9 @@ def too_large(origin: str, max_bytes: int) -> BadInput:
 
 def suits_osmium(file: OsmFile, max_unpacked_mb: int | None = None) -> bool:
     """Whether osmium reads this file rightly. Refuses one that is too large for any parser to hold."""
-    with closing(read_ahead(_bounded_chunks(file, max_unpacked_mb))) as chunks:
-        suits = file.encoding != "xml" or is_plain(chunks)
-        deque(chunks, maxlen=0)  # The limits hold for the rest too.
+    chunks = _bounded_chunks(file, max_unpacked_mb)
+    suits = file.encoding != "xml" or is_plain(chunks)
+    deque(chunks, maxlen=0)  # The limits hold for the rest too.
     return suits
 
 
@@ -48,12 +46,12 @@ def _bounded_chunks(file: OsmFile, max_unpacked_mb: int | None) -> Iterator[byte
         yield chunk
 
 
-def readable_by_osmium(file: OsmFile, scratch: Path) -> OsmFile:
+def readable_by_osmium(file: OsmFile, scratch: Path, max_unpacked_mb: int | None = None) -> OsmFile:
     """Unpacks what osmium cannot: a packed PBF, and bzip2, where it may stop after the first stream."""
     if file.compression == "bz2" or (file.compression and file.encoding != "xml"):
         plain = scratch / "unpacked"
         with plain.open("wb") as target:
-            target.writelines(chunks_of(file))
+            target.writelines(_bounded_chunks(file, max_unpacked_mb))
         file = replace(file, path=plain, compression="")
     if file.encoding == "pbf":
         _check_pbf_blocks(file)

@@ -6,6 +6,7 @@ import pytest
 from osm_pipeline.errors import BadInput
 from osm_pipeline.progress import silent
 from osm_pipeline.settings import Limits
+from osm_pipeline.sources.change_file import read_changes
 from osm_pipeline.sources.extract import open_extract, read_batches
 
 SHOP = '<node id="1" lat="0" lon="0"><tag k="name" v="Thé"/></node>'
@@ -101,3 +102,11 @@ def test_a_corrupt_pbf_is_called_damaged_in_plain_words(tmp_path, blob):
     with pytest.raises(BadInput) as refusal:
         read(tmp_path, pbf(blob))
     assert refusal.value.cause == "given is truncated or damaged: part of its data cannot be decoded."
+
+
+def test_text_that_osmium_cannot_write_is_named_early_in_a_long_file(tmp_path):
+    data = b"n1 Ta=\xff x0 y0\n" + b"n2 Ta=b x0 y0\n" * 400_000
+    with pytest.raises(BadInput, match="text that is not UTF-8"):
+        read(tmp_path, data)
+    with pytest.raises(BadInput, match="text that is not UTF-8"):
+        read_changes(tmp_path / "given", "given", Limits())
