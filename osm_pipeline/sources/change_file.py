@@ -63,7 +63,7 @@ def _convert(file: OsmFile, target: Path, limits: Limits) -> bool:
             raise OSError(f"{error} in {target.parent}") from None
         if file.encoding == "xml":
             return False
-        raise osmium_errors.explained(file, osmium_errors.text_of(error)) from None
+        raise osmium_errors.explained(file, converter.text_of(error)) from None
     return True
 
 

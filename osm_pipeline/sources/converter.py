@@ -8,8 +8,6 @@ from contextlib import closing
 
 import osmium
 
-from osm_pipeline.sources.osmium_errors import text_of
-
 
 def reader_of(source: osmium.io.File) -> osmium.io.Reader:
     """It starts parsing at once, on threads of its own, and keeps a bounded way ahead."""
@@ -20,6 +18,11 @@ def copy(reader: osmium.io.Reader, target: osmium.io.File) -> None:
     # Merging with nothing is a plain copy. SimpleWriter would abort the process after a failed write.
     with closing(osmium.io.Writer(target)) as writer:
         osmium.MergeInputReader().apply_to_reader(reader, writer, with_history=True)
+
+
+def text_of(error: Exception) -> str:
+    """osmium may quote the file and cut the quote within a character, which Python then fails to decode."""
+    return error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
 
 
 def main(input_format: str, output_format: str) -> None:

@@ -21,7 +21,7 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.keys import label
 from osm_pipeline.progress import Progress
 from osm_pipeline.settings import Limits
-from osm_pipeline.sources import opl, osmium_errors, plane_16
+from osm_pipeline.sources import converter, opl, osmium_errors, plane_16
 from osm_pipeline.sources.refusals import history_file, refuse_overlong_ways, refuse_unlocated_nodes
 from osm_pipeline.sources.sniff import OsmFile, sniff
 from osm_pipeline.sources.soundness import readable_by_osmium, suits_osmium
@@ -57,7 +57,7 @@ def open_extract(path: Path, origin: str, scratch: Path) -> Extract:
         ) as reader:
             header = reader.header()
     except osmium_errors.EXCEPTIONS as error:
-        raise osmium_errors.explained(file, osmium_errors.text_of(error)) from None
+        raise osmium_errors.explained(file, converter.text_of(error)) from None
     if header.has_multiple_object_versions:
         raise history_file(origin, "its header says so")
     sequence = header.get("osmosis_replication_sequence_number")

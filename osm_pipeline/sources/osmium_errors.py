@@ -33,11 +33,6 @@ _FAULTS = [
 _DAMAGE = re.compile(r"(PBF|o5m format|gzip) error|exception|uncompress|decompression|out.of.range")
 
 
-def text_of(error: Exception) -> str:
-    """osmium may quote the file and cut the quote within a character, which Python then fails to decode."""
-    return error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
-
-
 def explained(file: OsmFile, text: str) -> PipelineError:
     if found := re.search(r"OPL error.* on line (\d+)", text):  # osmium counts lines from 0
         return BadInput(f"{file.origin} is not valid OPL at line {int(found[1]) + 1}.", "Mend that line.")
