@@ -84,7 +84,7 @@ class Home:
             self.hold_file,
             self.cache,
             self.scratch,
-            *(self.path / name for name in ("alerts.json", "backups", "locks", "dagster", *chosen)),
+            *(self.path / name for name in ("alerts.json", "backups", "locks", "dagster", "wal", *chosen)),
         ]
 
     def owns(self, path: Path) -> bool:

@@ -2,8 +2,8 @@
 
 import click
 
-from osm_pipeline.cli.common import SEQUENCE, progress_bars, with_allow_reuse
-from osm_pipeline.cli.finishing import Afterwards, describe, recorded_write
+from osm_pipeline.cli.common import SEQUENCE, with_allow_reuse
+from osm_pipeline.cli.finishing import Afterwards, describe, opened, recorded_write
 from osm_pipeline.cli.output import say
 from osm_pipeline.errors import TryLater
 from osm_pipeline.home import Home
@@ -12,7 +12,6 @@ from osm_pipeline.ingest.polling import Poll
 from osm_pipeline.interruption import is_interruption
 from osm_pipeline.lineage.change_sets import Author, ChangeSet
 from osm_pipeline.sources.state import FeedState
-from osm_pipeline.store.live import open_store
 from osm_pipeline.store.state_file import State, read_state
 
 
@@ -79,7 +78,7 @@ def _update_once(
     """The state reached, and whether every product is well."""
     from osm_pipeline.operations.catch_up import catch_up
 
-    with progress_bars() as progress, open_store(home) as store:
+    with opened(home) as (store, progress):
         well = True
 
         def on_applied(change_set: ChangeSet, last: int) -> None:

@@ -13,6 +13,7 @@ from osm_pipeline.derive.declarations import Product
 from osm_pipeline.derive.plan import Groups
 from osm_pipeline.store.database import literal, quoted
 from osm_pipeline.store.live import Store
+from osm_pipeline.store.user_queries import check_product_query
 from osm_pipeline.toml_file import invalid
 
 _MAX_LISTED_VALUES = 1000
@@ -79,4 +80,5 @@ def select_of(store: Store, product: Product) -> str:
     if [statement.type for statement in statements] != [duckdb.StatementType.SELECT]:
         key = f"products.{product.name}.sql"
         raise invalid(store.home.settings_file, key, "it is not a single SELECT", "Write one query.")
+    check_product_query(store, statements[0].query)
     return statements[0].query

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
@@ -15,6 +14,7 @@ from osm_pipeline.export.hilbert import hilbert_sql
 from osm_pipeline.export.net_changes import net_changes
 from osm_pipeline.export.points import NEWEST, Point, change_set_at, check_since
 from osm_pipeline.export.target import NOTICE, Exported, writing
+from osm_pipeline.files import work_folder
 from osm_pipeline.home import Home
 from osm_pipeline.store.database import Database, literal
 from osm_pipeline.store.published import open_published
@@ -73,7 +73,7 @@ def export_geoparquet(home: Home, out: Path, point: Point = NEWEST, since: int |
 @contextmanager
 def _sorting_on_disk(home: Home, folder: Path) -> Iterator[Database]:
     limit = home.settings.store.memory_limit_mb
-    with TemporaryDirectory(prefix=".sort-", dir=folder) as spill, open_published(home) as db:
+    with work_folder(folder, "sort") as spill, open_published(home) as db:
         db.execute(f"SET temp_directory = {literal(spill)}; SET memory_limit = '{limit}MiB'")
         db.execute(f"SET threads = least(current_setting('threads'), {limit // _MB_FOR_A_THREAD})")
         try:

@@ -22,14 +22,18 @@ _IN_ORDER = """
 
 
 def export_pmtiles(home: Home, out: Path) -> Exported:
-    """Reads the tiles in one transaction, so a refresh meanwhile does not show."""
+    """Works on a copy of the tiles, so that a refresh meanwhile neither shows nor waits."""
     if not home.tiles_file.exists():
         raise BadInput(
             f"{home.path} has no tiles.",
             "Run `osm-pipeline refresh`, with the setting tiles.enabled left on.",
         )
     try:
-        with writing(home, out) as aside, mbtiles.opened(home.tiles_file) as tiles:
+        with (
+            writing(home, out) as aside,
+            mbtiles.snapshot(home.tiles_file, aside.parent) as copy,
+            mbtiles.opened(copy) as tiles,
+        ):
             stamp, count = tiles.stamp(), tiles.count()
             if not count:
                 raise BadInput(

@@ -59,6 +59,6 @@ def fold_overlap(store: Store, editor: Editor, feed: Feed, moment: datetime) -> 
         for each in diffs:
             if store.home.settings.feed.check_extent:
                 coverage.refuse_if_far_outside(store, each.changes, each.diff.source)
-            editor.apply_diff(each.changes, each.diff.source)
+            editor.apply_diff(each.changes, each.diff.source, replayed=True)
             reached = FeedState(each.diff.sequence, each.diff.timestamp)
     return reached

@@ -34,20 +34,22 @@ from osm_pipeline.store.wal import make_room_for_wal
 log = logging.getLogger(__name__)
 
 _TURN_WAIT_SECONDS = 3600  # having stepped aside, wait out even a reload
-_STATE = """
-    SELECT store_id,
-           (SELECT min(sequence) FROM change_set WHERE epoch = r.epoch) AS epoch_start,
-           (SELECT count(*) FROM fact_feature) AS features,
-           (SELECT count(*) FROM feature_problem) AS problems,
-           (SELECT list((product, change_set_id, error) ORDER BY product)
-               FROM internal.watermark) AS products,
-           (SELECT arg_max(remaining, reconciliation_id) FROM reconciliation) AS discrepancies,
-           (SELECT arg_max(detail, noticed_at) FROM internal.rollback WHERE NOT acknowledged) AS rollback,
-           r.change_set_id + format_version + (SELECT count(*) FROM refresh_log)
-               + (SELECT count(*) FROM reconciliation) AS revision,
-           r AS position
-    FROM internal.store, replication_state AS r
-"""
+# Several statements, because DuckDB takes far longer to plan one with all of these subqueries.
+_STATE = (
+    """SELECT store_id, r AS position,
+              (SELECT min(sequence) FROM change_set WHERE epoch = r.epoch) AS epoch_start
+       FROM internal.store, replication_state AS r""",
+    """SELECT (SELECT count(*) FROM fact_feature) AS features,
+              (SELECT count(*) FROM feature_problem) AS problems,
+              (SELECT list((product, change_set_id, error) ORDER BY product)
+                  FROM internal.watermark) AS products,
+              (SELECT arg_max(detail, noticed_at) FROM internal.rollback
+                  WHERE NOT acknowledged) AS rollback""",
+    """SELECT arg_max(remaining, reconciliation_id) AS discrepancies,
+              count(*) + (SELECT count(*) FROM refresh_log)
+                  + (SELECT change_set_id + format_version FROM internal.store, replication_state) AS revision
+       FROM reconciliation""",
+)
 
 
 class Store(Database):
@@ -70,7 +72,7 @@ class Store(Database):
 
     def save_state(self, **published: Any) -> State:
         """Rewrites the state file. Call it after each commit."""
-        facts = self.records(_STATE)[0]
+        facts = {name: value for sql in _STATE for name, value in self.records(sql)[0].items()}
         products = facts.pop("products") or []
         facts["position"] = Position(**facts["position"])
         facts["watermarks"] = {product: mark for product, mark, _ in products}

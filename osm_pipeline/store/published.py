@@ -1,10 +1,7 @@
 """The copy that readers open, so that neither they nor the writer ever wait for the other."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from datetime import UTC, datetime
-from typing import Any
 
 import duckdb
 
@@ -12,7 +9,7 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.files import written_aside
 from osm_pipeline.home import Home
 from osm_pipeline.store import schema
-from osm_pipeline.store.database import Database, Parameters
+from osm_pipeline.store.database import Database
 from osm_pipeline.store.live import Store, require_store
 from osm_pipeline.store.state_file import State, database_stamp
 from osm_pipeline.store.wal import wal_files
@@ -61,34 +58,3 @@ def open_published(home: Home) -> Database:
         db.close()
         raise
     return db
-
-
-@contextmanager
-def query_errors() -> Iterator[None]:
-    """Turns the failure of a user's query into BadInput."""
-    try:
-        yield
-    except duckdb.Error as error:
-        remedy = "Correct the query. `SHOW TABLES` and `DESCRIBE fact_feature` show what there is."
-        if "read-only" in str(error):
-            remedy = "Queries cannot write. Fix data with `osm-pipeline apply FILE --reason correction`."
-        elif "The history" in str(error):
-            remedy = "A past state is shown whole or not at all."
-        raise BadInput(str(error).strip(), remedy) from None
-
-
-def run_query(
-    db: Database, query: str, parameters: Parameters
-) -> tuple[list[str], Iterator[tuple[Any, ...]]]:
-    """A user's query as column names and rows, with geometry as WKT."""
-    relation = db.connection.sql(query, params=parameters or None)
-    if relation is None or not relation.columns:
-        return [], iter(())
-    names = list(relation.columns)
-    is_geometry = [str(each).startswith("GEOMETRY") for each in relation.types]
-    if any(is_geometry):
-        columns = (
-            f"ST_AsText(#{n})" if geometry else f"#{n}" for n, geometry in enumerate(is_geometry, start=1)
-        )
-        relation = relation.project(", ".join(columns))
-    return names, iter(relation.iter_rows())
