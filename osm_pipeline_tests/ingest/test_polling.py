@@ -5,9 +5,9 @@ import pytest
 
 from osm_pipeline.errors import DiffsExpired, FeedUnreachable, StoreBusy
 from osm_pipeline.ingest.feed_fit import feed_of
-from osm_pipeline.ingest.hold import place_hold, resume
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.polling import Poll
+from osm_pipeline.operations.holds import place_hold, resume
 from osm_pipeline.operations.status import status
 from osm_pipeline.store.state_file import Position, State, read_state
 from osm_pipeline_tests.clock import Clock
