@@ -43,8 +43,8 @@ def _details(version: Version) -> Iterator[str]:
     yield from (f"- {key} = {value}" for key, value in version.tags_removed.items())
     if version.changed_tags and not (version.tags_added or version.tags_changed or version.tags_removed):
         yield f"tags changed: {', '.join(version.changed_tags)}"
-    if "class_key" in version.changed_columns:
-        yield f"class: now {version.class_key}"
+    if {"class_key", "classes"}.intersection(version.changed_columns):
+        yield f"class: now {', '.join(version.classes)}"
     if version.geometry_change:
         yield f"geometry: {version.geometry_change}"
     if "area_key" in version.changed_columns:

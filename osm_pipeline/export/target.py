@@ -27,7 +27,8 @@ class Exported:
 def writing(home: Home, out: Path) -> Iterator[Path]:
     """Yields a path to write, which replaces `out` only if all goes well."""
     target = out.resolve()
-    if str(out) == "-" or out.absolute().is_relative_to("/dev") or (out.exists() and not out.is_file()):
+    is_device = out.absolute().is_relative_to("/dev") and not out.absolute().is_relative_to("/dev/shm")
+    if str(out) == "-" or is_device or (out.exists() and not out.is_file()):
         raise UsageError(f"{out} is not a plain file.", "Give the name of a file to write.")
     if home.owns(out):
         raise UsageError(f"{out} is one of the store's own files.", "Give another name.")

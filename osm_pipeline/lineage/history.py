@@ -19,6 +19,7 @@ _VERSIONS = """
                area_m2, length_m, tags, content
         FROM internal.version WHERE feature_key = $key)
     SELECT change_set_id, action, osm_version, new_class_key AS class_key, new_area_key AS area_key,
+           coalesce(new_classes, list_filter([new_class_key], lambda name: name NOT NULL)) AS classes,
            changed_columns, changed_tags, versions.* EXCLUDE (change_set_id),
            clock.applied_at AS valid_from, lead(clock.applied_at) OVER (ORDER BY change_set_id) AS valid_to,
            sequence, reason, actor, note, source, source_time, run_id, reconstructed
@@ -85,6 +86,7 @@ class Version:
     source_time: datetime | None
     run_id: str | None
     reconstructed: bool | None
+    classes: list[str]
 
 
 def history_of(db: Database, key: int) -> list[Version]:

@@ -6,12 +6,19 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.parsers import expat
 
+from osm_pipeline.errors import BadInput
 from osm_pipeline.files import scratch_file
 from osm_pipeline.sources.retry import Setback, unreachable
-from osm_pipeline.sources.soundness import too_large
 
 _GZIP_MAGIC = b"\x1f\x8b"
 _CHUNK_BYTES = 1 << 20
+
+
+def too_large(origin: str, max_bytes: int) -> BadInput:
+    return BadInput(
+        f"{origin} unpacks to more than the limit of {max_bytes / 2**20:,g} MB.",
+        "If this is the right feed, load a newer extract instead, or raise limits.diff_unpacked_mb.",
+    )
 
 
 def verify_diff(path: Path, source: str, max_bytes: int) -> None:

@@ -8,18 +8,12 @@ from itertools import islice
 from pathlib import Path
 
 from osm_pipeline.errors import BadInput
+from osm_pipeline.sources.packing import too_large
 from osm_pipeline.sources.plain_xml import is_plain
 from osm_pipeline.sources.sniff import MEGABYTE, OsmFile, chunks_of, unreadable
 
 _MAX_ELEMENT_MB = 32  # a relation at the API's limit of 32,000 members takes 2 MB
 _ELEMENT_START = re.compile(rb"<(node|way|relation|\0n\0o\0d\0e|\0w\0a\0y|\0r\0e\0l)")  # also in UTF-16
-
-
-def too_large(origin: str, max_bytes: int) -> BadInput:
-    return BadInput(
-        f"{origin} unpacks to more than the limit of {max_bytes / MEGABYTE:,g} MB.",
-        "If this is the right feed, load a newer extract instead, or raise limits.diff_unpacked_mb.",
-    )
 
 
 def suits_osmium(file: OsmFile, max_unpacked_mb: int | None = None) -> bool:

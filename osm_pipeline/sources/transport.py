@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING, Protocol
 from osm_pipeline.files import move_durably, scratch_file, writing_in
 from osm_pipeline.sources.location import Url, folder_name
 from osm_pipeline.sources.options import FeedOptions
-from osm_pipeline.sources.packing import is_half_written, undo_content_encoding, verify_diff
+from osm_pipeline.sources.packing import is_half_written, too_large, undo_content_encoding, verify_diff
 from osm_pipeline.sources.retry import Setback, unreachable
 from osm_pipeline.sources.retry_after import RetryAfter
-from osm_pipeline.sources.soundness import too_large
 from osm_pipeline.sources.state import MAX_STATE_BYTES
 
 if TYPE_CHECKING:

@@ -20,6 +20,8 @@ def modified(columns, tags=(), classes=("highway",) * 2, areas=(7, 7), shapes=(R
     sides = {
         "feature_key": [12, 12],
         "class_key": classes,
+        "classes": [[name] for name in classes],
+        "subclasses": [["any"]] * 2,
         "area_key": pa.array(areas, pa.int64()),
         "changed_columns": [columns] * 2,
         "changed_tags": pa.array([tags] * 2, pa.list_(pa.string())),

@@ -186,7 +186,7 @@ def test_a_changed_setting_or_a_lost_table_rebuilds_that_product_alone(town):
 
 
 def test_a_changed_minimum_zoom_rebuilds_the_tiles(town):
-    town.rows("UPDATE dim_class SET min_zoom = 12 WHERE class_key = 'shop'")
+    town.rows("UPDATE dim_class SET min_zoom = 12, min_zoom_by_subclass = NULL WHERE class_key = 'shop'")
     assert checked(town)["vector_tiles"].why == "its definition changed"
     assert tile_at(9.5, 47.5, 12) in tiles_in(town.home)
 

@@ -32,15 +32,21 @@ def pieces_of(shapes, style=STYLE):
     rows = {
         "feature_key": np.arange(len(shapes)) * 2**52 + 1,
         "layer": [0] * len(shapes),
+        "subclass": ["thing"] * len(shapes),
         "properties": [b"a\0\0b\0" + b"x" * 200 * number for number in range(len(shapes))],
         "wkb": shapely.to_wkb(shapes),
     }
     blocks, found = [cut.Block(style, pa.table(rows))], []
     while blocks:
-        pieces, more = cut.cut(blocks.pop())
+        pieces, more, _ = cut.cut(blocks.pop())
         blocks += more
         found.append(pieces)
     return pa.concat_tables(found).sort_by([("slot", "ascending"), ("feature_key", "ascending")])
+
+
+def footprints_of(shapes):
+    zeros = np.zeros(len(shapes), int)
+    return cover.Footprints(grid.projected(np.array(shapes)), zeros, zeros, zeros + STYLE.max_zoom)
 
 
 def drawn(shapes, style=STYLE):
@@ -77,7 +83,7 @@ any_shape = st.one_of(
 @given(any_shape)
 def test_any_shape_is_drawn_validly_and_in_its_place(shape):
     tiles = drawn([shape])
-    footprints = cover.Footprints(grid.projected(np.array([shape])), np.array([0]))
+    footprints = footprints_of([shape])
     covered = [tuple(map(int, grid.zxy(tile))) for batch in cover.tiles(footprints, STYLE) for tile in batch]
     assert set(covered) >= tiles.keys()
     for tile in covered:
@@ -117,7 +123,7 @@ def test_lower_zooms_are_simplified():
 
 
 def test_a_line_along_a_tile_edge_is_kept_without_a_buffer():
-    style = Style(STYLE.layers, 1, 1, 0, 0.0, ())
+    style = Style(STYLE.layers, 1, 1, 0, 0.0, (), 100)
     assert len(drawn([shapely.LineString([(0, -10), (0, 10)])], style)) == 4
 
 
@@ -126,7 +132,7 @@ def test_a_vast_polygon_is_cut_a_bounded_part_at_a_time(monkeypatch):
     at_once = pieces_of(shapes)
     monkeypatch.setattr(cut, "TILES_AT_ONCE", 20)
     assert pieces_of(shapes).equals(at_once)
-    footprints = cover.Footprints(grid.projected(np.array(shapes)), np.array([0, 0]))
+    footprints = footprints_of(shapes)
     monkeypatch.setattr(cover, "PAIRS_AT_ONCE", 20)
     listed = np.concatenate([*cover.tiles(footprints, STYLE)])
     assert len(listed) == len(set(listed)) == pytest.approx(cover.estimate(footprints, STYLE), rel=0.6)
@@ -157,7 +163,7 @@ def test_text_and_large_keys_survive_exactly(town):
 
 def test_layers_start_at_their_zoom_and_the_metadata_says_so(town):
     town.configure(ONLY_TILES + "min_zoom = 5\nmax_zoom = 18")
-    town.load(*in_order("n1 v1 Tplace=town x9.0001 y47.0001", *polygon(1, "building=yes", 9, 47, 0.0002)))
+    town.load(*in_order("n1 v1 Tplace=city x9.0001 y47.0001", *polygon(1, "building=yes", 9, 47, 0.0002)))
     checked(town)
     zooms = {"place": set(), "building": set()}
     for (zoom, _, _), data in tiles_in(town.home).items():
@@ -176,9 +182,9 @@ def test_poles_the_antimeridian_and_a_country(town):
     town.configure(ONLY_TILES + "max_zoom = 7")
     town.load(
         *in_order(
-            *("n1 v1 Tplace=town x180 y10", "n2 v1 Tplace=town x-180 y10", "n3 v1 Tplace=town x0 y90"),
-            *("n4 v1 x179.9 y-20", "n5 v1 x-179.9 y-20", "w4 v1 Tboundary=maritime Nn4,n5"),
-            *polygon(1, "boundary=protected_area", 170, -90, 10),
+            *("n1 v1 Tplace=city x180 y10", "n2 v1 Tplace=city x-180 y10", "n3 v1 Tplace=city x0 y90"),
+            *("n4 v1 x179.9 y-20", "n5 v1 x-179.9 y-20", "w4 v1 Tboundary=administrative Nn4,n5"),
+            *polygon(1, "boundary=national_park", 170, -90, 10),
             *polygon(2, "boundary=administrative,admin_level=2", 0, 30, 20),
         )
     )
@@ -189,7 +195,7 @@ def test_poles_the_antimeridian_and_a_country(town):
     assert (7, 127, 127) in tiles
     (inside,) = tiles[tile_at(10, 40, 7)]["boundary"]
     assert shapely.geometry.shape(inside["geometry"]).equals(shapely.box(-64, -64, 4160, 4160))
-    town.apply("n3 v2 Tplace=town x0 y-90", "n12 v2 x180 y-70", "w4 v2 dD", "n22 v2 x15 y45", "n1 v2 dD")
+    town.apply("n3 v2 Tplace=city x0 y-90", "n12 v2 x180 y-70", "w4 v2 dD", "n22 v2 x15 y45", "n1 v2 dD")
     assert checked(town)["vector_tiles"].scope == "partial"
 
 
@@ -207,11 +213,35 @@ def test_a_reader_keeps_its_view_and_holds_nothing_up(town, full):
     town.load("n1 v1 Tshop=books x1 y1")
     checked(town)
     town.apply("n2 v1 Tshop=books x2 y2")
+    town.apply("n3 v1 Tshop=books x3 y3")
     with closing(sqlite3.connect(f"{town.home.tiles_file.as_uri()}?mode=ro", uri=True)) as reader:
         count = "SELECT count(*) FROM tiles"
+        assert reader.execute(count).fetchall() == [(1,)]
+        assert checked(town, full=full)["vector_tiles"].warning is None
         reader.execute("BEGIN")
-        assert reader.execute(count).fetchall() == [(1,)]
-        checked(town, full=full)
-        assert reader.execute(count).fetchall() == [(1,)]
-        reader.rollback()
-        assert reader.execute(count).fetchall() == [(2,)]
+        assert reader.execute(count).fetchall() == [(3,)]
+        town.apply("n3 v2 dD")
+        assert "must open it again" in checked(town, full=full)["vector_tiles"].warning
+        assert reader.execute(count).fetchall() == [(3,)]
+    assert len(tiles_in(town.home)) == 2
+
+
+def test_a_subclass_starts_at_its_own_zoom(town):
+    town.configure(ONLY_TILES)
+    town.load("n1 v1 x9 y47", "n2 v1 x9.01 y47", "w1 v1 Thighway=footway Nn1,n2")
+    checked(town)
+    assert {zoom for zoom, _, _ in tiles_in(town.home)} == {14}
+    town.apply("w1 v2 Thighway=primary Nn1,n2")
+    assert checked(town)["vector_tiles"].scope == "partial"
+    assert {zoom for zoom, _, _ in tiles_in(town.home)} == set(range(8, 15))
+    town.apply("w1 v3 Thighway=residential Nn1,n2")
+    checked(town)
+    assert {zoom for zoom, _, _ in tiles_in(town.home)} == {12, 13, 14}
+
+
+def test_a_tile_over_the_budget_is_written_with_a_warning(town):
+    town.configure(ONLY_TILES + "max_tile_kb = 1")
+    town.load(*(f"n{id} v1 Tshop=tea,name={id**9} x1 y1" for id in range(1, 200)))
+    warning = checked(town)["vector_tiles"].warning
+    assert "The largest is 14/8237/8146" in warning and "its largest layer is shop" in warning
+    assert len(decoded(tiles_in(town.home)[tile_at(1, 1)])["shop"]) == 199

@@ -51,3 +51,40 @@ def test_a_changed_level_rekeys_features_and_other_areas(town):
     load(town, [area(1, 6, 0, 0, 4), area(2, 8, 1, 1, 2)], "n1 v1 Tshop=a x2 y2")
     town.apply(area(2, 4, 1, 1, 2)[1].replace("v1", "v2"))
     assert [town.get(name, "area_key") for name in ("node/1", "way/1", "way/2")] == [12, 22, None]
+
+
+def boundary(id, version, name, members, level=8):
+    return (
+        f"r{id} v{version} Ttype=boundary,boundary=administrative,admin_level={level},name={name} M{members}"
+    )
+
+
+def test_a_tagged_member_ring_is_no_area_of_its_own_while_it_is_a_member(town):
+    (outer, ring), (inner, tagged) = square(10, 0, 0, 9), area(2, 8, 4, 4, 2)
+    alone_nodes, alone = area(3, 8, 20, 0, 1, ",name=Alone")
+    town.load(
+        *("n1 v1 Tamenity=cafe x5 y5", *outer, *inner, *alone_nodes, f"w1 v1 {ring}", tagged, alone),
+        *(boundary(1, 1, "Ring", "w1@outer,w2@inner"), boundary(2, 1, "Enclave", "w2@outer")),
+    )
+    areas = "SELECT name FROM dim_area ORDER BY name"
+    assert (town.rows(areas), town.get("node/1", "area_key")) == ([("Alone",), ("Enclave",), ("Ring",)], 23)
+    town.apply(boundary(1, 2, "Ring", "w1@outer"), "r2 v2 dD")
+    assert (town.rows(areas), town.get("node/1", "area_key")) == ([("Alone",), ("Ring",), (None,)], 22)
+    town.apply(boundary(2, 3, "Enclave", "w2@outer"))
+    assert town.get("node/1", "area_key") == 23
+    assert ("way/2", "modified", "relation/2") in town.changes()
+
+
+def test_a_named_way_stays_an_area_inside_a_larger_unit_or_as_a_hole(town):
+    (outer, ring), (inner, hole) = square(10, 0, 0, 9), area(2, 8, 4, 4, 2, ",name=Hole")
+    island_nodes, island = area(3, 8, 20, 0, 1, ",name=Island")
+    town.load(
+        *(*outer, *inner, *island_nodes, f"w1 v1 {ring}", hole, island),
+        *(boundary(1, 1, "Ring", "w1@outer,w2@inner"), boundary(2, 1, "County", "w1@outer,w3@outer", 6)),
+    )
+    assert town.rows("SELECT name FROM dim_area ORDER BY 1") == [
+        ("County",),
+        ("Hole",),
+        ("Island",),
+        ("Ring",),
+    ]

@@ -3,7 +3,6 @@ import pytest
 import shapely
 from pyproj import Geod
 
-from osm_pipeline.errors import BadInput
 from osm_pipeline.features import measures
 from osm_pipeline_tests.town import square
 
@@ -143,13 +142,14 @@ def test_other_relations_make_no_feature_but_stay_readable(town):
     assert town.rows("SELECT node_id FROM way_node ORDER BY position") == [(1,), (2,), (3,), (4,), (1,)]
 
 
-def test_nesting_beyond_the_limit_is_refused(town):
+def test_nesting_beyond_the_limit_is_a_problem(town):
     town.configure("[limits]\nrelation_depth = 3")
     chain = [f"r{id} v1 Ttype=route,route=bus Mr{id + 1}@" for id in range(1, 4)]
     town.load(*LINE[:2], "w1 v1 Nn1,n2", *chain, "r4 v1 Ttype=route,route=bus Mw1@")
     assert len(town.features()) == 4
-    with pytest.raises(BadInput, match="relation/1 nests relations deeper than the limit of 3"):
-        town.apply("r4 v2 Ttype=route,route=bus Mr5@")
+    town.apply("r4 v2 Ttype=route,route=bus Mr5@", "r5 v1 Ttype=route,route=bus Mw1@")
+    assert town.problems() == [("relation/1", "too_deep")]
+    assert town.features() == [f"relation/{id}" for id in range(2, 6)]
 
 
 @pytest.mark.parametrize("size", [1e-5, 1e-3, 0.05, 1, 20])

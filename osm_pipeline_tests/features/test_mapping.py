@@ -1,9 +1,7 @@
 import pytest
 
 from osm_pipeline.errors import BadInput
-from osm_pipeline.features import rows
 from osm_pipeline.features.mapping import DEFAULT_MAPPING, read_mapping
-from osm_pipeline.ingest import propagate
 from osm_pipeline.ingest.reclassify import reclassify
 from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.town import Town, contents, square
@@ -23,7 +21,7 @@ def classes(town):
     )
 
 
-def test_the_first_default_class_wins_and_bookkeeping_is_nothing(town):
+def test_the_first_default_class_is_the_key_and_bookkeeping_is_nothing(town):
     tags = [
         "amenity=cafe,building=yes",
         "building=no,shop=tea",
@@ -81,13 +79,18 @@ def test_typed_columns_parse_or_are_null(town):
             "2km": 2000,
             "10 ft": 3.048,
             "6'6\"": 1.9812,
-            "1,5": None,
+            "12,5": 12.5,
+            "1,200": None,
+            "0,125 km": 125,
+            "30 feet": 9.144,
+            "6ft 6in": 1.9812,
             "nan": None,
         },
         "kmh": {"50": 50, "30 mph": 48.28032, "DE:urban": None, "50;30": None},
         "integer": {"3": 3, "-1": -1, "2.5": None, "9" * 30: None, "1e3": None},
-        "number": {"2.5": 2.5, ".5": 0.5, "inf": None},
-        "boolean": {"yes": True, "0": False, "-1": None},
+        "number": {"2.5": 2.5, ".5": 0.5, "2,5": 2.5, "inf": None},
+        "boolean": {"yes": True, "0": False, "-1": True, "reversible": None},
+        "direction": {"yes": 1, "no": 0, "-1": -1, "reversible": None},
     }
     columns = ", ".join(f'{kind} = "{kind}"' for kind in cases)
     use(
@@ -161,8 +164,13 @@ def test_a_changed_mapping_stops_updates_until_it_is_applied(town, tmp_path):
     assert town.apply("n1 v2 dD").features_deleted == 1
 
 
-def test_a_new_row_builder_stops_updates_too(town, monkeypatch):
+@pytest.mark.parametrize("built_by", ["builder_version = 0", "mapping_fingerprint = 'older'"])
+def test_the_first_writer_of_a_new_release_reclassifies_by_itself(town, built_by):
     town.load("n1 v1 Tshop=tea x0 y0")
-    monkeypatch.setattr(propagate, "BUILDER_VERSION", rows.BUILDER_VERSION + 1)
-    with pytest.raises(BadInput, match="row builder"):
-        town.apply("n1 v2 dD")
+    town.rows(f"UPDATE internal.store SET {built_by}")
+    town.apply()
+    town.apply()
+    assert town.rows("SELECT reason, note LIKE 'This release%' FROM change_set WHERE change_set_id > 1") == [
+        ("reclassification", True),
+        *[("replication", None)] * 2,
+    ]

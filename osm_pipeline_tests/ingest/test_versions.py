@@ -2,8 +2,9 @@ import pytest
 
 from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.lineage.change_sets import Author
+from osm_pipeline_tests.command import run
 
-OLD, DELETED, LATER = (f"t2020-0{month}-01T00:00:00Z" for month in (1, 2, 3))
+OLD, DELETED, LATER = (f"t2024-0{month}-01T00:00:00Z" for month in (1, 2, 3))
 
 
 def shop(version, name, time=OLD):
@@ -89,7 +90,7 @@ def test_missing_authorship_is_null(town):
         "SELECT osm_changeset, mapper, edited_at::DATE::TEXT FROM feature_change_cause ORDER BY cause_id"
     ) == [
         (None, None, None),
-        (12, "Ma Pper", "2020-03-01"),
+        (12, "Ma Pper", "2024-03-01"),
     ]
 
 
@@ -97,3 +98,18 @@ def test_tag_order_means_nothing(town):
     town.apply(f"n1 v3 {OLD} Tname=Old,shop=tea x0 y0")
     assert town.changes() == []
     assert town.get("node/1", "map_keys(tags)") == ["name", "shop"]
+
+
+def test_whatever_a_diff_carries_in_vain_is_counted_and_shown(town):
+    town.apply("n2 v1 Tshop=tea x0 y0")
+    town.announce(
+        *(shop(2, "Stale"), "n8 v2 dD", "w8 v2 dD", "n2 v1 Tshop=tea x0 y0"),
+        *("n3 v1 Tshop=tea x0 y0", "n3 v2 Tshop=cake x0 y0"),
+    )
+    assert (
+        "ignored 1 stale version, 2 deletes of unknown elements, 1 version superseded in the same file, "
+        "1 element that the store had already"
+    ) in run(town.home, "update", "--no-refresh").stdout
+    assert town.rows(
+        "SELECT elements_read, elements_changed, COLUMNS('ignored_.*') FROM change_set WHERE sequence = 2"
+    ) == [(6, 1, 1, 2, 1, 1)]

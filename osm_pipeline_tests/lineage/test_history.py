@@ -121,7 +121,7 @@ def test_the_story_names_tags_geometry_causes_and_skipped_versions(town):
     assert town.rows(
         "SELECT changed_columns, changed_tags, old_bbox.east, new_bbox.east FROM feature_change"
     )[-1] == (
-        ["osm_version", "name", "geom", "length_m", "tags"],
+        ["osm_version", "name", "geom", "length_m", "tags", "east"],
         ["lit", "name", "ref"],
         0.001,
         0.002,

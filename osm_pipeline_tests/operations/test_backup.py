@@ -1,4 +1,6 @@
 import shutil
+import subprocess
+import sys
 
 import pytest
 
@@ -104,3 +106,22 @@ def test_a_backup_taken_during_a_run_goes_on_to_the_same_end(tmp_path):
         run(restored, "update")
     assert (contents(restored), history(restored)) == expected
     run(restored, "reconcile", "--deep")
+
+
+@pytest.mark.parametrize("moment", ["_read_through", "move_durably"])
+def test_the_next_backup_clears_away_what_a_killed_one_left(town, moment):
+    town.load("n1 v1 Tshop=tea x0 y0")
+    folder = town.folder / "copies"
+    backup(town.home, folder / "today")
+    script = f"""
+import os, sys
+from pathlib import Path
+from osm_pipeline.home import Home
+from osm_pipeline.operations import backup
+backup.{moment} = lambda *arguments: os._exit(9)
+backup.backup(Home.at(sys.argv[1]), Path(sys.argv[2]))
+"""
+    assert subprocess.call([sys.executable, "-c", script, town.home.path, folder / "today"]) == 9
+    assert len(list(folder.iterdir())) == 2
+    backup(town.home, folder / "today")
+    assert list(folder.iterdir()) == [folder / "today"]

@@ -1,9 +1,12 @@
 import json
+import re
 
 import pytest
 
 from osm_pipeline.errors import BadInput, OnHold
+from osm_pipeline.ingest.hold import standing_holds
 from osm_pipeline.ingest.load import load
+from osm_pipeline.operations.backup import backup, restore
 from osm_pipeline.operations.holds import place_hold, resume
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.needs import shared
@@ -44,11 +47,8 @@ def test_a_guard_holds_a_sequence_before_it_commits(town, guard):
     assert everything_in(town.home) == before
     resume(town.home, "steward", "It is right")
     released = town.apply(*harmful)
-    assert (released.sequence, released.actor, released.note) == (
-        2,
-        "steward",
-        "Released from hold: It is right",
-    )
+    assert (released.sequence, released.actor) == (2, "steward")
+    assert re.match(f"Released from hold: It is right. Held by a guard: .*{message}", released.note)
     assert town.apply().note is None
 
 
@@ -94,3 +94,60 @@ def test_a_guard_catches_andorras_stripped_peaks(town):
     run(home, "resume", "--actor", "steward")
     run(home, "update", "--until", 26)
     assert town.rows("SELECT actor FROM change_set WHERE sequence >= 25") == [("steward",), ("osm-pipeline",)]
+
+
+def test_each_hold_stands_until_it_is_released_and_reaches_the_change_set(town):
+    town.load(*MAP)
+    for sequence, actor in ((2, "first"), (3, "second")):
+        run(town.home, "hold", "--sequence", sequence, "--actor", actor, "--note", f"Check {sequence}")
+    for _ in range(3):
+        town.announce()
+    status = run(town.home, "status").stdout
+    assert "by first" in status and "by second" in status
+    for sequence in (2, 3):
+        assert f"Sequence {sequence} is on hold" in run(town.home, "update", "--no-refresh", code=5).stderr
+        run(town.home, "resume", "--actor", "checker", "--note", "Fine")
+    run(town.home, "update", "--no-refresh")
+    assert town.rows("SELECT actor, note FROM change_set WHERE sequence > 1 ORDER BY sequence") == [
+        ("checker", "Released from hold: Fine. Held by first: Check 2"),
+        ("checker", "Released from hold: Fine. Held by second: Check 3"),
+    ]
+    assert not town.home.hold_file.exists()
+
+
+def test_a_guards_hold_and_its_release_leave_a_stewards_alone(town):
+    town.configure("guards.classes.shop.max_deleted = 0")
+    town.load(*MAP)
+    place_hold(town.home, "steward", "Later", 2)
+    with pytest.raises(OnHold, match="guard"):
+        town.apply("n1 v2 dD")
+    resume(town.home, "checker")
+    town.apply("n1 v2 dD")
+    with pytest.raises(OnHold, match="by steward"):
+        town.apply()
+
+
+def test_one_of_several_holds_can_be_chosen(town):
+    town.load(*MAP)
+    for actor, sequence in (("first", None), ("second", None), ("third", 5)):
+        place_hold(town.home, actor, None, sequence)
+    assert "no such hold" in run(town.home, "resume", "--sequence", 4, code=2).stderr
+    run(town.home, "resume", "--sequence", 5)
+    run(town.home, "resume", "--held-by", "second")
+    assert [hold.actor for hold in standing_holds(town.home)] == ["first"]
+
+
+def test_a_restore_keeps_the_holds_of_the_home_and_of_the_backup(town):
+    town.load(*MAP)
+    place_hold(town.home, "before", None, 5)
+    saved = backup(town.home, town.folder / "backup")
+    place_hold(town.home, "after", None, 2)
+    restore(town.home, saved, force=True)
+    assert [hold.actor for hold in standing_holds(town.home)] == ["after", "before"]
+
+
+def test_an_applied_sequence_cannot_be_held(town):
+    town.load(*MAP)
+    town.apply()
+    assert "already applied" in run(town.home, "hold", "--sequence", 1, code=2).stderr
+    assert standing_holds(town.home) == []

@@ -52,7 +52,8 @@ def test_a_guard_holds_a_sequence_until_a_steward_has_seen_and_released_it(town,
     steward.launch("release_job", "release", actor="steward", note="It did close")
     assert steward.tick().success
     facts = steward.facts("fact_feature", 1)
-    assert (facts["actor"], facts["note"]) == ("steward", "Released from hold: It did close")
+    assert facts["actor"] == "steward"
+    assert facts["note"].startswith("Released from hold: It did close. Held by a guard: 1 of 1 shop")
 
 
 def test_a_range_run_stops_short_of_a_hold(town, start):
@@ -105,3 +106,8 @@ def test_the_resource_lets_go_of_the_store_after_an_exception(town):
         ]
         raise ZeroDivisionError
     assert not WriterLock(town.home).is_taken()
+
+
+def test_an_applied_sequence_cannot_be_held(town, start):
+    assert "already applied" in failure_of(start().launch("hold_job", "hold", sequence=0)).description
+    assert not town.home.hold_file.exists()

@@ -58,7 +58,6 @@ def test_a_released_store_opens_whole_and_updates(town, fixture):
     sample, home = write_sample(town.folder / "sample"), town.home
     home.path.mkdir()
     home.store_file.write_bytes(lzma.decompress(fixture.read_bytes()))
-    run(home, "reclassify")  # the default mapping and the row builder may have moved on
     run(home, "switch-feed", sample.feed)
     run(home, "update")
     run(home, "reconcile", "--deep")
