@@ -9,10 +9,13 @@ telemetry:
 nux:
   enabled: false
 
-# The store has one writer, so runs take turns.
+# A store has one writer, so its runs take turns.
 concurrency:
   runs:
-    max_concurrent_runs: 1
+    tag_concurrency_limits:
+      - key: osm_pipeline/store
+        value: {applyLimitPerUniqueValue: true}
+        limit: 1
 run_coordinator:
   module: dagster.core.run_coordinator
   class: QueuedRunCoordinator

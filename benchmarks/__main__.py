@@ -17,9 +17,9 @@ from benchmarks import products, workload
 from benchmarks.measure import Measured, measure, total, typical
 from benchmarks.source import Source, default_source
 from benchmarks.workload import LARGE, REAL, SCATTERED, Workload
-from osm_pipeline.home import Home
-from osm_pipeline.keys import label
-from osm_pipeline.store.live import open_store
+from osm_pipeline.config.home import Home
+from osm_pipeline.model.keys import label
+from osm_pipeline.store.writer import open_store
 
 BARE = ("--no-refresh", "--no-publish")
 # osm2pgsql does not mend rings, follow nested relations or keep parts of cut lines alike.

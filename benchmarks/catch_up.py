@@ -13,9 +13,9 @@ import dagster as dg
 import osmium
 
 from osm_pipeline.sample import write_sample
-from osm_pipeline.sources.state import parse_state
+from osm_pipeline.sources.replication.state import parse_state
 from osm_pipeline.store.published import open_published
-from osm_pipeline_tests.orchestration.running import running
+from osm_pipeline_tests.service.running import running
 from osm_pipeline_tests.town import announce
 
 _FIRST_NEW_NODE = 10**7

@@ -15,12 +15,12 @@ from statistics import median
 import osmium
 
 from benchmarks.source import default_source
-from osm_pipeline.home import Home
+from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.update import update
 from osm_pipeline.operations.finish import finish
 from osm_pipeline.operations.reconcile import reconcile
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.town import announce
 
 SEQUENCES, STEP, REPORT_EVERY = 2000, 100, 400

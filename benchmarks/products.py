@@ -15,13 +15,13 @@ from typing import Any
 
 from benchmarks.measure import measure, watching
 from benchmarks.workload import Workload
-from osm_pipeline.derive.graph import graph_of
-from osm_pipeline.derive.refresh import Refreshed, refresh
-from osm_pipeline.derive.tiles.style import EXTENT
+from osm_pipeline.config.home import Home
 from osm_pipeline.features.mapping import mapping_of, values_of
-from osm_pipeline.home import Home
 from osm_pipeline.ingest.update import update
-from osm_pipeline.store.live import open_store
+from osm_pipeline.products.tiles.style import EXTENT
+from osm_pipeline.refresh.graph import graph_of
+from osm_pipeline.refresh.runner import Refreshed, refresh
+from osm_pipeline.store.writer import open_store
 
 ALL = "all products"
 

@@ -13,10 +13,10 @@ from pathlib import Path
 
 import dagster as dg
 
-from osm_pipeline.home import Home
+from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.load import load
-from osm_pipeline.sources.state import parse_state
-from osm_pipeline_tests.orchestration.running import running
+from osm_pipeline.sources.replication.state import parse_state
+from osm_pipeline_tests.service.running import running
 from osm_pipeline_tests.town import contents
 
 

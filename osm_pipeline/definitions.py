@@ -1,6 +1,6 @@
 """The Dagster code location, for the home at $OSM_PIPELINE_HOME or ./var."""
 
-from osm_pipeline.home import Home
-from osm_pipeline.orchestration.assembly import definitions_for
+from osm_pipeline.config.home import Home
+from osm_pipeline.orchestration.build import standalone_definitions
 
-defs = definitions_for(Home.at())
+defs = standalone_definitions(Home.at())

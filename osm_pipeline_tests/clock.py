@@ -3,7 +3,7 @@
 import time
 
 from osm_pipeline.ingest import polling
-from osm_pipeline.sources import retry_after
+from osm_pipeline.sources.replication import retry_after
 
 
 class Clock:

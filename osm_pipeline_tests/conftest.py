@@ -15,5 +15,14 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture
-def town(tmp_path):
-    return Town(tmp_path)
+def town(request, tmp_path, tmp_path_factory):
+    """Most tests start from one of a few states, of which each worker keeps a copy.
+
+    A store records where its feed is, so the town is always in one folder. It moves to `tmp_path` afterwards.
+    """
+    base = tmp_path_factory.getbasetemp()
+    folder = base / "town"
+    folder.mkdir()
+    may_be_patched = "monkeypatch" in request.fixturenames
+    yield Town(folder, snapshots=None if may_be_patched else base / "snapshots")
+    folder.rename(tmp_path / "finished-town")

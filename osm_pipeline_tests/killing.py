@@ -8,7 +8,7 @@ from collections import Counter
 
 import psutil
 
-from osm_pipeline.home import Home
+from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.load import load
 from osm_pipeline.store.published import open_published
 from osm_pipeline.store.state_file import read_state

@@ -17,11 +17,11 @@ from osm_pipeline.lineage import checks
 from osm_pipeline.operations.backup import backup, restore
 from osm_pipeline.operations.finish import finish
 from osm_pipeline.operations.holds import place_hold, resume
-from osm_pipeline.store.live import open_store
 from osm_pipeline.store.published import open_published
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests import histories
-from osm_pipeline_tests.derive.outputs import in_order, in_tile_file, tiles_in
 from osm_pipeline_tests.histories import NODES, RELATIONS, SIDE, WAYS, place, relation, ring, way
+from osm_pipeline_tests.products.outputs import in_order, in_tile_file, tiles_in
 from osm_pipeline_tests.town import Town, day, features_of, stamp
 
 PRODUCTS = """

@@ -9,10 +9,10 @@ from pathlib import Path
 import msgspec
 import pytest
 
+from osm_pipeline.config.home import HOME_VARIABLE, Home
+from osm_pipeline.config.settings import Settings
 from osm_pipeline.features.mapping import Mapping
-from osm_pipeline.home import HOME_VARIABLE, Home
 from osm_pipeline.sample import write_sample
-from osm_pipeline.settings import Settings
 from osm_pipeline_tests.command import run
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -8,11 +8,33 @@ import msgspec
 
 import osm_pipeline
 from osm_pipeline.cli import cli
+from osm_pipeline.config.settings import Settings
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.settings import Settings
+from osm_pipeline.ingest.hold_file import Hold
+from osm_pipeline.lineage.change_sets import ChangeSet
+from osm_pipeline.operations.impact import Impact
+from osm_pipeline.operations.reconcile import ReconcileResult
+from osm_pipeline.operations.results import BackupResult, UpdateResult, WriteResult
+from osm_pipeline.operations.status import Status
+from osm_pipeline.refresh.runner import Refreshed
 from osm_pipeline_tests.command import run
 
 PINNED = Path(__file__).with_name("surface.txt")
+RESULTS = (
+    WriteResult,
+    UpdateResult,
+    BackupResult,
+    ReconcileResult,
+    Status,
+    Impact,
+    Hold,
+    ChangeSet,
+    Refreshed,
+)
+
+
+def is_property(member):
+    return isinstance(member, property)
 
 
 def command_line():
@@ -36,13 +58,25 @@ def settings(shape=Settings, prefix=""):
 
 def python_names():
     yield from (f"python {name}" for name in osm_pipeline.__all__)
-    for name, member in vars(osm_pipeline.Reader).items():
-        if not name.startswith("_") or name == "__init__":
-            yield f"python Reader.{name}"
-            parameters = inspect.signature(member).parameters if callable(member) else ()
-            yield from (
-                f"python Reader.{name}({parameter})" for parameter in parameters if parameter != "self"
-            )
+    members = {
+        f"{owner.__name__}.{name}": member
+        for owner in (osm_pipeline.Reader, osm_pipeline.Pipeline)
+        for name, member in vars(owner).items()
+        if not name.startswith("_") or name == "__init__"
+    }
+    for name, member in {**members, "build_definitions": osm_pipeline.build_definitions}.items():
+        yield f"python {name}"
+        parameters = inspect.signature(member).parameters if callable(member) else ()
+        yield from (f"python {name}({parameter})" for parameter in parameters if parameter != "self")
+    yield from (
+        f"python OsmPipelineComponent.{name}" for name in osm_pipeline.OsmPipelineComponent.model_fields
+    )
+    for result in RESULTS:
+        names = {
+            *inspect.signature(result).parameters,
+            *(n for n, _ in inspect.getmembers(result, is_property)),
+        }
+        yield from (f"result {result.__name__}.{name}" for name in names)
     yield from (f"python PipelineError.{name}" for name in vars(PipelineError("", "")))
 
 

@@ -1,18 +1,27 @@
 """A store driven by one-line OPL, so that a test reads: this data, this change, exactly these rows."""
 
+import json
 import re
+import shutil
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
-from itertools import count
+from functools import cache
+from hashlib import sha256
 
+import duckdb
 import osmium
 
-from osm_pipeline.home import Home
+from osm_pipeline._util.sql_text import literal
+from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.apply import apply_correction, apply_file
 from osm_pipeline.ingest.load import load
-from osm_pipeline.keys import label, parse_reference
 from osm_pipeline.lineage.change_sets import Author
-from osm_pipeline.store.live import open_store
+from osm_pipeline.model.keys import label, parse_reference
+from osm_pipeline.store.lock import WriterLock
+from osm_pipeline.store.state_file import database_stamp, read_state
+from osm_pipeline.store.writer import open_store
 
+_SET_UP = {}
 START = datetime(2024, 1, 1, tzinfo=UTC)
 FEATURES = "SELECT * EXCLUDE (snapshot_key) REPLACE (ST_AsWKB(geom) AS geom) FROM {} ORDER BY feature_key"
 
@@ -76,12 +85,35 @@ def everything_in(home):
         return {table: sorted(map(repr, store.rows(f"FROM {table}"))) for (table,) in tables}
 
 
+def is_at_rest(home):
+    """Whether the last writer closed the store in order, so that opening it would change nothing."""
+    state = read_state(home)
+    return state and state.store_stamp == database_stamp(home.store_file) and not WriterLock(home).is_taken()
+
+
+@cache
+def _shared_duckdb():
+    return duckdb.connect(config={"TimeZone": "UTC", "autoinstall_known_extensions": False})
+
+
+@contextmanager
+def _reading(home):
+    """Attaching the store to a running DuckDB is much quicker than opening it as a writer does."""
+    with _shared_duckdb().cursor() as db:
+        db.execute(f"ATTACH {literal(home.store_file)} AS osm (READ_ONLY); USE osm")
+        try:
+            yield db
+        finally:
+            db.execute("USE memory; DETACH osm")
+
+
 class Town:
-    def __init__(self, folder):
+    def __init__(self, folder, snapshots=None):
+        self._snapshots = snapshots
         self.folder = folder
         self.feed = folder / "feed"
         self.sequence = 0
-        self._names = count()
+        self._files = 0
 
     @property
     def home(self):
@@ -92,7 +124,8 @@ class Town:
         self.home.settings_file.write_text(text, encoding="utf-8")
 
     def file(self, suffix, *lines, **header):
-        return write_osm(self.folder / f"file-{next(self._names)}{suffix}", lines, **header)
+        self._files += 1
+        return write_osm(self.folder / f"file-{self._files - 1}{suffix}", lines, **header)
 
     def extract(self, *lines):
         """An extract at the town's sequence."""
@@ -103,7 +136,32 @@ class Town:
     def load(self, *lines):
         if not self.feed.exists():
             announce(self.feed, self.sequence, [])
-        return load(self.home, str(self.extract(*lines)), feed=str(self.feed))
+        extract = self.extract(*lines)
+        first = all(file.suffix == ".toml" for file in self.home.path.glob("*"))
+        if not first:
+            return load(self.home, str(extract), feed=str(self.feed))
+        settings = sorted((file.name, file.read_bytes()) for file in self.home.path.glob("*"))
+        key = (extract.name, self.sequence, lines, settings)
+        return self.once(key, lambda: load(self.home, str(extract), feed=str(self.feed)), self.home.path)
+
+    def once(self, key, set_up, folder=None):
+        """Runs `set_up` on a new town, or copies what it left in an earlier test with the same key."""
+        if not self._snapshots:
+            return set_up()
+        folder, kept = folder or self.folder, self._snapshots / sha256(repr(key).encode()).hexdigest()
+        if kept not in _SET_UP:
+            _SET_UP[kept] = set_up(), self.sequence, self._files
+            shutil.copytree(folder, kept)
+            return _SET_UP[kept][0]
+        shutil.copytree(kept, folder, dirs_exist_ok=True)
+        result, self.sequence, self._files = _SET_UP[kept]
+        # The copies have other inodes, which the pipeline would take for a change by someone else.
+        stamps = {
+            f"{name}_stamp": database_stamp(getattr(self.home, f"{name}_file"))
+            for name in ("store", "published")
+        }
+        self.home.state_file.write_text(json.dumps(json.loads(self.home.state_file.read_text()) | stamps))
+        return result
 
     def announce(self, *lines):
         """Puts the next diff in the feed, without applying it."""
@@ -123,6 +181,9 @@ class Town:
 
     def rows(self, sql, *parameters):
         """Runs SQL on the live store, which is also how a test edits it by hand."""
+        if re.match(r"\s*(SELECT|FROM)\b", sql) and is_at_rest(self.home):
+            with _reading(self.home) as db:
+                return db.execute(sql, parameters or None).fetchall()
         with open_store(self.home) as store:
             return store.rows(sql, parameters or None)
 

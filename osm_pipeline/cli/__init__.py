@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
+from osm_pipeline._util.interruption import is_interruption, stop_on_signals
+from osm_pipeline._util.version import VERSION
 from osm_pipeline.cli.output import say
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.interruption import is_interruption, stop_on_signals
-from osm_pipeline.version import VERSION
 
 _SECTIONS = {
     "Run": ["demo", "up", "serve", "init"],
@@ -20,11 +20,11 @@ _SECTIONS = {
 # A command's module is imported only when it runs, so that `status` starts fast.
 # One that is not listed here has a module of its own name.
 _SHARED_MODULES = {
-    "service": ["demo", "up"],
-    "write": ["load", "apply", "reclassify", "switch-feed", "prune", "refresh"],
+    "up": ["demo", "up"],
+    "write": ["load", "update", "apply", "reclassify", "switch-feed", "prune", "refresh"],
     "read": ["sql", "history", "changes", "corrections"],
-    "verify": ["impact", "reconcile"],
-    "protect": ["hold", "resume", "backup", "restore"],
+    "holds": ["hold", "resume"],
+    "backup": ["backup", "restore"],
 }
 _MODULES = {
     **{name: name for names in _SECTIONS.values() for name in names},

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from osm_pipeline.cli.common import SEQUENCE, with_home
+from osm_pipeline.cli.options import SEQUENCE, with_home
 from osm_pipeline.cli.output import say
-from osm_pipeline.home import Home
+from osm_pipeline.config.home import Home
 
 if TYPE_CHECKING:
-    from osm_pipeline.export.target import Exported
+    from osm_pipeline.export.output_file import Exported
 
 _POINTS = ("change_set", "sequence", "as_of", "source_time")
 _OPTIONS_OF = {
@@ -71,9 +71,9 @@ def export(home: Home, kind: str, out: Path | None, **options: Any) -> None:
 
 
 def _run(home: Home, kind: str, out: Path | None, options: dict[str, Any]) -> "Exported":
-    from osm_pipeline.export.points import Point
+    from osm_pipeline.export.history_range import HistoryPoint
 
-    point, since = Point(**{name: options[name] for name in _POINTS}), options["since"]
+    point, since = HistoryPoint(**{name: options[name] for name in _POINTS}), options["since"]
     if kind == "openlineage":
         from osm_pipeline.export.openlineage import export_openlineage
 

@@ -1,17 +1,11 @@
 """The `init` command."""
 
-from pathlib import Path
-
 import click
 
-from osm_pipeline.cli.common import with_home
+from osm_pipeline.cli.options import with_home
 from osm_pipeline.cli.output import say
-from osm_pipeline.errors import BadInput
-from osm_pipeline.features.mapping import DEFAULT_MAPPING
-from osm_pipeline.files import written_aside
-from osm_pipeline.home import Home
-
-STARTING_SETTINGS = Path(__file__).with_name("starting_settings.toml")
+from osm_pipeline.config.home import Home
+from osm_pipeline.pipeline import Pipeline
 
 
 @click.command()
@@ -25,20 +19,7 @@ def init(home: Home) -> None:
     Example:
       osm-pipeline init --home /srv/osm
     """
-    for template, target in (
-        (DEFAULT_MAPPING, home.path / "mapping.toml"),
-        (STARTING_SETTINGS, home.settings_file),
-    ):
-        if target.exists():
-            say(f"Kept {target}")
-            continue
-        try:
-            with written_aside(target) as aside:
-                aside.write_bytes(template.read_bytes())
-        except OSError as error:
-            raise BadInput(
-                f"Cannot write {target}: {error.strerror}.", "Give --home a folder you can write to."
-            ) from None
-        say(f"Wrote {target}")
+    for file, is_new in Pipeline(home.path).init().items():
+        say(f"{'Wrote' if is_new else 'Kept'} {file}")
     if not home.settings.mapping:
         say(f'To use the mapping, put mapping = "mapping.toml" at the top of {home.settings_file}.')

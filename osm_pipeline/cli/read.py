@@ -8,16 +8,22 @@ from typing import Any
 
 import click
 
-from osm_pipeline.cli.common import Command, as_json, with_home
+from osm_pipeline.cli.options import Command, as_json, with_home
 from osm_pipeline.cli.output import one_line, print_csv, print_json, print_table, say
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.home import Home
-from osm_pipeline.keys import label, parse_reference
 from osm_pipeline.lineage.listings import CORRECTIONS, GROUPINGS, changes_query
+from osm_pipeline.model.keys import label, parse_reference
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.published import open_published
 from osm_pipeline.store.state_file import read_state
-from osm_pipeline.store.user_queries import confine, distinct_names, query_errors, run_query, run_up_to_last
+from osm_pipeline.store.user_queries import (
+    distinct_names,
+    protect_own_files,
+    query_errors,
+    run_query,
+    run_up_to_last,
+)
 
 _CHANGE_SET_COLUMNS = """
     change_set_id AS id, sequence, reason, actor, applied_at, features_created AS created,
@@ -80,7 +86,7 @@ def sql(home: Home, query: str, as_json: bool, as_csv: bool) -> None:
       osm-pipeline sql "SELECT class_key, count(*) FROM fact_feature GROUP BY 1 ORDER BY 2 DESC"
     """
     with _published(home) as db, query_errors():
-        confine(db)
+        protect_own_files(db)
         last = run_up_to_last(home, db, sys.stdin.read() if query == "-" else query)
         _print_query(db, last, None, as_json, as_csv)
 
@@ -98,7 +104,7 @@ def history(home: Home, element: str, as_json: bool) -> None:
     Example:
       osm-pipeline history way/123
     """
-    from osm_pipeline.cli.story import story
+    from osm_pipeline.cli.history_text import story
     from osm_pipeline.lineage.history import history_of
 
     key = parse_reference(element)

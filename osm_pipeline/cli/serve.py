@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 
 import click
 
-from osm_pipeline.cli.common import with_home
+from osm_pipeline.cli.options import with_home
 from osm_pipeline.cli.output import say
-from osm_pipeline.home import Home
+from osm_pipeline.config.home import DAGSTER_URL_VARIABLE, Home
 
 
 def _web_address(context: click.Context, option: click.Parameter, url: str | None) -> str | None:
@@ -23,7 +23,7 @@ def _web_address(context: click.Context, option: click.Parameter, url: str | Non
 )
 @click.option(
     "--dagster-url",
-    envvar="OSM_PIPELINE_DAGSTER_URL",
+    envvar=DAGSTER_URL_VARIABLE,
     show_envvar=True,
     callback=_web_address,
     metavar="URL",

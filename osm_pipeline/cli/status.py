@@ -6,11 +6,11 @@ from datetime import timedelta
 
 import click
 
-from osm_pipeline.cli.common import as_json, with_home
+from osm_pipeline.cli.options import as_json, with_home
 from osm_pipeline.cli.output import one_line, print_json, say
-from osm_pipeline.home import Home
+from osm_pipeline.config.home import Home
 from osm_pipeline.operations.status import Status
-from osm_pipeline.operations.status import status as status_of
+from osm_pipeline.pipeline import Pipeline
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
@@ -47,7 +47,7 @@ def status(home: Home, check: bool, max_lag: timedelta, max_age: timedelta | Non
     Example:
       osm-pipeline status --check --max-lag 10m
     """
-    found = status_of(home)
+    found = Pipeline(home.path).status()
     alerts = found.alerts(max_lag, max_age)
     if as_json:
         print_json({**asdict(found), "alerts": alerts})

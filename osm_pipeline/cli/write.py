@@ -1,29 +1,28 @@
 """Commands that change the store."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any
 
 import click
 
-from osm_pipeline.cli.common import SEQUENCE, place_in_feed, progress_bars, with_allow_reuse, with_home
-from osm_pipeline.cli.finishing import Afterwards, describe, opened, recorded_write, report_refreshes
+from osm_pipeline._util.interruption import is_interruption
+from osm_pipeline.cli.options import (
+    SEQUENCE,
+    no_publish,
+    place_in_feed,
+    recorded_write,
+    with_allow_reuse,
+    with_pipeline,
+)
 from osm_pipeline.cli.output import say
-from osm_pipeline.errors import UsageError
-from osm_pipeline.home import Home
-from osm_pipeline.lineage.change_sets import Author, ChangeSet
-from osm_pipeline.store.live import open_store
-
-if TYPE_CHECKING:
-    from osm_pipeline.ingest.apply import LocalReason
+from osm_pipeline.pipeline import Pipeline
 
 
 @click.command()
 @click.argument("extract")
 @place_in_feed
 @recorded_write
-def load(
-    home: Home, extract: str, feed: str | None, sequence: int | None, author: Author, afterwards: Afterwards
-) -> None:
+def load(pipeline: Pipeline, **options: Any) -> None:
     """Load an extract, or reload and record the differences.
 
     EXTRACT is the path or URL of an .osm.pbf or OSM XML file.
@@ -32,17 +31,29 @@ def load(
     Example:
       osm-pipeline load https://download.geofabrik.de/europe/monaco-latest.osm.pbf
     """
-    from osm_pipeline.ingest.load import load as load_extract
+    if not pipeline.load(**options).feed:
+        say("  The extract names no feed. To follow one: `osm-pipeline switch-feed FEED`.")
 
-    with progress_bars() as progress:
-        loaded = load_extract(home, extract, feed=feed, sequence=sequence, author=author, progress=progress)
-        say(describe(loaded))
-        if loaded.problems_total:
-            say(f"  {loaded.problems_total:,} elements cannot be built whole; see feature_problem.")
-        with open_store(home) as store:
-            if not store.position().feed:
-                say("  The extract names no feed. To follow one: `osm-pipeline switch-feed FEED`.")
-            afterwards.run_or_exit(store, progress)
+
+@click.command()
+@click.option("--until", type=SEQUENCE, help="Stop after this sequence.")
+@click.option("--follow", is_flag=True, help="Keep running, and apply new sequences as they appear.")
+@with_allow_reuse
+@recorded_write
+def update(pipeline: Pipeline, **options: Any) -> None:
+    """Apply the feed's pending sequences in order.
+
+    \b
+    Example:
+      osm-pipeline update --follow
+    """
+    try:
+        pipeline.update(**options)
+    except (KeyboardInterrupt, Exception) as error:
+        if not (options["follow"] and is_interruption(error)):
+            raise
+        say("Stopped.")
+        raise click.exceptions.Exit(0) from None
 
 
 @click.command()
@@ -51,15 +62,7 @@ def load(
 @click.option("--reason", type=click.Choice(["correction", "survey"]), help="Apply it as a local fix.")
 @with_allow_reuse
 @recorded_write
-def apply(
-    home: Home,
-    file: Path,
-    sequence: int | None,
-    reason: "LocalReason | None",
-    allow_reuse: bool,
-    author: Author,
-    afterwards: Afterwards,
-) -> None:
+def apply(pipeline: Pipeline, **options: Any) -> None:
     """Apply one change file, as a sequence or a local fix.
 
     \b
@@ -67,37 +70,20 @@ def apply(
       osm-pipeline apply 048.osc.gz --sequence 3048
       osm-pipeline apply fix.osc --reason correction --actor survey-team --note "Wrong name"
     """
-    from osm_pipeline.ingest.apply import apply_correction, apply_file
-
-    if (sequence is None) == (reason is None):
-        raise UsageError(
-            "A change file is either a sequence of the feed or a local fix.",
-            "Give one of --sequence and --reason.",
-        )
-    with opened(home) as (store, progress):
-        change_set: ChangeSet | None = None
-        if reason:
-            change_set = apply_correction(store, file, reason, author)
-        elif sequence is not None:
-            change_set = apply_file(store, file, sequence, author, allow_reuse)
-        say(describe(change_set) if change_set else f"Sequence {sequence} is already applied; skipped.")
-        afterwards.run_or_exit(store, progress)
+    if not pipeline.apply(**options).change_sets:
+        say(f"Sequence {options['sequence']} is already applied; skipped.")
 
 
 @click.command()
 @recorded_write
-def reclassify(home: Home, author: Author, afterwards: Afterwards) -> None:
+def reclassify(pipeline: Pipeline, **options: Any) -> None:
     """Apply a changed mapping to the stored elements.
 
     \b
     Example:
       osm-pipeline reclassify --note "Split shops from amenities"
     """
-    from osm_pipeline.ingest.reclassify import reclassify as rebuild
-
-    with progress_bars() as progress, open_store(home) as store:
-        say(describe(rebuild(store, author, progress)))
-        afterwards.run_or_exit(store, progress)
+    pipeline.reclassify(**options)
 
 
 @click.command("switch-feed")
@@ -106,60 +92,41 @@ def reclassify(home: Home, author: Author, afterwards: Afterwards) -> None:
     "--sequence", type=SEQUENCE, help="The store's place in the new feed.  [default: found by time]"
 )
 @recorded_write
-def switch_feed(home: Home, feed: str, sequence: int | None, author: Author, afterwards: Afterwards) -> None:
+def switch_feed(pipeline: Pipeline, **options: Any) -> None:
     """Follow another feed from now on.
 
     \b
     Example:
       osm-pipeline switch-feed https://download.openstreetmap.fr/replication/europe/monaco/minute
     """
-    from osm_pipeline.ingest.switch_feed import switch_feed as switch
-
-    with opened(home) as (store, progress):
-        say(describe(switch(store, feed, sequence, author)))
-        afterwards.run_or_exit(store, progress)
+    pipeline.switch_feed(**options)
 
 
 @click.command()
 @recorded_write
-def prune(home: Home, author: Author, afterwards: Afterwards) -> None:
+def prune(pipeline: Pipeline, **options: Any) -> None:
     """Drop old rows' contents now, by history.keep_days.
 
     \b
     Example:
       osm-pipeline prune
     """
-    from osm_pipeline.lineage.retention import prune as prune_history
-
-    if home.settings.history.keep_days is None:
-        raise UsageError(
-            "History is kept for ever.", f"Set keep_days under [history] in {home.settings_file}."
-        )
-    with opened(home) as (store, progress):
-        pruned = prune_history(store, author)
-        say(f"{pruned.note}." if pruned else "Nothing is old enough, or a product has yet to see it.")
-        afterwards.run_or_exit(store, progress)
+    if not pipeline.prune(**options).change_sets:
+        say("Nothing is old enough, or a product has yet to see it.")
 
 
 @click.command()
 @click.option("--full", is_flag=True, help="Rebuild whole, whatever changed.")
-@click.option("--product", "products", multiple=True, help="Only this product. May be repeated.")
-@click.option("--no-publish", is_flag=True, help="Leave the readers' copy as it is.")
-@with_home
-def refresh(home: Home, full: bool, products: tuple[str, ...], no_publish: bool) -> None:
+@click.option("--product", multiple=True, help="Only this product. May be repeated.")
+@no_publish
+@with_pipeline
+def refresh(pipeline: Pipeline, **options: Any) -> None:
     """Bring the products and the readers' copy up to date.
 
     \b
     Example:
       osm-pipeline refresh --full --product vector_tiles
     """
-    from osm_pipeline.operations.finish import finish
-
-    with opened(home) as (store, progress):
-        finished = finish(
-            store, publish=not no_publish, full=full, products=products or None, progress=progress
-        )
-        report_refreshes(store, finished.refreshed)
-        if finished.failures:
-            raise click.exceptions.Exit(1)
-        say(f"Refreshed to change set {store.position().change_set_id}.")
+    result = pipeline.refresh(**options)
+    if not result.failures:
+        say(f"Refreshed to change set {result.change_set_id}.")

@@ -2,19 +2,25 @@
 
 from pathlib import Path
 
-from osm_pipeline.derive.tiles.expiry import dirty_tiles
-from osm_pipeline.derive.tiles.mbtiles import read_stamp
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
-from osm_pipeline.export.points import NEWEST, Point, change_set_at, change_set_before, check_since
-from osm_pipeline.export.target import Exported, writing
-from osm_pipeline.home import Home
+from osm_pipeline.export.history_range import (
+    NEWEST,
+    HistoryPoint,
+    change_set_at,
+    change_set_before,
+    check_since,
+)
+from osm_pipeline.export.output_file import Exported, writing
+from osm_pipeline.products.tiles.mbtiles import read_stamp
+from osm_pipeline.refresh.tile_expiry import dirty_tiles
 from osm_pipeline.store.published import open_published
 
 
 def export_expiry(
     home: Home,
     out: Path,
-    point: Point = NEWEST,
+    point: HistoryPoint = NEWEST,
     since: int | None = None,
     from_sequence: int | None = None,
     zooms: range | None = None,
@@ -22,10 +28,14 @@ def export_expiry(
     """Up to `point`, from a sequence or after the change set `since`; with neither, `point` alone."""
     if since is not None and from_sequence is not None:
         raise UsageError("The range was given two starts.", "Give --since or --from-sequence, not both.")
-    with writing(home, out) as aside, open_published(home) as db, aside.open("w", newline="\n") as file:
+    with (
+        writing(home, out) as temporary,
+        open_published(home) as db,
+        temporary.open("w", newline="\n") as file,
+    ):
         last = change_set_at(db, point)
         if from_sequence is not None:
-            check_since(db, change_set_at(db, Point(sequence=from_sequence)), last)
+            check_since(db, change_set_at(db, HistoryPoint(sequence=from_sequence)), last)
             since = change_set_before(db, from_sequence)
         elif since is None:
             since = last - 1

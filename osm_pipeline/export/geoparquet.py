@@ -9,14 +9,15 @@ from typing import Any
 import duckdb
 import pyarrow.parquet as pq
 
+from osm_pipeline._util.files import work_folder
+from osm_pipeline._util.sql_text import literal
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.export.hilbert import hilbert_sql
+from osm_pipeline.export.history_range import NEWEST, HistoryPoint, change_set_at, check_since
 from osm_pipeline.export.net_changes import net_changes
-from osm_pipeline.export.points import NEWEST, Point, change_set_at, check_since
-from osm_pipeline.export.target import NOTICE, Exported, writing
-from osm_pipeline.files import work_folder
-from osm_pipeline.home import Home
-from osm_pipeline.store.database import Database, literal
+from osm_pipeline.export.output_file import NOTICE, Exported, writing
+from osm_pipeline.store.database import Database
 from osm_pipeline.store.published import open_published
 from osm_pipeline.store.user_queries import query_errors
 
@@ -34,7 +35,8 @@ _GEOMETRY_TYPES = (
 _COLUMNS = """
     feature_key, snapshot_key, class_key, subclass, area_key, osm_type, osm_id, osm_version, name,
     area_m2, length_m, tags, ST_AsWKB(geom) AS geometry,
-    if(geom IS NULL, NULL, {'xmin': west, 'ymin': south, 'xmax': east, 'ymax': north}) AS bbox
+    if(geom IS NULL, NULL, {'xmin': west, 'ymin': south, 'xmax': east, 'ymax': north}) AS bbox,
+    classes, subclasses
 """
 # The second byte of little-endian WKB is the type's number.
 _SUMMARY = """
@@ -44,9 +46,11 @@ _SUMMARY = """
 """
 
 
-def export_geoparquet(home: Home, out: Path, point: Point = NEWEST, since: int | None = None) -> Exported:
+def export_geoparquet(
+    home: Home, out: Path, point: HistoryPoint = NEWEST, since: int | None = None
+) -> Exported:
     """The table at `point`; or, with `since`, what turns the table at that change set into it."""
-    with writing(home, out) as aside, _sorting_on_disk(home, aside.parent) as db:
+    with writing(home, out) as temporary, _sorting_on_disk(home, temporary.parent) as db:
         last = change_set_at(db, point)
         if since is None:
             columns = _COLUMNS
@@ -64,7 +68,9 @@ def export_geoparquet(home: Home, out: Path, point: Point = NEWEST, since: int |
         cells, index = hilbert_sql("(west + east) / 2", "(south + north) / 2")
         ordered = f"SELECT {columns} FROM (SELECT *, {cells} FROM ({source})) ORDER BY {index}, feature_key"
         batches = db.connection.sql(ordered).to_arrow_reader(_ROWS_IN_GROUP)
-        with pq.ParquetWriter(aside, batches.schema.with_metadata(metadata), compression="zstd") as writer:
+        with pq.ParquetWriter(
+            temporary, batches.schema.with_metadata(metadata), compression="zstd"
+        ) as writer:
             for batch in batches:
                 writer.write_batch(batch)
     return Exported(count, "features" if since is None else "changes", last)

@@ -16,10 +16,10 @@ from openlineage.client.facet_v2 import (
     tags_run,
 )
 
-from osm_pipeline.export.target import NOTICE
+from osm_pipeline._util.version import VERSION
+from osm_pipeline.export.output_file import NOTICE
 from osm_pipeline.lineage.change_sets import ACTIONS
 from osm_pipeline.store.database import Database
-from osm_pipeline.version import VERSION
 
 PRODUCER = f"pkg:generic/osm-pipeline@{VERSION}"
 

@@ -1,6 +1,7 @@
 """The net effect on each feature of a range of change sets."""
 
 from osm_pipeline.errors import BadInput
+from osm_pipeline.model.keys import id_sql, type_name_sql
 from osm_pipeline.store.database import Database
 
 _TOUCHED = """
@@ -20,9 +21,9 @@ _LIVING = """
 """
 # A feature that came and went within the range gets none: the consumer never had it.
 # Unless a repair found it: a row put in by hand was published before it was recorded.
-_TOMBSTONES = """
+_TOMBSTONES = f"""
     SELECT 'deleted' AS action, feature_key, snapshot_key, old_class_key AS class_key,
-           ['node', 'way', 'relation'][feature_key % 10] AS osm_type, feature_key // 10 AS osm_id
+           {type_name_sql("feature_key")} AS osm_type, {id_sql("feature_key")} AS osm_id
     FROM touched WHERE is_gone AND (first_action IN ('modified', 'deleted') OR repaired)
 """
 _UNKNOWN = f"""

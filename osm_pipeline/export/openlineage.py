@@ -10,11 +10,11 @@ from openlineage.client.transport import Transport
 from openlineage.client.transport.file import FileConfig, FileTransport
 from openlineage.client.transport.http import HttpConfig, HttpTransport
 
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, PipelineError, TryLater, UsageError
+from osm_pipeline.export.history_range import NEWEST, HistoryPoint, change_set_at, check_since
 from osm_pipeline.export.lineage_events import Events
-from osm_pipeline.export.points import NEWEST, Point, change_set_at, check_since
-from osm_pipeline.export.target import Exported, writing
-from osm_pipeline.home import Home
+from osm_pipeline.export.output_file import Exported, writing
 from osm_pipeline.store.published import open_published
 
 API_KEY_VARIABLE = "OPENLINEAGE_API_KEY"
@@ -23,20 +23,22 @@ API_KEY_VARIABLE = "OPENLINEAGE_API_KEY"
 _CLIENT_CONFIG = {"facets": {"source_code_location": {"disabled": True}}}
 
 
-def export_openlineage(home: Home, out: Path | None, point: Point = NEWEST, since: int = 0) -> Exported:
+def export_openlineage(
+    home: Home, out: Path | None, point: HistoryPoint = NEWEST, since: int = 0
+) -> Exported:
     """One JSON event a line in `out`; with no `out`, one request for each event."""
     if out is None:
         return _send(home, point, since)
-    with writing(home, out) as aside:
+    with writing(home, out) as temporary:
         try:
-            return _emit(home, FileTransport(FileConfig(str(aside), append=True)), point, since)
+            return _emit(home, FileTransport(FileConfig(str(temporary), append=True)), point, since)
         except RuntimeError as error:
             if isinstance(error.__cause__, OSError):  # the transport wraps a full disk
                 raise error.__cause__ from None
             raise
 
 
-def _send(home: Home, point: Point, since: int) -> Exported:
+def _send(home: Home, point: HistoryPoint, since: int) -> Exported:
     settings = home.settings.openlineage
     if settings.url is None:
         raise UsageError(
@@ -63,7 +65,7 @@ def _send(home: Home, point: Point, since: int) -> Exported:
         transport.close()
 
 
-def _emit(home: Home, transport: Transport, point: Point, since: int) -> Exported:
+def _emit(home: Home, transport: Transport, point: HistoryPoint, since: int) -> Exported:
     client = OpenLineageClient(transport=transport, config=_CLIENT_CONFIG)
     if client.transport is not transport:
         raise UsageError("The OpenLineage client is switched off.", "Unset OPENLINEAGE_DISABLED.")

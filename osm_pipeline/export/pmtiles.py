@@ -9,10 +9,10 @@ from pmtiles.convert import mbtiles_to_header_json
 from pmtiles.tile import zxy_to_tileid
 from pmtiles.writer import Writer
 
-from osm_pipeline.derive.tiles import mbtiles
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.export.target import NOTICE, Exported, writing
-from osm_pipeline.home import Home
+from osm_pipeline.export.output_file import NOTICE, Exported, writing
+from osm_pipeline.products.tiles import mbtiles
 
 _E7 = 10**7  # The header counts in ten-millionths of a degree.
 # Only the addresses are sorted; each tile's bytes are read when their turn comes.
@@ -30,8 +30,8 @@ def export_pmtiles(home: Home, out: Path) -> Exported:
         )
     try:
         with (
-            writing(home, out) as aside,
-            mbtiles.snapshot(home.tiles_file, aside.parent) as copy,
+            writing(home, out) as temporary,
+            mbtiles.snapshot(home.tiles_file, temporary.parent) as copy,
             mbtiles.opened(copy) as tiles,
         ):
             stamp, count = tiles.stamp(), tiles.count()
@@ -40,7 +40,7 @@ def export_pmtiles(home: Home, out: Path) -> Exported:
                     "There is not one tile, and a PMTiles file cannot be empty.",
                     "Load an extract that has features at the tiles' zooms.",
                 )
-            _convert(tiles.connection, aside, stamp.change_set_id)
+            _convert(tiles.connection, temporary, stamp.change_set_id)
     except (mbtiles.Damaged, sqlite3.OperationalError):
         raise BadInput(
             f"Cannot read {home.tiles_file}.", "Run `osm-pipeline refresh --full` to build it again."

@@ -4,13 +4,13 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from osm_pipeline import arrays
-from osm_pipeline.arrays import Floats, Ints, Objects, numbers
-from osm_pipeline.elements import UNITS_PER_DEGREE
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Floats, Ints, Objects, to_numpy
 from osm_pipeline.features.rows import FEATURES
+from osm_pipeline.model.elements import UNITS_PER_DEGREE
+from osm_pipeline.store.bbox_search import BBOX, box_tree, boxes_of, features_in
 from osm_pipeline.store.database import Database, where_key_in
-from osm_pipeline.store.element_tables import key_table
-from osm_pipeline.store.spatial import BBOX, box_tree, boxes_of, features_in
+from osm_pipeline.store.elements.tables import key_table
 
 _INDEX = pa.schema(map(FEATURES.field, ("feature_key", "admin_level", "area_m2", *BBOX)))
 _NOT_AN_AREA = 1000  # a level below every real one
@@ -35,22 +35,22 @@ class Areas:
         after = features.filter(features["admin_level"].is_valid())
         if not len(before) and not len(after):
             return np.empty((0, 4))
-        old_outlines = self._outlines_of(numbers(before["feature_key"]))
-        new_outlines = shapely.from_wkb(numbers(after["geom"]))
+        old_outlines = self._outlines_of(to_numpy(before["feature_key"]))
+        new_outlines = shapely.from_wkb(to_numpy(after["geom"]))
         others = self._rows.filter(~arrays.among(self._keys, keys))
         self._index(pa.concat_tables([others, after.select(_INDEX.names)]))
         new_by_key = dict(zip(after["feature_key"].to_pylist(), new_outlines, strict=True))
         self._outlines.update(new_by_key)
 
-        kept, earlier = arrays.aligned(before, "feature_key", numbers(after["feature_key"]))
+        kept, earlier = arrays.aligned(before, "feature_key", to_numpy(after["feature_key"]))
         kept &= ~arrays.differs(earlier["admin_level"], after["admin_level"])
         kept[kept] = self._keep_their_rank(earlier.filter(kept), after.filter(kept), before)
-        reshaped = numbers(after["feature_key"])[kept]
+        reshaped = to_numpy(after["feature_key"])[kept]
         old_by_key = dict(zip(before["feature_key"].to_pylist(), old_outlines, strict=True))
         return np.concatenate(
             [
                 boxes_of(after)[~kept],
-                boxes_of(before)[~np.isin(numbers(before["feature_key"]), reshaped)],
+                boxes_of(before)[~np.isin(to_numpy(before["feature_key"]), reshaped)],
                 *(_box_of_changed_edges(old_by_key[key], new_by_key[key]) for key in reshaped),
             ]
         )
@@ -64,10 +64,11 @@ class Areas:
 
     def covering(self, features: pa.Table) -> pa.Array:
         """Each feature's area key. An area looks only among the levels above its own."""
-        lon, lat = numbers(features["point_lon"], np.nan), numbers(features["point_lat"], np.nan)
+        lon, lat = to_numpy(features["point_lon"], np.nan), to_numpy(features["point_lat"], np.nan)
         points, ranks = self._tree.query(shapely.points(lon, lat))
         above = (
-            numbers(self._rows["admin_level"])[ranks] < numbers(features["admin_level"], _NOT_AN_AREA)[points]
+            to_numpy(self._rows["admin_level"])[ranks]
+            < to_numpy(features["admin_level"], _NOT_AN_AREA)[points]
         )
         order = np.lexsort((ranks[above], points[above]))
         points, ranks = points[above][order], ranks[above][order]
@@ -88,7 +89,7 @@ class Areas:
     def _index(self, rows: pa.Table) -> None:
         preference = [("admin_level", "descending"), ("area_m2", "ascending"), ("feature_key", "ascending")]
         self._rows = rows.sort_by(preference).combine_chunks()
-        self._keys: Ints = numbers(self._rows["feature_key"])
+        self._keys: Ints = to_numpy(self._rows["feature_key"])
         self._tree = box_tree(boxes_of(self._rows))
 
     def _outlines_of(self, keys: Ints) -> Objects:
@@ -108,11 +109,16 @@ class Areas:
     def _keep_their_rank(self, old: pa.Table, new: pa.Table, all_old: pa.Table) -> list[bool]:
         """Whether each area's new size keeps it in order with those of its level that it may overlap."""
         _, earlier = arrays.aligned(all_old, "feature_key", self._keys)
-        sizes_now, sizes_before = numbers(self._rows["area_m2"]), numbers(earlier["area_m2"], np.nan)
+        sizes_now, sizes_before = to_numpy(self._rows["area_m2"]), to_numpy(earlier["area_m2"], np.nan)
         sizes_before = np.where(np.isnan(sizes_before), sizes_now, sizes_before)
-        levels = numbers(self._rows["admin_level"])
+        levels = to_numpy(self._rows["admin_level"])
         verdicts = []
-        facts = (numbers(old["area_m2"]), numbers(new["area_m2"]), numbers(new["admin_level"]), boxes_of(new))
+        facts = (
+            to_numpy(old["area_m2"]),
+            to_numpy(new["area_m2"]),
+            to_numpy(new["admin_level"]),
+            boxes_of(new),
+        )
         for size_before, size_now, level, box in zip(*facts, strict=True):
             near = self._tree.query(shapely.box(*box))
             near = near[levels[near] == level]

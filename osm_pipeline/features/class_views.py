@@ -2,8 +2,9 @@
 
 from itertools import count
 
+from osm_pipeline._util.sql_text import literal, quoted
 from osm_pipeline.features.mapping import VIEW_COLUMNS, Column, FeatureClass, Mapping
-from osm_pipeline.store.database import Database, literal, quoted
+from osm_pipeline.store.database import Database
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)"
 _FOOT, _INCH = 0.3048, 0.0254
@@ -41,7 +42,7 @@ def _measure(value: str, units: dict[str, float]) -> str:
 def _feet_and_inches(value: str) -> str:
     pattern = literal(rf"^(\d+) *(?:{'|'.join(_FEET)}) *(\d+\.?\d*) *(?:{'|'.join(_INCHES)})?$")
     feet, inches = (f"try_cast(regexp_extract({value}, {pattern}, {group}) AS DOUBLE)" for group in (1, 2))
-    return f"{feet} * {_FOOT} + {inches} * {_INCH}"
+    return f"round({feet} * {_FOOT} + {inches} * {_INCH}, 6)"
 
 
 def _parsed(column: Column) -> str:
@@ -94,7 +95,7 @@ def _row(feature_class: FeatureClass, position: int) -> str:
 
 def _view(name: str, feature_class: FeatureClass, subclass: str, condition: str) -> str:
     columns = [subclass if column == "subclass" else column for column in VIEW_COLUMNS]
-    for column, given in feature_class.columns.items():
-        typed = given if isinstance(given, Column) else Column(tag=column, type=given)
-        columns.append(f"{_parsed(typed)} AS {quoted(column)}")
+    columns += [
+        f"{_parsed(typed)} AS {quoted(column)}" for column, typed in feature_class.typed_columns.items()
+    ]
     return f"CREATE VIEW {name} AS SELECT {', '.join(columns)} FROM fact_feature WHERE {condition}"

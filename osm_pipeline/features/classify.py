@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from osm_pipeline import arrays
-from osm_pipeline.arrays import Flags, numbers
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Flags, to_numpy
 from osm_pipeline.features.mapping import SHAPES, Mapping
 from osm_pipeline.features.tags import Tags
-from osm_pipeline.keys import NODE, RELATION, WAY
+from osm_pipeline.model.keys import NODE, RELATION, WAY, type_of
 
 POINT, LINE, POLYGON = range(3)
 NO_SHAPE = -1
@@ -24,8 +24,8 @@ def relation_shapes(tags: Tags) -> arrays.Ints:
 
 def are_closed_ways(elements: pa.Table) -> Flags:
     offsets, refs = arrays.ragged(elements["refs"])
-    closed: Flags = (numbers(elements["key"]) % 10 == WAY) & (np.diff(offsets) > 2)
-    ids = numbers(refs)
+    closed: Flags = (type_of(to_numpy(elements["key"])) == WAY) & (np.diff(offsets) > 2)
+    ids = to_numpy(refs)
     closed[closed] = ids[offsets[:-1][closed]] == ids[offsets[1:][closed] - 1]
     return closed
 
@@ -92,7 +92,7 @@ def classify(elements: pa.Table, mapping: Mapping) -> pa.Table:
 
 
 def _candidates(elements: pa.Table, tags: Tags) -> _Candidates:
-    kinds = numbers(elements["key"]) % 10
+    kinds = type_of(to_numpy(elements["key"]))
     closed = are_closed_ways(elements)
     shapes = np.select([kinds == NODE, kinds == WAY], [POINT, LINE], relation_shapes(tags))
     says_area = closed & tags.has("area", "yes")

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from osm_pipeline import arrays
-from osm_pipeline.arrays import Flags, Ints, numbers
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.features.rows import FEATURES, PROBLEMS
 from osm_pipeline.store.database import Database, where_key_in
-from osm_pipeline.store.element_tables import key_table
+from osm_pipeline.store.elements.tables import key_table
 
 COMPARED = [name for name in FEATURES.names if name != "feature_key"]
 _STORED = FEATURES.append(pa.field("snapshot_key", pa.int64()))
@@ -38,7 +38,7 @@ def stored_features(db: Database, keys: Ints) -> pa.Table:
 
 
 def compare(old: pa.Table, new: pa.Table) -> Differences:
-    keys = arrays.distinct(numbers(old["feature_key"]), numbers(new["feature_key"]))
+    keys = arrays.distinct(to_numpy(old["feature_key"]), to_numpy(new["feature_key"]))
     had_row, old = arrays.aligned(old, "feature_key", keys)
     has_row, new = arrays.aligned(new, "feature_key", keys)
     columns = np.zeros((len(keys), len(COMPARED)), bool)
@@ -64,7 +64,7 @@ def differing_problems(db: Database, keys: Ints, problems: pa.Table) -> Ints:
     """The keys among these whose entry in `feature_problem` is not the given one."""
     sql = f"SELECT {', '.join(PROBLEMS.names)} FROM feature_problem WHERE feature_key IN (FROM wanted)"
     stored = db.arrow(sql, wanted=key_table(keys)).cast(PROBLEMS)
-    listed = arrays.distinct(numbers(stored["feature_key"]), numbers(problems["feature_key"]))
+    listed = arrays.distinct(to_numpy(stored["feature_key"]), to_numpy(problems["feature_key"]))
     old, new = (arrays.aligned(table, "feature_key", listed)[1] for table in (stored, problems))
     changed: Ints = listed[np.logical_or.reduce([arrays.differs(old[n], new[n]) for n in PROBLEMS.names])]
     return changed
@@ -75,5 +75,5 @@ def _only_rounding(name: str, old: pa.ChunkedArray, new: pa.ChunkedArray) -> Fla
     if not pa.types.is_floating(old.type):
         return np.zeros(len(old), bool)
     relative, absolute = (1e-9, 2e-6) if name in ("area_m2", "length_m") else (0, 1e-10)
-    close: Flags = np.isclose(numbers(old, np.nan), numbers(new, np.nan), relative, absolute)
+    close: Flags = np.isclose(to_numpy(old, np.nan), to_numpy(new, np.nan), relative, absolute)
     return close

@@ -6,13 +6,13 @@ from enum import IntEnum
 import numpy as np
 import pyarrow as pa
 
-from osm_pipeline import arrays
-from osm_pipeline.arrays import Ints, numbers
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline.features.classify import LINE, NO_SHAPE, are_closed_ways, relation_shapes
 from osm_pipeline.features.members import members_of
 from osm_pipeline.features.tags import Tags
-from osm_pipeline.keys import NODE, RELATION, WAY
-from osm_pipeline.store.element_tables import ElementTables
+from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, make_key, type_of
+from osm_pipeline.store.elements.tables import ElementTables
 
 _CHUNK = 32_768
 
@@ -40,31 +40,37 @@ class Dependents:
 
 def read_in_advance(tables: ElementTables, changes: pa.Table) -> None:
     """Reads what a small diff may need in one scan a table, where the later steps would make several."""
-    keys = arrays.distinct(numbers(changes["key"]))
+    keys = arrays.distinct(to_numpy(changes["key"]))
     if len(keys) > _CHUNK:
         return
-    node_ids = keys[keys % 10 == NODE] // 10
-    ways = arrays.distinct(keys[keys % 10 == WAY], tables.possible_ways(node_ids))
-    relations = tables.fetch(tables.possible_relations(np.concatenate([ways, keys[keys % 10 == RELATION]])))
+    node_ids = id_of(keys[type_of(keys) == NODE])
+    ways = arrays.distinct(keys[type_of(keys) == WAY], tables.possible_ways(node_ids))
+    relations = tables.fetch(
+        tables.possible_relations(np.concatenate([ways, keys[type_of(keys) == RELATION]]))
+    )
     members = np.concatenate([_refs(relations, RELATION), _refs(changes, RELATION)])
-    stored = tables.fetch(arrays.distinct(keys[keys % 10 == NODE], ways, members[members % 10 != NODE]))
+    stored = tables.fetch(
+        arrays.distinct(keys[type_of(keys) == NODE], ways, members[type_of(members) != NODE])
+    )
     tables.nodes(np.concatenate([node_ids, _refs(stored, WAY), _refs(changes, WAY)]))
 
 
 def _refs(elements: pa.Table, kind: int) -> Ints:
-    refs: Ints = numbers(arrays.ragged(elements["refs"].filter(numbers(elements["key"]) % 10 == kind))[1])
+    refs: Ints = to_numpy(
+        arrays.ragged(elements["refs"].filter(type_of(to_numpy(elements["key"])) == kind))[1]
+    )
     return refs
 
 
 def dependents_of(tables: ElementTables, edits: pa.Table, max_depth: int) -> Dependents:
     """`edits` has a row for each element written, by ascending key, as `Editor.edits` gives them."""
-    keys = numbers(edits["key"])
-    reshaped = keys[numbers(edits["effect"]) >= Effect.MOVED]
-    own = keys[numbers(edits["may_have_row"])]
+    keys = to_numpy(edits["key"])
+    reshaped = keys[to_numpy(edits["effect"]) >= Effect.MOVED]
+    own = keys[to_numpy(edits["may_have_row"])]
     rings, boundaries = _rings_of_boundaries(tables, edits)
-    ways, nodes = _ways_using(tables, reshaped[reshaped % 10 == NODE])
+    ways, nodes = _ways_using(tables, reshaped[type_of(reshaped) == NODE])
     # Pairs of a relation member whose geometry changed, and a cause of that.
-    direct = reshaped[reshaped % 10 != NODE]
+    direct = reshaped[type_of(reshaped) != NODE]
     members, member_causes = np.concatenate([ways, direct]), np.concatenate([nodes, direct])
     order = np.argsort(members, kind="stable")
     members, member_causes = members[order], member_causes[order]
@@ -81,24 +87,24 @@ def dependents_of(tables: ElementTables, edits: pa.Table, max_depth: int) -> Dep
 def _rings_of_boundaries(tables: ElementTables, edits: pa.Table) -> tuple[Ints, Ints]:
     """Pairs of a way that looks like an area, and an edited boundary that it was or is a member of."""
     offsets, items = arrays.ragged(edits["boundary_members"])
-    members, boundaries = numbers(items), np.repeat(numbers(edits["key"]), np.diff(offsets))
+    members, boundaries = to_numpy(items), np.repeat(to_numpy(edits["key"]), np.diff(offsets))
     if not len(members):
         return arrays.NO_KEYS, arrays.NO_KEYS
-    ways = tables.fetch(arrays.distinct(members[members % 10 == WAY]))
+    ways = tables.fetch(arrays.distinct(members[type_of(members) == WAY]))
     tagged = are_closed_ways(ways) & Tags(ways["tags"]).has("boundary", "administrative")
-    hits = arrays.among(members, numbers(ways["key"])[tagged])
+    hits = arrays.among(members, to_numpy(ways["key"])[tagged])
     return members[hits], boundaries[hits]
 
 
 def _ways_using(tables: ElementTables, node_keys: Ints) -> tuple[Ints, Ints]:
-    candidates = tables.possible_ways(node_keys // 10)
+    candidates = tables.possible_ways(id_of(node_keys))
     ways, nodes = [arrays.NO_KEYS], [arrays.NO_KEYS]
     for start in range(0, len(candidates), _CHUNK):
         rows = tables.fetch(candidates[start : start + _CHUNK])
         offsets, refs = arrays.ragged(rows["refs"])
-        children = numbers(refs) * 10 + NODE
+        children = make_key(NODE, to_numpy(refs))
         hits = arrays.among(children, node_keys)
-        ways.append(np.repeat(numbers(rows["key"]), np.diff(offsets))[hits])
+        ways.append(np.repeat(to_numpy(rows["key"]), np.diff(offsets))[hits])
         nodes.append(children[hits])
     return np.concatenate(ways), np.concatenate(nodes)
 
@@ -110,4 +116,4 @@ def _relations_using(tables: ElementTables, members: Ints, max_depth: int) -> tu
     rows, shapes = rows.filter(shapes != NO_SHAPE), shapes[shapes != NO_SHAPE]
     used = members_of(tables, rows, shapes == LINE, max_depth)
     owners = np.concatenate([used.way_owners, used.nested_owners])
-    return numbers(rows["key"])[owners], np.concatenate([used.ways, used.nested])
+    return to_numpy(rows["key"])[owners], np.concatenate([used.ways, used.nested])

@@ -4,11 +4,11 @@ import numpy as np
 import shapely
 from shapely import GeometryType
 
-from osm_pipeline import arrays
-from osm_pipeline.arrays import Floats, Ints, Objects
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Floats, Ints, Objects
 from osm_pipeline.features import measures
-from osm_pipeline.features.assembler import assemble
-from osm_pipeline.features.paths import Paths
+from osm_pipeline.features.node_paths import Paths
+from osm_pipeline.features.polygon_assembler import assemble
 
 
 def lines(ways: Paths, offsets: Ints, *, always_multi: bool) -> tuple[Objects, Floats]:

@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from osm_pipeline.home import Home
-from osm_pipeline.toml_file import Section, invalid, read_toml
+from osm_pipeline.config.home import Home
+from osm_pipeline.config.toml_file import Section, invalid, read_toml
 
 DEFAULT_MAPPING = Path(__file__).with_name("default_mapping.toml")
 VIEW_COLUMNS = (
@@ -44,6 +44,13 @@ class FeatureClass(Section, frozen=True, omit_defaults=True):
     @property
     def view_name(self) -> str:
         return f"class_{self.name}"
+
+    @property
+    def typed_columns(self) -> dict[str, Column]:
+        return {
+            name: given if isinstance(given, Column) else Column(tag=name, type=given)
+            for name, given in self.columns.items()
+        }
 
     @property
     def is_catch_all(self) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from osm_pipeline.arrays import Floats, Ints
+from osm_pipeline._util.arrays import Floats, Ints
 
 if TYPE_CHECKING:
     from pyproj import Geod

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from osm_pipeline import arrays
-from osm_pipeline.arrays import Flags, Ints, numbers
-from osm_pipeline.keys import RELATION, WAY
-from osm_pipeline.store.element_tables import ElementTables
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Flags, Ints, to_numpy
+from osm_pipeline.model.keys import RELATION, WAY, type_of
+from osm_pipeline.store.elements.tables import ElementTables
 
 
 @dataclass(frozen=True)
@@ -25,17 +25,17 @@ class Members:
 
 def members_of(tables: ElementTables, relations: pa.Table, follow_nested: Flags, max_depth: int) -> Members:
     """Each relation's ways, once each and in order, then those of its nested relations if it follows them."""
-    roots = numbers(relations["key"])
+    roots = to_numpy(relations["key"])
     seen = {(row, key) for row, key in enumerate(roots.tolist())}
     level, level_owners = relations, np.arange(len(relations))
     ways, way_owners, nested = [arrays.NO_KEYS], [arrays.NO_KEYS], []
     too_deep = arrays.NO_KEYS
     for depth in range(max_depth + 1):
         offsets, refs = arrays.ragged(level["refs"])
-        keys, owners = numbers(refs), np.repeat(level_owners, np.diff(offsets))
-        ways.append(keys[keys % 10 == WAY])
-        way_owners.append(owners[keys % 10 == WAY])
-        follow = (keys % 10 == RELATION) & follow_nested[owners]
+        keys, owners = to_numpy(refs), np.repeat(level_owners, np.diff(offsets))
+        ways.append(keys[type_of(keys) == WAY])
+        way_owners.append(owners[type_of(keys) == WAY])
+        follow = (type_of(keys) == RELATION) & follow_nested[owners]
         pairs = zip(owners[follow].tolist(), keys[follow].tolist(), strict=True)
         fresh = [pair for pair in dict.fromkeys(pairs) if pair not in seen]
         if not fresh:

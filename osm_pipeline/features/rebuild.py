@@ -9,28 +9,28 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from osm_pipeline import arrays
-from osm_pipeline.arrays import Ints, numbers
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline._util.mapped_arrays import MappedArray
+from osm_pipeline._util.progress import Progress, silent
+from osm_pipeline.config.settings import Limits
 from osm_pipeline.features.areas import Areas
-from osm_pipeline.features.ingredients import gather
 from osm_pipeline.features.mapping import Mapping
+from osm_pipeline.features.row_inputs import gather
 from osm_pipeline.features.rows import FEATURES, Rows, build
-from osm_pipeline.keys import RELATION
-from osm_pipeline.progress import Progress, silent
-from osm_pipeline.settings import Limits
-from osm_pipeline.store.element_tables import ElementTables
-from osm_pipeline.store.spool import Spool
+from osm_pipeline.model.keys import RELATION, type_of, type_sql
+from osm_pipeline.store.elements.tables import ElementTables
 
 _BATCH_ELEMENTS = 32_768
 _BATCH_VERTICES = 500_000
 _VERTICES_PER_MEMBER = 40
 _BUILDERS = 2
 # By type, then id: the order in which a load stores elements, so that each read skips most of the table.
-_ALL_KEYS = """
+_ALL_KEYS = f"""
     FROM (SELECT key FROM internal.element
           UNION SELECT feature_key FROM fact_feature
           UNION SELECT feature_key FROM feature_problem WHERE feature_key IS NOT NULL)
-    ORDER BY key % 10, key
+    ORDER BY {type_sql("key")}, key
 """
 
 NO_MOVES = pa.schema(dict.fromkeys(("feature_key", "old_area", "new_area"), pa.int64())).empty_table()
@@ -65,7 +65,7 @@ class Rebuild:
         boxes = areas.replace(first, _features_of(held))
         if len(boxes):
             self.rekeyed = areas.rekeyed_within(boxes)
-        rest = arrays.distinct(keys, numbers(self.rekeyed["feature_key"]))
+        rest = arrays.distinct(keys, to_numpy(self.rekeyed["feature_key"]))
         held += self._built(rest[~arrays.among(rest, first)]) if len(rest) <= _BATCH_ELEMENTS else []
         done = arrays.distinct(arrays.NO_KEYS, *(batch.keys for batch in held))
         if held:
@@ -76,9 +76,9 @@ class Rebuild:
     def everything(self, scratch: Path, progress: Progress = silent) -> Iterator[Batch]:
         """Every stored element, and every key that has a row now. No stored feature is trusted."""
         self._tables.spool(scratch)
-        spool = Spool(scratch / "keys.bin", np.int64)
+        spool = MappedArray(scratch / "keys.bin", np.int64)
         for rows in self._tables.db.connection.sql(_ALL_KEYS).to_arrow_reader(_BATCH_ELEMENTS):
-            spool.add(numbers(rows["key"]))
+            spool.add(to_numpy(rows["key"]))
         keys = spool.mapped()
         first = self._boundary_keys()
         progress("Building features", 0, len(keys))
@@ -99,17 +99,17 @@ class Rebuild:
         sql = """SELECT key FROM internal.element
                  WHERE kind > 1 AND tags['boundary'] = 'administrative'
                    AND (kind = 3 OR ref_places[1] = ref_places[-1])"""
-        return arrays.distinct(numbers(self._tables.db.arrow(sql)["key"]))
+        return arrays.distinct(to_numpy(self._tables.db.arrow(sql)["key"]))
 
     def _built(self, keys: Ints) -> Iterator[Batch]:
-        return self._built_in_order(_chunks(keys[np.argsort(keys % 10, kind="stable")]))
+        return self._built_in_order(_chunks(keys[np.argsort(type_of(keys), kind="stable")]))
 
     def _built_in_order(self, chunks: Iterable[Ints]) -> Iterator[Batch]:
         pending: deque[tuple[Ints, Future[Rows]]] = deque()
         with ThreadPoolExecutor(_BUILDERS) as builders:
             for batch_keys, elements in self._portions(chunks):
-                ingredients = gather(self._tables, elements, self._mapping, self._limits)
-                pending.append((batch_keys, builders.submit(build, ingredients)))
+                inputs = gather(self._tables, elements, self._mapping, self._limits)
+                pending.append((batch_keys, builders.submit(build, inputs)))
                 if len(pending) > _BUILDERS:
                     yield _finished(*pending.popleft())
             while pending:
@@ -118,9 +118,9 @@ class Rebuild:
     def _portions(self, chunks: Iterable[Ints]) -> Iterator[tuple[Ints, pa.Table]]:
         for chunk in map(np.sort, filter(len, chunks)):
             elements = self._tables.fetch(chunk)
-            present = numbers(elements["key"])
+            present = to_numpy(elements["key"])
             weights = np.diff(arrays.ragged(elements["refs"])[0])
-            weights[present % 10 == RELATION] *= _VERTICES_PER_MEMBER
+            weights[type_of(present) == RELATION] *= _VERTICES_PER_MEMBER
             cuts = np.flatnonzero(arrays.starts_of_runs(np.cumsum(weights) // _BATCH_VERTICES))[1:]
             parts = np.split(chunk, np.searchsorted(chunk, present[cuts]))
             for part, first, after in zip(parts, [0, *cuts], [*cuts, len(present)], strict=True):

@@ -6,14 +6,14 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from osm_pipeline import arrays
-from osm_pipeline.arrays import Flags, Floats, Objects, numbers
-from osm_pipeline.elements import TAGS, UNITS_PER_DEGREE
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Flags, Floats, Objects, to_numpy
 from osm_pipeline.features import geometry
 from osm_pipeline.features.classify import LINE, POINT, POLYGON
-from osm_pipeline.features.ingredients import Ingredients
-from osm_pipeline.keys import RELATION, TYPE_NAMES, WAY
-from osm_pipeline.store.spatial import BBOX
+from osm_pipeline.features.row_inputs import RowInputs
+from osm_pipeline.model.elements import TAGS, UNITS_PER_DEGREE
+from osm_pipeline.model.keys import RELATION, TYPE_NAMES, WAY, id_of, type_of
+from osm_pipeline.store.bbox_search import BBOX
 
 BUILDER_VERSION = 2
 """Raise it whenever the same elements and mapping would give other rows or views. Stores then reclassify."""
@@ -55,13 +55,13 @@ class Rows:
     problems: pa.Table
 
 
-def build(ingredients: Ingredients) -> Rows:
-    elements = ingredients.elements
-    keys, shapes, versions = (numbers(elements[name]) for name in ("key", "shape", "version"))
-    owners = arrays.owners_of(ingredients.way_offsets)
-    missing_nodes = np.bincount(owners, ingredients.ways.missing[ingredients.way_rows], len(keys)).astype(int)
-    complete = missing_nodes + ingredients.missing_members + ingredients.overlong_ways == 0
-    geometries, sizes = _geometries(ingredients, complete)
+def build(inputs: RowInputs) -> Rows:
+    elements = inputs.elements
+    keys, shapes, versions = (to_numpy(elements[name]) for name in ("key", "shape", "version"))
+    owners = arrays.owners_of(inputs.way_offsets)
+    missing_nodes = np.bincount(owners, inputs.ways.missing[inputs.way_rows], len(keys)).astype(int)
+    complete = missing_nodes + inputs.missing_members + inputs.overlong_ways == 0
+    geometries, sizes = _geometries(inputs, complete)
     built = ~shapely.is_missing(geometries)
     points = shapely.bounds(shapely.point_on_surface(geometries))
     sizes = np.round(sizes, 6)
@@ -69,8 +69,8 @@ def build(ingredients: Ingredients) -> Rows:
         elements,
         feature_key=keys,
         area_key=pa.nulls(len(keys), pa.int64()),
-        osm_type=pa.array(TYPE_NAMES).take(keys % 10),
-        osm_id=keys // 10,
+        osm_type=pa.array(TYPE_NAMES).take(type_of(keys)),
+        osm_id=id_of(keys),
         osm_version=pa.array(versions, mask=versions == 0),
         geom=pa.array(shapely.to_wkb(geometries, byte_order=1), pa.binary()),
         area_m2=pa.array(sizes, mask=shapes != POLYGON),
@@ -81,7 +81,7 @@ def build(ingredients: Ingredients) -> Rows:
     )
     troubled = np.flatnonzero((~built | ~complete) & (shapes != POINT))
     facts = (
-        *(ingredients.too_deep, ingredients.overlong_ways, ingredients.missing_members, missing_nodes),
+        *(inputs.too_deep, inputs.overlong_ways, inputs.missing_members, missing_nodes),
         *(shapes == POLYGON, built),
     )
     problems = [_problem(*each) for each in zip(*(fact[troubled].tolist() for fact in facts), strict=True)]
@@ -90,18 +90,18 @@ def build(ingredients: Ingredients) -> Rows:
         problem=pa.array([problem for problem, _ in problems], pa.string()),
         detail=pa.array([detail for _, detail in problems], pa.string()),
     ).cast(PROBLEMS)
-    if len(ingredients.unlocated):
-        listed = pa.concat_tables([listed, _unlocated(ingredients)]).sort_by("feature_key")
+    if len(inputs.unlocated):
+        listed = pa.concat_tables([listed, _unlocated(inputs)]).sort_by("feature_key")
     return Rows(features=rows.select(FEATURES.names).filter(built).cast(FEATURES), problems=listed)
 
 
-def _unlocated(ingredients: Ingredients) -> pa.Table:
-    keys = numbers(ingredients.unlocated["key"])
-    _, classified = arrays.aligned(ingredients.elements, "key", keys)
+def _unlocated(inputs: RowInputs) -> pa.Table:
+    keys = to_numpy(inputs.unlocated["key"])
+    _, classified = arrays.aligned(inputs.elements, "key", keys)
     columns = {
         "feature_key": keys,
         "osm_type": ["node"] * len(keys),
-        "osm_id": keys // 10,
+        "osm_id": id_of(keys),
         **{name: classified[name] for name in ("class_key", "name", "admin_level")},
         "problem": ["invalid_location"] * len(keys),
         "detail": ["the node has no valid coordinates; no feature is built"] * len(keys),
@@ -109,22 +109,22 @@ def _unlocated(ingredients: Ingredients) -> pa.Table:
     return pa.table(columns).cast(PROBLEMS)
 
 
-def _geometries(ingredients: Ingredients, complete: Flags) -> tuple[Objects, Floats]:
+def _geometries(inputs: RowInputs, complete: Flags) -> tuple[Objects, Floats]:
     """Each element's geometry or None, and its length or area."""
-    elements, ways = ingredients.elements, ingredients.ways
-    kinds, shapes = numbers(elements["key"]) % 10, numbers(elements["shape"])
+    elements, ways = inputs.elements, inputs.ways
+    kinds, shapes = type_of(to_numpy(elements["key"])), to_numpy(elements["shape"])
     geometries, sizes = np.full(len(kinds), None, object), np.zeros(len(kinds))
 
-    rows = np.flatnonzero((shapes == POINT) & numbers(elements["x"].is_valid()))
-    geometries[rows] = shapely.points(*(numbers(elements[axis])[rows] / UNITS_PER_DEGREE for axis in "xy"))
+    rows = np.flatnonzero((shapes == POINT) & to_numpy(elements["x"].is_valid()))
+    geometries[rows] = shapely.points(*(to_numpy(elements[axis])[rows] / UNITS_PER_DEGREE for axis in "xy"))
     for kind in (WAY, RELATION):
         rows = np.flatnonzero((shapes == LINE) & (kinds == kind))
-        members, offsets = ingredients.ways_of(rows)
+        members, offsets = inputs.ways_of(rows)
         geometries[rows], sizes[rows] = geometry.lines(ways.take(members), offsets, always_multi=kind != WAY)
     rows = np.flatnonzero((shapes == POLYGON) & (kinds == WAY) & complete)
-    geometries[rows], sizes[rows] = geometry.rings(ways.take(ingredients.ways_of(rows)[0]))
+    geometries[rows], sizes[rows] = geometry.rings(ways.take(inputs.ways_of(rows)[0]))
     rows = np.flatnonzero((shapes == POLYGON) & (kinds == RELATION) & complete)
-    geometries[rows], sizes[rows] = geometry.multipolygons(ways, *ingredients.ways_of(rows))
+    geometries[rows], sizes[rows] = geometry.multipolygons(ways, *inputs.ways_of(rows))
     return geometries, sizes
 
 

@@ -7,8 +7,8 @@ from functools import lru_cache
 import numpy as np
 import pyarrow as pa
 
-from osm_pipeline import arrays
-from osm_pipeline.arrays import Flags, Ints, numbers
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.features.mapping import TagRule, values_of
 
 
@@ -19,7 +19,7 @@ class Tags:
         offsets, pairs = arrays.ragged(column)
         keys, self._values = pairs.flatten()
         coded = keys.dictionary_encode()
-        codes = numbers(coded.indices)
+        codes = to_numpy(coded.indices)
         self.rows = len(offsets) - 1
         self._owners = arrays.owners_of(offsets)
         self._codes = {key: code for code, key in enumerate(coded.dictionary.to_pylist())}
@@ -44,7 +44,7 @@ class Tags:
             if len(tags) and values != "*":
                 fits = _matcher(*values_of(values))
                 coded = self._values.take(tags).dictionary_encode()
-                tags = tags[np.array([*map(fits, coded.dictionary.to_pylist())])[numbers(coded.indices)]]
+                tags = tags[np.array([*map(fits, coded.dictionary.to_pylist())])[to_numpy(coded.indices)]]
             found.append(tags)
         return self._first_of_each_row(np.concatenate(found))
 

@@ -9,13 +9,13 @@ from typing import Literal
 
 import pyarrow as pa
 
+from osm_pipeline._util.files import sha256_of
 from osm_pipeline.errors import BadInput, SequenceGap, UsageError
 from osm_pipeline.features.dependents import read_in_advance
 from osm_pipeline.features.mapping import Mapping
-from osm_pipeline.files import sha256_of
 from osm_pipeline.ingest import coverage, guards
-from osm_pipeline.ingest.editor import Editor
-from osm_pipeline.ingest.hold import (
+from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.hold_file import (
     Hold,
     editing_holds,
     forget,
@@ -23,13 +23,13 @@ from osm_pipeline.ingest.hold import (
     refuse_if_held,
     released_holds,
 )
-from osm_pipeline.ingest.propagate import propagate
+from osm_pipeline.ingest.rebuild_features import propagate
 from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
-from osm_pipeline.sources.change_file import read_changes
-from osm_pipeline.sources.state import parse_state
-from osm_pipeline.store.live import Store
+from osm_pipeline.sources.files.change_file import read_changes
+from osm_pipeline.sources.replication.state import parse_state
 from osm_pipeline.store.state_file import Position
+from osm_pipeline.store.writer import Store
 
 LocalReason = Literal["correction", "survey"]
 
@@ -127,9 +127,9 @@ def apply_correction(store: Store, path: Path, reason: LocalReason, author: Auth
     changes, source = read_file(store, path, strict=True)
     with store.transaction():
         draft = Draft(store)
-        editor = Editor(draft)
-        editor.correct(changes, str(path))
-        propagate(draft, editor.tables, editor.edits(), mapping)
+        writer = ElementWriter(draft)
+        writer.correct(changes, str(path))
+        propagate(draft, writer.tables, writer.edits(), mapping)
         change_set = draft.close(reason, author, source)
     store.save_state()
     return change_set
@@ -161,11 +161,11 @@ def _write(
     if store.home.settings.feed.check_extent:
         coverage.refuse_if_far_outside(store, changes, origin)
     areas_before = guards.guarded_areas(store)
-    editor = Editor(draft)
-    read_in_advance(editor.tables, changes)
-    reused = editor.apply_diff(changes, origin, allow_reuse) if len(changes) else False
-    edits = editor.edits()
-    propagate(draft, editor.tables, edits, mapping)
+    writer = ElementWriter(draft)
+    read_in_advance(writer.tables, changes)
+    reused = writer.apply_diff(changes, origin, allow_reuse) if len(changes) else False
+    edits = writer.edits()
+    propagate(draft, writer.tables, edits, mapping)
     move = Move(draft.before.feed, sequence, source.time, new_epoch=False)
     change_set = draft.close("reuse_override" if reused else "replication", author, source, move)
     return Trial(change_set, guards.findings(store, draft.id, edits, areas_before))

@@ -5,9 +5,9 @@ import zlib
 import numpy as np
 import pyarrow as pa
 
-from osm_pipeline.arrays import Flags, Ints, numbers
-from osm_pipeline.elements import UNITS_PER_DEGREE
+from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.errors import WrongFeed
+from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.store.database import Database
 
 _MIN_NODES = 1000
@@ -20,7 +20,7 @@ def nowhere() -> Flags:
 
 def cells_of(elements: pa.Table) -> tuple[Ints, Ints]:
     visible = elements.select(["x", "y"]).filter(elements["visible"])
-    x, y = (numbers(visible[axis].drop_null()) // UNITS_PER_DEGREE for axis in "xy")
+    x, y = (to_numpy(visible[axis].drop_null()) // UNITS_PER_DEGREE for axis in "xy")
     return (x + 180) % 360, y + 90
 
 

@@ -5,14 +5,14 @@ from collections.abc import Iterator
 import numpy as np
 import pyarrow as pa
 
-from osm_pipeline.arrays import numbers
-from osm_pipeline.elements import UNITS_PER_DEGREE
+from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline.config.settings import ClassGuard
+from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.features import measures
 from osm_pipeline.features.dependents import Effect
-from osm_pipeline.keys import label
-from osm_pipeline.settings import ClassGuard
-from osm_pipeline.store.live import Store
-from osm_pipeline.toml_file import invalid
+from osm_pipeline.model.elements import UNITS_PER_DEGREE
+from osm_pipeline.model.keys import id_of, label
+from osm_pipeline.store.writer import Store
 
 _EXAMPLES = 5
 _BY_CLASS = """
@@ -71,15 +71,15 @@ def _class_findings(store: Store, change_set_id: int, guards: dict[str, ClassGua
 
 
 def _move_findings(store: Store, change_set_id: int, edits: pa.Table, most: float) -> Iterator[str]:
-    moved = edits.filter(numbers(edits["effect"]) == Effect.MOVED)
+    moved = edits.filter(to_numpy(edits["effect"]) == Effect.MOVED)
     moved = moved.select(["key", "old_x", "old_y", "x", "y"]).drop_null()
-    ends = np.stack([numbers(moved[name]) for name in ("old_x", "old_y", "x", "y")], axis=1)
+    ends = np.stack([to_numpy(moved[name]) for name in ("old_x", "old_y", "x", "y")], axis=1)
     metres = measures.lengths(ends.reshape(-1, 2) / UNITS_PER_DEGREE, np.arange(len(moved) + 1) * 2)
     rows = store.rows(
         """SELECT feature_key, max(metres) FROM feature_change_cause JOIN far ON cause_id = id
            WHERE change_set_id = ? AND cause_type = 'node' GROUP BY feature_key ORDER BY 2 DESC, 1""",
         [change_set_id],
-        far=pa.table({"id": numbers(moved["key"]) // 10, "metres": metres}).filter(metres > most),
+        far=pa.table({"id": id_of(to_numpy(moved["key"])), "metres": metres}).filter(metres > most),
     )
     if rows:
         keys = _examples([key for key, _ in rows])

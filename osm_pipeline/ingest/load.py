@@ -6,29 +6,30 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 
+from osm_pipeline._util.files import move_durably, sha256_of
+from osm_pipeline._util.progress import Progress, silent
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import mapping_of
-from osm_pipeline.files import move_durably, sha256_of
-from osm_pipeline.home import Home
 from osm_pipeline.ingest import coverage
-from osm_pipeline.ingest.editor import Editor
-from osm_pipeline.ingest.feed_fit import feed_at, feed_options
-from osm_pipeline.ingest.feeds import fold_overlap
-from osm_pipeline.ingest.hold import forget, recording_releases, refuse_if_held, released_holds
-from osm_pipeline.ingest.propagate import all_batches, propagate
+from osm_pipeline.ingest.diff_reader import fold_overlap
+from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.hold_file import forget, recording_releases, refuse_if_held, released_holds
+from osm_pipeline.ingest.rebuild_features import all_batches, propagate
 from osm_pipeline.ingest.reclassify import install_mapping, mapping_in_force
+from osm_pipeline.ingest.reload_elements import sync_elements
 from osm_pipeline.ingest.staging import Staged, stage
-from osm_pipeline.ingest.sync import sync_elements
+from osm_pipeline.ingest.store_feed import feed_at, feed_options
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
-from osm_pipeline.lineage.intervals import write_first
-from osm_pipeline.progress import Progress, silent
-from osm_pipeline.sources import credentials
+from osm_pipeline.lineage.feature_writer import write_first
 from osm_pipeline.sources.download import obtain
-from osm_pipeline.sources.extract import Extract, open_extract
-from osm_pipeline.sources.feed import feed_name
-from osm_pipeline.store.live import Store, new_store, open_locked, writing
+from osm_pipeline.sources.files.extract import Extract, open_extract
+from osm_pipeline.sources.replication import credentials
+from osm_pipeline.sources.replication.feed import feed_name
 from osm_pipeline.store.lock import WriterLock
+from osm_pipeline.store.rollback import keep_published
 from osm_pipeline.store.wal import wal_files
+from osm_pipeline.store.writer import Store, new_store, open_locked, writing
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def load(
 
 
 @contextmanager
-def staged_aside(store: Store, extract: Extract, progress: Progress) -> Iterator[tuple[Store, Staged]]:
+def staged_in_scratch(store: Store, extract: Extract, progress: Progress) -> Iterator[tuple[Store, Staged]]:
     """The extract's elements in a scratch store."""
     with new_store(store.home, store.lock, "staged.duckdb") as scratch:
         with scratch.transaction():
@@ -84,7 +85,7 @@ def staged_aside(store: Store, extract: Extract, progress: Progress) -> Iterator
 
 def _first_load(home: Home, lock: WriterLock, request: _Request, source: Source) -> ChangeSet:
     mapping = mapping_of(home)
-    # Built aside and renamed, so that an interrupted load leaves no store at all.
+    # It is built in the scratch folder and then renamed, so that an interrupted load leaves no store at all.
     with new_store(home, lock, "loading.duckdb") as store:
         draft = Draft(store)
         with store.transaction():
@@ -97,6 +98,8 @@ def _first_load(home: Home, lock: WriterLock, request: _Request, source: Source)
             change_set = draft.close("initial_load", request.author, replace(source, time=time), move)
         store.execute("CHECKPOINT")
     _remember_credentials(home, request)
+    if home.published_file.exists():  # the store was lost, and this is all that is left of its history
+        keep_published(home)
     for stale in (home.state_file, *wal_files(home.store_file)):
         stale.unlink(missing_ok=True)
     move_durably(store.path, home.store_file)
@@ -111,7 +114,7 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
         mapping = mapping_in_force(store)
         draft = Draft(store)
         request = replace(request, feed=request.feed or draft.before.feed)
-        with staged_aside(store, request.extract, request.progress) as (scratch, staged):
+        with staged_in_scratch(store, request.extract, request.progress) as (scratch, staged):
             with scratch.transaction():
                 move, time = _find_place(Draft(scratch), request, staged)
             with store.transaction():
@@ -119,10 +122,10 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
                     # Deletes that the extract may be older than would make the coming diffs look stale.
                     store.execute("DELETE FROM internal.tombstone")
                 coverage.save(store, staged.covered)
-                editor = Editor(draft)
+                writer = ElementWriter(draft)
                 request.progress("Comparing with the store", 0, None)
-                sync_elements(editor, scratch)
-                propagate(draft, editor.tables, editor.edits(), mapping)
+                sync_elements(writer, scratch)
+                propagate(draft, writer.tables, writer.edits(), mapping)
                 draft.counts["elements_read"] = staged.elements
                 _remember_credentials(home, request)
                 author = recording_releases(request.author, released)
@@ -151,7 +154,7 @@ def _find_place(draft: Draft, request: _Request, staged: Staged) -> tuple[Move, 
             "Give the sequence that it is current to with --sequence.",
         )
     request.progress("Finding the place in the feed", 0, None)
-    reached = fold_overlap(store, Editor(draft), feed_at(store.home, request.feed), staged.timestamp)
+    reached = fold_overlap(store, ElementWriter(draft), feed_at(store.home, request.feed), staged.timestamp)
     time = max(staged.timestamp, reached.timestamp or staged.timestamp)
     return Move(name, reached.sequence, reached.timestamp, new_epoch=True), time
 

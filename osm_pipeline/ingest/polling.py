@@ -1,17 +1,22 @@
 """When to ask the store's feed again. `update --follow` and the sensor both go by this."""
 
 import time
-from pathlib import Path
 
 import msgspec
 
+from osm_pipeline._util.files import stamp_of
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import OutOfStep, PipelineError, StoreBusy
-from osm_pipeline.home import Home
-from osm_pipeline.ingest.feed_fit import feed_options, retry_after_of
-from osm_pipeline.ingest.hold import standing_hold
-from osm_pipeline.sources.feed import Feed
-from osm_pipeline.sources.pace import LONGEST_PAUSE, USUAL_PAUSE, Pace, growing_pause
-from osm_pipeline.sources.state import FeedState
+from osm_pipeline.ingest.hold_file import active_hold
+from osm_pipeline.ingest.store_feed import feed_options, retry_after_of
+from osm_pipeline.sources.replication.feed import Feed
+from osm_pipeline.sources.replication.poll_interval import (
+    LONGEST_PAUSE,
+    USUAL_PAUSE,
+    PollInterval,
+    growing_pause,
+)
+from osm_pipeline.sources.replication.state import FeedState
 from osm_pipeline.store.state_file import State, read_state
 
 # Telling a gap from expired diffs takes dozens of requests, and waiting seldom mends either.
@@ -25,7 +30,7 @@ class Poll(msgspec.Struct):
 
     feed: str = ""
     epoch: str = ""
-    pace: Pace = msgspec.field(default_factory=Pace)
+    pace: PollInterval = msgspec.field(default_factory=PollInterval)
     place: str = ""  # of the store, at the last poll
     surroundings: str = ""
     asked_at: float = 0
@@ -78,7 +83,7 @@ class Poll(msgspec.Struct):
     def _move_to(self, state: State | None) -> None:
         self.place = place_of(state)
         if state and (epoch := f"{state.store_id}/{state.position.epoch}") != self.epoch:
-            self.epoch, self.pace = epoch, Pace()
+            self.epoch, self.pace = epoch, PollInterval()
         self.feed = (state.position.feed or "") if state else self.feed
 
     def _has_changed(self, home: Home, state: State | None) -> bool:
@@ -91,13 +96,6 @@ def place_of(state: State | None) -> str:
 
 def _surroundings(home: Home, state: State | None) -> str:
     """What a person changes to get updates going again: a hold, the settings or a login."""
-    hold = standing_hold(home, (state.position.sequence or 0) + 1 if state else None)
+    hold = active_hold(home, (state.position.sequence or 0) + 1 if state else None)
     files = (home.settings_file, home.credentials_file, feed_options(home).cookie_file)
-    return " ".join(map(str, [hold and hold.since, *(_written_at(file) for file in files if file)]))
-
-
-def _written_at(file: Path) -> int | None:
-    try:
-        return file.stat().st_mtime_ns
-    except OSError:
-        return None
+    return " ".join(map(str, [hold and hold.since, stamp_of(*filter(None, files))]))

@@ -1,13 +1,18 @@
 """Keeps the stored rows in step with what builds them: the mapping, the row builder and its limits."""
 
+from osm_pipeline._util.files import atomic_write, sha256_of
+from osm_pipeline._util.progress import Progress, silent
+from osm_pipeline.config.home import Home, real
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features import class_views
 from osm_pipeline.features.mapping import DEFAULT_MAPPING, Mapping, mapping_of, read_mapping
 from osm_pipeline.features.rows import BUILDER_VERSION
-from osm_pipeline.ingest.propagate import rebuild_all
+from osm_pipeline.ingest.rebuild_features import rebuild_all
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Source
-from osm_pipeline.progress import Progress, silent
-from osm_pipeline.store.live import Store
+from osm_pipeline.store.writer import Store
+
+# The SHA-256 of each earlier release's built-in mapping, which `init` copied into homes.
+_EARLIER_MAPPINGS = ("625ebfaa8821fa138d87ddd4c876815e20c9485da117147cdd77303ae0336b5a",)
 
 
 def reclassify(store: Store, author: Author = SERVICE, progress: Progress = silent) -> ChangeSet:
@@ -29,11 +34,11 @@ def reclassify_if_due(store: Store, progress: Progress = silent) -> ChangeSet | 
     built = store.records("FROM internal.store")[0]
     settings = store.home.settings
     limits = (settings.limits.way_nodes, settings.limits.relation_depth)
-    follows_the_release = built["mapping_is_built_in"] and not settings.mapping
+    follows_the_release = built["mapping_is_built_in"] and _uses_built_in_mapping(store.home)
     if follows_the_release and not _has_mapping(store, mapping_of(store.home)):
-        why = "This release has another built-in mapping"
+        why = "This release has a new built-in mapping, so the upgrade rebuilt the features"
     elif built["builder_version"] != BUILDER_VERSION:
-        why = "This release builds rows in another way"
+        why = "This release builds features differently, so the upgrade rebuilt them"
     elif (built["max_way_nodes"], built["max_relation_depth"]) != limits:
         why = "The setting limits.way_nodes or limits.relation_depth has changed"
     else:
@@ -74,6 +79,21 @@ def install_mapping(store: Store, mapping: Mapping) -> None:
             limits.relation_depth,
         ],
     )
+
+
+def _uses_built_in_mapping(home: Home) -> bool:
+    """An unedited copy from an earlier `init` counts too. It is renewed, and the old one goes to backups/."""
+    if not home.settings.mapping:
+        return True
+    file, built_in = home.path / home.settings.mapping, DEFAULT_MAPPING.read_bytes()
+    if not file.is_file() or real(file).parent != real(home.path):  # other homes may share one elsewhere
+        return False
+    if (digest := sha256_of(file)) in _EARLIER_MAPPINGS:
+        kept = home.path / "backups" / f"mapping-{digest[:8]}.toml"
+        for target, content in ((kept, file.read_bytes()), (file, built_in)):
+            with atomic_write(target) as temporary:
+                temporary.write_bytes(content)
+    return file.read_bytes() == built_in
 
 
 def _has_mapping(store: Store, mapping: Mapping) -> bool:

@@ -6,22 +6,22 @@ from dataclasses import asdict, replace
 import numpy as np
 import pyarrow as pa
 
-from osm_pipeline import arrays
-from osm_pipeline.arrays import Ints, numbers
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline._util.progress import Progress
 from osm_pipeline.features.compare import COMPARED, Differences, stored_features
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.features.rows import FEATURES
-from osm_pipeline.ingest.editor import Editor
-from osm_pipeline.ingest.propagate import all_batches, rebuild_all
+from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.rebuild_features import all_batches, rebuild_all
 from osm_pipeline.ingest.reclassify import mapping_in_force
-from osm_pipeline.ingest.sync import sync_elements
+from osm_pipeline.ingest.reload_elements import sync_elements
 from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.change_sets import NO_SOURCE, Author, ChangeSet, Draft, Source
 from osm_pipeline.lineage.checks import Discrepancy
-from osm_pipeline.lineage.intervals import record_changes, replace_rows
-from osm_pipeline.progress import Progress
-from osm_pipeline.store.element_tables import key_table
-from osm_pipeline.store.live import Store
+from osm_pipeline.lineage.feature_writer import record_changes, replace_rows
+from osm_pipeline.store.elements.tables import key_table
+from osm_pipeline.store.writer import Store
 
 _NAMED_IN_NOTE = 20
 
@@ -78,7 +78,7 @@ def repair(
         found = _record_findings(store, discrepancies, mapping, author, progress)
         draft = Draft(store)
         if reference:
-            sync_elements(Editor(draft), reference[0])
+            sync_elements(ElementWriter(draft), reference[0])
         rebuild_all(draft, mapping, progress)
         origin = "the extract" if reference else "the stored elements"
         note = f"Rebuilt from {origin} what change set {found.change_set_id} found"
@@ -118,7 +118,7 @@ def _adopt_rows(draft: Draft, keys: Ints, mapping: Mapping, progress: Progress) 
     has_row, aligned = arrays.aligned(all_found, "feature_key", keys)
     found = aligned.filter(has_row)
     rebuilt = [
-        batch.features.filter(arrays.among(numbers(batch.features["feature_key"]), keys))
+        batch.features.filter(arrays.among(to_numpy(batch.features["feature_key"]), keys))
         for batch in all_batches(store, mapping, progress)
     ]
     candidates = pa.concat_tables([all_found.select(FEATURES.names), *rebuilt])

@@ -8,19 +8,19 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from osm_pipeline import arrays
-from osm_pipeline.arrays import Flags, numbers
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Flags, to_numpy
+from osm_pipeline._util.progress import Progress
+from osm_pipeline._util.read_ahead import read_ahead
 from osm_pipeline.errors import BadInput
 from osm_pipeline.ingest import coverage
-from osm_pipeline.keys import NODE, label
-from osm_pipeline.progress import Progress
-from osm_pipeline.read_ahead import read_ahead
-from osm_pipeline.sources.extract import Extract, read_batches
-from osm_pipeline.sources.refusals import history_file
-from osm_pipeline.store import node_blocks
-from osm_pipeline.store.element_tables import ElementTables, node_records
-from osm_pipeline.store.live import Store
-from osm_pipeline.store.node_codec import Records
+from osm_pipeline.model.keys import NODE, id_of, label, type_of
+from osm_pipeline.sources.files.element_checks import history_file
+from osm_pipeline.sources.files.extract import Extract, read_batches
+from osm_pipeline.store.elements import node_blocks
+from osm_pipeline.store.elements.node_codec import Records
+from osm_pipeline.store.elements.tables import ElementTables, node_records
+from osm_pipeline.store.writer import Store
 
 
 @dataclass(frozen=True)
@@ -62,12 +62,12 @@ class _Writer:
         self._open_ids, self._open_records = arrays.NO_KEYS, np.empty((0, 3), np.int32)
 
     def add(self, elements: pa.Table) -> None:
-        keys = numbers(elements["key"])
-        ranks = keys % 10 << 56 | keys // 10
+        keys = to_numpy(elements["key"])
+        ranks = type_of(keys) << 56 | id_of(keys)
         if self._last_rank is not None and (np.diff(ranks, prepend=self._last_rank) > 0).all():
             self._last_rank = ranks[-1]
-            nodes = np.count_nonzero(keys % 10 == NODE)
-            self._append_nodes(keys[:nodes] // 10, node_records(elements.slice(0, nodes)))
+            nodes = np.count_nonzero(type_of(keys) == NODE)
+            self._append_nodes(id_of(keys[:nodes]), node_records(elements.slice(0, nodes)))
             self._tables.append(elements)
         else:
             self._last_rank = None
@@ -76,7 +76,7 @@ class _Writer:
     def add_if_unknown(self, nodes: pa.Table) -> None:
         self.flush()
         tables = ElementTables(self._store)
-        tables.write(nodes.filter(~numbers(tables.current(numbers(nodes["key"]))["visible"])))
+        tables.write(nodes.filter(~to_numpy(tables.current(to_numpy(nodes["key"]))["visible"])))
 
     def flush(self) -> None:
         self._store_nodes(self._open_ids, self._open_records)
@@ -97,7 +97,7 @@ class _Writer:
     def _merge(self, elements: pa.Table) -> None:
         self.flush()
         tables = ElementTables(self._store)
-        stored = tables.current(arrays.distinct(numbers(elements["key"])))
+        stored = tables.current(arrays.distinct(to_numpy(elements["key"])))
         copies = pa.concat_tables([stored.filter(stored["visible"]), elements]).combine_chunks()
         tables.write(_united(copies, self._origin))
 
@@ -108,17 +108,18 @@ def _united(copies: pa.Table, origin: str) -> pa.Table:
     Overpass repeats an element with only some of its parts. So each part comes from a copy that has it:
     the last with a version, or else the last.
     """
-    keys, version = numbers(copies["key"]), numbers(copies["version"])
+    keys, version = to_numpy(copies["key"]), to_numpy(copies["version"])
 
     def best(has_part: Flags) -> arrays.Ints:
         order = np.lexsort((version, has_part, keys))
         return order[np.roll(arrays.starts_of_runs(keys[order]), -1)]
 
     newest = best(version > 0)
-    for key in keys[(version > 0) & (version != version[newest][np.searchsorted(keys[newest], keys)])][:1]:
-        raise history_file(origin, f"it holds several versions of {label(key)}")
+    bad_keys = keys[(version > 0) & (version != version[newest][np.searchsorted(keys[newest], keys)])]
+    if len(bad_keys):
+        raise history_file(origin, f"it holds several versions of {label(bad_keys[0])}")
     tagged, linked = (best(np.diff(arrays.ragged(copies[name])[0]) > 0) for name in ("tags", "refs"))
-    located = best(numbers(copies["x"].is_valid()))
+    located = best(to_numpy(copies["x"].is_valid()))
     rows = {"tags": tagged, "refs": linked, "roles": linked, "x": located, "y": located}
     return pa.table(
         {name: copies[name].take(rows.get(name, newest)) for name in copies.column_names},

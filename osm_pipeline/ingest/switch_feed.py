@@ -1,16 +1,16 @@
 """Moves a store to another feed, as a recorded change set that starts a new epoch."""
 
 from osm_pipeline.errors import BadInput, TryLater
-from osm_pipeline.ingest.editor import Editor
-from osm_pipeline.ingest.feed_fit import feed_at
-from osm_pipeline.ingest.feeds import fold_overlap
-from osm_pipeline.ingest.hold import forget, recording_releases, refuse_if_held, released_holds
-from osm_pipeline.ingest.propagate import propagate
+from osm_pipeline.ingest.diff_reader import fold_overlap
+from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.hold_file import forget, recording_releases, refuse_if_held, released_holds
+from osm_pipeline.ingest.rebuild_features import propagate
 from osm_pipeline.ingest.reclassify import mapping_in_force
+from osm_pipeline.ingest.store_feed import feed_at
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
-from osm_pipeline.sources import credentials
-from osm_pipeline.sources.state import FeedState
-from osm_pipeline.store.live import Store
+from osm_pipeline.sources.replication import credentials
+from osm_pipeline.sources.replication.state import FeedState
+from osm_pipeline.store.writer import Store
 
 
 def switch_feed(
@@ -42,9 +42,9 @@ def switch_feed(
                 "Switch when the feed has passed the store, or check that it is the right feed.",
             )
         else:
-            editor = Editor(draft)
-            reached = fold_overlap(store, editor, feed, before.source_time)
-            propagate(draft, editor.tables, editor.edits(), mapping)
+            writer = ElementWriter(draft)
+            reached = fold_overlap(store, writer, feed, before.source_time)
+            propagate(draft, writer.tables, writer.edits(), mapping)
         credentials.remember(store.home.credentials_file, location)
         source = Source(feed.name, None, reached.timestamp or before.source_time)
         move = Move(feed.name, reached.sequence, reached.timestamp, new_epoch=True)

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from osm_pipeline.ingest.apply import apply_sequence
-from osm_pipeline.ingest.feed_fit import check_fit, feed_of
-from osm_pipeline.ingest.feeds import read_diffs
-from osm_pipeline.ingest.hold import refuse_if_held
+from osm_pipeline.ingest.diff_reader import read_diffs
+from osm_pipeline.ingest.hold_file import refuse_if_held
 from osm_pipeline.ingest.reclassify import mapping_in_force
+from osm_pipeline.ingest.store_feed import check_fit, feed_of
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Source
-from osm_pipeline.store.live import Store
+from osm_pipeline.store.writer import Store
 
 
 @dataclass(frozen=True)
@@ -25,11 +25,11 @@ def update(
     until: int | None = None,
     author: Author = SERVICE,
     allow_reuse: bool = False,
-    on_applied: Callable[[ChangeSet, int], None] = lambda change_set, last: None,
+    on_applied: Callable[[ChangeSet], None] = lambda change_set: None,
 ) -> Updated:
     """Catches up to the feed's head, or to `until`. After a failure, the sequences before it stay applied.
 
-    `allow_reuse` covers the next sequence only. `on_applied` gets each change set and the last sequence due.
+    `allow_reuse` covers the next sequence only.
     """
     home, position = store.home, store.position()
     feed = feed_of(home, position)
@@ -51,7 +51,7 @@ def update(
                 store, mapping, each.changes, source, diff.sequence, author, reuse
             ):
                 applied.append(change_set)
-                on_applied(change_set, last)
+                on_applied(change_set)
             sequence = diff.sequence
             if sequence < last and store.step_aside_if_wanted():
                 break

@@ -6,23 +6,23 @@ import secrets
 import numpy as np
 import pyarrow as pa
 
-from osm_pipeline import arrays
-from osm_pipeline.arrays import Ints, numbers
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline._util.files import atomic_write
 from osm_pipeline.features.dependents import Dependents, Effect
-from osm_pipeline.files import written_aside
-from osm_pipeline.keys import TYPE_NAMES
 from osm_pipeline.lineage.change_sets import Draft
-from osm_pipeline.store.live import Store
+from osm_pipeline.model.keys import TYPE_NAMES, id_of, type_of
+from osm_pipeline.store.writer import Store
 
 
 def record_causes(
     draft: Draft, changed: Ints, edits: pa.Table, dependents: Dependents, rekeyed: pa.Table
 ) -> None:
     """`changed` are the ascending keys of the features that did change; the rest leave no trace."""
-    edit_keys = numbers(edits["key"])
+    edit_keys = to_numpy(edits["key"])
     features, causes = dependents.features, dependents.causes
     sources = np.searchsorted(edit_keys, causes)
-    effects = numbers(edits["effect"])[sources]
+    effects = to_numpy(edits["effect"])[sources]
     if len(rekeyed):
         moved, areas, area_sources = _boundaries(rekeyed, dependents, sources, edits)
         features, causes = np.concatenate([features, moved]), np.concatenate([causes, areas])
@@ -35,11 +35,11 @@ def record_causes(
     table = {
         "change_set_id": np.full(len(rows), draft.id),
         "feature_key": features[rows],
-        "cause_type": pa.array(TYPE_NAMES).take(causes[rows] % 10),
-        "cause_id": causes[rows] // 10,
+        "cause_type": pa.array(TYPE_NAMES).take(type_of(causes[rows])),
+        "cause_id": id_of(causes[rows]),
         "effect": pa.array([effect.name.lower() for effect in Effect]).take(effects[rows]),
         "osm_changeset": authors["changeset"],
-        "mapper": _as_kept(draft.store, arrays.whole(authors["mapper"])),
+        "mapper": _as_kept(draft.store, arrays.contiguous(authors["mapper"])),
         "edited_at": authors["edited_at"],
     }
     draft.store.append("feature_change_cause", pa.table(table))
@@ -49,11 +49,11 @@ def _boundaries(
     rekeyed: pa.Table, dependents: Dependents, sources: Ints, edits: pa.Table
 ) -> tuple[Ints, Ints, Ints]:
     """For each feature, the changed areas that it left or joined, each with the last edit to that area."""
-    times = numbers(edits["edited_at"].cast(pa.int64()))[sources]
+    times = to_numpy(edits["edited_at"].cast(pa.int64()))[sources]
     order = np.lexsort((-times, dependents.features))
     latest = order[arrays.starts_of_runs(dependents.features[order])]
-    features = np.tile(numbers(rekeyed["feature_key"]), 2)
-    areas = np.concatenate([numbers(rekeyed[side], -1) for side in ("old_area", "new_area")])
+    features = np.tile(to_numpy(rekeyed["feature_key"]), 2)
+    areas = np.concatenate([to_numpy(rekeyed[side], -1) for side in ("old_area", "new_area")])
     edited, positions = arrays.look_up(areas, dependents.features[latest])
     return features[edited], areas[edited], sources[latest][positions[edited]]
 
@@ -74,7 +74,7 @@ def _pseudonym_secret(store: Store) -> bytes:
     """Kept outside the store, or any reader of the published copy could test names against pseudonyms."""
     file = store.home.pseudonym_file
     if not file.exists():
-        with written_aside(file) as aside:
-            aside.touch(0o600)
-            aside.write_text(secrets.token_hex(32))
+        with atomic_write(file) as temporary:
+            temporary.touch(0o600)
+            temporary.write_text(secrets.token_hex(32))
     return file.read_bytes()

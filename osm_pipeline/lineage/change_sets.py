@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from msgspec import structs
 
+from osm_pipeline._util.version import VERSION
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.live import Store
-from osm_pipeline.version import VERSION
+from osm_pipeline.store.writer import Store
 
 ROW_HASH_VERSION = 2
 ACTIONS = ("created", "modified", "deleted", "restored")

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from osm_pipeline.keys import label
+from osm_pipeline.model.keys import label
 from osm_pipeline.store.database import Database
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import shapely
 
 from osm_pipeline.features import measures
-from osm_pipeline.keys import label
+from osm_pipeline.model.keys import label
 from osm_pipeline.store.database import Database
 
 _VERSIONS = """
@@ -142,7 +142,8 @@ def _movement(before: Any, after: Any, moved: Any) -> str:
         return "the same vertices in another order"
     steps = np.stack([before[moved], after[moved]], axis=1).reshape(-1, 2)
     farthest = measures.lengths(steps, np.arange(0, len(steps) + 1, 2)).max()
+    distance = f"{farthest:,.1f} m" if farthest >= 0.1 else f"{farthest * 100:.1f} cm"
     if len(before) == 1:
-        return f"moved {farthest:,.1f} m"
+        return f"moved {distance}"
     count = len(np.unique(before[moved], axis=0))
-    return f"{count:,} {'vertex' if count == 1 else 'vertices'} moved by up to {farthest:,.1f} m"
+    return f"{count:,} {'vertex' if count == 1 else 'vertices'} moved by up to {distance}"

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 from osm_pipeline.features.compare import COMPARED
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft
-from osm_pipeline.store.live import Store
+from osm_pipeline.store.writer import Store
 
 # A product that lags still needs the old geometry of what it has not seen.
 _HORIZON = """

@@ -9,17 +9,17 @@ from pathlib import Path
 
 import msgspec
 
+from osm_pipeline._util.files import atomic_write, move_durably, sha256_of, work_folder, writing_in
+from osm_pipeline._util.version import VERSION
+from osm_pipeline.config.home import Home, real
 from osm_pipeline.errors import BadInput
-from osm_pipeline.files import move_durably, sha256_of, work_folder, writing_in, written_aside
-from osm_pipeline.home import Home
-from osm_pipeline.ingest.hold import editing_holds, read_holds
-from osm_pipeline.store import schema
+from osm_pipeline.ingest.hold_file import editing_holds, read_holds
+from osm_pipeline.store import format_version
 from osm_pipeline.store.damage import damage_in
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.live import open_locked, open_store, writing
 from osm_pipeline.store.state_file import read_state
-from osm_pipeline.store.wal import wal_files
-from osm_pipeline.version import VERSION
+from osm_pipeline.store.wal import copy_wal, make_room_for_wal, wal_files
+from osm_pipeline.store.writer import open_locked, open_store, writing
 
 _MANIFEST = "backup.json"
 _STORE = "osm.duckdb"
@@ -47,7 +47,7 @@ def backup(home: Home, destination: Path) -> Path:
         with open_store(home, max(home.settings.store.lock_wait_seconds, _WAIT_SECONDS)) as store:
             state = store.save_state()
             _refuse_to_overwrite(destination, state.store_id)
-            with written_aside(new / _STORE) as copy:
+            with atomic_write(new / _STORE) as copy:
                 store.write_checked_copy(copy)
         configuration = _configuration(home)
         for name, file in configuration.items():
@@ -58,7 +58,7 @@ def backup(home: Home, destination: Path) -> Path:
         manifest = Manifest(
             state.store_id, position.sequence, position.change_set_id, _now(), VERSION, hashes
         )
-        with written_aside(new / _MANIFEST) as file:
+        with atomic_write(new / _MANIFEST) as file:
             file.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
         _swap_in(new, destination)
     return destination
@@ -94,7 +94,7 @@ def restore(home: Home, source: Path, *, force: bool = False) -> tuple[Manifest,
             known = {(hold.since, hold.actor, hold.sequence) for hold in holds}
             holds += [hold for hold in restored_holds if (hold.since, hold.actor, hold.sequence) not in known]
         names = [name for name in manifest.files if name != home.hold_file.name]
-        replaced = _move_aside(home, [*names, *[home.settings_file.name] * is_backup])
+        replaced = _move_aside(home, [*names, home.settings_file.name] if is_backup else names)
         for derived in (home.state_file, *home.path.glob(f"{home.tiles_file.name}*")):
             derived.unlink(missing_ok=True)
         # The store goes last: until it is there, the restore can simply be run again.
@@ -121,8 +121,14 @@ def _stage_file(home: Home, source: Path) -> Manifest:
     _copy(source, staged)
     if evidence := damage_in(staged):
         raise BadInput(f"{source} is no backup, and no whole store: {evidence}", _OTHER_BACKUP)
+    # A killed writer leaves committed changes in the log, which opening the copy for writing takes in.
+    if wal_files(source) and real(source) != real(home.published_file):
+        make_room_for_wal(home.path, staged)
+        copy_wal(source, staged)
+        with Database.open(staged) as db:
+            db.execute("CHECKPOINT")
     with Database.open(staged, read_only=True) as db:
-        schema.format_of(db)
+        format_version.format_of(db)
         store_id, sequence, change_set_id = db.rows(
             "SELECT store_id, sequence, change_set_id FROM internal.store, replication_state"
         )[0]
@@ -159,10 +165,10 @@ def _configuration(home: Home) -> dict[str, Path]:
 
 
 def _copy(source: Path, target: Path) -> None:
-    with written_aside(target) as aside:
+    with atomic_write(target) as temporary:
         # A read-only backup must not give a read-only store, nor a secret become readable.
-        aside.touch(source.stat().st_mode & 0o666 | 0o600)
-        shutil.copyfile(source, aside)
+        temporary.touch(source.stat().st_mode & 0o666 | 0o600)
+        shutil.copyfile(source, temporary)
 
 
 def _read_through(file: Path) -> None:
@@ -171,7 +177,7 @@ def _read_through(file: Path) -> None:
             f"The copy of the store is damaged: {evidence}", "Check the disks, and keep older backups."
         )
     with Database.open(file, read_only=True) as db:
-        schema.format_of(db)
+        format_version.format_of(db)
 
 
 def _refuse_to_overwrite(destination: Path, store_id: str) -> None:

@@ -1,24 +1,14 @@
 """What follows every write: refresh the products, prune if due, and publish."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
-from osm_pipeline.derive.refresh import Refreshed
-from osm_pipeline.derive.refresh import refresh as refresh_products
+from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.lineage.retention import prune_if_due
-from osm_pipeline.progress import Progress, silent
+from osm_pipeline.operations.results import Finished
+from osm_pipeline.refresh.runner import refresh as refresh_products
 from osm_pipeline.store import published
-from osm_pipeline.store.live import Store
-
-
-@dataclass(frozen=True)
-class Finished:
-    refreshed: list[Refreshed]
-
-    @property
-    def failures(self) -> list[Refreshed]:
-        return [each for each in self.refreshed if each.error]
+from osm_pipeline.store.writer import Store
 
 
 def finish(
@@ -39,4 +29,5 @@ def finish(
             refresh_products(store, products=products, run_id=run_id)  # moves the watermarks past the pruning
     if publish:
         published.publish(store)
-    return Finished(refreshed)
+    warnings = store.rows("SELECT warning FROM derivation_edge WHERE warning NOT NULL") if refreshed else []
+    return Finished(refreshed, [warning for (warning,) in warnings])

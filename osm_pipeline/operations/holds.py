@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
-from osm_pipeline.home import Home
-from osm_pipeline.ingest.hold import Hold, describe_holds, editing_holds
+from osm_pipeline.ingest.hold_file import Hold, editing_holds
 from osm_pipeline.operations.status import current_state
 
 
@@ -41,12 +41,13 @@ def resume(
         return max(hold.sequence or 0, next_sequence)
 
     with editing_holds(home) as holds:
-        standing = [hold for hold in holds if not hold.released_by]
-        chosen = [hold for hold in standing if held_by in (None, hold.actor)]
+        active = [hold for hold in holds if not hold.released_by]
+        chosen = [hold for hold in active if held_by in (None, hold.actor)]
         first = min(map(stops_at, chosen), default=None) if sequence is None else sequence
         lifted = [hold for hold in chosen if stops_at(hold) == first]
-        if standing and not lifted:
-            raise UsageError("There is no such hold.", f"Choose one of these. {describe_holds(standing)}")
+        if active and not lifted:
+            listed = "; ".join(hold.summary() for hold in sorted(active, key=stops_at))
+            raise UsageError("There is no such hold.", f"With --sequence or --held-by, choose {listed}.")
         released_by = actor or home.settings.actor
         holds[:] = [
             replace(hold, released_by=released_by, release_note=note) if hold in lifted else hold

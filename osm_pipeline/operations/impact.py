@@ -3,15 +3,15 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from osm_pipeline.derive.plan import Plan
-from osm_pipeline.derive.survey import plan_for, plan_pending
 from osm_pipeline.errors import OutOfStep
 from osm_pipeline.ingest.apply import dry_run, is_pending, read_file
-from osm_pipeline.ingest.feed_fit import feed_of
-from osm_pipeline.keys import label
+from osm_pipeline.ingest.store_feed import feed_of
 from osm_pipeline.lineage.change_sets import ChangeSet, Source, change_sets_of_sequences
-from osm_pipeline.sources.change_file import read_changes
-from osm_pipeline.store.live import Store
+from osm_pipeline.model.keys import label
+from osm_pipeline.refresh.backlog import plan_for, plan_pending
+from osm_pipeline.refresh.planner import Plan
+from osm_pipeline.sources.files.change_file import read_changes
+from osm_pipeline.store.writer import Store
 
 _EXAMPLES = 20
 _CHANGED = f"""
@@ -51,9 +51,9 @@ def impact(store: Store, file: Path | None = None, sequence: int | None = None) 
         diff = feed_of(store.home, store.position()).fetch(sequence)
         changes = read_changes(diff.path, diff.source, store.home.settings.limits)
         source = Source(diff.source, diff.sha256, diff.timestamp)
+    elif applied := change_sets_of_sequences(store, sequence, sequence):
+        return _of_change_set(store, applied[0], False, [])
     else:
-        for applied in change_sets_of_sequences(store, sequence, sequence):
-            return _of_change_set(store, applied, False, [])
         raise OutOfStep(
             f"No change set records sequence {sequence}.", "`osm-pipeline changes` lists those there are."
         )

@@ -3,21 +3,21 @@
 import time
 from collections import Counter
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from osm_pipeline.derive.compare import compare_with_rebuild, lagging_products
-from osm_pipeline.derive.refresh import refresh
-from osm_pipeline.ingest import audit
+from osm_pipeline._util.progress import Progress, silent
+from osm_pipeline.ingest import compare_rebuild
 from osm_pipeline.ingest.repair import repair as repair_table
 from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.change_sets import SERVICE, Author
 from osm_pipeline.lineage.checks import Discrepancy
-from osm_pipeline.progress import Progress, silent
-from osm_pipeline.store.live import Store
+from osm_pipeline.refresh.compare import compare_with_rebuild, lagging_products
+from osm_pipeline.refresh.runner import Refreshed, refresh
+from osm_pipeline.store.writer import Store
 
 
 @dataclass(frozen=True)
-class Report:
+class ReconcileResult:
     """`details` is what was found; after a repair, `remaining` is what a second look still finds."""
 
     mode: str
@@ -32,6 +32,7 @@ class Report:
     repaired_by: list[int]
     seconds: float
     rollback: str | None  # how the store went back since the last reconciliation, if it did
+    failures: list[Refreshed] = field(default_factory=list)  # products whose refresh failed afterwards
 
     @property
     def discrepancies(self) -> int:
@@ -54,16 +55,18 @@ def reconcile(
     repair: bool = False,
     author: Author = SERVICE,
     progress: Progress = silent,
-) -> Report:
+) -> ReconcileResult:
     started = time.monotonic()
     store.verify()
     state = store.save_state()
     repaired_by: list[int] = []
-    with audit.reference_extract(store, against, progress) if against else nullcontext() as reference:
+    with (
+        compare_rebuild.reference_extract(store, against, progress) if against else nullcontext() as reference
+    ):
 
         def table_faults() -> list[Discrepancy]:
-            rebuilt = audit.against_elements(store, progress) if deep else []
-            rebuilt += audit.against_extract(store, reference[0], progress) if reference else []
+            rebuilt = compare_rebuild.against_elements(store, progress) if deep else []
+            rebuilt += compare_rebuild.against_extract(store, reference[0], progress) if reference else []
             return _one_for_each_feature(checks.row_faults(store) + rebuilt) + checks.history_faults(store)
 
         unchecked = list(lagging_products(store)) if deep else []
@@ -79,8 +82,8 @@ def reconcile(
         if repair and details:
             remaining = [*table_faults(), *(_product_faults(store) if of_products else {}).values()]
     corrections = store.rows("SELECT osm_type || '/' || osm_id FROM correction WHERE standing ORDER BY 1")
-    report = Report(
-        mode="+".join(["deep"] * deep + ["against"] * bool(against)) or "default",
+    report = ReconcileResult(
+        mode="+".join(name for name, asked in (("deep", deep), ("against", against)) if asked) or "default",
         change_set_id=state.position.change_set_id,
         sequence=state.position.sequence,
         features=state.features,
@@ -112,7 +115,7 @@ def _one_for_each_feature(found: list[Discrepancy]) -> list[Discrepancy]:
     return list(first.values())
 
 
-def _record(store: Store, report: Report, against: str | None, run_id: str | None) -> None:
+def _record(store: Store, report: ReconcileResult, against: str | None, run_id: str | None) -> None:
     store.execute(
         """
         INSERT INTO reconciliation BY NAME

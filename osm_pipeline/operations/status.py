@@ -4,12 +4,12 @@ import os
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
-from osm_pipeline.derive.graph import graph_of
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError, StoreBusy
-from osm_pipeline.home import Home
-from osm_pipeline.ingest.feed_fit import feed_of
-from osm_pipeline.ingest.hold import describe_holds, standing_holds
-from osm_pipeline.sources.state import FeedState
+from osm_pipeline.ingest.hold_file import active_holds, describe_holds
+from osm_pipeline.ingest.store_feed import feed_of
+from osm_pipeline.refresh.graph import graph_of
+from osm_pipeline.sources.replication.state import FeedState
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.state_file import State, database_stamp, read_state
 
@@ -97,7 +97,7 @@ def status(home: Home, ask_feed: bool = True, state: State | None = None) -> Sta
         },
         published_sequence=state.published_sequence,
         published_change_set_id=state.published_change_set_id,
-        hold=describe_holds(standing_holds(home)) or None,
+        hold=describe_holds(active_holds(home)) or None,
         discrepancies=state.discrepancies,
         busy=busy,
         damage=state.damage,
@@ -112,7 +112,7 @@ def current_state(home: Home, writer_died: bool = False) -> State:
     if state and (not (writer_died or was_touched) or not os.access(home.store_file, os.W_OK)):
         return state
     from osm_pipeline.store.damage import StoreDamaged
-    from osm_pipeline.store.live import open_store
+    from osm_pipeline.store.writer import open_store
 
     try:
         with open_store(home, 0 if state else None) as store:

@@ -7,10 +7,11 @@ from typing import Any
 
 import dagster as dg
 
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.home import Home
-from osm_pipeline.orchestration.assembly import definitions_for
-from osm_pipeline.orchestration.instance import dagster_home
+from osm_pipeline.orchestration import private_api
+from osm_pipeline.orchestration.build import standalone_definitions
+from osm_pipeline.orchestration.instance import open_instance
 from osm_pipeline.orchestration.runs import failure_text
 
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
@@ -23,22 +24,16 @@ class Ticked:
 
 
 class Headless:
-    def __init__(self, home: Home, instance: dg.DagsterInstance) -> None:
+    def __init__(self, definitions: dg.Definitions, instance: dg.DagsterInstance) -> None:
         self.instance = instance
-        self.repository = definitions_for(home).get_repository_def()
+        self.repository = private_api.repository_of(definitions)
         self._cursors: dict[str, str | None] = {}
 
     def requests(self, sensor_name: str) -> tuple[list[dg.RunRequest], str | None]:
         """What one tick asks for, or why it asks for nothing."""
-        with dg.build_sensor_context(
-            self.instance,
-            self._cursors.get(sensor_name),
-            sensor_name=sensor_name,
-            repository_def=self.repository,
-            instance_ref=self.instance.get_ref(),
-            resources=self.repository.get_top_level_resources(),
-        ) as context:
-            tick = self.repository.get_sensor_def(sensor_name).evaluate_tick(context)
+        tick = private_api.evaluate_sensor(
+            self.instance, self.repository, sensor_name, self._cursors.get(sensor_name)
+        )
         self._cursors[sensor_name] = tick.cursor
         for event in tick.asset_events:
             self.instance.report_runless_asset_event(event)
@@ -46,11 +41,11 @@ class Headless:
 
     def tick(self, sensor_name: str) -> Ticked:
         requests, skipped = self.requests(sensor_name)
-        job_names = [target.job_name for target in self.repository.get_sensor_def(sensor_name).targets]
+        job_name = self.repository.get_sensor_def(sensor_name).job_name
         return Ticked(
             skipped,
             [
-                self.run(job_names[0], each.run_config, tags=each.tags, asset_selection=each.asset_selection)
+                self.run(str(job_name), each.run_config, tags=each.tags, asset_selection=each.asset_selection)
                 for each in requests
             ],
         )
@@ -75,5 +70,5 @@ class Headless:
 @contextmanager
 def headless(home: Home) -> Iterator[Headless]:
     """On the home's own instance, so that the UI shows these runs later."""
-    with dg.DagsterInstance.from_config(str(dagster_home(home))) as instance:
-        yield Headless(home, instance)
+    with open_instance(home) as instance:
+        yield Headless(standalone_definitions(home), instance)

@@ -1,29 +1,30 @@
-"""The Dagster instance that belongs to a home, and the lock that gives it one service at a time."""
+"""The Dagster instance that belongs to a home."""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+import dagster as dg
 
-from osm_pipeline.errors import TryLater
-from osm_pipeline.files import link_folder, writing_in, written_aside
-from osm_pipeline.home import Home
+from osm_pipeline._util.files import atomic_write, link_folder
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import PipelineError
+from osm_pipeline.orchestration import instance_state, private_api
+from osm_pipeline.orchestration.build import build_definitions
+from osm_pipeline.orchestration.region import Region
 
-WORKSPACE = Path(__file__).with_name("workspace.yaml")
 _MISREAD_IN_URLS = re.compile("[?%]")
 _TEMPLATE = Path(__file__).with_name("dagster.yaml")
+_ADOPTED = "untagged_runs_adopted"
 
 
 def dagster_home(home: Home) -> Path:
     """Writes its `dagster.yaml` if there is none. From then on the file is the user's."""
     file = home.path / "dagster" / _TEMPLATE.name
     if not file.exists():
-        with written_aside(file) as aside:
-            aside.write_bytes(_TEMPLATE.read_bytes())
+        with atomic_write(file) as temporary:
+            temporary.write_bytes(_TEMPLATE.read_bytes())
     folder = file.parent
     if not _MISREAD_IN_URLS.search(str(folder)):
         return folder
@@ -34,18 +35,24 @@ def dagster_home(home: Home) -> Path:
     return link
 
 
-@contextmanager
-def sole_service(home: Home) -> Iterator[None]:
-    """Two daemons on one instance would each launch every run."""
-    lock = FileLock(home.path / "locks" / "service.lock")
-    with writing_in(home.path / "locks"):
-        try:
-            lock.acquire(timeout=0)
-        except Timeout:
-            raise TryLater(
-                f"`up` or `demo` is already running for {home.path}.", "Stop it first, or use another --home."
-            ) from None
+def open_instance(home: Home) -> dg.DagsterInstance:
+    """Creates or upgrades it first."""
+    folder = dagster_home(home)
     try:
-        yield
-    finally:
-        lock.release()
+        instance = private_api.open_instance(folder)
+    except Exception as error:  # a mistake in dagster.yaml can surface as an error of any library
+        cause = " ".join(str(error).split())[:500]
+        raise PipelineError(f"Dagster did not start: {cause}", f"Check {folder / _TEMPLATE.name}.") from None
+    _tag_earlier_runs(instance, Region(home.path))
+    return instance
+
+
+def _tag_earlier_runs(instance: dg.DagsterInstance, region: Region) -> None:
+    """The first release tagged no runs. Without the tag, not even a hanging one would be cleared away."""
+    if instance_state.read(instance, region, _ADOPTED):
+        return
+    jobs = {job.name for job in build_definitions(region.path).jobs or ()}
+    for run in (record.dagster_run for record in instance.get_run_records()):
+        if not region.owns(run) and (run.job_name in jobs or region.may_claim(run)):
+            private_api.add_run_tags(instance, run, region.run_tags)
+    instance_state.write(instance, region, _ADOPTED, "yes")

@@ -1,16 +1,17 @@
 """The partitions `osm_sequence`: a window of the feed's sequences, always in ascending order."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection
 
 import dagster as dg
 from filelock import FileLock
 from msgspec import structs
 
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
-from osm_pipeline.home import Home
 from osm_pipeline.ingest.apply import is_pending
-from osm_pipeline.orchestration import ledger
+from osm_pipeline.lineage.change_sets import ChangeSet, change_sets_of_sequences
+from osm_pipeline.orchestration import instance_state, private_api
 from osm_pipeline.orchestration.names import (
     DIFF,
     FEATURES,
@@ -19,10 +20,10 @@ from osm_pipeline.orchestration.names import (
     RANGE_END_TAG,
     RANGE_START_TAG,
 )
+from osm_pipeline.orchestration.region import Region
 from osm_pipeline.store.state_file import Position, State
+from osm_pipeline.store.writer import Store
 
-NAME = "osm_sequence"
-SEQUENCES = dg.DynamicPartitionsDefinition(name=NAME)
 _MOST_PENDING = 2000
 
 
@@ -39,6 +40,12 @@ def sequences_of(context: dg.AssetExecutionContext) -> dict[int, str]:
             "Choose partitions that the sensor has added, from the lower to the higher.",
         )
     return dict(sorted((int(key), key) for key in keys))
+
+
+def change_sets_of(store: Store, sequences: Collection[int]) -> dict[int, ChangeSet]:
+    """By sequence, for those that have one."""
+    found = change_sets_of_sequences(store, min(sequences), max(sequences))
+    return {each.sequence: each for each in found if each.sequence is not None and each.sequence in sequences}
 
 
 def require_no_gap(position: Position, sequences: list[int]) -> list[int]:
@@ -64,24 +71,23 @@ def last_offered(home: Home, sequence: int, head: int) -> int:
     return max(sequence, min(head, sequence + min(_MOST_PENDING, home.settings.housekeeping.keep_partitions)))
 
 
-def sync(instance: dg.DagsterInstance, home: Home, state: State, head: int = 0) -> None:
+def sync(instance: dg.DagsterInstance, region: Region, state: State, head: int = 0) -> None:
     """Gives the store's sequences a partition each, and those pending up to `head`."""
-    sequence = state.position.sequence
+    home, name, sequence = region.home, region.partitions_name, state.position.sequence
     if sequence is None:
         return
     last = last_offered(home, sequence, head)
     feed = f"{state.store_id} {state.position.feed}"
     needed = {key_of(each) for each in (sequence, min(sequence + 1, last), last)}
-    if ledger.partitions_feed(instance) == feed and all(
-        instance.has_dynamic_partition(NAME, k) for k in needed
-    ):
+    known_feed = instance_state.read(instance, region, instance_state.FEED)
+    if known_feed == feed and all(instance.has_dynamic_partition(name, key) for key in needed):
         return
     with _lock(home):
-        keys = list(instance.get_dynamic_partitions(NAME))
-        if ledger.partitions_feed(instance) not in (feed, None):
+        keys = list(instance.get_dynamic_partitions(name))
+        if instance_state.read(instance, region, instance_state.FEED) not in (feed, None):
             # Another feed can use the same numbers, which must not look applied.
-            instance.wipe_assets([dg.AssetKey(name) for name in (DIFF, FEATURES, LINEAGE, *state.watermarks)])
-            _delete(instance, keys)
+            instance.wipe_assets([region.key(each) for each in (DIFF, FEATURES, LINEAGE, *state.watermarks)])
+            private_api.delete_partitions(instance, name, keys)
             keys = []
         first = max(state.epoch_start or 0, last - home.settings.housekeeping.keep_partitions + 1)
         present = {int(key) for key in keys if _is_key(key)}
@@ -90,23 +96,19 @@ def sync(instance: dg.DagsterInstance, home: Home, state: State, head: int = 0) 
         # Dagster's ranges follow the order of insertion, so whatever is out of place is added again.
         in_place = next((i for i, (a, b) in enumerate(zip(keys, wanted, strict=False)) if a != b), None)
         in_place = min(len(keys), len(wanted)) if in_place is None else in_place
-        _delete(instance, keys[in_place:])
-        instance.add_dynamic_partitions(NAME, wanted[in_place:])
-        ledger.set_partitions_feed(instance, feed)
+        private_api.delete_partitions(instance, name, keys[in_place:])
+        instance.add_dynamic_partitions(name, wanted[in_place:])
+        instance_state.write(instance, region, instance_state.FEED, feed)
 
 
-def trim(instance: dg.DagsterInstance, home: Home, state: State) -> int:
+def trim(instance: dg.DagsterInstance, region: Region, state: State) -> int:
     """Removes the oldest partitions beyond the window, and says how many. Pending ones stay."""
+    home, name = region.home, region.partitions_name
     with _lock(home):
-        keys = instance.get_dynamic_partitions(NAME)[: -home.settings.housekeeping.keep_partitions]
+        keys = instance.get_dynamic_partitions(name)[: -home.settings.housekeeping.keep_partitions]
         old = [key for key in keys if not _is_key(key) or int(key) < (state.position.sequence or 0)]
-        _delete(instance, old)
+        private_api.delete_partitions(instance, name, old)
     return len(old)
-
-
-def _delete(instance: dg.DagsterInstance, keys: Iterable[str]) -> None:
-    for key in keys:
-        instance.delete_dynamic_partition(NAME, key)
 
 
 def _lock(home: Home) -> FileLock:

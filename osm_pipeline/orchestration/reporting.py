@@ -1,66 +1,96 @@
-"""Materializations for what happened outside a partitioned run: loads, corrections, the command line."""
+"""Materializations for what no asset's own step did: loads, corrections and the command line's work."""
 
 from collections.abc import Iterator
 
 import dagster as dg
 
 from osm_pipeline.lineage.change_sets import ChangeSet
-from osm_pipeline.orchestration import facts, ledger, partitions
-from osm_pipeline.orchestration.names import DIFF, FEATURES
-from osm_pipeline.store.live import Store
+from osm_pipeline.orchestration import instance_state, metadata, partitions
+from osm_pipeline.orchestration.names import DIFF, FEATURES, PUBLISHED
+from osm_pipeline.orchestration.region import Region
 from osm_pipeline.store.state_file import State
+from osm_pipeline.store.writer import Store
 
 _MOST = 200  # after a wipe or a long absence, a backfill can report the older ones
 
 Context = dg.AssetExecutionContext | dg.OpExecutionContext
 
 
-def is_behind(instance: dg.DagsterInstance, state: State) -> bool:
+def is_behind(instance: dg.DagsterInstance, region: Region, state: State) -> bool:
     """Whether the store has done something that Dagster does not show."""
     reached = {FEATURES: state.position.change_set_id, **state.watermarks}
-    return any(ledger.reported(instance, state, asset) < mark for asset, mark in reached.items())
+    return _has_new_copy(instance, region, state) or any(
+        instance_state.reported(instance, region, state, asset) < mark for asset, mark in reached.items()
+    )
 
 
-def report_all(context: Context, store: Store) -> None:
-    state = store.save_state()
-    report_change_sets(context, store, state, state.position.change_set_id)
-    for product, mark in state.watermarks.items():
-        report_refreshes(context, store, state, product, mark)
+class Reporter:
+    def __init__(self, context: Context, region: Region, store: Store) -> None:
+        self.context, self.instance, self.region, self.store = context, context.instance, region, store
+        self.state = store.save_state()
 
+    def everything(self) -> None:
+        self.change_sets(self.state.position.change_set_id)
+        for product, mark in self.state.watermarks.items():
+            self.refreshes(product, mark)
+        self.published_copy()
 
-def report_change_sets(context: Context, store: Store, state: State, last: int) -> None:
-    """Reports the change sets up to `last` that Dagster has not seen."""
-    for change_set, partition in _unreported(context.instance, store, state, FEATURES, last):
-        illustrated = change_set.change_set_id > last - facts.ILLUSTRATED
-        for asset, metadata in facts.change_set_facts(store, change_set, illustrated=illustrated).items():
-            if partition or asset != DIFF:
-                context.log_event(dg.AssetMaterialization(asset, metadata=metadata, partition=partition))
+    def change_sets(self, last: int) -> None:
+        """Reports the change sets up to `last` that Dagster has not seen."""
+        for change_set, partition in self._unreported(FEATURES, last):
+            illustrated = change_set.change_set_id > last - metadata.ILLUSTRATED
+            for asset, values in metadata.of_change_set(
+                self.store, change_set, illustrated=illustrated
+            ).items():
+                if partition or asset != DIFF:
+                    self._log(asset, values, partition)
 
+    def refreshes(self, product: str, last: int) -> None:
+        missed = {each.change_set_id: partition for each, partition in self._unreported(product, last)}
+        for change_set_id, values in sorted(metadata.of_refreshes(self.store, product, list(missed)).items()):
+            self._log(product, values, missed[change_set_id])
 
-def report_refreshes(context: Context, store: Store, state: State, product: str, last: int) -> None:
-    missed = {
-        change_set.change_set_id: partition
-        for change_set, partition in _unreported(context.instance, store, state, product, last)
-    }
-    for change_set_id, metadata in sorted(facts.refresh_facts(store, product, list(missed)).items()):
-        context.log_event(
-            dg.AssetMaterialization(product, metadata=metadata, partition=missed[change_set_id])
+    def published_copy(self) -> None:
+        if _has_new_copy(self.instance, self.region, self.state):
+            self._log(PUBLISHED, self.describe_copy())
+
+    def describe_copy(self) -> metadata.Metadata:
+        """The metadata for `published_store`. The copy counts as reported afterwards."""
+        instance_state.write(self.instance, self.region, instance_state.PUBLISHED_COPY, _copy_of(self.state))
+        return {
+            "path": dg.MetadataValue.path(self.store.home.published_file),
+            "sequence": self.state.published_sequence,
+            "change_set": self.state.published_change_set_id,
+        }
+
+    def set_reported(self, asset: str, last: int) -> None:
+        instance_state.set_reported(self.instance, self.region, self.state, asset, last)
+
+    def _log(self, asset: str, values: metadata.Metadata, partition: str | None = None) -> None:
+        self.context.log_event(
+            dg.AssetMaterialization(self.region.key(asset), metadata=values, partition=partition)
         )
 
+    def _unreported(self, asset: str, last: int) -> Iterator[tuple[ChangeSet, str | None]]:
+        """Each with its partition, if it has one. They count as reported afterwards."""
+        first = max(instance_state.reported(self.instance, self.region, self.state, asset), last - _MOST) + 1
+        if first > last:
+            return
+        partitions.sync(self.instance, self.region, self.state)
+        keys = set(self.instance.get_dynamic_partitions(self.region.partitions_name))
+        sql = "FROM change_set WHERE change_set_id BETWEEN ? AND ? ORDER BY change_set_id"
+        for change_set in (ChangeSet(**row) for row in self.store.records(sql, [first, last])):
+            key = None if change_set.sequence is None else partitions.key_of(change_set.sequence)
+            yield change_set, key if key in keys and change_set.epoch == self.state.position.epoch else None
+        self.set_reported(asset, last)
 
-def _unreported(
-    instance: dg.DagsterInstance, store: Store, state: State, asset: str, last: int
-) -> Iterator[tuple[ChangeSet, str | None]]:
-    """Each with its partition, if it has one. They count as reported afterwards."""
-    first = max(ledger.reported(instance, state, asset), last - _MOST) + 1
-    if first > last:
-        return
-    partitions.sync(instance, store.home, state)
-    keys = set(instance.get_dynamic_partitions(partitions.NAME))
-    rows = store.records(
-        "FROM change_set WHERE change_set_id BETWEEN ? AND ? ORDER BY change_set_id", [first, last]
+
+def _has_new_copy(instance: dg.DagsterInstance, region: Region, state: State) -> bool:
+    return state.is_published and _copy_of(state) != instance_state.read(
+        instance, region, instance_state.PUBLISHED_COPY
     )
-    for change_set in (ChangeSet(**row) for row in rows):
-        key = None if change_set.sequence is None else partitions.key_of(change_set.sequence)
-        yield change_set, key if key in keys and change_set.epoch == state.position.epoch else None
-    ledger.set_reported(instance, state, asset, last)
+
+
+def _copy_of(state: State) -> str:
+    """The time is part of it, because a restored store counts the same revisions again."""
+    return f"{state.revision} {state.position.applied_at}"

@@ -1,15 +1,19 @@
 """What the sensors need to know of runs: which are in flight, which failed, and when to try again."""
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
+from typing import Any
 
 import dagster as dg
 import psutil
 
 from osm_pipeline import errors
+from osm_pipeline.config.service import SensorSettings
+from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.names import ATTEMPT_TAG, ERROR_TAG, GOAL_TAG
-from osm_pipeline.service_settings import SensorSettings
+from osm_pipeline.orchestration.region import Region
 
 Status = dg.DagsterRunStatus
 
@@ -23,16 +27,17 @@ _START_SECONDS = 200
 class Attempts:
     """The runs that have failed at one goal since it last succeeded, newest first."""
 
+    region: Region
     goal: str
     failures: list[dg.RunRecord]
     newest_run_id: str | None
 
     @classmethod
-    def at(cls, instance: dg.DagsterInstance, goal: str) -> "Attempts":
-        records = instance.get_run_records(dg.RunsFilter(tags={GOAL_TAG: goal}), limit=_LOOK_BACK)
+    def at(cls, instance: dg.DagsterInstance, region: Region, goal: str) -> "Attempts":
+        records = own_runs(instance, region, _LOOK_BACK, tags={GOAL_TAG: goal})
         since = takewhile(lambda record: not record.dagster_run.is_success, records)
         failures = [record for record in since if is_fault(record.dagster_run)]
-        return cls(goal, failures, records[0].dagster_run.run_id if records else None)
+        return cls(region, goal, failures, records[0].dagster_run.run_id if records else None)
 
     @property
     def lasting(self) -> int:
@@ -55,37 +60,34 @@ class Attempts:
 
     @property
     def tags(self) -> dict[str, str]:
-        return {GOAL_TAG: self.goal, ATTEMPT_TAG: str(len(self.failures) + 1)}
+        return {**self.region.run_tags, GOAL_TAG: self.goal, ATTEMPT_TAG: str(len(self.failures) + 1)}
 
 
-def in_flight(instance: dg.DagsterInstance, location: str | None) -> list[dg.DagsterRun]:
-    """The code location's unfinished runs. One whose process is gone would block the queue, and is failed."""
+def own_runs(
+    instance: dg.DagsterInstance,
+    region: Region,
+    limit: int,
+    cursor: str | None = None,
+    tags: Mapping[str, str] | None = None,
+    **filters: Any,
+) -> Sequence[dg.RunRecord]:
+    """The runs with the region's tag, newest first. Every search for runs goes through here."""
+    wanted = dg.RunsFilter(tags={**region.run_tags, **(tags or {})}, **filters)
+    return instance.get_run_records(wanted, limit=limit, cursor=cursor)
+
+
+def in_flight(instance: dg.DagsterInstance, region: Region) -> list[dg.DagsterRun]:
+    """The region's unfinished runs. One whose process is gone would block the others, so it is failed."""
     alive = []
-    for record in instance.get_run_records(dg.RunsFilter(statuses=_IN_FLIGHT), limit=_LOOK_BACK):
+    for record in own_runs(instance, region, _LOOK_BACK, statuses=_IN_FLIGHT):
         run = record.dagster_run
-        if not is_of(run, location):
-            continue
         if _is_stranded(instance, record):
-            instance.report_run_canceled(run, "Its process never started.")
+            private_api.cancel_run(instance, run, "Its process never started.")
         elif not _has_lost_its_process(instance, run):
             alive.append(run)
         elif (current := instance.get_run_by_id(run.run_id)) and not current.is_finished:
-            instance.report_run_failed(current, "The run's process is gone. What was committed stays.")
+            private_api.fail_run(instance, current, "The run's process is gone. What was committed stays.")
     return alive
-
-
-def location_of(context: dg.SensorEvaluationContext) -> str | None:
-    origin = context.code_location_origin
-    return origin.location_name if origin else None
-
-
-def is_of(run: dg.DagsterRun, location: str | None) -> bool:
-    """The instance may be shared with other code locations."""
-    return location is None or location_of_run(run) in (None, location)
-
-
-def location_of_run(run: dg.DagsterRun) -> str | None:
-    return run.remote_job_origin.location_name if run.remote_job_origin else None
 
 
 def is_fault(run: dg.DagsterRun) -> bool:
@@ -104,7 +106,7 @@ def error_class(run: dg.DagsterRun) -> type[errors.PipelineError]:
 def failure_text(instance: dg.DagsterInstance, run_id: str) -> str:
     """Why a run failed, on one line."""
     kinds = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}
-    for entry in instance.all_logs(run_id, of_type=kinds):
+    for entry in private_api.events_of(instance, run_id, *kinds):
         data = entry.get_dagster_event().event_specific_data
         said, error = getattr(data, "user_failure_data", None), getattr(data, "error", None)
         text = said.description if said else (error.cause or error).message if error else entry.message
@@ -112,14 +114,9 @@ def failure_text(instance: dg.DagsterInstance, run_id: str) -> str:
     return "Its log gives no reason."
 
 
-def _runs_here(instance: dg.DagsterInstance) -> bool:
-    """The default launcher starts runs from the process that evaluates sensors."""
-    return isinstance(instance.run_launcher, dg.DefaultRunLauncher)
-
-
 def _is_stranded(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
     """Launched, but not started: by a service that has since stopped, or too long ago."""
-    if record.dagster_run.status != Status.STARTING or not _runs_here(instance):
+    if record.dagster_run.status != Status.STARTING or not private_api.launches_runs_here(instance):
         return False
     launched = record.update_timestamp.timestamp()
     by_a_predecessor = launched < psutil.Process().create_time()
@@ -127,9 +124,9 @@ def _is_stranded(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
 
 
 def _has_lost_its_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
-    if run.status != Status.STARTED or not _runs_here(instance):
+    if run.status != Status.STARTED or not private_api.launches_runs_here(instance):
         return False
-    for entry in instance.all_logs(run.run_id, of_type=dg.DagsterEventType.RUN_START):
+    for entry in private_api.events_of(instance, run.run_id, dg.DagsterEventType.RUN_START):
         if pid := entry.get_dagster_event().pid:
             try:
                 process = psutil.Process(pid)

@@ -8,7 +8,7 @@ from random import Random
 
 import osmium
 
-from osm_pipeline.files import writing_in
+from osm_pipeline._util.files import writing_in
 from osm_pipeline.sample.boundaries import draw_boundaries
 from osm_pipeline.sample.buildings import draw_buildings
 from osm_pipeline.sample.editor import Editor
@@ -16,7 +16,7 @@ from osm_pipeline.sample.landscape import draw_landscape
 from osm_pipeline.sample.osm_xml import GENERATOR, change_document, iso_time, osm_document
 from osm_pipeline.sample.story import DIFF_INTERVAL, tell_story
 from osm_pipeline.sample.transport import draw_transport
-from osm_pipeline.sources.transport import diff_path, sequence_path
+from osm_pipeline.sources.replication.transport import diff_path, sequence_path
 
 _START = datetime(2024, 5, 1, 6, tzinfo=UTC)
 

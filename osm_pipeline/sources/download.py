@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
+from osm_pipeline._util.files import move_durably, writing_in
 from osm_pipeline.errors import BadInput
-from osm_pipeline.files import move_durably, writing_in
 from osm_pipeline.sources.location import Url, folder_name, parse_location
-from osm_pipeline.sources.options import FeedOptions
-from osm_pipeline.sources.packing import undo_content_encoding
-from osm_pipeline.sources.retry import FEW_RETRIES, Setback, unreachable, with_retries
+from osm_pipeline.sources.replication.gzip_checks import undo_content_encoding
+from osm_pipeline.sources.replication.options import FeedOptions
+from osm_pipeline.sources.replication.retry import FEW_RETRIES, FailedAttempt, unreachable, with_retries
 
 if TYPE_CHECKING:
-    from osm_pipeline.sources.http import Client, Reply
+    from osm_pipeline.sources.replication.http import Client, Reply
 
 Progress = Callable[[int, int | None], None]
 
@@ -47,7 +47,7 @@ def obtain(location: str, cache: Path, options: FeedOptions, progress: Progress 
 
     from filelock import FileLock
 
-    from osm_pipeline.sources.http import Client
+    from osm_pipeline.sources.replication.http import Client
 
     # The query is part of the key, since it can select the content as well as grant access.
     folder = cache / "downloads" / folder_name(f"{place.name}?{place.query}")
@@ -74,9 +74,9 @@ class _Download:
         try:
             if not (_size(self._partial) and self._noted_version() and self._resume()):
                 self._start()
-        except Setback as setback:
+        except FailedAttempt as failed:
             # A long download over a poor line may break often, so long as it gets further each time.
-            setback.made_progress = bool(self._noted_version()) and _size(self._partial) > self._furthest
+            failed.made_progress = bool(self._noted_version()) and _size(self._partial) > self._furthest
             self._furthest = max(self._furthest, _size(self._partial))
             raise
 
@@ -135,7 +135,7 @@ class _Download:
 
 def _version(reply: "Reply", total: int | None) -> str:
     """What identifies these exact bytes, with the If-Range validator first; "" if nothing does."""
-    from osm_pipeline.sources.http import http_date
+    from osm_pipeline.sources.replication.http import http_date
 
     validator = reply.headers.get("ETag", "")
     if not validator or validator.startswith("W/"):

@@ -8,9 +8,10 @@ from typing import BinaryIO
 import duckdb
 import numpy as np
 
+from osm_pipeline._util.sql_text import quoted
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.home import Home
-from osm_pipeline.store.database import Database, quoted
+from osm_pipeline.store.database import Database
 
 # The file is three headers and then blocks. Each starts with a checksum of the rest of it.
 _HEADERS, _HEADER_BYTES, _BLOCK_BYTES = 3, 4096, 256 << 10
@@ -32,10 +33,12 @@ class StoreDamaged(BadInput):
 
 
 def way_back(home: Home) -> str:
-    published = home.published_file
+    other = (
+        f", or the last good published copy, {home.published_file}" if home.published_file.exists() else ""
+    )
     return (
         "Check the disk. Then run `osm-pipeline restore SOURCE --force` and `osm-pipeline update`. "
-        f"SOURCE is a backup{f', or the last good published copy, {published}' * published.exists()}."
+        f"SOURCE is a backup{other}."
     )
 
 

@@ -8,7 +8,8 @@ from typing import Any, Self
 
 import duckdb
 
-from osm_pipeline.interruption import open_databases
+from osm_pipeline._util.interruption import open_databases
+from osm_pipeline._util.sql_text import literal
 
 # Readable by DuckDB 1.5, so that publishing is a file copy. Small row groups keep checkpoints short.
 ROW_GROUP_SIZE = 16384
@@ -24,16 +25,6 @@ _SETTINGS = {
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 
-def quoted(name: str) -> str:
-    """`name` as a SQL identifier."""
-    return '"' + name.replace('"', '""') + '"'
-
-
-def literal(text: str | Path) -> str:
-    """`text` as a SQL string, for the places that take no parameter."""
-    return "'" + str(text).replace("'", "''") + "'"
-
-
 def where_key_in(table: str, key: str, keys: str, condition: str = "true") -> str:
     """A FROM clause for the wide rows of a few keys.
 
@@ -44,8 +35,8 @@ def where_key_in(table: str, key: str, keys: str, condition: str = "true") -> st
     return f"FROM {table} WHERE rowid IN ({row_ids})"
 
 
-class _Loan:
-    """An Arrow table that can be taken back.
+class _RegisteredTable:
+    """Wraps an Arrow table, so that its memory can be freed after its query.
 
     DuckDB keeps whatever was registered until the transaction ends, which for a load is all of its data.
     """
@@ -103,15 +94,15 @@ class Database:
         self.close()
 
     def execute(self, sql: str, parameters: Parameters = None, **tables: Any) -> None:
-        with self._lending(tables):
+        with self._registered(tables):
             self.connection.execute(sql, parameters)
 
     def rows(self, sql: str, parameters: Parameters = None, **tables: Any) -> list[tuple[Any, ...]]:
-        with self._lending(tables):
+        with self._registered(tables):
             return self.connection.execute(sql, parameters).fetchall()
 
     def records(self, sql: str, parameters: Parameters = None, **tables: Any) -> list[dict[str, Any]]:
-        with self._lending(tables):
+        with self._registered(tables):
             result = self.connection.execute(sql, parameters)
             names = [column[0] for column in result.description or ()]
             return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
@@ -123,13 +114,22 @@ class Database:
 
     def arrow(self, sql: str, parameters: Parameters = None, **tables: Any) -> Any:
         """The result as an Arrow table."""
-        with self._lending(tables):
+        with self._registered(tables):
             return self.connection.sql(sql, params=parameters).to_arrow_table()
 
     def append(self, table: str, rows: Any) -> None:
         """Inserts an Arrow table's columns by name."""
         if len(rows):
             self.execute(f"INSERT INTO {table} BY NAME FROM appended", appended=rows)
+
+    def has_table(self, name: str) -> bool:
+        """Whether there is a table or view of this lower-case name."""
+        sql = """
+            SELECT count(*) FROM (SELECT database_name, schema_name, table_name FROM duckdb_tables()
+                                  UNION ALL SELECT database_name, schema_name, view_name FROM duckdb_views())
+            WHERE database_name = current_database() AND schema_name = 'main' AND lower(table_name) = ?
+        """
+        return bool(self.value(sql, [name]))
 
     def clock(self) -> datetime:
         """The database's time. A second cursor reads it, as now() stands still inside a transaction."""
@@ -149,14 +149,14 @@ class Database:
             raise
 
     @contextmanager
-    def _lending(self, tables: Mapping[str, Any]) -> Iterator[None]:
-        loans = {name: _Loan(table) for name, table in tables.items()}
+    def _registered(self, tables: Mapping[str, Any]) -> Iterator[None]:
+        wrappers = {name: _RegisteredTable(table) for name, table in tables.items()}
         try:
-            for name, loan in loans.items():
-                self.connection.register(name, loan)
+            for name, wrapper in wrappers.items():
+                self.connection.register(name, wrapper)
             yield
         finally:
-            for name, loan in loans.items():
+            for name, wrapper in wrappers.items():
                 with suppress(duckdb.Error):  # must not hide the failure that aborted a transaction
                     self.connection.unregister(name)
-                loan.table = None
+                wrapper.table = None

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from osm_pipeline._util.files import is_disk_full, is_locked
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, StoreBusy
-from osm_pipeline.files import is_disk_full, is_locked
-from osm_pipeline.home import Home
 
 
 class WriterLock:

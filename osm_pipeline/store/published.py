@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 
 import duckdb
 
+from osm_pipeline._util.files import atomic_write
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.files import written_aside
-from osm_pipeline.home import Home
-from osm_pipeline.store import schema
+from osm_pipeline.store import format_version
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.live import Store, require_store
 from osm_pipeline.store.state_file import State, database_stamp
 from osm_pipeline.store.wal import wal_files
+from osm_pipeline.store.writer import Store, require_store
 
 
 def publish(store: Store) -> State:
@@ -22,8 +22,8 @@ def publish(store: Store) -> State:
         return state
     started = time.monotonic()
     file = store.home.published_file
-    with written_aside(file) as aside:
-        store.write_checked_copy(aside)
+    with atomic_write(file) as temporary:
+        store.write_checked_copy(temporary)
         # A client that opened the old copy for writing may have left a log, which does not fit the new one.
         for log in wal_files(file):
             log.unlink(missing_ok=True)
@@ -52,8 +52,8 @@ def open_published(home: Home) -> Database:
             "`osm-pipeline refresh`.",
         ) from None
     try:
-        if schema.format_of(db) < schema.newest_format():
-            schema.read_as_newest(db)
+        if format_version.format_of(db) < format_version.newest_format():
+            format_version.read_as_newest(db)
     except BadInput:
         db.close()
         raise

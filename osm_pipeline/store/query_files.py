@@ -16,8 +16,9 @@ from typing import Any
 import duckdb
 from duckdb import StatementType
 
+from osm_pipeline._util.sql_text import literal
 from osm_pipeline.errors import BadInput
-from osm_pipeline.store.database import Database, Parameters, literal
+from osm_pipeline.store.database import Database, Parameters
 
 Node = dict[str, Any]
 

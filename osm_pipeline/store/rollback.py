@@ -7,8 +7,8 @@ from pathlib import Path
 
 import duckdb
 
-from osm_pipeline.files import written_aside
-from osm_pipeline.home import Home
+from osm_pipeline._util.files import atomic_write
+from osm_pipeline.config.home import Home
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.state_file import Position, State
 
@@ -30,7 +30,7 @@ def record_if_gone_back(db: Database, home: Home, state: State | None) -> bool:
         "was put in its place. The feed's diffs apply again, but local corrections since then are gone."
     )
     if lacks_published:
-        detail += f" The copy that was published before is kept as {_keep_published(home)}."
+        detail += f" The copy that was published before is kept as {keep_published(home)}."
     db.execute("INSERT INTO internal.rollback VALUES (now(), ?, false)", [detail])
     return True
 
@@ -52,16 +52,16 @@ def _has_reached(db: Database, store_id: str, position: Position) -> bool:
 
 def _position_in(file: Path) -> tuple[str, Position] | None:
     with suppress(duckdb.Error), Database.open(file, read_only=True) as db:  # a missing copy proves nothing
-        for row in db.records("SELECT store_id, r AS position FROM internal.store, replication_state AS r"):
-            return row["store_id"], Position(**row["position"])
+        if rows := db.rows("SELECT store_id, r FROM internal.store, replication_state AS r"):
+            return rows[0][0], Position(**rows[0][1])
     return None
 
 
-def _keep_published(home: Home) -> Path:
+def keep_published(home: Home) -> Path:
     """It may be the only copy of what was lost, and the next publishing replaces it."""
     kept = Path("backups", f"published-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}", home.store_file.name)
-    with written_aside(home.path / kept) as aside:
-        shutil.copyfile(home.published_file, aside)
+    with atomic_write(home.path / kept) as temporary:
+        shutil.copyfile(home.published_file, temporary)
     return kept
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from osm_pipeline.files import stamp_of, written_aside
-from osm_pipeline.home import Home
+from osm_pipeline._util.files import atomic_write, stamp_of
+from osm_pipeline.config.home import Home
 from osm_pipeline.store.wal import wal_files
 
 
@@ -79,5 +79,5 @@ def update_state(home: Home, **facts: Any) -> None:
 
 
 def write_state(home: Home, state: State) -> None:
-    with written_aside(home.state_file, durable=False) as aside:
-        aside.write_bytes(msgspec.json.format(msgspec.json.encode(state)))
+    with atomic_write(home.state_file, durable=False) as temporary:
+        temporary.write_bytes(msgspec.json.format(msgspec.json.encode(state)))

@@ -8,8 +8,8 @@ from typing import Any
 
 import duckdb
 
+from osm_pipeline.config.home import Home, identity, real
 from osm_pipeline.errors import BadInput
-from osm_pipeline.home import Home, identity, real
 from osm_pipeline.store.database import Database, Parameters
 from osm_pipeline.store.query_files import Target, files_read_by, written_by
 
@@ -27,7 +27,7 @@ _OPEN_SETTINGS = """
 _S3_SETTINGS = "region endpoint url_style use_ssl access_key_id secret_access_key session_token"
 
 
-def confine(db: Database) -> None:
+def protect_own_files(db: Database) -> None:
     """Readies a connection for a user's queries. Each must then go through `run_up_to_last`."""
     # This function would run a statement that nobody has checked. The macro hides it from query() too.
     db.execute(

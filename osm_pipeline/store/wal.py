@@ -1,8 +1,9 @@
 """Where DuckDB keeps a file's write-ahead log."""
 
+import shutil
 from pathlib import Path
 
-from osm_pipeline.files import link_folder
+from osm_pipeline._util.files import link_folder
 
 _SUFFIXES = (".wal", ".wal.checkpoint", ".wal.recovery")
 
@@ -10,6 +11,12 @@ _SUFFIXES = (".wal", ".wal.checkpoint", ".wal.recovery")
 def wal_files(database: Path) -> list[Path]:
     """Those that exist."""
     return [file for suffix in _SUFFIXES if (file := _with_suffix(database, suffix)).exists()]
+
+
+def copy_wal(database: Path, copy: Path) -> None:
+    for suffix in _SUFFIXES:
+        if (file := _with_suffix(database, suffix)).exists():
+            shutil.copyfile(file, _with_suffix(copy, suffix))
 
 
 def make_room_for_wal(home: Path, database: Path) -> None:

@@ -1,6 +1,7 @@
 """The routes, and the guards around them."""
 
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -10,14 +11,16 @@ from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.home import Home
 from osm_pipeline.web import change_sets, features, health, maplibre, rendering, tiles
 from osm_pipeline.web.server import HOST
 
 
 def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
-    folder = maplibre.local_folder()
+    folder, public_url = maplibre.local_folder(), (home.settings.public_url.map or "").rstrip("/")
+    public = urlsplit(public_url)
+    hosts = [HOST, "localhost", *filter(None, [public.hostname])]
     routes: list[BaseRoute] = [
         Route("/", change_sets.overview),
         Route("/search", features.search),
@@ -42,14 +45,29 @@ def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
         middleware=[
             Middleware(_SecurityHeaders, outside="" if folder else f" {maplibre.CDN_ROOT}/"),
             # A web site could otherwise read the store by pointing its own name at 127.0.0.1.
-            Middleware(TrustedHostMiddleware, allowed_hosts=[HOST, "localhost"], www_redirect=False),
+            Middleware(TrustedHostMiddleware, allowed_hosts=hosts, www_redirect=False),
+            Middleware(_WithoutPrefix, prefix=public.path),
         ],
         exception_handlers={HTTPException: rendering.failure, PipelineError: rendering.failure},
     )
+    app.router.redirect_slashes = not public_url  # such a redirect would lead to the proxy's inner address
+    dagster_url = (home.settings.public_url.dagster or dagster_url or "").rstrip("/")
     app.state.site = rendering.Site(
-        home.path, dagster_url and dagster_url.rstrip("/"), maplibre.sources(folder)
+        home.path, dagster_url, public_url, public.path, maplibre.sources(folder, public.path)
     )
     return app
+
+
+class _WithoutPrefix:
+    """A proxy may pass the public URL's path on, or cut it off. Both reach the same routes."""
+
+    def __init__(self, app: ASGIApp, prefix: str) -> None:
+        self._app, self._prefix = app, prefix
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if f"{scope.get('path')}/".startswith(f"{self._prefix}/"):
+            scope = {**scope, "path": scope["path"].removeprefix(self._prefix) or "/"}
+        await self._app(scope, receive, send)
 
 
 class _SecurityHeaders:

@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from osm_pipeline.lineage.change_sets import ACTIONS, describe_ignored
+from osm_pipeline.model.keys import id_sql, type_name_sql
 from osm_pipeline.store.database import Database
 from osm_pipeline.web.overlay import Overlay
 from osm_pipeline.web.rendering import PAGE_ROWS, csv_download, page, pager_of, published, whole_number
@@ -31,8 +32,8 @@ _CHANGES = """
     LEFT JOIN causes USING (feature_key)
     ORDER BY rank, feature_key
 """
-_DESCRIPTION = """
-    ['node', 'way', 'relation'][feature_key % 10] || '/' || feature_key // 10 AS element, action,
+_DESCRIPTION = f"""
+    {type_name_sql("feature_key")} || '/' || {id_sql("feature_key")} AS element, action,
     coalesce(new_class_key, old_class_key) AS class_key, coalesce(new.name, old.name) AS name,
     array_to_string(changed_columns, ', ') AS changed_columns,
     array_to_string(changed_tags, ', ') AS changed_tags, mappers

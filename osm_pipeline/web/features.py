@@ -5,13 +5,13 @@ from contextlib import suppress
 import shapely
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import JSONResponse, Response
 
 from osm_pipeline.errors import UsageError
-from osm_pipeline.keys import TYPE_NAMES, label, parse_reference
 from osm_pipeline.lineage.history import Version, history_of
+from osm_pipeline.model.keys import TYPE_NAMES, label, make_key, parse_reference
 from osm_pipeline.web.overlay import Overlay, sketch
-from osm_pipeline.web.rendering import PAGE_ROWS, page, pager_of, published, whole_number
+from osm_pipeline.web.rendering import PAGE_ROWS, page, pager_of, published, redirect, whole_number
 
 # Deleted features are found too, under the last name that they had.
 _NAMED = f"""
@@ -51,9 +51,9 @@ def extent(request: Request) -> Response:
 def search(request: Request) -> Response:
     text = request.query_params.get("q", "").strip()
     if not text:
-        return RedirectResponse("/", 303)
+        return redirect(request, "/")
     with suppress(UsageError):
-        return RedirectResponse(f"/features/{label(parse_reference(text))}", 303)
+        return redirect(request, f"/features/{label(parse_reference(text))}")
     with published(request) as db:
         found = db.records(_NAMED, {"text": text})
     overlay = Overlay()
@@ -68,7 +68,7 @@ def feature(request: Request) -> Response:
     osm_type = request.path_params["osm_type"]
     if osm_type not in TYPE_NAMES[1:]:
         raise HTTPException(404, "A feature is a node, a way or a relation.")
-    key = whole_number(request.path_params["osm_id"]) * 10 + TYPE_NAMES.index(osm_type)
+    key = make_key(TYPE_NAMES.index(osm_type), whole_number(request.path_params["osm_id"]))
     with published(request) as db:
         versions = history_of(db, key)[::-1]
         problems = db.records("FROM feature_problem WHERE feature_key = ?", [key])

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
-from osm_pipeline.keys import label
+from osm_pipeline.model.keys import label
 
 
 def number(value: float | None) -> str:

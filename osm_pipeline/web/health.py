@@ -5,8 +5,8 @@ from datetime import timedelta
 from starlette.requests import Request
 from starlette.responses import Response
 
-from osm_pipeline.keys import parse_reference
 from osm_pipeline.lineage.listings import changes_query
+from osm_pipeline.model.keys import parse_reference
 from osm_pipeline.operations.status import status
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline.web.overlay import Overlay

@@ -31,8 +31,10 @@ def local_folder() -> Path | None:
     return None if absent else folder
 
 
-def sources(folder: Path | None) -> dict[str, dict[str, str]]:
+def sources(folder: Path | None, prefix: str) -> dict[str, dict[str, str]]:
     """For the page: each file's URL, and the hash that it must have."""
     if folder:
-        return {part: {"url": f"{LOCAL_ROOT}/{name}", "integrity": ""} for part, name in FILES.items()}
+        return {
+            part: {"url": f"{prefix}{LOCAL_ROOT}/{name}", "integrity": ""} for part, name in FILES.items()
+        }
     return {part: {"url": f"{CDN_ROOT}/{name}", "integrity": INTEGRITY[part]} for part, name in FILES.items()}

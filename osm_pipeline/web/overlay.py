@@ -9,8 +9,8 @@ import shapely
 from shapely.geometry import mapping
 from shapely.geometry.base import BaseGeometry
 
-from osm_pipeline.derive.tiles import grid
-from osm_pipeline.keys import label
+from osm_pipeline.model.keys import label
+from osm_pipeline.products.tiles import grid
 
 _MAX_VERTICES = 5000
 _MAX_FILLED_AREA = 5e-5  # square degrees; a larger shape would tint all that lies in it

@@ -11,11 +11,11 @@ from typing import Any
 import jinja2
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import HTMLResponse, JSONResponse, Response, StreamingResponse
+from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response, StreamingResponse
 
-from osm_pipeline.csv_text import write_csv
+from osm_pipeline._util.csv_text import write_csv
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.home import Home
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.published import open_published
 from osm_pipeline.store.user_queries import run_query
@@ -36,7 +36,9 @@ _TEMPLATES.filters.update(FILTERS)
 @dataclass(frozen=True)
 class Site:
     home_path: Path
-    dagster_url: str | None
+    dagster_url: str
+    public_url: str
+    prefix: str  # the public URL's path, with which every link starts
     maplibre: dict[str, dict[str, str]]
 
 
@@ -63,6 +65,15 @@ def home_of(request: Request) -> Home:
     return Home(request.app.state.site.home_path)
 
 
+def base_url(request: Request) -> str:
+    """The map's address, for other programs."""
+    return str(request.app.state.site.public_url or request.base_url).rstrip("/")
+
+
+def redirect(request: Request, path: str) -> Response:
+    return RedirectResponse(request.app.state.site.prefix + path, 303)
+
+
 def published(request: Request) -> Database:
     # Noted first: a copy that is published during the request must count as newer than the page.
     request.state.revision = _revision(home_of(request))
@@ -82,6 +93,7 @@ def pager_of(request: Request, total_rows: int, default: int = 1) -> Pager:
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     values.setdefault("overlay", None)
+    values["base_url"] = base_url(request)
     values["revision"] = getattr(request.state, "revision", None) or _revision(home_of(request))
     html = _TEMPLATES.get_template(template).render(request=request, site=request.app.state.site, **values)
     return HTMLResponse(html, status)

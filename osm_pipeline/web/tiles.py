@@ -13,10 +13,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from osm_pipeline.derive.tiles import grid, mbtiles
-from osm_pipeline.derive.tiles.expiry import MAX_ZOOM
+from osm_pipeline.products.tiles import grid, mbtiles
+from osm_pipeline.refresh.tile_expiry import MAX_ZOOM
 from osm_pipeline.web.map_style import map_style
-from osm_pipeline.web.rendering import home_of, whole_number
+from osm_pipeline.web.rendering import base_url, home_of, whole_number
 
 
 def tile(request: Request) -> Response:
@@ -59,7 +59,7 @@ def _tilejson(request: Request) -> dict[str, Any]:
         "name": metadata["name"],
         "attribution": metadata["attribution"],
         "scheme": "xyz",
-        "tiles": [f"{request.base_url}tiles/{{z}}/{{x}}/{{y}}.pbf"],
+        "tiles": [f"{base_url(request)}/tiles/{{z}}/{{x}}/{{y}}.pbf"],
         "minzoom": int(metadata["minzoom"]),
         "maxzoom": int(metadata["maxzoom"]),
         "bounds": json.loads(f"[{metadata['bounds']}]"),

@@ -15,8 +15,8 @@ import pytest
 from click.testing import CliRunner
 
 from osm_pipeline.cli import cli
+from osm_pipeline.config.settings import Settings
 from osm_pipeline.features.mapping import DEFAULT_MAPPING, mapping_of, read_mapping
-from osm_pipeline.settings import Settings
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline_tests.command import run, start, wait_until
 from osm_pipeline_tests.town import announce
@@ -26,8 +26,12 @@ SHOP = "n1 v1 Tshop=tea,name=A x0 y0"
 
 @pytest.fixture
 def home(town):
-    announce(town.feed, 0, [])
-    run(town.home, "load", town.extract(SHOP), "--feed", town.feed)
+
+    def set_up():
+        announce(town.feed, 0, [])
+        run(town.home, "load", town.extract(SHOP), "--feed", town.feed)
+
+    town.once(__name__, set_up)
     return town.home
 
 

@@ -2,15 +2,15 @@
 
 from functools import cache
 
-from osm_pipeline.home import Home
+from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.update import update
 from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.operations.finish import finish
 from osm_pipeline.operations.reconcile import reconcile
 from osm_pipeline.sample import write_sample
-from osm_pipeline.store.live import open_store
 from osm_pipeline.store.published import open_published
+from osm_pipeline.store.writer import open_store
 
 RUN_ID = "0b0e7a52-5d0c-4c57-9d3e-3f6f1d2a7c11"
 

@@ -1,6 +1,6 @@
 import pytest
 
-from osm_pipeline.home import Home
+from osm_pipeline.config.home import Home
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from osm_pipeline.export.hilbert import hilbert_sql
-from osm_pipeline.keys import label
 from osm_pipeline.lineage.retention import prune
+from osm_pipeline.model.keys import label
 from osm_pipeline.operations.reconcile import reconcile
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import publish, rows
 
 COLUMNS = ("snapshot_key", "class_key", "area_key", "name", "area_m2")

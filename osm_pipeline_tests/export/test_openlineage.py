@@ -8,7 +8,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from osm_pipeline.operations.finish import finish
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import RUN_ID, publish, rows
 
 SPECIFICATION = "https://openlineage.io/spec/2-0-2/OpenLineage.json"

@@ -14,7 +14,7 @@ import pytest
 
 from osm_pipeline.ingest.update import update
 from osm_pipeline.sample import write_sample
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import advance, loaded, publish, rows
 from osm_pipeline_tests.needs import missing
 

@@ -5,7 +5,8 @@ import pytest
 from osm_pipeline.errors import OnHold
 from osm_pipeline.ingest.load import load
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.derive.outputs import (
+from osm_pipeline_tests.needs import shared
+from osm_pipeline_tests.products.outputs import (
     ONLY_TILES,
     checked,
     decoded,
@@ -14,7 +15,6 @@ from osm_pipeline_tests.derive.outputs import (
     tile_at,
     tiles_in,
 )
-from osm_pipeline_tests.needs import shared
 
 BAKERY = "w2 v{} T{} Nn20,n21,n22,n23,n20".format
 MAP = in_order(

@@ -3,7 +3,7 @@ import pytest
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import DEFAULT_MAPPING, read_mapping
 from osm_pipeline.ingest.reclassify import reclassify
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.town import Town, contents, square
 
 NODES, RING = square(101, 0, 0)

@@ -4,7 +4,7 @@ import math
 
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.derive.outputs import (
+from osm_pipeline_tests.products.outputs import (
     ONLY_TILES,
     checked,
     decoded,

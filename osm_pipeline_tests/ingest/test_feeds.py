@@ -6,7 +6,7 @@ from osm_pipeline.errors import BadInput, DiffsExpired, FeedUnreachable, WrongFe
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.switch_feed import switch_feed
 from osm_pipeline.ingest.update import update
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.feed_server import Fault, serve
 from osm_pipeline_tests.town import announce, day, everything_in, stamp
 

@@ -5,18 +5,19 @@ import pytest
 import shapely
 from hypothesis import given, settings
 
+from osm_pipeline.config.home import Home
 from osm_pipeline.features import rebuild
-from osm_pipeline.home import Home
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.update import update
 from osm_pipeline.lineage import checks
-from osm_pipeline.sources import extract
-from osm_pipeline.store.live import open_store
+from osm_pipeline.sources.files import extract
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.histories import histories
 from osm_pipeline_tests.needs import program, shared
 from osm_pipeline_tests.town import Town, contents, features_of
 
 
+@pytest.mark.slow
 @settings(max_examples=15)
 @given(histories(max_diffs=6))
 def test_random_histories(tmp_path_factory, history):

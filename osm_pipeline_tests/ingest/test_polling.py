@@ -4,9 +4,9 @@ from itertools import pairwise
 import pytest
 
 from osm_pipeline.errors import DiffsExpired, FeedUnreachable, StoreBusy
-from osm_pipeline.ingest.feed_fit import feed_of
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.polling import Poll
+from osm_pipeline.ingest.store_feed import feed_of
 from osm_pipeline.operations.holds import place_hold, resume
 from osm_pipeline.operations.status import status
 from osm_pipeline.store.state_file import Position, State, read_state

@@ -3,11 +3,11 @@ import lzma
 
 import pytest
 
+from osm_pipeline._util.progress import silent
+from osm_pipeline.config.settings import Limits
 from osm_pipeline.errors import BadInput
-from osm_pipeline.progress import silent
-from osm_pipeline.settings import Limits
-from osm_pipeline.sources.change_file import read_changes
-from osm_pipeline.sources.extract import open_extract, read_batches
+from osm_pipeline.sources.files.change_file import read_changes
+from osm_pipeline.sources.files.extract import open_extract, read_batches
 
 SHOP = '<node id="1" lat="0" lon="0"><tag k="name" v="Thé"/></node>'
 MAP = f'<osm version="0.6">{SHOP}</osm>'

@@ -3,8 +3,8 @@
 import pytest
 
 from osm_pipeline.ingest.apply import apply_file
-from osm_pipeline.store.live import open_store
-from osm_pipeline_tests.derive.outputs import in_order, polygon
+from osm_pipeline.store.writer import open_store
+from osm_pipeline_tests.products.outputs import in_order, polygon
 
 OLD, NEW = "2023-01-01T00:00:00Z", "2024-02-01T00:00:00Z"
 CAFE = "n1 v{} t{} Tamenity=cafe x0.5 y0.5".format

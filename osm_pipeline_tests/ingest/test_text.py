@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from osm_pipeline.lineage.history import history_of
 from osm_pipeline.operations.finish import finish
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.town import Town
 
 # Anything that XML can carry, with the characters that mean something to OPL, SQL or CSV made likely.

@@ -8,8 +8,8 @@ from osm_pipeline.ingest import load as load_module
 from osm_pipeline.ingest.apply import apply_file
 from osm_pipeline.ingest.update import update
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.live import open_store
 from osm_pipeline.store.state_file import read_state
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.town import everything_in, square
 
 NODES, RING = square(1, 0, 0)
@@ -75,13 +75,13 @@ def test_a_failure_at_any_statement_leaves_data_and_sequence_agreeing(town, monk
     town.load(*MAP)
     path = town.announce(*EDIT)
     statements = []
-    lending = Database._lending
+    registered = Database._registered
 
     def failing(self, tables):
         statements.append(tables)
         if len(statements) == fail_at:
             raise Failure
-        return lending(self, tables)
+        return registered(self, tables)
 
     def snapshot(store):
         return [store.rows(f"SELECT count(*), sum(hash(t)) FROM {name} AS t") for (name,) in tables]
@@ -94,7 +94,7 @@ def test_a_failure_at_any_statement_leaves_data_and_sequence_agreeing(town, monk
             statements.clear()
             fail_at += 1
             with monkeypatch.context() as patch, suppress(Failure):
-                patch.setattr(Database, "_lending", failing)
+                patch.setattr(Database, "_registered", failing)
                 apply_file(store, path, 1)
     assert len(statements) < fail_at  # only the attempt that nothing interrupted moved the sequence
     assert fail_at > 25

@@ -113,3 +113,12 @@ def test_whatever_a_diff_carries_in_vain_is_counted_and_shown(town):
     assert town.rows(
         "SELECT elements_read, elements_changed, COLUMNS('ignored_.*') FROM change_set WHERE sequence = 2"
     ) == [(6, 1, 1, 2, 1, 1)]
+
+
+def test_an_element_that_one_diff_creates_and_deletes_is_no_unknown_delete(town):
+    applied = town.apply("n7 v1 Tshop=tea x0 y0", "n7 v2 dD")
+    assert (applied.ignored_superseded, applied.ignored_unknown_deletes, applied.ignored_unchanged) == (
+        2,
+        0,
+        0,
+    )

@@ -3,13 +3,13 @@ from datetime import timedelta
 import duckdb
 import pytest
 
-from osm_pipeline.derive.refresh import refresh
 from osm_pipeline.ingest.apply import apply_file
 from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.history import history_of
 from osm_pipeline.lineage.retention import prune, prune_if_due
+from osm_pipeline.refresh.runner import refresh
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.town import announce, day, everything_in, stamp
 
 TICK = timedelta(microseconds=1)

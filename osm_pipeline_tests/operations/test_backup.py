@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.home import Home
 from osm_pipeline.ingest.load import load
 from osm_pipeline.operations.backup import backup, backup_keeping, read_manifest, restore
-from osm_pipeline.store.live import open_store
 from osm_pipeline.store.state_file import read_state
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.command import run, start, wait_until
 from osm_pipeline_tests.feed_server import Fault, serve
 from osm_pipeline_tests.needs import shared
@@ -116,7 +116,7 @@ def test_the_next_backup_clears_away_what_a_killed_one_left(town, moment):
     script = f"""
 import os, sys
 from pathlib import Path
-from osm_pipeline.home import Home
+from osm_pipeline.config.home import Home
 from osm_pipeline.operations import backup
 backup.{moment} = lambda *arguments: os._exit(9)
 backup.backup(Home.at(sys.argv[1]), Path(sys.argv[2]))

@@ -4,8 +4,9 @@ import re
 import pytest
 
 from osm_pipeline.errors import BadInput, OnHold
-from osm_pipeline.ingest.hold import standing_holds
+from osm_pipeline.ingest.hold_file import active_holds
 from osm_pipeline.ingest.load import load
+from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.operations.backup import backup, restore
 from osm_pipeline.operations.holds import place_hold, resume
 from osm_pipeline_tests.command import run
@@ -134,7 +135,7 @@ def test_one_of_several_holds_can_be_chosen(town):
     assert "no such hold" in run(town.home, "resume", "--sequence", 4, code=2).stderr
     run(town.home, "resume", "--sequence", 5)
     run(town.home, "resume", "--held-by", "second")
-    assert [hold.actor for hold in standing_holds(town.home)] == ["first"]
+    assert [hold.actor for hold in active_holds(town.home)] == ["first"]
 
 
 def test_a_restore_keeps_the_holds_of_the_home_and_of_the_backup(town):
@@ -143,11 +144,22 @@ def test_a_restore_keeps_the_holds_of_the_home_and_of_the_backup(town):
     saved = backup(town.home, town.folder / "backup")
     place_hold(town.home, "after", None, 2)
     restore(town.home, saved, force=True)
-    assert [hold.actor for hold in standing_holds(town.home)] == ["after", "before"]
+    assert [hold.actor for hold in active_holds(town.home)] == ["after", "before"]
 
 
 def test_an_applied_sequence_cannot_be_held(town):
     town.load(*MAP)
     town.apply()
     assert "already applied" in run(town.home, "hold", "--sequence", 1, code=2).stderr
-    assert standing_holds(town.home) == []
+    assert active_holds(town.home) == []
+
+
+def test_a_release_does_not_hide_who_applied_the_sequence(town):
+    town.load(*MAP)
+    place_hold(town.home, "steward")
+    resume(town.home, "checker", "Fine")
+    applied = town.apply(author=Author("operator"))
+    assert (applied.actor, applied.note) == (
+        "operator",
+        "Released from hold: lifted by checker (Fine). Held by steward",
+    )

@@ -5,7 +5,7 @@ from osm_pipeline.errors import OutOfStep
 from osm_pipeline.lineage import checks
 from osm_pipeline.operations.finish import finish
 from osm_pipeline.operations.reconcile import reconcile
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.town import contents, features_of, square
 
 NODES, RING = square(11, -1, -1, 4)
@@ -22,14 +22,18 @@ NOW = [shop(1, 4, "D"), shop(2, 2, "F"), shop(4, 1, "H"), *NODES, *WAYS]
 @pytest.fixture
 def town(town):
     """Sequence 2, which is change set 3, modifies two features, deletes one and creates one."""
-    town.configure("[tiles]\nmin_zoom = 14")
-    town.load(shop(1, 1, "A"), shop(2, 1, "E"), shop(3, 1, "G"), *NODES, *WAYS)
-    for lines in (
-        [shop(1, 2, "B")],
-        [shop(1, 3, "C"), shop(2, 2, "F"), "n3 v2 dD", shop(4, 1, "H")],
-        [shop(1, 4, "D")],
-    ):
-        town.apply(*lines)
+
+    def set_up():
+        town.configure("[tiles]\nmin_zoom = 14")
+        town.load(shop(1, 1, "A"), shop(2, 1, "E"), shop(3, 1, "G"), *NODES, *WAYS)
+        for lines in (
+            [shop(1, 2, "B")],
+            [shop(1, 3, "C"), shop(2, 2, "F"), "n3 v2 dD", shop(4, 1, "H")],
+            [shop(1, 4, "D")],
+        ):
+            town.apply(*lines)
+
+    town.once(__name__, set_up)
     return town
 
 

@@ -5,7 +5,7 @@ import pytest
 
 from osm_pipeline.orchestration.headless import headless
 from osm_pipeline.orchestration.names import RANGE_END_TAG, RANGE_START_TAG
-from osm_pipeline.orchestration.partitions import NAME, key_of
+from osm_pipeline.orchestration.partitions import key_of
 from osm_pipeline.store.state_file import read_state
 
 # Products multiply a run's events, so only the tests that are about them have any.
@@ -54,9 +54,9 @@ class Steward:
         return self.dagster.run(job, {"ops": {op: {"config": config}}})
 
     def partitions(self):
-        return [int(key) for key in self.instance.get_dynamic_partitions(NAME)]
+        return [int(key) for key in self.instance.get_dynamic_partitions("osm_sequence")]
 
-    def facts(self, asset, sequence=None):
+    def metadata(self, asset, sequence=None):
         """The metadata of the newest materialization, or None."""
         keys = None if sequence is None else [key_of(sequence)]
         wanted = dg.AssetRecordsFilter(dg.AssetKey(asset), asset_partitions=keys)

@@ -17,7 +17,7 @@ import sqlite3, sys
 from pathlib import Path
 from starlette.testclient import TestClient
 from osm_pipeline import Reader
-from osm_pipeline.home import Home
+from osm_pipeline.config.home import Home
 from osm_pipeline.web.app import create_app
 from osm_pipeline_tests.command import run
 

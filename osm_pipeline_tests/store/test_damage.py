@@ -116,18 +116,38 @@ def test_a_store_that_went_back_says_so_and_is_published_again(town, state_file)
     run(home, "status", "--check")
 
 
-def test_a_lost_log_is_noticed(town):
+def apply_and_die(town):
     town.announce("n2 v1 Tshop=tea,name=New x0 y0")
     script = """
 import os, sys
-from osm_pipeline.home import Home
+from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.update import update
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.writer import open_store
 with open_store(Home.at(sys.argv[1])) as store:
     update(store)
     os._exit(0)
 """
     subprocess.run([sys.executable, "-c", script, town.home.path], check=True)
+
+
+def test_a_restore_of_a_file_takes_in_its_log(town):
+    apply_and_die(town)
+    for name in ("osm.duckdb", "osm.duckdb.wal"):
+        (town.home.path / name).rename(town.folder / name)
+    assert "Restored sequence 1" in run(town.home, "restore", town.folder / "osm.duckdb").stdout
+    assert published_names(town) == ["New", NAME]
+
+
+def test_the_published_copy_of_a_lost_store_is_offered_and_outlives_a_new_load(town):
+    last_copy = town.home.published_file.read_bytes()
+    town.home.store_file.unlink()
+    assert f"restore {town.home.published_file}" in run(town.home, "update", code=3).stderr
+    run(town.home, "load", town.extract("n1 v1 Tshop=tea x0 y0"))
+    assert [file.read_bytes() for file in town.home.path.glob("backups/published-*/*")] == [last_copy]
+
+
+def test_a_lost_log_is_noticed(town):
+    apply_and_die(town)
     town.home.store_file.with_suffix(".duckdb.wal").unlink()
     run(town.home, "update")
     assert "went back" in run(town.home, "status", "--check", code=1).output

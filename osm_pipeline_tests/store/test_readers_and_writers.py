@@ -12,9 +12,9 @@ import pytest
 
 import osm_pipeline
 from osm_pipeline.operations.finish import finish
-from osm_pipeline.store.live import open_store
 from osm_pipeline.store.published import publish
 from osm_pipeline.store.state_file import read_state
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.command import run, start
 from osm_pipeline_tests.needs import missing
 

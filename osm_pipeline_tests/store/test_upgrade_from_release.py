@@ -15,11 +15,12 @@ from osm_pipeline.orchestration.headless import headless
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.published import open_published
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.derive.outputs import in_order, polygon, tiles_in
 from osm_pipeline_tests.needs import missing
+from osm_pipeline_tests.products.outputs import in_order, polygon, tiles_in
 from osm_pipeline_tests.town import Town, announce, contents
 
 RELEASE = Path(sys.prefix) / "release-1"
+RELEASED_MAPPING = RELEASE / "osm_pipeline" / "features" / DEFAULT_MAPPING.name
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("release")]
 
 SETTINGS = """
@@ -163,7 +164,7 @@ def test_readers_answer_before_the_first_writer(town, tmp_path):
 
 def test_a_users_own_mapping_is_kept_and_a_change_to_it_still_waits_for_reclassify(town):
     mapping = town.home.path / "mapping.toml"
-    mapping.write_text((RELEASE / "osm_pipeline" / "features" / DEFAULT_MAPPING.name).read_text())
+    mapping.write_text(RELEASED_MAPPING.read_text() + "# Ours\n")
     town.configure('mapping = "mapping.toml"' + SETTINGS)
     unchanged = mapping.read_text()
     mapping.write_text(unchanged.replace("min_zoom = 4", "min_zoom = 5"))
@@ -175,6 +176,20 @@ def test_a_users_own_mapping_is_kept_and_a_change_to_it_still_waits_for_reclassi
     assert reasons_since_the_release(town) == ["reclassification", "replication"]
     assert town.rows("SELECT min_zoom FROM dim_class WHERE class_key = 'highway'") == [(10,)]
     assert town.get("way/2", "classes") == ["building", "shop"]
+
+
+def test_the_mapping_that_init_copied_follows_the_release_while_it_is_unedited(town):
+    mapping = Path(shutil.copy(RELEASED_MAPPING, town.home.path / "mapping.toml"))
+    town.configure('mapping = "mapping.toml"' + SETTINGS)
+    assert "the upgrade rebuilt" in run(town.home, "refresh").stderr
+    assert town.rows("SELECT direction FROM class_highway") == [(-1,)]
+    (kept,) = (town.home.path / "backups").glob("mapping-*.toml")
+    assert (kept.read_text(), mapping.read_text()) == (
+        RELEASED_MAPPING.read_text(),
+        DEFAULT_MAPPING.read_text(),
+    )
+    run(town.home, "update")
+    assert reasons_since_the_release(town) == ["reclassification"]
 
 
 def test_its_backup_is_restored_with_the_hold(town):

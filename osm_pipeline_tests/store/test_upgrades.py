@@ -10,15 +10,15 @@ from unittest.mock import patch
 
 import pytest
 
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.home import Home
 from osm_pipeline.ingest import apply
 from osm_pipeline.ingest.load import load
 from osm_pipeline.lineage.change_sets import Source
 from osm_pipeline.sample import write_sample
-from osm_pipeline.store import schema
+from osm_pipeline.store import format_version
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.command import run, wait_until
 from osm_pipeline_tests.feed_server import serve
 from osm_pipeline_tests.town import contents, everything_in, features_of, write_osm
@@ -44,13 +44,13 @@ def write_fixture():
             run(home, "apply", fix, "--reason", "correction", "--actor", "steward")
         run(home, "reconcile")
         FORMATS.mkdir(exist_ok=True)
-        (FORMATS / f"{schema.newest_format()}.duckdb.xz").write_bytes(
+        (FORMATS / f"{format_version.newest_format()}.duckdb.xz").write_bytes(
             lzma.compress(home.store_file.read_bytes())
         )
 
 
 def test_the_newest_format_has_a_fixture():
-    assert (FORMATS / f"{schema.newest_format()}.duckdb.xz").exists()
+    assert (FORMATS / f"{format_version.newest_format()}.duckdb.xz").exists()
 
 
 @pytest.mark.parametrize("fixture", sorted(FORMATS.glob("*.xz")), ids=lambda path: path.name)
@@ -91,9 +91,9 @@ def test_a_file_that_is_no_store_is_refused(town):
 def test_a_migration_killed_midway_loses_nothing_and_then_runs_after_a_backup(town, monkeypatch):
     town.load("n1 v1 Tshop=tea x0 y0")
     town.apply("n1 v2 Tshop=cake x0 y0")
-    before, version = everything_in(town.home), schema.newest_format()
+    before, version = everything_in(town.home), format_version.newest_format()
     migrations, reached = (
-        shutil.copytree(schema.MIGRATIONS, town.folder / "migrations"),
+        shutil.copytree(format_version.MIGRATIONS, town.folder / "migrations"),
         town.folder / "reached",
     )
     change = "DELETE FROM feature_change; CREATE TABLE internal.added (n INTEGER);"
@@ -103,10 +103,10 @@ def test_a_migration_killed_midway_loses_nothing_and_then_runs_after_a_backup(to
     )
     script = f"""
 from pathlib import Path
-from osm_pipeline.home import Home
-from osm_pipeline.store import live, schema
-schema.MIGRATIONS = Path({str(migrations)!r})
-live.open_store(Home(Path({str(town.home.path)!r}))).__enter__()
+from osm_pipeline.config.home import Home
+from osm_pipeline.store import format_version, writer
+format_version.MIGRATIONS = Path({str(migrations)!r})
+writer.open_store(Home(Path({str(town.home.path)!r}))).__enter__()
 """
     with subprocess.Popen([sys.executable, "-c", script]) as migrating:
         try:
@@ -117,8 +117,9 @@ live.open_store(Home(Path({str(town.home.path)!r}))).__enter__()
 
     step.write_text(change)
     with monkeypatch.context() as later:
-        later.setattr(schema, "MIGRATIONS", migrations)
-        assert town.rows(
-            "SELECT format_version, (SELECT count(*) FROM internal.added) FROM internal.store"
-        ) == [(version + 1, 0)]
+        later.setattr(format_version, "MIGRATIONS", migrations)
+        with open_store(town.home) as store:
+            assert store.rows(
+                "SELECT format_version, (SELECT count(*) FROM internal.added) FROM internal.store"
+            ) == [(version + 1, 0)]
     assert everything_in(Home(town.home.path / "backups" / f"format-{version}")) == before

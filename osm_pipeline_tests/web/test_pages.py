@@ -5,7 +5,7 @@ import re
 import pytest
 
 from osm_pipeline.operations.reconcile import reconcile
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import RUN_ID, publish, rows
 from osm_pipeline_tests.web.serving import HOSTILE, client_for, data_of, opl, shapes_of, text_of
 

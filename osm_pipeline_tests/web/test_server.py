@@ -1,6 +1,7 @@
 import base64
 import hashlib
 import json
+import re
 import socket
 import subprocess
 from pathlib import Path
@@ -10,6 +11,7 @@ import requests
 
 from osm_pipeline.errors import BadInput
 from osm_pipeline.web import maplibre, server
+from osm_pipeline_tests.command import run
 from osm_pipeline_tests.web.serving import client_for, command, local_maplibre, serving
 
 
@@ -58,3 +60,27 @@ def test_a_named_folder_must_hold_maplibre(sample, tmp_path, monkeypatch):
     for name in maplibre.FILES.values():
         (tmp_path / name).write_text("// mine")
     assert client_for(sample).get("/maplibre/maplibre-gl.mjs").text == "// mine"
+
+
+@pytest.mark.parametrize("passed_on", ["", "/maps/osm"])
+def test_behind_a_proxy_every_link_starts_at_the_public_url(town, passed_on):
+    town.configure('public_url = {map = "https://Maps.example/maps/osm/", dagster = "https://d.example/ops"}')
+    town.load("n1 v1 Tshop=tea,name=A x0 y0")
+    run(town.home, "refresh")
+    town.rows("UPDATE change_set SET run_id = 'abc'")
+    run(town.home, "reconcile")
+    client = client_for(town.home, "http://127.0.0.1:3000")
+
+    def get(path, host="maps.example"):
+        return client.get(passed_on + path, headers={"host": host}, follow_redirects=False)
+
+    pages = "".join(
+        get(path).text for path in ("/", "/change-sets/1", "/features/node/1", "/health", "/search?q=A")
+    )
+    links = set(re.findall(r'(?:href|src|action)="(/[^"]*)"', pages))
+    assert len(links) > 8 and all(link.startswith("/maps/osm/") for link in links)
+    assert all(get(link.removeprefix("/maps/osm")).status_code in (200, 303) for link in links)
+    assert 'href="https://d.example/ops/runs/abc"' in pages
+    assert get("/search?q=n1").headers["location"] == "/maps/osm/features/node/1"
+    assert get("/tiles.json").json()["tiles"] == ["https://Maps.example/maps/osm/tiles/{z}/{x}/{y}.pbf"]
+    assert get("/", host="other.example").status_code == 400

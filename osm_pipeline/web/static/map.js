@@ -1,5 +1,6 @@
 // The map: our tiles, with the current view's shapes over them.
 
+export const ROOT = new URL("..", import.meta.url).href;
 const OVERLAY = "overlay";
 const ROLES = ["old", "new", "found", "broken", "created", "modified", "deleted", "restored", "tile"];
 const NOTHING = { type: "FeatureCollection", features: [] };
@@ -78,14 +79,20 @@ function candidatesAt(map, { x, y }) {
     const element = elementOf(feature);
     if (!element) continue;
     const text = feature.properties.name ?? `${feature.sourceLayer ?? ""} ${element}`;
-    if (!found.has(element) || feature.sourceLayer) found.set(element, { url: `/features/${element}`, text });
+    if (!found.has(element) || feature.sourceLayer) found.set(element, { url: `${ROOT}features/${element}`, text });
   }
   return [...found.values()];
 }
 
+async function fetchStyle() {
+  const style = await (await fetch(`${ROOT}style.json`)).json();
+  // The style names the public URL, and this page may have been opened by another address.
+  if (style.sources.osm) style.sources.osm.tiles = [`${ROOT}tiles/{z}/{x}/{y}.pbf`];
+  return style;
+}
+
 export async function startMap(container, onPick) {
   const placedByUrl = location.hash.includes("map=");
-  const fetchStyle = async () => (await fetch("/style.json")).json();
   let [maplibre, base] = await Promise.all([loadMapLibre(), fetchStyle()]);
   let shapes = NOTHING;
   let framed = placedByUrl;
@@ -116,7 +123,7 @@ export async function startMap(container, onPick) {
   }
 
   async function frameData() {
-    const response = framed ? null : await fetch("/extent.json");
+    const response = framed ? null : await fetch(`${ROOT}extent.json`);
     const bounds = response?.ok && (await response.json());
     if (!framed) frame(bounds, 0.16);
   }

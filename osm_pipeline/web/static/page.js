@@ -1,6 +1,6 @@
 // Every view is a whole page from the server. With scripts on, a link swaps the panel and leaves the map standing.
 
-import { startMap } from "./map.js";
+import { ROOT, startMap } from "./map.js";
 
 const POLL_MS = 3000;
 const DOWNLOAD = /\.(csv|json|pbf)$/;
@@ -59,7 +59,7 @@ async function watchForNewData() {
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
     if (document.hidden) continue;
     try {
-      const revision = await (await fetch("/revision.json")).json();
+      const revision = await (await fetch(`${ROOT}revision.json`)).json();
       if (revision !== panel().dataset.revision) {
         // A view that someone is reading stays put; one that found nothing tries again.
         if ("retry" in panel().dataset) await visit(location.href, { remember: false });
@@ -78,14 +78,14 @@ async function watchForNewData() {
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
-  if (link.origin !== location.origin || DOWNLOAD.test(link.pathname)) return;
+  if (!link.href.startsWith(ROOT) || DOWNLOAD.test(link.pathname)) return;
   event.preventDefault();
   visit(link.href, { move: !link.closest(".newer, #also-here") });
 });
 
 document.querySelector("form").addEventListener("submit", (event) => {
   event.preventDefault();
-  visit(`/search?${new URLSearchParams(new FormData(event.target))}`);
+  visit(`${ROOT}search?${new URLSearchParams(new FormData(event.target))}`);
 });
 
 addEventListener("popstate", () => {

@@ -1,0 +1,141 @@
+"""Small bridges between NumPy and Arrow, for ragged and sorted data."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Ints = NDArray[np.int64]
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Objects = NDArray[np.object_]
+
+NO_KEYS: Ints = np.empty(0, np.int64)
+
+
+def contiguous(column: pa.ChunkedArray | pa.Array) -> pa.Array:
+    """One contiguous array."""
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def to_numpy(column: pa.ChunkedArray | pa.Array, null: Any = 0) -> NDArray[Any]:
+    """A NumPy view, or a copy with `null` in place of each NULL."""
+    array = contiguous(column)
+    if array.null_count:
+        array = array.fill_null(pa.scalar(null).cast(array.type))
+    values: NDArray[Any] = array.to_numpy(zero_copy_only=False)
+    return values
+
+
+def offsets_of(counts: NDArray[Any]) -> Ints:
+    offsets = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=offsets[1:])
+    return offsets
+
+
+def owners_of(offsets: Ints) -> Ints:
+    """For each item of a ragged array, the row that it belongs to."""
+    return np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
+
+
+def spans(starts: Ints, counts: Ints) -> Ints:
+    """The ranges [start, start + count), joined."""
+    offsets = offsets_of(counts)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
+
+
+def ragged(column: pa.ChunkedArray | pa.Array) -> tuple[Ints, pa.Array]:
+    """A list or map column as offsets from zero and its items. NULL counts as empty."""
+    lists = contiguous(column)
+    if pa.types.is_map(lists.type):
+        lists = lists.view(pa.list_(lists.type.field(0)))
+    return offsets_of(to_numpy(pc.list_value_length(lists))), lists.flatten()
+
+
+def binary_of(data: NDArray[Any], offsets: Ints) -> pa.Array:
+    """The bytes of `data` cut at `offsets`, without a copy."""
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+    return pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
+
+
+def bytes_of(column: pa.ChunkedArray | pa.Array) -> tuple[NDArray[np.uint8], Ints]:
+    """A binary column as its bytes, and offsets from zero."""
+    values = contiguous(column).cast(pa.large_binary())
+    _, bounds, data = values.buffers()
+    offsets = np.frombuffer(bounds, np.int64, len(values) + 1, values.offset * 8)
+    return np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]], offsets - offsets[0]
+
+
+def lists_of(offsets: Ints, items: Any) -> pa.Array:
+    return pa.ListArray.from_arrays(offsets.astype(np.int32), items)
+
+
+def distinct(*parts: Ints) -> Ints:
+    """Sorted and unique. Sorting beats np.unique's hashing on ids, which come in runs."""
+    values = np.sort(np.concatenate(parts))
+    return values[starts_of_runs(values)]
+
+
+def starts_of_runs(values: NDArray[Any]) -> Flags:
+    starts = np.ones(len(values), bool)
+    starts[1:] = values[1:] != values[:-1]
+    return starts
+
+
+def look_up(wanted: Ints, ordered: Ints) -> tuple[Flags, Ints]:
+    """Whether each wanted value is in `ordered`, and where. A position means nothing if not found."""
+    if not len(ordered):
+        return np.zeros(len(wanted), bool), np.zeros(len(wanted), np.int64)
+    positions = np.minimum(np.searchsorted(ordered, wanted), len(ordered) - 1)
+    return ordered[positions] == wanted, positions
+
+
+def among(wanted: Ints, ordered: Ints) -> Flags:
+    return look_up(wanted, ordered)[0]
+
+
+def aligned(table: pa.Table, key: str, wanted: Ints) -> tuple[Flags, pa.Table]:
+    """A row of `table` for each wanted key, all NULL where it has none."""
+    keys = to_numpy(table[key])
+    order = np.argsort(keys, kind="stable")
+    found, positions = look_up(wanted, keys[order])
+    rows = order[positions] if len(order) else positions
+    return found, table.take(pa.array(rows, mask=~found))
+
+
+def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
+    """`table` with these columns replaced, keeping their types, or added."""
+    for name, values in columns.items():
+        index = table.schema.get_field_index(name)
+        if index < 0:
+            table = table.append_column(name, [values])
+        else:
+            column = values if isinstance(values, pa.Array | pa.ChunkedArray) else pa.array(values)
+            table = table.set_column(index, table.field(index), column.cast(table.field(index).type))
+    return table
+
+
+def differs(left: pa.ChunkedArray | pa.Array, right: pa.ChunkedArray | pa.Array) -> Flags:
+    """IS DISTINCT FROM, row by row. A NULL list or map counts as empty."""
+    left, right = contiguous(left), contiguous(right)
+    if pa.types.is_struct(left.type):
+        pairs = zip(left.flatten(), right.flatten(), strict=True)
+        fields: Flags = np.logical_or.reduce([differs(a, b) for a, b in pairs])
+        return fields
+    if not pa.types.is_nested(left.type):
+        one_null: Flags = to_numpy(left.is_null()) != to_numpy(right.is_null())
+        unequal: Flags = to_numpy(pc.not_equal(left, right), False)
+        return one_null | unequal
+    (left_offsets, left_items), (right_offsets, right_items) = ragged(left), ragged(right)
+    counts = np.diff(left_offsets)
+    result: Flags = counts != np.diff(right_offsets)
+    counts[result] = 0
+    unequal = differs(
+        left_items.take(spans(left_offsets[:-1], counts)), right_items.take(spans(right_offsets[:-1], counts))
+    )
+    result[np.repeat(np.arange(len(counts)), counts)[unequal]] = True
+    return result

@@ -1,0 +1,60 @@
+"""The `backup` and `restore` commands."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from osm_pipeline.cli.options import no_publish, no_refresh, with_home
+from osm_pipeline.cli.output import say
+from osm_pipeline.cli.printer import Printer
+from osm_pipeline.config.home import Home
+from osm_pipeline.ingest.hold_file import active_holds
+from osm_pipeline.pipeline import Pipeline
+
+
+@click.command()
+@click.argument("destination", metavar="DEST", type=click.Path(path_type=Path))
+@click.option(
+    "--keep", type=click.IntRange(1), help="Write a dated backup inside DEST, and keep the newest so many."
+)
+@with_home
+def backup(home: Home, **options: Any) -> None:
+    """Write a verified copy of the store and its configuration.
+
+    DEST is a folder. It is safe while the service runs.
+
+    \b
+    Example:
+      osm-pipeline backup /mnt/backups/osm --keep 7
+    """
+    made = Pipeline(home.path).backup(**options)
+    say(
+        f"Backed up sequence {made.sequence} (change set {made.change_set_id}) "
+        f"to {made.path}, and verified it."
+    )
+
+
+@click.command()
+@click.argument("source", type=click.Path(path_type=Path))
+@click.option(
+    "--force", is_flag=True, help="Replace an existing store, which is moved to backups/ in the home."
+)
+@no_refresh
+@no_publish
+@with_home
+def restore(home: Home, **options: Any) -> None:
+    """Verify a backup, put it in place and rebuild the products.
+
+    SOURCE is a folder that `backup` wrote, or a store's own file, such as the published copy.
+
+    \b
+    Example:
+      osm-pipeline restore /mnt/backups/osm/20260101T030000.000000Z
+    """
+    with Printer(home) as printer:
+        result = printer.pipeline.restore(**options)
+    for hold in active_holds(home):
+        say(hold.describe())
+    if result.failures:
+        raise click.exceptions.Exit(1)

@@ -1,0 +1,117 @@
+"""Prints what a `Pipeline` reports while it works, with progress bars on a terminal."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import ExitStack
+from typing import TYPE_CHECKING
+
+from osm_pipeline.cli.output import say
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import TryLater
+from osm_pipeline.operations.results import Finished, Restored, UpdateResult, Upgraded
+from osm_pipeline.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+    from osm_pipeline.lineage.change_sets import ChangeSet
+
+
+class Printer(ExitStack):
+    """With `quiet`, it prints only warnings and errors, and leaves standard output to the command."""
+
+    def __init__(self, home: Home, *, quiet: bool = False) -> None:
+        super().__init__()
+        self.pipeline = Pipeline(home.path, on_event=self._print, progress=self._draw)
+        self.product_failed = False  # in the latest refresh
+        self._quiet = quiet
+        self._has_updated = False
+        self._bars: Progress | None = None
+
+    def _print(self, event: object) -> None:
+        from osm_pipeline.lineage.change_sets import ChangeSet
+
+        self.close()  # the bars belong to the work that has just ended
+        self._bars = None
+        match event:
+            case ChangeSet(reason="retention"):
+                say(f"{event.note}.")
+            case ChangeSet():
+                say(describe(event))
+                if event.reason in ("initial_load", "reload") and event.problems_total:
+                    say(f"  {event.problems_total:,} elements cannot be built whole; see feature_problem.")
+            case Upgraded(change_set):
+                say(f"{change_set.note}.\n{describe(change_set)}", err=True)
+            case UpdateResult():
+                self._print_update(event)
+            case Finished():
+                self._print_refreshes(event)
+            case Restored(sequence, change_set_id, replaced):
+                say(f"Restored sequence {sequence} (change set {change_set_id}).")
+                if replaced:
+                    say(f"What it replaced is in {replaced}.")
+            case TryLater():
+                say(f"Waiting: {event}", err=True)
+
+    def _print_update(self, result: UpdateResult) -> None:
+        """While following, a poll that finds nothing prints nothing."""
+        is_first, self._has_updated = not self._has_updated, True
+        sequence, head = result.sequence or 0, result.head
+        if is_first and head < sequence:
+            say(f"Warning: the feed's head is {head}, behind the store's {sequence}.", err=True)
+        elif is_first or result.change_sets:
+            rest = f"; the feed is at {head}" if head > sequence else ", up to date"
+            say(f"At sequence {sequence}{rest}.")
+
+    def _print_refreshes(self, finished: Finished) -> None:
+        self.product_failed = bool(finished.failures)
+        for warning in finished.warnings:
+            say(f"Warning: {warning}", err=True)
+        for each in finished.refreshed:
+            if each.error:
+                say(
+                    f"Error: the product {each.product} failed, and will be tried again: {each.error}",
+                    err=True,
+                )
+            elif each.scope != "skip" and not self._quiet:
+                unit = each.unit.removesuffix("s") if each.size == 1 else each.unit
+                work = f"{each.scope}, {each.size:,} {unit} in {each.seconds:.1f} s"
+                say(f"  {each.product}: {work} ({each.why})")
+            if each.warning:
+                say(f"Warning: {each.product}: {each.warning}", err=True)
+
+    def _draw(self, step: str, done: int, total: int | None) -> None:
+        if not sys.stderr.isatty():
+            return
+        self._bars = self._bars or self.enter_context(_new_bars())
+        tasks = [task.id for task in self._bars.tasks if task.description == step]
+        self._bars.update(
+            tasks[0] if tasks else self._bars.add_task(step, total=total), completed=done, total=total
+        )
+
+
+def describe(change_set: ChangeSet) -> str:
+    from osm_pipeline.lineage.change_sets import describe_ignored
+
+    features = ", ".join(f"{count:,} {action}" for action, count in change_set.by_action.items() if count)
+    place = "" if change_set.sequence is None else f", sequence {change_set.sequence}"
+    outcome = features or "no feature changed"
+    if ignored := describe_ignored(vars(change_set)):
+        outcome += f"; ignored {ignored}"
+    return f"Change set {change_set.change_set_id} ({change_set.reason}{place}): {outcome}"
+
+
+def _new_bars() -> Progress:
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=sys.stdout.isatty(),
+    )

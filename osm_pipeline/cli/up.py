@@ -1,0 +1,109 @@
+"""The `up` and `demo` commands, which run the pipeline under Dagster."""
+
+import shlex
+from functools import partial
+from pathlib import Path
+
+import click
+
+from osm_pipeline.cli.options import Command, given_home, place_in_feed, with_home
+from osm_pipeline.cli.output import say
+from osm_pipeline.cli.printer import Printer, describe
+from osm_pipeline.config.home import HOME_VARIABLE, Home
+from osm_pipeline.errors import UsageError
+from osm_pipeline.pipeline import Pipeline
+from osm_pipeline.service.ports import choose_ports
+
+_PORT = click.IntRange(1, 65535)
+
+
+def _with_ports(command: Command) -> Command:
+    port = click.option("--port", type=_PORT, help="Dagster's port.  [default: 3000, or a free one]")
+    map_port = click.option("--map-port", type=_PORT, help="The map's port.  [default: 3001, or a free one]")
+    return port(map_port(command))
+
+
+@click.command()
+@click.argument("extract", required=False)
+@place_in_feed
+@_with_ports
+@with_home
+def up(
+    home: Home,
+    extract: str | None,
+    feed: str | None,
+    sequence: int | None,
+    port: int | None,
+    map_port: int | None,
+) -> None:
+    """Keep a store current, with Dagster and the map running.
+
+    Loads EXTRACT, a path or URL, if there is no store yet. Listens on 127.0.0.1 only.
+
+    \b
+    Example:
+      osm-pipeline up https://download.geofabrik.de/europe/monaco-latest.osm.pbf
+    """
+    from osm_pipeline.orchestration.build import build_definitions
+    from osm_pipeline.service.supervisor import serve, sole_service
+
+    if not extract and (feed or sequence is not None):
+        raise UsageError(
+            "--feed and --sequence describe an extract, and none is given.",
+            "To move a store to another feed, use `osm-pipeline switch-feed FEED`.",
+        )
+    build_definitions(home.path)  # a mistake in the settings is clearer here than in Dagster's log
+    with sole_service(home):
+        choose_ports(port, map_port)  # nor should a taken port wait for the load
+        if extract and home.store_file.exists():
+            say(f"{home.path} has a store, which stays as it is. `osm-pipeline load` reloads one.")
+        elif extract:
+            _load(home, extract, feed, sequence)
+        elif not home.store_file.exists():
+            say(f"{home.path} has no store yet. Launch load_job in Dagster, or run `osm-pipeline load`.")
+        serve(home, choose_ports(port, map_port), say)
+
+
+@click.command()
+@click.option("--headless", is_flag=True, help="Run the sensor's runs to the end, print a summary and exit.")
+@_with_ports
+@click.option(
+    "--home",
+    type=click.Path(file_okay=False, path_type=Path),
+    help=f"The demo's folder. Another store is never touched.  [default: ${HOME_VARIABLE}, else ./var/demo]",
+)
+def demo(home: Path | None, headless: bool, port: int | None, map_port: int | None) -> None:
+    """Try it all on an invented town and a dozen diffs.
+
+    \b
+    Example:
+      osm-pipeline demo
+      osm-pipeline demo --headless --home /tmp/town
+    """
+    from osm_pipeline.sample import write_sample
+    from osm_pipeline.service.demo import SAMPLE_FOLDER, demo_home, run_to_the_end
+    from osm_pipeline.service.supervisor import serve, sole_service
+
+    place = demo_home(given_home(home), partial(say, err=True))
+    with sole_service(place):
+        sample = write_sample(place.path / SAMPLE_FOLDER)
+        if place.store_file.exists():
+            say(f"Going on with the town in {place.path}. Delete that folder to start again.")
+        else:
+            say(f"An invented town, in {place.path}")
+            _load(place, str(sample.extract), str(sample.feed), None)
+        if headless:
+            for change_set in run_to_the_end(place, len(sample.story)):
+                say(f"{sample.story[(change_set.sequence or 0) - 1]}\n  {describe(change_set)}")
+            now = Pipeline(place.path).status()
+            contents = f"{now.features:,} features, {now.change_set_id} change sets"
+            say(f"\nThe store is at sequence {now.sequence}: {contents}.")
+            say(f"Next: osm-pipeline changes --home {shlex.quote(str(place.path))}")
+        else:
+            say("\n".join(f"Sequence {number}: {line}" for number, line in enumerate(sample.story, start=1)))
+            serve(place, choose_ports(port, map_port), say)
+
+
+def _load(home: Home, extract: str, feed: str | None, sequence: int | None) -> None:
+    with Printer(home) as printer:
+        printer.pipeline.load(extract, feed=feed, sequence=sequence)

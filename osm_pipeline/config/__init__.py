@@ -1,0 +1,1 @@
+"""The home folder, and every setting of its `osm_pipeline.toml`."""

@@ -1,0 +1,126 @@
+"""The folder that holds one store, with its settings, products and working files."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from osm_pipeline.config.settings import Settings
+from osm_pipeline.config.toml_file import read_toml
+
+HOME_VARIABLE = "OSM_PIPELINE_HOME"
+DAGSTER_URL_VARIABLE, MAP_URL_VARIABLE = "OSM_PIPELINE_DAGSTER_URL", "OSM_PIPELINE_MAP_URL"
+# What DuckDB and SQLite keep beside a database.
+_SIDE_FILES = (".wal", ".wal.checkpoint", ".wal.recovery", "-wal", "-shm", "-journal")
+
+
+@dataclass(frozen=True)
+class Home:
+    path: Path
+
+    @classmethod
+    def at(cls, path: str | os.PathLike[str] | None = None) -> "Home":
+        """The home at `path`, else at $OSM_PIPELINE_HOME, else ./var."""
+        return cls(Path(path or os.environ.get(HOME_VARIABLE) or "var").expanduser().absolute())
+
+    @cached_property
+    def settings(self) -> Settings:
+        """Read once: a long-lived process makes a new Home to see edits."""
+        return read_toml(self.settings_file, Settings) if self.settings_file.exists() else Settings()
+
+    @property
+    def dagster_url(self) -> str | None:
+        """For links. Without a public URL, it is the local one that `up` has put into the environment."""
+        return (self.settings.public_url.dagster or os.environ.get(DAGSTER_URL_VARIABLE, "")).rstrip(
+            "/"
+        ) or None
+
+    @property
+    def map_url(self) -> str | None:
+        return (self.settings.public_url.map or os.environ.get(MAP_URL_VARIABLE, "")).rstrip("/") or None
+
+    @property
+    def settings_file(self) -> Path:
+        return self.path / "osm_pipeline.toml"
+
+    @property
+    def store_file(self) -> Path:
+        return self.path / "osm.duckdb"
+
+    @property
+    def published_file(self) -> Path:
+        return self.path / "published" / "osm.duckdb"
+
+    @property
+    def tiles_file(self) -> Path:
+        return self.path / "tiles.mbtiles"
+
+    @property
+    def state_file(self) -> Path:
+        return self.path / "state.json"
+
+    @property
+    def credentials_file(self) -> Path:
+        return self.path / "credentials.json"
+
+    @property
+    def pseudonym_file(self) -> Path:
+        return self.path / "pseudonym.key"
+
+    @property
+    def hold_file(self) -> Path:
+        return self.path / "hold.json"
+
+    @property
+    def cache(self) -> Path:
+        return self.path / "cache"
+
+    @property
+    def scratch(self) -> Path:
+        """Belongs to whoever holds the writer's lock, and is emptied when the lock is taken."""
+        return self.path / "scratch"
+
+    @property
+    def own_paths(self) -> list[Path]:
+        """The files and folders that only the pipeline may write, whether or not they exist yet."""
+        chosen = filter(None, (self.settings.mapping, self.settings.feed.cookie_file))
+        databases = {self.store_file, real(self.store_file), self.tiles_file, real(self.tiles_file)}
+        return [
+            *(Path(f"{file}{suffix}") for file in sorted(databases) for suffix in ("", *_SIDE_FILES)),
+            self.published_file,
+            self.published_file.parent,
+            self.settings_file,
+            self.state_file,
+            self.credentials_file,
+            self.pseudonym_file,
+            self.hold_file,
+            self.cache,
+            self.scratch,
+            *(self.path / name for name in ("alerts.json", "backups", "locks", "dagster", "wal", *chosen)),
+        ]
+
+    def owns(self, path: Path) -> bool:
+        """Whether `path` is one of `own_paths` or lies in one, by any spelling or link."""
+        own = self.own_paths
+        # A write may follow a symbolic link, or replace it.
+        places = (real(path), real(path.parent) / path.name) if path.name != ".." else (real(path),)
+        if any(place.is_relative_to(real(each)) for place in places for each in own):
+            return True
+        if path.is_file() and path.stat().st_nlink > 1:
+            own += [file for folder in own for file in folder.rglob("*")]
+        identities = set(map(identity, own)) - {None}
+        return any(identity(each) in identities for each in (places[0], *places[0].parents))
+
+
+def real(path: Path) -> Path:
+    """Unlike `Path.resolve`, it does not fail on a loop of links."""
+    return Path(os.path.realpath(path))
+
+
+def identity(path: Path) -> tuple[int, int] | None:
+    """What all the names of one file have in common, or None if there is no such file."""
+    try:
+        stat = path.stat()
+    except OSError:
+        return None
+    return stat.st_dev, stat.st_ino

@@ -1,0 +1,70 @@
+"""The shape and defaults of `osm_pipeline.toml`."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
+
+from osm_pipeline.config.service import ServiceSettings
+from osm_pipeline.config.toml_file import Section
+
+Positive = Annotated[int, Meta(gt=0)]
+Count = Annotated[int, Meta(ge=0)]
+Amount = Annotated[float, Meta(ge=0)]
+
+
+class StoreSettings(Section, frozen=True):
+    memory_limit_mb: Annotated[int, Meta(ge=256)] = 512
+    lock_wait_seconds: Amount = 15
+
+
+class FeedSettings(Section, frozen=True):
+    timeout_seconds: Annotated[float, Meta(gt=0)] = 60
+    retries: Count = 5
+    backoff_seconds: Amount = 1
+    cookie_file: str | None = None
+    poll_seconds: Annotated[float, Meta(gt=0)] | None = None  # None follows the feed's own interval
+    check_extent: bool = True
+
+
+class HistorySettings(Section, frozen=True):
+    granularity: Literal["feature", "change_set"] = "feature"
+    keep_days: Amount | None = None
+    mappers: Literal["keep", "pseudonymise", "drop"] = "keep"
+
+
+class Limits(Section, frozen=True):
+    diff_unpacked_mb: Positive = 4096
+    way_nodes: Positive = 100_000
+    relation_depth: Positive = 50
+
+
+class ClassGuard(Section, frozen=True):
+    max_deleted: Count | None = None
+    max_deleted_percent: Amount | None = None
+    max_changed: Count | None = None
+    max_changed_percent: Amount | None = None
+
+
+class Guards(Section, frozen=True):
+    area_lost: bool = False
+    max_move_metres: Amount | None = None
+    classes: dict[str, ClassGuard] = field(default_factory=dict)
+
+
+class OpenLineageSettings(Section, frozen=True):
+    url: Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*$")] | None = None
+    endpoint: str = "api/v1/lineage"  # below `url`
+    namespace: Annotated[str, Meta(pattern=r"\S")] = "osm-pipeline"
+    timeout_seconds: Annotated[float, Meta(gt=0, le=3600)] = 10
+    retries: Annotated[int, Meta(ge=0, le=10)] = 3
+
+
+class Settings(ServiceSettings, frozen=True):
+    actor: Annotated[str, Meta(pattern=r"\S")] = "osm-pipeline"
+    mapping: str | None = None
+    store: StoreSettings = StoreSettings()
+    feed: FeedSettings = FeedSettings()
+    history: HistorySettings = HistorySettings()
+    limits: Limits = Limits()
+    guards: Guards = field(default_factory=Guards)
+    openlineage: OpenLineageSettings = OpenLineageSettings()

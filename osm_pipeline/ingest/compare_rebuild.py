@@ -1,0 +1,105 @@
+"""Compares the feature table with a rebuild, from the stored elements or from an extract."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import numpy as np
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline._util.files import sha256_of
+from osm_pipeline._util.progress import Progress
+from osm_pipeline.errors import OutOfStep
+from osm_pipeline.features.compare import compare, differing_problems, stored_features
+from osm_pipeline.features.dependents import Effect, dependents_of
+from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.load import staged_in_scratch
+from osm_pipeline.ingest.rebuild_features import all_batches
+from osm_pipeline.ingest.reclassify import mapping_in_force
+from osm_pipeline.ingest.reload_elements import sync_elements
+from osm_pipeline.ingest.store_feed import feed_options
+from osm_pipeline.lineage.change_sets import Draft, Source
+from osm_pipeline.lineage.checks import Discrepancy
+from osm_pipeline.sources.download import obtain
+from osm_pipeline.sources.files.extract import Extract, open_extract
+from osm_pipeline.store.writer import Store
+
+_ELEMENT_WORDS = {
+    Effect.CREATED: "the store lacks this element",
+    Effect.DELETED: "the extract lacks this element",
+}
+
+
+@contextmanager
+def reference_extract(store: Store, location: str, progress: Progress) -> Iterator[tuple[Store, Source]]:
+    """The extract's elements in a scratch store. Refuses one whose header shows another sequence."""
+    home = store.home
+    obtained = obtain(location, home.cache, feed_options(home), partial(progress, "Downloading"))
+    extract = open_extract(obtained.path, obtained.source, home.scratch)
+    _refuse_another_sequence(store, extract)
+    with staged_in_scratch(store, extract, progress) as (scratch, _):
+        yield scratch, Source(obtained.source, sha256_of(obtained.path))
+    if obtained.downloaded:
+        obtained.path.unlink(missing_ok=True)
+
+
+def against_elements(store: Store, progress: Progress) -> list[Discrepancy]:
+    return _against_rebuild(store, "differs_from_elements", "a rebuild from the stored elements", progress)
+
+
+def against_extract(store: Store, reference: Store, progress: Progress) -> list[Discrepancy]:
+    """What a full load of the extract, with the standing corrections over it, would have otherwise."""
+    mapping_in_force(store)
+    with store.transaction(commit=False):
+        writer = ElementWriter(Draft(store))
+        sync_elements(writer, reference)
+        edits = writer.edits()
+        dependents = dependents_of(writer.tables, edits, store.home.settings.limits.relation_depth)
+        found = _against_rebuild(store, "differs_from_extract", "the extract", progress)
+    reported = np.array(sorted(each.feature_key or 0 for each in found), np.int64)
+    explained = arrays.distinct(dependents.causes[arrays.among(dependents.features, reported)])
+    # An element that shapes no feature today still matters: to the views, and to later diffs.
+    others = edits.filter(~arrays.among(to_numpy(edits["key"]), explained))
+    return found + [
+        Discrepancy(
+            "element_differs", _ELEMENT_WORDS.get(effect, "the element differs from the extract's"), key
+        )
+        for key, effect in zip(others["key"].to_pylist(), others["effect"].to_pylist(), strict=True)
+    ]
+
+
+def _against_rebuild(store: Store, kind: str, reference: str, progress: Progress) -> list[Discrepancy]:
+    found = []
+    for batch in all_batches(store, mapping_in_force(store), progress):
+        differences = compare(stored_features(store, batch.keys), batch.features)
+        for row, key in enumerate(differences.keys.tolist()):
+            if not differences.had_row[row]:
+                detail = f"{reference} has this feature, and the table does not"
+            elif not differences.has_row[row]:
+                detail = f"the table has this feature, and {reference} does not"
+            else:
+                detail = f"{reference} differs in {', '.join(differences.column_names(row))}"
+            found.append(Discrepancy(kind, detail, key))
+        problems = differing_problems(store, batch.keys, batch.problems)
+        for key in problems[~arrays.among(problems, differences.keys)].tolist():
+            found.append(Discrepancy(kind, f"{reference} differs in feature_problem", key))
+    return found
+
+
+def _refuse_another_sequence(store: Store, extract: Extract) -> None:
+    position, name = store.position(), extract.file.origin
+    if extract.sequence is not None and position.sequence is not None:
+        if extract.sequence == position.sequence:
+            return
+        cause = f"{name} is at sequence {extract.sequence}, and the store at {position.sequence}."
+    elif extract.timestamp and position.source_time and extract.timestamp != position.source_time:
+        cause = f"{name} is of {extract.timestamp}, and the store of {position.source_time}."
+    else:
+        return
+    raise OutOfStep(
+        cause,
+        "Only equal sequences can be compared. Bring the store to the extract's with "
+        "`osm-pipeline update --until N`, "
+        "or use an extract whose header has the store's.",
+    )

@@ -1,0 +1,289 @@
+"""Changes the stored elements within one change set, and remembers what happened to each."""
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Flags, Ints, to_numpy
+from osm_pipeline.errors import BadInput
+from osm_pipeline.features.boundary_rings import are_boundaries
+from osm_pipeline.features.dependents import Effect
+from osm_pipeline.ingest import version_rules
+from osm_pipeline.lineage.change_sets import Draft
+from osm_pipeline.model.elements import AUTHORSHIP, CONTENT, ELEMENTS, as_elements
+from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, label, make_key, type_of
+from osm_pipeline.store.elements.tables import ElementTables, key_table
+
+_UPSTREAM_COLUMNS = [*CONTENT.names, "visible"]
+_SUBSTANCE = ("visible", "tags", "x", "y", "refs", "roles")
+
+
+class ElementWriter:
+    """The element tables hold what is in force. Under a correction, upstream's element waits beside it."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft = draft
+        self._db = draft.store
+        self.tables = ElementTables(draft.store)
+        self._edits = [_described(ELEMENTS.empty_table(), ELEMENTS.empty_table())]
+
+    def apply_diff(
+        self, changes: pa.Table, origin: str, allow_reuse: bool = False, *, replayed: bool = False
+    ) -> bool:
+        """Applies upstream changes by the version rules. Returns whether an identifier was reused.
+
+        A `replayed` diff is one whose changes the store may have already.
+        """
+        incoming, reborn = version_rules.newest_versions(changes, origin, allow_reuse)
+        keys, version, visible = (to_numpy(incoming[name]) for name in ("key", "version", "visible"))
+        stored = self.tables.current(keys)
+        corrected, upstream = self._upstream(stored)
+        live = to_numpy(upstream["visible"])
+        buried, tombstones = self._tombstones(keys, ~live)
+
+        reused = version_rules.reuses(incoming, tombstones)
+        reused &= ~(to_numpy(tombstones["backdated"], False) & (version == to_numpy(tombstones["version"])))
+        if reused.any() and not allow_reuse:
+            row = reused.argmax()
+            raise version_rules.reuse_refused(
+                origin, keys[row], version[row], tombstones["version"][row].as_py()
+            )
+        reused |= reborn
+        known_version = np.where(live, to_numpy(upstream["version"]), to_numpy(tombstones["version"]))
+        stale = (
+            (version > 0) & (version < known_version) & ~reused & ~version_rules.returns(incoming, tombstones)
+        )
+
+        is_new = ~stale & (version >= known_version if replayed else version > known_version)
+        visible = visible | self._still_in_use(
+            incoming, ~stale, is_new & version_rules.may_be_edits(incoming, live)
+        )
+        incoming = arrays.with_columns(incoming, visible=visible)
+        accepted = ~stale & (visible | live | buried)
+
+        self._drop_tombstones(keys[accepted & buried])
+        deletes = arrays.with_columns(
+            incoming.select(["key", "edited_at"]),
+            version=np.maximum(version, known_version),
+            backdated=version_rules.backdated(incoming, self._draft.before.source_time),
+        )
+        self._db.append("internal.tombstone", deletes.filter(accepted & ~visible))
+        written = self._write_upstream(incoming, stored, upstream, corrected, accepted)
+        # An element that the diff both creates and deletes is no sign of missing data.
+        created = arrays.distinct(to_numpy(changes["key"])[to_numpy(changes["visible"])])
+        unknown = ~stale & ~accepted
+        counted = ~(unknown & arrays.among(keys, created))
+        self._count(changes, written[counted], stale=stale[counted], unknown=unknown[counted])
+        return bool(reused.any())
+
+    def adopt(self, wanted: pa.Table) -> None:
+        """Makes upstream's elements be these, whatever their versions. Keys are ascending and unique."""
+        keys = to_numpy(wanted["key"])
+        stored = self.tables.current(keys)
+        corrected, upstream = self._upstream(stored)
+        self._drop_tombstones(keys[to_numpy(wanted["visible"]) & ~to_numpy(upstream["visible"])])
+        self._write_upstream(wanted, stored, upstream, corrected, np.ones(len(keys), bool))
+
+    def correct(self, changes: pa.Table, origin: str) -> None:
+        """Lays local content over known elements. Content equal to upstream's withdraws a correction."""
+        local = version_rules.last_versions(changes)
+        keys = to_numpy(local["key"])
+        stored = self.tables.current(keys)
+        corrected, upstream = self._upstream(stored)
+        live = to_numpy(upstream["visible"])
+        buried, tombstones = self._tombstones(keys, ~live)
+        unknown = ~(live | buried | corrected)
+        if (new_keys := keys[to_numpy(local["visible"]) & unknown]).size:
+            raise BadInput(
+                f"{origin}: {label(new_keys[0])} is not in the store, "
+                "and a correction can only change known elements.",
+                "Check the id. Add new things to OpenStreetMap itself, and they arrive with the feed.",
+            )
+        version = np.where(buried, to_numpy(tombstones["version"]), to_numpy(upstream["version"]))
+        local = arrays.with_columns(local, version=version)
+        changed, overlays = _substance_differs(local, stored), _substance_differs(local, upstream)
+        self._end_corrections(keys[changed & corrected & overlays], "replaced by a later correction")
+        self._end_corrections(keys[changed & corrected & ~overlays], "withdrawn")
+        covered = arrays.with_columns(
+            upstream, version=version, change_set_id=np.full(len(keys), self._draft.id)
+        )
+        self._db.append(
+            "internal.correction",
+            covered.select([*_UPSTREAM_COLUMNS, "change_set_id"]).filter(changed & overlays),
+        )
+        self._write(local, stored, changed)
+        self._count(changes, changed, stale=np.zeros_like(changed), unknown=unknown)
+
+    def corrected_keys(self) -> Ints:
+        standing = self._db.arrow("SELECT key FROM internal.correction WHERE ended_by IS NULL")
+        return arrays.distinct(to_numpy(standing["key"]))
+
+    def edits(self) -> pa.Table:
+        """What happened to each element written, by ascending key. The weightiest of its edits stands."""
+        edits = pa.concat_tables(self._edits).combine_chunks()
+        keys = to_numpy(edits["key"])
+        order = np.lexsort((to_numpy(edits["effect"]), keys))
+        starts = arrays.starts_of_runs(keys[order])
+        firsts = np.flatnonzero(starts)
+        offsets, members = arrays.ragged(edits["boundary_members"].take(order))
+        return arrays.with_columns(
+            edits.take(order[np.roll(starts, -1)]),
+            may_have_row=np.logical_or.reduceat(to_numpy(edits["may_have_row"])[order], firsts),
+            boundary_members=arrays.lists_of(offsets[np.append(firsts, len(order))], members),
+        )
+
+    def _count(self, changes: pa.Table, written: Flags, *, stale: Flags, unknown: Flags) -> None:
+        """Accounts for every version in a file: it was either written, or ignored for one reason."""
+        self._draft.counts.update(
+            elements_read=len(changes),
+            ignored_superseded=len(changes) - len(written),
+            ignored_stale=int(stale.sum()),
+            ignored_unknown_deletes=int(unknown.sum()),
+            ignored_unchanged=int((~written & ~stale & ~unknown).sum()),
+        )
+
+    def _still_in_use(self, incoming: pa.Table, accepted: Flags, deletes: Flags) -> Flags:
+        """Those of `deletes` that a way or relation uses once the accepted elements are in place.
+
+        OSM lets nobody delete such an element. It is how openstreetmap.fr reports an edit outside its region.
+        """
+        in_use = np.zeros(len(incoming), bool)
+        if not deletes.any():
+            return in_use
+        keys = to_numpy(incoming["key"])
+        is_node = type_of(keys) == NODE
+        parents = arrays.distinct(
+            self.tables.possible_ways(id_of(keys[deletes & is_node])),
+            self.tables.possible_relations(keys[deletes & ~is_node]),
+        )
+        _, unedited = self._upstream(self.tables.current(parents[~arrays.among(parents, keys[accepted])]))
+        users = pa.concat_tables([unedited, incoming.filter(accepted)])
+        users = users.filter(users["visible"])
+        while (found := deletes & ~in_use & arrays.among(keys, _parts_of(users))).any():
+            in_use |= found
+            users = incoming.filter(found)
+        return in_use
+
+    def _upstream(self, stored: pa.Table) -> tuple[Flags, pa.Table]:
+        """Which of the stored elements are corrected, and all of them as upstream has them."""
+        sql = f"SELECT {', '.join(_UPSTREAM_COLUMNS)} FROM internal.correction WHERE ended_by IS NULL"
+        covered = as_elements(self._db.arrow(sql + " ORDER BY key"))
+        corrected, positions = arrays.look_up(to_numpy(stored["key"]), to_numpy(covered["key"]))
+        if not corrected.any():
+            return corrected, stored
+        rows = np.where(corrected, len(stored) + positions, np.arange(len(stored)))
+        return corrected, pa.concat_tables([stored, covered]).take(rows)
+
+    def _tombstones(self, keys: Ints, absent: Flags) -> tuple[Flags, pa.Table]:
+        rows = self._db.arrow(
+            "FROM internal.tombstone WHERE key IN (FROM wanted)", wanted=key_table(keys[absent])
+        )
+        return arrays.aligned(rows, "key", keys)
+
+    def _drop_tombstones(self, keys: Ints) -> None:
+        if len(keys):
+            self._db.execute("DELETE FROM internal.tombstone WHERE key IN (FROM gone)", gone=key_table(keys))
+
+    def _write_upstream(
+        self, incoming: pa.Table, stored: pa.Table, upstream: pa.Table, corrected: Flags, accepted: Flags
+    ) -> Flags:
+        """Returns which of the incoming elements changed what is in force."""
+        keys, version, visible = (to_numpy(incoming[name]) for name in ("key", "version", "visible"))
+        if (corrected := corrected & accepted).any():
+            live = to_numpy(upstream["visible"])
+            unversioned_edit = (version == 0) & _substance_differs(incoming, upstream)
+            newer = visible & (~live | (version > to_numpy(upstream["version"])) | unversioned_edit)
+            self._end_corrections(keys[corrected & newer], "upstream has a newer version")
+            self._end_corrections(keys[corrected & live & ~visible], "upstream deleted the element")
+            stands = corrected & ~newer & (visible == live)
+            self._keep_beside_corrections(incoming.filter(stands & visible))
+            accepted = accepted & ~stands
+        new_version = visible & (version != to_numpy(stored["version"]))
+        written: Flags = accepted & (new_version | _substance_differs(incoming, stored))
+        self._write(incoming, stored, written)
+        return written
+
+    def _keep_beside_corrections(self, upstream: pa.Table) -> None:
+        # The version stays: only one above that which was corrected may end the correction.
+        self._db.execute(
+            """UPDATE internal.correction AS c
+               SET tags = u.tags, x = u.x, y = u.y, refs = u.refs, roles = u.roles
+               FROM upstream AS u WHERE c.key = u.key AND c.ended_by IS NULL AND c.version = u.version""",
+            upstream=upstream.select(CONTENT.names),
+        )
+
+    def _end_corrections(self, keys: Ints, because: str) -> None:
+        if len(keys):
+            self._db.execute(
+                """UPDATE internal.correction SET ended_by = ?, ended_because = ?
+                   WHERE ended_by IS NULL AND key IN (FROM ended)""",
+                [self._draft.id, because],
+                ended=key_table(keys),
+            )
+
+    def _write(self, new: pa.Table, old: pa.Table, chosen: Flags) -> None:
+        if chosen.any():
+            new, old = new.filter(chosen), old.filter(chosen)
+            self.tables.write(new)
+            self._edits.append(_described(old, new))
+            self._draft.counts["elements_changed"] += len(new)
+
+
+def _substance_differs(left: pa.Table, right: pa.Table) -> Flags:
+    """Whether anything but the version differs. Two deleted elements are alike."""
+    differs = np.logical_or.reduce([arrays.differs(left[name], right[name]) for name in _SUBSTANCE])
+    result: Flags = differs & (to_numpy(left["visible"]) | to_numpy(right["visible"]))
+    return result
+
+
+def _parts_of(users: pa.Table) -> Ints:
+    """The ascending keys of these ways' nodes, and of the ways and relations in these relations."""
+    offsets, items = arrays.ragged(users["refs"])
+    refs, of_way = to_numpy(items), np.repeat(type_of(to_numpy(users["key"])) == WAY, np.diff(offsets))
+    return arrays.distinct(make_key(NODE, refs[of_way]), refs[~of_way & (type_of(refs) != NODE)])
+
+
+def _may_have_row(elements: pa.Table) -> Flags:
+    """Only a located node without tags can be neither a feature nor a problem."""
+    has_tags = np.diff(arrays.ragged(elements["tags"])[0]) > 0
+    result: Flags = to_numpy(elements["visible"]) & (has_tags | to_numpy(elements["x"].is_null()))
+    return result
+
+
+def _boundary_members(old: pa.Table, new: pa.Table) -> pa.Array:
+    """For each administrative boundary, its old and its new members. For other elements, none."""
+    relations = np.flatnonzero(type_of(to_numpy(new["key"])) == RELATION)
+    owners, members = [arrays.NO_KEYS], [arrays.NO_KEYS]
+    for side in (old, new) if len(relations) else ():
+        rows = relations[are_boundaries(side.take(relations))]
+        offsets, refs = arrays.ragged(side["refs"].take(rows))
+        owners.append(np.repeat(rows, np.diff(offsets)))
+        members.append(to_numpy(refs))
+    all_owners = np.concatenate(owners)
+    offsets = arrays.offsets_of(np.bincount(all_owners, minlength=len(new)))
+    return arrays.lists_of(offsets, np.concatenate(members)[np.argsort(all_owners, kind="stable")])
+
+
+def _described(old: pa.Table, new: pa.Table) -> pa.Table:
+    def differs(*names: str) -> Flags:
+        result: Flags = np.logical_or.reduce([arrays.differs(old[name], new[name]) for name in names])
+        return result
+
+    keys = to_numpy(new["key"])
+    relinked = differs("refs", "roles")
+    effects = {
+        Effect.DELETED: ~to_numpy(new["visible"]),
+        Effect.CREATED: ~to_numpy(old["visible"]),
+        Effect.MOVED: differs("x", "y"),
+        Effect.NODES_CHANGED: relinked & (type_of(keys) == WAY),
+        Effect.MEMBERS_CHANGED: relinked,
+        Effect.RETAGGED: differs("tags"),
+    }
+    return arrays.with_columns(
+        new.select(["key", "x", "y", *AUTHORSHIP.names]),
+        effect=np.select(list(effects.values()), list(effects), Effect.NEW_VERSION),
+        may_have_row=_may_have_row(old) | _may_have_row(new),
+        boundary_members=_boundary_members(old, new),
+        old_x=arrays.contiguous(old["x"]),
+        old_y=arrays.contiguous(old["y"]),
+    )

@@ -1,0 +1,125 @@
+"""Holds stop upstream changes. They are kept in a file, so that one can be placed while a writer runs."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from filelock import FileLock
+
+from osm_pipeline._util.files import atomic_write, writing_in
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import BadInput, OnHold
+
+if TYPE_CHECKING:
+    from osm_pipeline.lineage.change_sets import Author
+
+
+class Hold(msgspec.Struct, frozen=True):
+    since: datetime
+    actor: str
+    note: str | None = None
+    sequence: int | None = None  # the first that is held; None holds all
+    findings: tuple[str, ...] = ()  # set when a guard placed the hold
+    source_sha256: str | None = None
+    released_by: str | None = None  # a lifted hold stays on file until the sequence it stopped has applied
+    release_note: str | None = None
+
+    def stops(self, sequence: int | None) -> bool:
+        """None stands for a reload or a feed switch, which every hold stops."""
+        return sequence is None or sequence >= (self.sequence or 0)
+
+    def summary(self) -> str:
+        """Such as `the hold on sequence 9 by NAME`."""
+        where = "all updates" if self.sequence is None else f"sequence {self.sequence}"
+        return f"the hold on {where} by {self.actor}"
+
+    def describe(self) -> str:
+        what = "Updates are" if self.sequence is None else f"Sequence {self.sequence} is"
+        if self.findings:
+            return f"{what} on hold, stopped by a guard: {'; '.join(self.findings)}."
+        note = f": {self.note}" if self.note else ""
+        return f"{what} on hold, by {self.actor} since {self.since:%Y-%m-%d %H:%M} UTC{note}."
+
+
+def read_holds(file: Path) -> list[Hold]:
+    """Every hold on file, released or not. A single one is stored bare, as store format 1 did."""
+    try:
+        found: list[Hold] | Hold = msgspec.json.decode(file.read_bytes(), type=list[Hold] | Hold)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except msgspec.DecodeError as error:
+        raise BadInput(f"{file} is damaged: {error}.", "Delete it to lift every hold.") from None
+    return found if isinstance(found, list) else [found]
+
+
+@contextmanager
+def editing_holds(home: Home) -> Iterator[list[Hold]]:
+    """The list to change. It is locked meanwhile, so that nobody overwrites another's hold."""
+    with writing_in(home.path / "locks"), FileLock(home.path / "locks" / "holds.lock"):
+        holds = read_holds(home.hold_file)
+        yield holds
+        if not holds:
+            home.hold_file.unlink(missing_ok=True)
+            return
+        with atomic_write(home.hold_file) as temporary:
+            temporary.write_bytes(
+                msgspec.json.format(msgspec.json.encode(holds if len(holds) > 1 else holds[0]))
+            )
+
+
+def active_holds(home: Home, sequence: int | None = None) -> list[Hold]:
+    """The holds that stop this sequence or, with none given, all in force. The earliest comes first."""
+    holds = [hold for hold in read_holds(home.hold_file) if not hold.released_by and hold.stops(sequence)]
+    return sorted(holds, key=lambda hold: hold.sequence or 0)
+
+
+def active_hold(home: Home, sequence: int | None = None) -> Hold | None:
+    return next(iter(active_holds(home, sequence)), None)
+
+
+def describe_holds(holds: Sequence[Hold]) -> str:
+    return " ".join(hold.describe() for hold in holds)
+
+
+def refuse_if_held(home: Home, sequence: int | None = None) -> None:
+    if holds := active_holds(home, sequence):
+        guarded = [hold.sequence for hold in holds if hold.findings]
+        look = f"See what it would do with `osm-pipeline impact --sequence {guarded[0]}`. " if guarded else ""
+        raise OnHold(describe_holds(holds), f"{look}To go on: `osm-pipeline resume --actor NAME --note WHY`.")
+
+
+def released_holds(home: Home, sequence: int | None = None) -> list[Hold]:
+    """The lifted holds that had stopped this sequence. Its change set records them."""
+    return [hold for hold in read_holds(home.hold_file) if hold.released_by and hold.stops(sequence)]
+
+
+def recording_releases(author: "Author", released: Sequence[Hold]) -> "Author":
+    """For a change set that these holds had stopped: who lifted them, and who placed each and why."""
+    if not released:
+        return author
+    actor = author.actor or released[-1].released_by
+    notes = [author.note]
+    for hold in released:
+        if hold.released_by == actor:
+            notes.append(hold.release_note)
+        else:
+            notes.append(
+                f"lifted by {hold.released_by}" + (f" ({hold.release_note})" if hold.release_note else "")
+            )
+    why = "; ".join(dict.fromkeys(filter(None, notes)))
+    parts = [f"Released from hold: {why}" if why else "Released from hold"]
+    for hold in released:
+        reason = "; ".join(hold.findings) or hold.note
+        parts.append(f"Held by {'a guard' if hold.findings else hold.actor}{f': {reason}' if reason else ''}")
+    return replace(author, actor=actor, note=". ".join(parts))
+
+
+def forget(home: Home, released: Sequence[Hold]) -> None:
+    """Call it once a change set that records them has committed."""
+    if released:
+        with editing_holds(home) as holds:
+            holds[:] = [hold for hold in holds if hold not in released]

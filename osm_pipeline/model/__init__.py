@@ -1,0 +1,1 @@
+"""Plain values that every other package shares: keys, elements and edges."""

@@ -1,0 +1,58 @@
+"""What the operations return, and the events that they report on the way."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from osm_pipeline.lineage.change_sets import ChangeSet
+    from osm_pipeline.refresh.runner import Refreshed
+
+
+@dataclass(frozen=True)
+class Finished:
+    """The refresh that follows a write."""
+
+    refreshed: list[Refreshed] = field(default_factory=list)  # in dependency order
+    warnings: list[str] = field(default_factory=list)  # about edges without a rule
+
+    @property
+    def failures(self) -> list[Refreshed]:
+        """The products that failed. Each stays as it was, and the next refresh tries it again."""
+        return [each for each in self.refreshed if each.error]
+
+
+@dataclass(frozen=True, kw_only=True)
+class WriteResult(Finished):
+    change_sets: list[ChangeSet]  # those that the call committed, as rows of the table `change_set`
+    change_set_id: int  # the store's newest afterwards
+    sequence: int | None
+    feed: str | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class UpdateResult(WriteResult):
+    head: int  # the feed's newest sequence
+
+
+@dataclass(frozen=True)
+class BackupResult:
+    path: Path
+    sequence: int | None
+    change_set_id: int
+
+
+@dataclass(frozen=True)
+class Restored:
+    sequence: int | None
+    change_set_id: int
+    replaced: Path | None  # the folder that now holds the former store
+
+
+@dataclass(frozen=True)
+class Upgraded:
+    """The pipeline has reclassified by itself. The change set's note says why."""
+
+    change_set: ChangeSet

@@ -1,0 +1,78 @@
+"""Puts one home's assets, checks, jobs, sensors and schedules together."""
+
+import os
+import re
+
+import dagster as dg
+
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import UsageError
+from osm_pipeline.orchestration.defs.maintenance.alerts import alert_sensors
+from osm_pipeline.orchestration.defs.maintenance.housekeeping import housekeeping_definitions
+from osm_pipeline.orchestration.defs.products.assets import product_assets
+from osm_pipeline.orchestration.defs.products.published_store import published_store_asset
+from osm_pipeline.orchestration.defs.products.sensor import product_sensor, refresh_job
+from osm_pipeline.orchestration.defs.reconciliation.assets import reconciliation_definitions
+from osm_pipeline.orchestration.defs.replication.assets import diff_asset, feature_assets
+from osm_pipeline.orchestration.defs.replication.checks import store_checks
+from osm_pipeline.orchestration.defs.replication.load import load_job
+from osm_pipeline.orchestration.defs.replication.sensor import replication_sensor
+from osm_pipeline.orchestration.defs.stewardship.holds import hold_jobs
+from osm_pipeline.orchestration.names import REPLICATION_JOB
+from osm_pipeline.orchestration.region import Region
+from osm_pipeline.orchestration.resources import StoreResource
+from osm_pipeline.refresh.graph import graph_of
+
+
+def build_definitions(home: str | os.PathLike[str] | None, name: str | None = None) -> dg.Definitions:
+    """Dagster definitions for one home, to merge into your own. They need no store, and create no file.
+
+    Args:
+        home: The store's folder. With None, it is $OSM_PIPELINE_HOME, or else ./var.
+        name: Tells this region from others in the same Dagster instance. Asset keys become
+            `[name, "fact_feature"]`, and partitions, jobs, ops, sensors and resources start with `NAME_`.
+
+    Raises:
+        PipelineError: If Dagster cannot use the name, or the home's settings cannot work.
+    """
+    if name is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise UsageError(
+            f"{name!r} cannot name a region.", "Use letters, digits and underscores, and start with a letter."
+        )
+    region = Region(Home.at(home).path, name)
+    graph = graph_of(region.home)
+    assets = [diff_asset(region), feature_assets(region, graph), published_store_asset(region, graph)]
+    if graph.products:
+        assets.append(product_assets(region, graph))
+    replication = region.job(REPLICATION_JOB, "Applies sequences, refreshes the products, and publishes.")
+    checks, reconciliation = store_checks(region), reconciliation_definitions(region)
+    checked = [
+        each
+        for each in (*assets, checks, *(reconciliation.assets or ()))
+        if isinstance(each, dg.AssetsDefinition)
+    ]
+    return dg.Definitions.merge(
+        dg.Definitions(
+            assets=assets,
+            asset_checks=[checks],
+            jobs=[
+                dg.define_asset_job(selection=assets, **replication),
+                refresh_job(region),
+                load_job(region),
+                *hold_jobs(region),
+            ],
+            sensors=[
+                replication_sensor(region, graph),
+                product_sensor(region),
+                *alert_sensors(region, sorted(key for each in checked for key in each.check_keys)),
+            ],
+            resources={region.resource_key: StoreResource(database=str(region.home.store_file))},
+        ),
+        reconciliation,
+        housekeeping_definitions(region),
+    )
+
+
+def standalone_definitions(home: Home) -> dg.Definitions:
+    """For a code location of our own, where runs from the UI may use our executor too."""
+    return dg.Definitions.merge(build_definitions(home.path), dg.Definitions(executor=dg.in_process_executor))

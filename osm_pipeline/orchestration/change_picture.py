@@ -1,0 +1,112 @@
+"""A small PNG of where a change fell, and of the tiles that it refreshed."""
+
+import base64
+import struct
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import shapely
+
+from osm_pipeline._util.arrays import Floats
+from osm_pipeline.products.tiles import grid
+from osm_pipeline.store.bbox_search import BBOX
+from osm_pipeline.store.database import Database
+
+WIDTH, HEIGHT = 400, 260
+PAPER, TILE, TILE_EDGE, SURROUNDINGS, ADDED, CHANGED, REMOVED = range(7)
+_PALETTE = bytes.fromhex("f8f7f4 dbe9fb 6f9fdc b4b4b4 1a8a3c e07b00 d11f2f")
+_INK = {"created": ADDED, "restored": ADDED, "modified": CHANGED, "deleted": REMOVED}
+_MOST_CHANGES, _MOST_SURROUNDINGS = 2000, 400
+_NARROWEST = 1 / 60_000  # of the equator: some streets
+
+_CHANGES = f"""
+    SELECT action, box.west, box.south, box.east, box.north
+    FROM (SELECT action, unnest([old_bbox, new_bbox]) AS box
+          FROM (FROM feature_change WHERE change_set_id BETWEEN ? AND ? LIMIT {_MOST_CHANGES}))
+    WHERE box IS NOT NULL
+"""
+_SURROUNDINGS = f"""
+    SELECT ST_AsWKB(geom) FROM fact_feature WHERE feature_key IN (
+        SELECT feature_key FROM fact_feature
+        WHERE east >= $west AND west <= $east AND north >= $south AND south <= $north
+          AND east - west + north - south BETWEEN ($east - $west) / 200 AND ($east - $west) * 8
+        ORDER BY east - west + north - south DESC, feature_key LIMIT {_MOST_SURROUNDINGS})
+"""
+
+
+def picture_of(
+    db: Database, first: int, last: int, tile_runs: Sequence[Mapping[str, int]] = ()
+) -> str | None:
+    """Markdown for these change sets, or None if no feature changed. Tiles come as in `refresh_log`."""
+    changes = db.rows(_CHANGES, [first, last])
+    if not changes:
+        return None
+    corners = grid.projected_points(np.array([row[1:] for row in changes]).reshape(-1, 2)).reshape(-1, 2, 2)
+    zoom = max((run["z"] for run in tile_runs), default=0)
+    tiles = np.array(
+        [
+            ((run["x"], y), (run["x"] + 1, y + 1))
+            for run in [run for run in tile_runs if run["z"] == zoom][:_MOST_CHANGES]
+            for y in range(run["first_y"], run["last_y"] + 1)
+        ]
+    ).reshape(-1, 2, 2) / (1 << zoom)
+    canvas = _Canvas(np.concatenate([corners, tiles]).reshape(-1, 2))
+    for tile in tiles:
+        canvas.box(tile, TILE_EDGE, fill=TILE)
+    canvas.outlines(shapely.from_wkb([wkb for (wkb,) in db.rows(_SURROUNDINGS, canvas.bounds())]))
+    for (action, *_), box in zip(changes, corners, strict=True):
+        canvas.box(box, _INK[action], margin=2)
+    legend = "Green: created. Orange: modified. Red: deleted."
+    if len(tiles):
+        legend += f" Blue: the tiles refreshed at zoom {zoom}."
+    image = base64.b64encode(canvas.png()).decode()
+    return f"![Where the change fell](data:image/png;base64,{image})\n\n{legend}"
+
+
+class _Canvas:
+    """Pixels over the part of the Web Mercator unit square that holds the given points."""
+
+    def __init__(self, points: Floats) -> None:
+        low, high = points.min(axis=0), points.max(axis=0)
+        self._size = np.array([WIDTH, HEIGHT])
+        self._pixel = max(float(((high - low) / self._size).max()) * 1.2, _NARROWEST / WIDTH)
+        self._origin = (low + high - self._size * self._pixel) / 2
+        self._pixels = np.full((HEIGHT, WIDTH), PAPER, np.uint8)
+
+    def bounds(self) -> dict[str, float]:
+        box = np.concatenate([self._origin, self._origin + self._size * self._pixel])
+        return dict(zip(BBOX, grid.in_degrees(box[np.newaxis])[0].tolist(), strict=True))
+
+    def box(self, corners: Floats, ink: int, fill: int | None = None, margin: int = 0) -> None:
+        placed = self._placed(corners)
+        ends = np.array([placed.min(axis=0) - margin, placed.max(axis=0) + margin])
+        (left, top), (right, bottom) = np.clip(ends, 0, self._size - 1).astype(int)
+        inside = self._pixels[top : bottom + 1, left : right + 1]
+        if fill is not None:
+            inside[:] = fill
+        inside[[0, -1], :] = inside[:, [0, -1]] = ink
+
+    def outlines(self, shapes: Any) -> None:
+        lines = np.where(shapely.get_dimensions(shapes) == 2, shapely.boundary(shapes), shapes)
+        lines = shapely.transform(lines, lambda points: self._placed(grid.projected_points(points)))
+        lines = shapely.clip_by_rect(lines, 0, 0, WIDTH - 1, HEIGHT - 1)
+        x, y = shapely.get_coordinates(shapely.segmentize(lines, 0.7)).astype(int).T
+        self._pixels[y, x] = SURROUNDINGS
+
+    def png(self) -> bytes:
+        rows = np.pad(self._pixels, ((0, 0), (1, 0)))  # each row starts with its filter, which is none
+        chunks = (
+            b"IHDR" + struct.pack(">IIBBBBB", WIDTH, HEIGHT, 8, 3, 0, 0, 0),
+            b"PLTE" + _PALETTE,
+            b"IDAT" + zlib.compress(rows.tobytes()),
+            b"IEND",
+        )
+        framed = (
+            struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks
+        )
+        return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+    def _placed(self, points: Floats) -> Floats:
+        return np.asarray((points - self._origin) / self._pixel)

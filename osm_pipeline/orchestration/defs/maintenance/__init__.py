@@ -1,0 +1,1 @@
+"""Housekeeping, backups and alerts."""

@@ -1,0 +1,66 @@
+"""Keeps Dagster's own records and the diff cache within a window, and takes backups."""
+
+from pathlib import Path
+
+import dagster as dg
+
+from osm_pipeline.errors import UsageError
+from osm_pipeline.orchestration import partitions, private_api, runs
+from osm_pipeline.orchestration.region import Region
+from osm_pipeline.orchestration.resources import pipeline_for
+from osm_pipeline.sources.replication.feed import prune_cache
+from osm_pipeline.store.state_file import read_state
+
+_PAGE = 500
+
+
+def housekeeping_definitions(region: Region) -> dg.Definitions:
+    @region.single_op_job(
+        "housekeeping_job",
+        "Removes the oldest runs, partitions and cached diffs. The lineage in the store stays.",
+    )
+    def tidy(context: dg.OpExecutionContext) -> None:
+        with pipeline_for(context, region) as pipeline:
+            home = pipeline.home
+            removed = {
+                "runs": delete_old_runs(context.instance, region, home.settings.housekeeping.keep_runs),
+                "cached_diffs": prune_cache(home.cache, home.settings.housekeeping.keep_diffs),
+            }
+            if state := read_state(home):
+                removed["partitions"] = partitions.trim(context.instance, region, state)
+                pipeline.prune_if_due()
+        context.add_output_metadata({f"{what}_removed": count for what, count in removed.items()})
+
+    @region.single_op_job(
+        "backup_job", "Writes a verified backup into `backup.folder`, and keeps the newest few."
+    )
+    def backup(context: dg.OpExecutionContext) -> None:
+        with pipeline_for(context, region) as pipeline:
+            home = pipeline.home
+            if not (folder := home.settings.backup.folder):
+                raise UsageError(
+                    "There is no folder for backups.", f"Set backup.folder in {home.settings_file}."
+                )
+            made = pipeline.backup(home.path / Path(folder).expanduser(), keep=home.settings.backup.keep)
+        context.add_output_metadata({"backup": dg.MetadataValue.path(made.path)})
+
+    settings = region.home.settings
+    schedules = [
+        region.schedule("housekeeping", "housekeeping.cron", settings.housekeeping.cron),
+        region.schedule("backup", "backup.cron", settings.backup.cron, running=bool(settings.backup.folder)),
+    ]
+    return dg.Definitions(jobs=[tidy, backup], schedules=schedules)
+
+
+def delete_old_runs(instance: dg.DagsterInstance, region: Region, keep: int) -> int:
+    """Deletes the region's finished runs beyond the newest `keep`, and says how many."""
+    newest = runs.own_runs(instance, region, keep)
+    cursor, deleted = newest[-1].dagster_run.run_id if len(newest) == keep else None, 0
+    while cursor and (page := [each.dagster_run for each in runs.own_runs(instance, region, _PAGE, cursor)]):
+        old = [run.run_id for run in page if run.is_finished]
+        private_api.delete_runs(instance, old)
+        deleted += len(old)
+        cursor = next(
+            (run.run_id for run in reversed(page) if not run.is_finished), cursor
+        )  # one that still exists
+    return deleted

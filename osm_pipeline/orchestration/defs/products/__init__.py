@@ -1,0 +1,1 @@
+"""Refreshing the products, and publishing the readers' copy."""

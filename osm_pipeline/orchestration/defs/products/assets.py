@@ -1,0 +1,157 @@
+"""An asset for each product. They share one step, in which each commits or fails alone."""
+
+from collections.abc import Iterator, Sequence
+
+import dagster as dg
+from pydantic import Field
+
+from osm_pipeline._util import markdown
+from osm_pipeline.errors import PipelineError, UsageError
+from osm_pipeline.orchestration import column_schemas, metadata
+from osm_pipeline.orchestration.defs.products.published_store import publish_unless_followed
+from osm_pipeline.orchestration.names import FEATURES, LINEAGE, PUBLISHED
+from osm_pipeline.orchestration.partitions import change_sets_of, sequences_of
+from osm_pipeline.orchestration.region import Region
+from osm_pipeline.orchestration.reporting import Reporter
+from osm_pipeline.orchestration.resources import RunContext, failure, pipeline_for
+from osm_pipeline.pipeline import ServicePipeline
+from osm_pipeline.products.base import Product
+from osm_pipeline.refresh.graph import Graph
+from osm_pipeline.store.state_file import State
+from osm_pipeline.store.writer import Store
+
+PRODUCT_LAG = "product_lag"
+_LINEAGE_TABLES = ("change_set", "feature_change", "feature_change_cause", "feature_history")
+
+
+class RefreshConfig(dg.Config):
+    full: bool = Field(False, description="Rebuild the chosen products whole, and those that read them.")
+
+
+def product_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
+    @dg.multi_asset(
+        specs=[_spec(region, graph, product) for product in graph.products],
+        check_specs=[
+            dg.AssetCheckSpec(
+                PRODUCT_LAG, asset=region.key(name), description="It reflects the store's last change set."
+            )
+            for name in graph.names
+        ],
+        can_subset=True,
+        **region.step_by_sequence("products", "products"),
+    )
+    def products(
+        context: dg.AssetExecutionContext, config: RefreshConfig
+    ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+        chosen = [name for name in graph.names if region.key(name) in context.selected_asset_keys]
+        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
+            keys = sequences_of(context) if chosen else {}
+            ids = _refresh(pipeline, store, chosen, keys, config.full) if chosen else {}
+            reporter = Reporter(context, region, store)
+            failed = [name for name in chosen if name in reporter.state.failures]
+            results = [_describe(context, reporter, name, keys, ids) for name in chosen if name not in failed]
+            # Dagster skips the steps after a failed one, and a failed product must not hold up the readers.
+            publish_unless_followed(context, region, pipeline, store, by=() if failed else (PUBLISHED,))
+        yield from results
+        for check in sorted(context.selected_asset_check_keys):
+            yield lag_of(region, reporter.state, check.asset_key.path[-1])
+        fail_if_any_failed(context, region, reporter.state, chosen)
+
+    return products
+
+
+def lag_of(region: Region, state: State, product: str) -> dg.AssetCheckResult:
+    behind = state.position.change_set_id - state.watermarks.get(product, 0)
+    error = state.failures.get(product)
+    return dg.AssetCheckResult(
+        asset_key=region.key(product),
+        check_name=PRODUCT_LAG,
+        passed=not behind and not error,
+        severity=dg.AssetCheckSeverity.ERROR if error else dg.AssetCheckSeverity.WARN,
+        metadata={"change_sets_behind": behind}
+        | ({"finding": error, "incident": _incident(state, product)} if error else {}),
+    )
+
+
+def fail_if_any_failed(context: RunContext, region: Region, state: State, products: Sequence[str]) -> None:
+    if failed := [name for name in products if name in state.failures]:
+        error = PipelineError(
+            "\n".join(f"{name} failed: {state.failures[name]}" for name in failed),
+            "Nothing else waits for it, and product_sensor tries again.",
+        )
+        raise failure(context, region, error, _incident(state, failed[0]))
+
+
+def _incident(state: State, product: str) -> str:
+    """Products that fail together, as one does with those that read it, are one incident."""
+    return f"products/{state.store_id[:8]}/{state.watermarks.get(product, 0)}"
+
+
+def _spec(region: Region, graph: Graph, product: Product) -> dg.AssetSpec:
+    edges = product.edges
+    rules = markdown.table(
+        ("from", "what a change refreshes"), [(f"`{edge.upstream}`", edge.description) for edge in edges]
+    )
+    values: metadata.Metadata = {
+        "rule": ", ".join(sorted({edge.rule or "none" for edge in edges})),
+        "edges": dg.MetadataValue.md(rules),
+    }
+    if warnings := [edge.warning for edge in edges if edge.warning]:
+        values["warning"] = " ".join(warnings)
+    if product.is_table:
+        values |= column_schemas.table_metadata(product.name, product.columns)
+    description = product.description if product.built_in else markdown.escape(product.description, 2000)
+    return dg.AssetSpec(
+        region.key(product.name),
+        deps=sorted({region.key(_asset_of(graph, edge.upstream)) for edge in edges}),
+        description=f"{description}\n\n{rules}",
+        metadata=values,
+        kinds={product.storage},
+        skippable=True,
+    )
+
+
+def _asset_of(graph: Graph, table: str) -> str:
+    if table in graph.names:
+        return table
+    return LINEAGE if table in _LINEAGE_TABLES else FEATURES
+
+
+def _refresh(
+    pipeline: ServicePipeline, store: Store, chosen: list[str], keys: dict[int, str], full: bool
+) -> dict[int, int]:
+    """Returns the id of each sequence's change set."""
+    reached = store.position().sequence
+    if reached is None or max(keys) > reached:
+        raise UsageError(
+            f"Sequence {max(keys)} is not applied yet: the store is at {reached}.",
+            f"Select {FEATURES} too, or choose applied partitions.",
+        )
+    ids = {sequence: change_set.change_set_id for sequence, change_set in change_sets_of(store, keys).items()}
+    pipeline.refresh_products(chosen, full=full, redo=(min(ids.values()), max(ids.values())) if ids else None)
+    return ids
+
+
+def _describe(
+    context: dg.AssetExecutionContext,
+    reporter: Reporter,
+    product: str,
+    keys: dict[int, str],
+    ids: dict[int, int],
+) -> dg.MaterializeResult[None]:
+    if ids:
+        reporter.refreshes(product, min(ids.values()) - 1)
+        reporter.set_reported(product, max(ids.values()))
+    refreshes, asset = (
+        metadata.of_refreshes(reporter.store, product, list(ids.values())),
+        reporter.region.key(product),
+    )
+    found = {
+        key: refreshes.get(ids.get(sequence, 0), metadata.NO_CHANGE_SET) for sequence, key in keys.items()
+    }
+    first = next(iter(found.values()))
+    if all(each is first for each in found.values()):
+        return dg.MaterializeResult(asset_key=asset, metadata=first)
+    for key, values in found.items():
+        context.add_asset_metadata(values, asset, key)
+    return dg.MaterializeResult(asset_key=asset)

@@ -1,0 +1,54 @@
+"""The asset `published_store`: the readers' copy, on which other people's assets depend."""
+
+from collections.abc import Collection, Iterator
+
+import dagster as dg
+
+from osm_pipeline.orchestration import (
+    private_api,
+)
+from osm_pipeline.orchestration.names import FEATURES, GOAL_TAG, LINEAGE, PUBLISHED
+from osm_pipeline.orchestration.region import Region
+from osm_pipeline.orchestration.reporting import Reporter
+from osm_pipeline.orchestration.resources import pipeline_for
+from osm_pipeline.pipeline import ServicePipeline
+from osm_pipeline.refresh.graph import Graph
+from osm_pipeline.store.writer import Store
+
+
+def published_store_asset(region: Region, graph: Graph) -> dg.AssetsDefinition:
+    spec = dg.AssetSpec(
+        region.key(PUBLISHED),
+        deps=map(region.key, (FEATURES, LINEAGE, *graph.names)),
+        description="The copy of the store that readers open. It is materialized only once the file is in "
+        "place, so an asset that depends on it reads that sequence or a later one.",
+        metadata={"path": dg.MetadataValue.path(region.home.published_file)},
+        group_name=region.named("store"),
+        kinds={"duckdb"},
+        skippable=True,
+    )
+
+    @dg.multi_asset(specs=[spec], **region.step("publish"))
+    def publish(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
+        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
+            # The settings can hold back only a sensor's run. Whoever asks for a copy gets one.
+            pipeline.publish(only_if_due=GOAL_TAG in context.run.tags)
+            reporter = Reporter(context, region, store)
+            values = reporter.describe_copy() if reporter.state.is_published else None
+        if values:
+            yield dg.MaterializeResult(asset_key=spec.key, metadata=values)
+
+    return publish
+
+
+def publish_unless_followed(
+    context: dg.AssetExecutionContext,
+    region: Region,
+    pipeline: ServicePipeline,
+    store: Store,
+    by: Collection[str],
+) -> None:
+    """For a step that writes: publishes, unless one of the assets `by` comes later in this run and will."""
+    if not any(region.key(name) in private_api.assets_of_run(context.job_def) for name in by):
+        pipeline.publish(only_if_due=True)
+        Reporter(context, region, store).published_copy()

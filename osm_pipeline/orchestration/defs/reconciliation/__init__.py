@@ -1,0 +1,1 @@
+"""Checking the table against its history, and repairing it."""

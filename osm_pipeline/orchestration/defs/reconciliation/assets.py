@@ -1,0 +1,93 @@
+"""The reconciliation report, its check, and the repair."""
+
+from collections.abc import Iterator
+
+import dagster as dg
+from pydantic import Field
+
+from osm_pipeline._util import markdown
+from osm_pipeline.operations.reconcile import ReconcileResult
+from osm_pipeline.orchestration import column_schemas, metadata
+from osm_pipeline.orchestration.defs.replication.checks import verdict
+from osm_pipeline.orchestration.names import FEATURES, LINEAGE, REPORT
+from osm_pipeline.orchestration.region import Region
+from osm_pipeline.orchestration.reporting import Reporter
+from osm_pipeline.orchestration.resources import pipeline_for
+from osm_pipeline.orchestration.run_config import AuthorConfig
+
+_SHOWN = 50
+
+
+class ReconcileConfig(AuthorConfig):
+    deep: bool = Field(False, description="Also compare the table and the products with a rebuild.")
+    against: str | None = Field(None, description="Absolute path or URL of an extract at this sequence.")
+    repair: bool = Field(False, description="Mend what is found, in new change sets.")
+
+
+def reconciliation_definitions(region: Region) -> dg.Definitions:
+    spec = dg.AssetSpec(
+        region.key(REPORT),
+        deps=[region.key(FEATURES), region.key(LINEAGE)],
+        description="Whether the record is still true: the whole table, checked against its own history.",
+        metadata=column_schemas.table_metadata("reconciliation", column_schemas.RECONCILIATION_COLUMNS),
+        group_name=region.named("audit"),
+        kinds={"duckdb"},
+    )
+    description = "The rows are what the change sets imply, intervals abut, and sequences are contiguous."
+    check = dg.AssetCheckSpec("no_discrepancies", asset=spec.key, description=description)
+
+    @dg.multi_asset(specs=[spec], check_specs=[check], **region.step(REPORT))
+    def report(
+        context: dg.AssetExecutionContext, config: ReconcileConfig
+    ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
+            options = config.keywords()
+            options["deep"] |= store.home.settings.checks.reconcile_deep
+            result = pipeline.reconcile(**options, no_refresh=not config.repair, no_publish=True)
+            pipeline.publish(only_if_due=not result.repaired_by)
+            reporter = Reporter(context, region, store)
+            if result.repaired_by:
+                reporter.everything()
+            reporter.published_copy()
+        yield dg.MaterializeResult(asset_key=spec.key, metadata=_metadata(result))
+        if check.key in context.selected_asset_check_keys:
+            yield verdict(check.key, result.remaining, result.rollback)
+
+    checking = region.job("reconciliation_job", "Checks the whole table against its history.")
+    repairing = region.job(
+        "repair_job", "Reconciles, and mends what it finds in new change sets. History is never edited."
+    )
+    repair = {"ops": {region.named(REPORT): {"config": {"repair": True}}}}
+    cron = region.home.settings.checks.reconcile_cron
+    return dg.Definitions(
+        assets=[report],
+        jobs=[
+            dg.define_asset_job(selection=[report], **checking),
+            dg.define_asset_job(selection=[report], config=repair, **repairing),
+        ],
+        schedules=[region.schedule("reconciliation", "checks.reconcile_cron", cron)],
+    )
+
+
+def _metadata(report: ReconcileResult) -> metadata.Metadata:
+    values: metadata.Metadata = {
+        "discrepancies": report.discrepancies,
+        "acknowledged": len(report.acknowledged),
+        "mode": report.mode,
+        "change_set": str(report.change_set_id),
+        "sequence": str(report.sequence),
+    }
+    if report.details:
+        rows = [
+            (
+                "" if each.feature_key is None else metadata.element_link(each.feature_key),
+                markdown.escape(each.kind),
+                markdown.escape(each.detail),
+            )
+            for each in report.details[:_SHOWN]
+        ]
+        values["kinds"] = dict(report.kinds)
+        values["details"] = dg.MetadataValue.md(markdown.table(("feature", "kind", "detail"), rows))
+    if report.repaired_by:
+        values["repaired_by"] = ", ".join(map(str, report.repaired_by))
+    return values

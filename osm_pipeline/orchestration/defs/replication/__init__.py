@@ -1,0 +1,1 @@
+"""Loading an extract, and applying the feed's sequences."""

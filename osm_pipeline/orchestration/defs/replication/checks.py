@@ -1,0 +1,103 @@
+"""The checks of every run. Each costs in proportion to the run's change, not to the store."""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+
+import dagster as dg
+
+from osm_pipeline.lineage.change_sets import change_sets_of_sequences
+from osm_pipeline.lineage.checks import Discrepancy, recent_faults, sequence_faults
+from osm_pipeline.operations.status import current_state
+from osm_pipeline.orchestration.names import FEATURES, LINEAGE
+from osm_pipeline.orchestration.partitions import span_of
+from osm_pipeline.orchestration.region import Region
+from osm_pipeline.orchestration.resources import pipeline_for
+from osm_pipeline.pipeline import ServicePipeline
+from osm_pipeline.store.writer import Store
+
+INTERVALS, AGREEMENT = "interval_continuity", "sequence_agreement"
+LAG, UNBUILDABLE = "replication_lag", "unbuildable_features"
+_CHECKS = {
+    INTERVALS: (
+        LINEAGE,
+        "The versions of each feature that the run touched abut, and a live one has one open row.",
+    ),
+    AGREEMENT: (LINEAGE, "Each epoch's sequences are contiguous, and end at `replication_state`."),
+    LAG: (FEATURES, "The store is within `checks.max_lag_minutes` of the feed's head, and nothing stops it."),
+    UNBUILDABLE: (FEATURES, "No diff added more than `checks.max_new_problems` rows to `feature_problem`."),
+}
+_EXAMPLES = 5
+_LARGEST_JUMP = """
+    SELECT coalesce(max(now.problems_total - before.problems_total), 0),
+           arg_max(now.change_set_id, now.problems_total - before.problems_total)
+    FROM change_set AS now JOIN change_set AS before ON before.change_set_id = now.change_set_id - 1
+    WHERE now.change_set_id BETWEEN ? AND ?
+"""
+
+
+def store_checks(region: Region) -> dg.AssetChecksDefinition:
+    specs = [
+        dg.AssetCheckSpec(name, asset=region.key(asset), description=text)
+        for name, (asset, text) in _CHECKS.items()
+    ]
+    keys = {spec.name: spec.key for spec in specs}
+
+    @dg.multi_asset_check(specs=specs, can_subset=True, **region.step("store_checks"))
+    def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
+        with pipeline_for(context, region) as pipeline:
+            with pipeline.open_store() as store:
+                first, last = _change_sets_of(context.run, store)
+                results = [
+                    verdict(keys[INTERVALS], recent_faults(store, first, last)),
+                    verdict(keys[AGREEMENT], sequence_faults(store), current_state(store.home).rollback),
+                    _unbuildable(keys[UNBUILDABLE], store, first, last),
+                ]
+            results.append(_lag(keys[LAG], pipeline))
+        yield from (
+            each for each in results if keys[str(each.check_name)] in context.selected_asset_check_keys
+        )
+
+    return checks
+
+
+def verdict(
+    check: dg.AssetCheckKey, faults: Sequence[Discrepancy], rollback: str | None = None
+) -> dg.AssetCheckResult:
+    finding = f"{'; '.join(map(str, faults[:_EXAMPLES]))}. repair_job mends the record." if faults else None
+    finding = " ".join(filter(None, [rollback, finding])) or None
+    return _result(check, finding, dg.AssetCheckSeverity.ERROR, discrepancies=len(faults))
+
+
+def _change_sets_of(run: dg.DagsterRun, store: Store) -> tuple[int, int]:
+    """Those of the run's sequences, or else the newest."""
+    span = span_of(run)
+    ids = [each.change_set_id for each in change_sets_of_sequences(store, *span)] if span else []
+    ids = ids or [store.position().change_set_id]
+    return min(ids), max(ids)
+
+
+def _unbuildable(check: dg.AssetCheckKey, store: Store, first: int, last: int) -> dg.AssetCheckResult:
+    jump, change_set_id = store.rows(_LARGEST_JUMP, [first, last])[0]
+    finding = None
+    if jump > store.home.settings.checks.max_new_problems:
+        finding = f"Change set {change_set_id} left {jump:,} more features unbuildable. See feature_problem."
+    return _result(check, finding, dg.AssetCheckSeverity.WARN, largest_jump=jump)
+
+
+def _lag(check: dg.AssetCheckKey, pipeline: ServicePipeline) -> dg.AssetCheckResult:
+    now, home = pipeline.status(), pipeline.home
+    finding = now.lag_alert(timedelta(minutes=home.settings.checks.max_lag_minutes))
+    return _result(check, finding, dg.AssetCheckSeverity.WARN, sequences=now.lag, seconds=now.lag_seconds)
+
+
+def _result(
+    check: dg.AssetCheckKey, finding: str | None, severity: dg.AssetCheckSeverity, **figures: float | None
+) -> dg.AssetCheckResult:
+    values = {name: value for name, value in {"finding": finding, **figures}.items() if value is not None}
+    return dg.AssetCheckResult(
+        asset_key=check.asset_key,
+        check_name=check.name,
+        passed=not finding,
+        severity=severity,
+        metadata=values,
+    )

@@ -1,0 +1,57 @@
+"""The first load and a reload: from the UI, or by a sensor for a home that has no store yet."""
+
+import dagster as dg
+from pydantic import Field
+
+from osm_pipeline.orchestration import runs
+from osm_pipeline.orchestration.names import LOAD_JOB
+from osm_pipeline.orchestration.region import Region
+from osm_pipeline.orchestration.reporting import Reporter
+from osm_pipeline.orchestration.resources import pipeline_for
+from osm_pipeline.orchestration.run_config import AuthorConfig
+from osm_pipeline.products.base import hash_of
+from osm_pipeline.store.lock import WriterLock
+
+
+class LoadConfig(AuthorConfig):
+    extract: str = Field(description="Absolute path or URL of an .osm.pbf or OSM XML file.")
+    feed: str | None = Field(None, description="The same for its feed. Default: the file's header.")
+    sequence: int | None = Field(None, description="What it is current to. Default: the file's header.")
+
+
+def load_job(region: Region) -> dg.JobDefinition:
+    @region.single_op_job(
+        LOAD_JOB, "Loads an extract. Over an existing store it records only the differences, as a reload."
+    )
+    def load(context: dg.OpExecutionContext, config: LoadConfig) -> None:
+        with pipeline_for(context, region) as pipeline:
+            pipeline.load(**{**config.keywords(), "extract": config.extract})
+            with pipeline.open_store() as store:
+                Reporter(context, region, store).everything()
+
+    return load
+
+
+def load_sensor(region: Region, first_load: LoadConfig) -> dg.SensorDefinition:
+    @dg.sensor(
+        job_name=region.named(LOAD_JOB),
+        **region.sensor("load_sensor", 30, "Loads the configured extract while the home has no store."),
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        home = region.home
+        if home.store_file.exists():
+            return dg.SkipReason("The home has a store, which stays as it is.")
+        if home.published_file.exists():  # a new load would start its history again
+            return dg.SkipReason("The store is gone. Run `osm-pipeline restore`, or launch the load job.")
+        if runs.in_flight(context.instance, region) or WriterLock(home).is_taken():
+            return dg.SkipReason("A load may be under way.")
+        attempts = runs.Attempts.at(context.instance, region, f"load {hash_of(first_load.model_dump())}")
+        if attempts.lasting >= home.settings.sensor.max_attempts:
+            return dg.SkipReason(f"Gave up. Look at run {attempts.newest_run_id}, then launch the load job.")
+        if wait := attempts.seconds_to_wait(home.settings.sensor):
+            return dg.SkipReason(f"Run {attempts.newest_run_id} failed. The next attempt is in {wait:.0f} s.")
+        return dg.RunRequest(
+            attempts.run_key, dg.RunConfig({region.named("load"): first_load}), attempts.tags
+        )
+
+    return sensor

@@ -1,0 +1,235 @@
+"""The sensor that asks for the store's next sequence. It keeps no position of its own: the store has that."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import dagster as dg
+import msgspec
+
+from osm_pipeline import errors
+from osm_pipeline.config.home import Home
+from osm_pipeline.ingest.hold_file import active_hold
+from osm_pipeline.ingest.polling import Poll, place_of
+from osm_pipeline.ingest.store_feed import feed_of
+from osm_pipeline.orchestration import names, partitions, runs
+from osm_pipeline.orchestration.defs.products.sensor import failed_products
+from osm_pipeline.orchestration.defs.replication import feed_watch
+from osm_pipeline.orchestration.defs.replication.checks import LAG
+from osm_pipeline.orchestration.region import Region
+from osm_pipeline.orchestration.resources import incident_of
+from osm_pipeline.refresh.graph import Graph
+from osm_pipeline.store.lock import WriterLock, describe_process
+from osm_pipeline.store.state_file import State, read_state
+
+_FAR_BEHIND = 30  # sequences
+_ADVICE_TAG = "osm_pipeline/advice"
+_HEADINGS: dict[type[errors.PipelineError], str] = {
+    errors.FeedUnreachable: "Feed unreachable",
+    errors.DiffsExpired: "Diffs expired",
+    errors.SequenceGap: "Gap in the feed",
+    errors.WrongFeed: "Wrong feed",
+    errors.StoreBusy: "Store busy",
+    errors.OnHold: "On hold",
+}
+_HOLD_REMEDY = "preview_job shows what the next sequence would do, and release_job lets it through."
+
+
+class _Cursor(msgspec.Struct):
+    """Spares the feed a request on every tick, and the lag check a result. Losing it does no harm."""
+
+    poll: Poll = msgspec.field(default_factory=Poll)
+    answer: str = ""  # why there was nothing to run
+    stuck_since: datetime | None = None
+    incident: str | None = None  # the one that the lag check shows
+
+
+def replication_sensor(region: Region, graph: Graph) -> dg.SensorDefinition:
+    description = "Asks for one run a sequence, in order, and for the next only once that has ended."
+
+    @dg.sensor(
+        job_name=region.named(names.REPLICATION_JOB), **region.sensor("replication_sensor", 1, description)
+    )
+    def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        home = region.home
+        if state := read_state(home):
+            return _Tick(context, region, home, graph, state).result()
+        runs.in_flight(context.instance, region)  # a killed first load must not block
+        if home.store_file.exists():
+            return dg.SensorResult(skip_reason="The state file is missing. product_sensor writes it again.")
+        return dg.SensorResult(skip_reason="No store yet: launch load_job, or run `osm-pipeline load`.")
+
+    return sensor
+
+
+@dataclass
+class _Tick:
+    context: dg.SensorEvaluationContext
+    region: Region
+    home: Home
+    graph: Graph
+    state: State
+
+    def __post_init__(self) -> None:
+        self.now = datetime.now(UTC)
+        self.instance = self.context.instance
+        self.next = (self.state.position.sequence or 0) + 1
+        self.place = place_of(self.state)
+        self.evaluations: list[dg.AssetCheckEvaluation] = []
+        try:
+            self.cursor = msgspec.json.decode(self.context.cursor or "{}", type=_Cursor)
+        except msgspec.DecodeError:
+            self.cursor = _Cursor()
+
+    def result(self) -> dg.SensorResult:
+        try:
+            outcome = self._wait_for_others() or self._consult_feed()
+        except errors.PipelineError as error:
+            outcome = self._stuck(error)
+        return dg.SensorResult(
+            run_requests=None if isinstance(outcome, str) else [outcome],
+            skip_reason=outcome if isinstance(outcome, str) else None,
+            cursor=msgspec.json.encode(self.cursor).decode(),
+            asset_events=self.evaluations,
+        )
+
+    def _wait_for_others(self) -> str | None:
+        """The instance may allow any number of runs at once, so the sensor keeps to one for its store."""
+        if in_flight := runs.in_flight(self.instance, self.region):
+            run = in_flight[-1]
+            if span := partitions.span_of(run):
+                doing = (
+                    f"applying sequence {self.next}"
+                    if span[1] >= self.next
+                    else f"finishing sequence {span[1]}"
+                )
+                return f"In flight: run {run.run_id} is {doing}. {run.tags.get(_ADVICE_TAG, '')}".strip()
+            return f"Store busy: run {run.run_id} ({run.job_name}) is in flight."
+        if (lock := WriterLock(self.home)).is_taken():
+            return f"Store busy: {describe_process(lock.holder())} is writing."
+        return None
+
+    def _consult_feed(self) -> dg.RunRequest | str:
+        """The last answer stands until the next poll is due. A folder is read on every tick."""
+        cursor, poll = self.cursor, self.cursor.poll
+        must_alert = not cursor.incident and self._is_out_of_patience()
+        if poll.is_remote and not must_alert and poll.seconds_left(self.home, self.state):
+            return cursor.answer
+        poll.begin(self.home, self.state)
+        try:
+            outcome = self._decide()
+        except errors.PipelineError as error:
+            poll.failed(self.home, error)
+            outcome = self._stuck(error)
+        if isinstance(outcome, str):
+            cursor.answer = outcome
+        return outcome
+
+    def _decide(self) -> dg.RunRequest | str:
+        position, poll = self.state.position, self.cursor.poll
+        hold = active_hold(self.home, self.next)
+        attempts = runs.Attempts.at(self.instance, self.region, f"{self.place} to {self.next}")
+        # Nothing that the feed could say would start a run now, so it is not asked.
+        if not hold and (reason := self._back_off(attempts)):
+            return reason
+        feed = feed_of(self.home, position, quick=True)
+        head = feed_watch.fitting_head(feed, position)
+        partitions.sync(self.instance, self.region, self.state, head.sequence)
+        if head.sequence < self.next:
+            self._unstuck(report=True)
+            poll.found(self.home, self.state, feed, head)
+            stalls_at = feed_watch.stalls_at(self.home, head, poll.pace)
+            if stalls_at and stalls_at < self.now:
+                return (
+                    f"Upstream stalled: the store is up to date at sequence {position.sequence}, "
+                    f"but the feed has had nothing new since {head.timestamp:%Y-%m-%d %H:%M} UTC."
+                )
+            return f"Up to date at sequence {position.sequence}."
+        if hold:
+            raise errors.OnHold(hold.describe(), _HOLD_REMEDY)
+        feed_watch.require_diff(feed, self.next)
+        return self._request(attempts, head.sequence)
+
+    def _back_off(self, attempts: runs.Attempts) -> str | None:
+        if not attempts.failures:
+            return None
+        settings, run = self.home.settings.sensor, attempts.failures[0].dagster_run
+        why = runs.failure_text(self.instance, run.run_id)
+        if attempts.lasting >= settings.max_attempts:
+            reason = (
+                f"Gave up on sequence {self.next} after {attempts.lasting} attempts. "
+                f"Look at run {run.run_id}: {why} "
+                f"When that is mended, materialize partition {partitions.key_of(self.next)} or run "
+                "`osm-pipeline update`, and the sensor goes on."
+            )
+            self._fail_lag_check(reason, run.tags.get(names.INCIDENT_TAG, attempts.goal))
+            return reason
+        if wait := attempts.seconds_to_wait(settings):
+            heading = _HEADINGS.get(runs.error_class(run), "Backing off")
+            return (
+                f"{heading}: sequence {self.next} failed in run {run.run_id}. {why} "
+                f"The next attempt is in {wait:.0f} s."
+            )
+        return None
+
+    def _request(self, attempts: runs.Attempts, head: int) -> dg.RunRequest:
+        self._unstuck(report=False)  # the run evaluates the check
+        settings, behind, last = self.home.settings.sensor, head - self.next + 1, self.next
+        tags = attempts.tags
+        if settings.catch_up_after is None and behind > _FAR_BEHIND:
+            tags[_ADVICE_TAG] = f"{behind:,} behind: set sensor.catch_up_after to apply many in one run."
+            self.context.log.warning(tags[_ADVICE_TAG])
+        # After a failure, one at a time: a bad diff further on must not stop the good ones before it.
+        elif settings.catch_up_after and behind > settings.catch_up_after and not attempts.failures:
+            hold = active_hold(self.home)
+            last = min(
+                partitions.last_offered(self.home, self.next - 1, head),
+                self.next + settings.catch_up_batch - 1,
+                hold.sequence - 1 if hold and hold.sequence else head,
+            )
+        if last > self.next:
+            tags[names.RANGE_START_TAG], tags[names.RANGE_END_TAG] = map(partitions.key_of, (self.next, last))
+        failed = failed_products(self.graph, self.state)
+        working = [
+            names.DIFF,
+            names.FEATURES,
+            names.LINEAGE,
+            names.PUBLISHED,
+            *(set(self.graph.names) - failed),
+        ]
+        return dg.RunRequest(
+            attempts.run_key,
+            tags=tags,
+            partition_key=None if last > self.next else partitions.key_of(self.next),
+            asset_selection=sorted(map(self.region.key, working)) if failed else None,
+        )
+
+    def _stuck(self, error: errors.PipelineError) -> str:
+        reason = f"{_HEADINGS.get(type(error), 'Stopped')}: {error.cause} {error.remedy}"
+        self.cursor.stuck_since = self.cursor.stuck_since or self.now
+        if not isinstance(error, errors.FeedUnreachable) or self._is_out_of_patience():
+            self._fail_lag_check(reason, incident_of(self.home, error))
+        return reason
+
+    def _is_out_of_patience(self) -> bool:
+        since, patience = (
+            self.cursor.stuck_since,
+            timedelta(minutes=self.home.settings.checks.max_lag_minutes),
+        )
+        return since is not None and self.now - since >= patience
+
+    def _fail_lag_check(self, finding: str, incident: str) -> None:
+        """While it is stuck there are no runs, so the sensor must say so itself."""
+        if self.cursor.incident != incident:
+            self.cursor.incident = incident
+            self._evaluate_lag({"finding": finding, "incident": incident})
+
+    def _unstuck(self, *, report: bool) -> None:
+        if report and self.cursor.incident:
+            self._evaluate_lag({})
+        self.cursor.stuck_since = self.cursor.incident = None
+
+    def _evaluate_lag(self, findings: dict[str, str]) -> None:
+        metadata = {name: dg.MetadataValue.text(text) for name, text in findings.items()}
+        self.evaluations.append(
+            dg.AssetCheckEvaluation(self.region.key(names.FEATURES), LAG, not findings, metadata)
+        )

@@ -1,0 +1,1 @@
+"""What a steward launches by hand."""

@@ -1,0 +1,93 @@
+"""Holds from the UI: place one, see what the next sequence would do, release it."""
+
+import dagster as dg
+from pydantic import Field
+
+from osm_pipeline._util import markdown
+from osm_pipeline.errors import PipelineError
+from osm_pipeline.ingest.hold_file import active_holds, describe_holds
+from osm_pipeline.ingest.store_feed import feed_of
+from osm_pipeline.model.keys import parse_reference
+from osm_pipeline.orchestration import metadata
+from osm_pipeline.orchestration.names import FEATURES
+from osm_pipeline.orchestration.region import Region
+from osm_pipeline.orchestration.resources import pipeline_for
+from osm_pipeline.orchestration.run_config import AuthorConfig
+from osm_pipeline.pipeline import ServicePipeline
+from osm_pipeline.store.writer import Store
+
+
+class HoldConfig(AuthorConfig):
+    sequence: int | None = Field(None, description="The first sequence to hold. Default: all.")
+
+
+class ReleaseConfig(dg.Config):
+    actor: str = Field(description="Who releases it. It goes on the held sequence's change set.")
+    note: str | None = Field(None, description="Why it may go through.")
+    sequence: int | None = Field(None, description="Lift the holds on this sequence. Default: the earliest.")
+    held_by: str | None = Field(None, description="Lift only a hold that this actor placed.")
+
+
+def _preview(pipeline: ServicePipeline, store: Store) -> metadata.Metadata:
+    """A dry run of the store's next sequence."""
+    position = store.position()
+    feed_of(store.home, position)  # says so if there is no next sequence to speak of
+    sequence = (position.sequence or 0) + 1
+    found = pipeline.impact(sequence=sequence)
+    assert found.change_set
+    features = [
+        (
+            metadata.element_link(parse_reference(each.feature)),
+            *map(markdown.escape, (each.action, each.class_key, each.name)),
+        )
+        for each in found.examples
+    ]
+    products = [
+        (markdown.escape(step.product), step.scope, f"{step.size:,} {step.unit}", markdown.escape(step.why))
+        for step in found.plan.steps
+    ]
+    return {
+        "next_sequence": str(sequence),
+        "guards": "; ".join(found.findings) or "No guard objects.",
+        "would_change": ", ".join(
+            f"{count:,} {action}" for action, count in found.change_set.by_action.items()
+        ),
+        "features": dg.MetadataValue.md(markdown.table(("feature", "action", "class", "name"), features)),
+        "products": dg.MetadataValue.md(markdown.table(("product", "scope", "size", "why"), products)),
+    }
+
+
+def preview_if_possible(pipeline: ServicePipeline, store: Store) -> metadata.Metadata:
+    """For a run that a hold has stopped, whose failure must still be the hold."""
+    try:
+        found = _preview(pipeline, store)
+    except PipelineError as error:
+        found = {"no_preview": error.cause}
+    return {**found, "to_release": "Launch release_job with your name and a note."}
+
+
+def hold_jobs(region: Region) -> list[dg.JobDefinition]:
+    @region.single_op_job("hold_job", "Stops upstream changes, for the sensor and the command line alike.")
+    def hold(context: dg.OpExecutionContext, config: HoldConfig) -> None:
+        with pipeline_for(context, region, wait_for_turn=False) as pipeline:
+            context.log.info(pipeline.hold(**config.keywords()).describe())
+
+    @region.single_op_job(
+        "preview_job", "Shows what the next sequence would do, held or not. Changes nothing."
+    )
+    def preview(context: dg.OpExecutionContext) -> None:
+        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
+            found = _preview(pipeline, store)
+        context.log_event(dg.AssetObservation(region.key(FEATURES), "A dry run. Nothing has changed.", found))
+
+    @region.single_op_job(
+        "release_job", "Lifts the holds on the earliest held sequence. The sensor then goes on."
+    )
+    def release(context: dg.OpExecutionContext, config: ReleaseConfig) -> None:
+        with pipeline_for(context, region, wait_for_turn=False) as pipeline:
+            lifted = "; ".join(each.summary() for each in pipeline.resume(**config.model_dump()))
+            context.log.info(f"Lifted {lifted}." if lifted else "Nothing was on hold.")
+            if active := active_holds(pipeline.home):
+                context.log.info(f"Still standing: {describe_holds(active)}")
+
+    return [hold, preview, release]

@@ -1,0 +1,135 @@
+"""The store's own record of a change set or a refresh, as a materialization's metadata."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import dagster as dg
+
+from osm_pipeline._util import markdown
+from osm_pipeline.config.home import Home
+from osm_pipeline.lineage.change_sets import ChangeSet, describe_ignored
+from osm_pipeline.model.keys import label
+from osm_pipeline.orchestration.change_picture import picture_of
+from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE
+from osm_pipeline.store.writer import Store
+
+Metadata = dict[str, Any]
+
+ILLUSTRATED = 60  # the newest change sets of a run that get a preview and a picture
+NO_CHANGE_SET: Metadata = {"note": "No change set has this sequence: a load took the store past it."}
+_PREVIEW_ROWS = 15
+_PREVIEW = f"""
+    WITH shown AS MATERIALIZED (
+        FROM feature_change WHERE change_set_id = $id ORDER BY action <> 'deleted', feature_key DESC
+        LIMIT {_PREVIEW_ROWS}),
+    names AS (
+        SELECT feature_key, any_value(name) AS name FROM internal.version
+        WHERE feature_key IN (SELECT feature_key FROM shown)
+          AND (snapshot_key = $id OR (closed_by = $id AND is_deleted)) GROUP BY feature_key)
+    SELECT feature_key, action, coalesce(new_class_key, old_class_key), name,
+           list_filter(changed_columns, lambda c: c NOT IN ('tags', 'name', 'osm_version')) || changed_tags
+    FROM shown LEFT JOIN names USING (feature_key) ORDER BY action <> 'deleted', feature_key DESC
+"""
+
+
+def of_change_set(store: Store, change_set: ChangeSet, *, illustrated: bool) -> dict[str, Metadata]:
+    """By asset. Numbers are plotted over time."""
+    shared = _present(
+        # As text: an id is nothing to plot.
+        change_set=str(change_set.change_set_id),
+        reason=change_set.reason,
+        actor=change_set.actor,
+        note=change_set.note,
+        source=change_set.source,
+        map=_map_link(store.home, f"change-sets/{change_set.change_set_id}"),
+    )
+    counts = change_set.by_action
+    features = {
+        **shared,
+        **counts,
+        "dagster/row_count": change_set.features_total,
+        "unbuildable": change_set.problems_total,
+    }
+    if illustrated and any(counts.values()):
+        features |= illustrations(store, change_set.change_set_id, sum(counts.values()))
+    lineage = shared | _present(
+        elements_read=change_set.elements_read,
+        elements_changed=change_set.elements_changed,
+        ignored=describe_ignored(vars(change_set)) or None,
+        features_changed=sum(counts.values()),
+        seconds=(change_set.applied_at - change_set.started_at).total_seconds(),
+        applied_at=dg.MetadataValue.timestamp(change_set.applied_at),
+        applied_by_run=change_set.run_id and dg.MetadataValue.dagster_run(change_set.run_id),
+        epoch=str(change_set.epoch),
+        mapping=change_set.mapping_fingerprint,
+        pipeline_version=change_set.pipeline_version,
+    )
+    source = of_source(change_set.source, change_set.source_sha256, change_set.source_time)
+    return {DIFF: source, FEATURES: features, LINEAGE: lineage}
+
+
+def of_source(source: str | None, sha256: str | None, time: Any) -> Metadata:
+    return _present(source=source, sha256=sha256, source_time=time and dg.MetadataValue.timestamp(time))
+
+
+def illustrations(store: Store, change_set_id: int, total: int) -> Metadata:
+    rows = [
+        (
+            element_link(key),
+            action,
+            markdown.escape(class_key),
+            markdown.escape(name, 60),
+            markdown.escape(", ".join(changed or ()), 80),
+            f"[history]({link.url})" if (link := _map_link(store.home, f"features/{label(key)}")) else "",
+        )
+        for key, action, class_key, name, changed in store.rows(_PREVIEW, {"id": change_set_id})
+    ]
+    heading = f"{len(rows)} of {total:,} features" if total > len(rows) else "feature"
+    preview = markdown.table((heading, "action", "class", "name", "what changed", ""), rows)
+    picture = picture_of(store, change_set_id, change_set_id)
+    return _present(
+        changed_features=dg.MetadataValue.md(preview), where=picture and dg.MetadataValue.md(picture)
+    )
+
+
+def of_refreshes(store: Store, product: str, change_sets: Sequence[int]) -> dict[int, Metadata]:
+    """For each change set, the product's newest refresh that covered it. One refresh is one shared value."""
+    if not change_sets:
+        return {}
+    refreshes = store.records(
+        """FROM refresh_log WHERE product = ? AND error IS NULL
+           AND change_set_id >= ? AND first_change_set_id <= ? ORDER BY refresh_id DESC""",
+        [product, min(change_sets), max(change_sets)],
+    )
+    found: dict[int, Metadata] = {}
+    for row in refreshes:
+        first, last = row["first_change_set_id"], row["change_set_id"]
+        if covered := [each for each in change_sets if first <= each <= last and each not in found]:
+            picture = (
+                len(found) < ILLUSTRATED and row["tiles"] and picture_of(store, first, last, row["tiles"])
+            )
+            values = _present(
+                scope=row["scope"],
+                why=row["why"],
+                warning=row["warning"],
+                size=row["size"],
+                unit=row["unit"],
+                seconds=round(row["seconds"], 3),
+                change_sets=str(last) if first == last else f"{first} to {last}",
+                where=dg.MetadataValue.md(picture) if picture else None,
+                map=_map_link(store.home, f"change-sets/{last}"),
+            )
+            found |= dict.fromkeys(covered, values)
+    return found
+
+
+def element_link(key: int) -> str:
+    return f"[{label(key)}](https://www.openstreetmap.org/{label(key)})"
+
+
+def _map_link(home: Home, path: str) -> dg.UrlMetadataValue | None:
+    return dg.MetadataValue.url(f"{home.map_url}/{path}") if home.map_url else None
+
+
+def _present(**values: Any) -> Metadata:
+    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,105 @@
+"""Every use of Dagster that its public API does not cover. Check these first when upgrading Dagster."""
+
+import shutil
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecord
+from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as CheckStatus
+from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
+from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, DynamicPartitionsTable
+
+DAEMON_MODULE = "dagster._daemon"  # the command `dagster-daemon`, which need not be on the PATH
+_KEYS_IN_A_STATEMENT = 10_000
+
+
+def open_instance(folder: Path) -> dg.DagsterInstance:
+    return dg.DagsterInstance.from_config(str(folder))
+
+
+def read_value(instance: dg.DagsterInstance, key: str) -> str | None:
+    return instance.daemon_cursor_storage.get_cursor_values({key}).get(key)
+
+
+def write_value(instance: dg.DagsterInstance, key: str, value: str) -> None:
+    instance.daemon_cursor_storage.set_cursor_values({key: value})
+
+
+def add_run_tags(instance: dg.DagsterInstance, run: dg.DagsterRun, tags: Mapping[str, str]) -> None:
+    instance.add_run_tags(run.run_id, tags)
+
+
+def events_of(
+    instance: dg.DagsterInstance, run_id: str, *kinds: dg.DagsterEventType
+) -> Sequence[dg.EventLogEntry]:
+    return instance.all_logs(run_id, of_type=set(kinds))
+
+
+def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, why: str) -> None:
+    instance.report_run_failed(run, why)
+
+
+def cancel_run(instance: dg.DagsterInstance, run: dg.DagsterRun, why: str) -> None:
+    instance.report_run_canceled(run, why)
+
+
+def launches_runs_here(instance: dg.DagsterInstance) -> bool:
+    """The default launcher starts runs from the process that evaluates sensors."""
+    return isinstance(instance.run_launcher, dg.DefaultRunLauncher)
+
+
+def assets_of_run(job: dg.JobDefinition) -> Collection[dg.AssetKey]:
+    return job.asset_layer.selected_asset_keys
+
+
+def latest_check_result(
+    instance: dg.DagsterInstance, check: dg.AssetCheckKey, *, passed: bool, before: int | None = None
+) -> AssetCheckExecutionRecord | None:
+    status = {CheckStatus.SUCCEEDED if passed else CheckStatus.FAILED}
+    found = instance.event_log_storage.get_asset_check_execution_history(check, 1, before, status)
+    return found[0] if found else None
+
+
+def delete_partitions(instance: dg.DagsterInstance, name: str, keys: Sequence[str]) -> None:
+    """The public method commits once for each key, so that 10,000 would outlast a sensor's tick."""
+    events, table = instance.event_log_storage, DynamicPartitionsTable
+    if not isinstance(events, SqlEventLogStorage):
+        for key in keys:
+            instance.delete_dynamic_partition(name, key)
+        return
+    for start in range(0, len(keys), _KEYS_IN_A_STATEMENT):
+        chosen = table.c.partition.in_(keys[start : start + _KEYS_IN_A_STATEMENT])
+        with events.index_connection() as connection:
+            connection.execute(table.delete().where(table.c.partitions_def_name == name, chosen))
+
+
+def delete_runs(instance: dg.DagsterInstance, run_ids: Collection[str]) -> None:
+    """Also deletes the files and check results that Dagster's own deletion leaves behind."""
+    events = instance.event_log_storage
+    for run_id in run_ids:
+        instance.delete_run(run_id)
+        instance.compute_log_manager.delete_logs(prefix=[run_id])
+        shutil.rmtree(Path(instance.storage_directory(), run_id), ignore_errors=True)
+        if isinstance(events, SqliteEventLogStorage):
+            for suffix in ("", "-wal", "-shm"):
+                Path(events.path_for_shard(run_id) + suffix).unlink(missing_ok=True)
+    if isinstance(events, SqlEventLogStorage):
+        with events.index_connection() as connection:
+            results = AssetCheckExecutionsTable
+            connection.execute(results.delete().where(results.c.run_id.in_(run_ids)))
+
+
+def repository_of(definitions: dg.Definitions) -> dg.RepositoryDefinition:
+    return definitions.get_repository_def()
+
+
+def evaluate_sensor(
+    instance: dg.DagsterInstance, repository: dg.RepositoryDefinition, name: str, cursor: str | None
+) -> Any:
+    """One tick, with its run requests resolved as the daemon would resolve them."""
+    with dg.build_sensor_context(
+        instance, cursor, sensor_name=name, repository_def=repository, instance_ref=instance.get_ref()
+    ) as context:
+        return repository.get_sensor_def(name).evaluate_tick(context)

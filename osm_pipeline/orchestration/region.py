@@ -1,0 +1,111 @@
+"""One home's place in a Dagster instance, which it may share with other regions and other people's jobs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+
+from osm_pipeline.config.home import Home
+from osm_pipeline.config.toml_file import invalid
+from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE, PUBLISHED, REPORT, STORE_TAG
+from osm_pipeline.refresh.graph import graph_of
+
+_UI_JOB = "__ASSET_JOB"  # what the UI runs to materialize or backfill a selection
+
+
+@dataclass(frozen=True)
+class Region:
+    path: Path
+    name: str | None = None
+
+    @property
+    def home(self) -> Home:
+        """A new one each time, so that edited settings take effect."""
+        return Home(self.path)
+
+    def named(self, name: str) -> str:
+        return f"{self.name}_{name}" if self.name else name
+
+    def key(self, asset: str) -> dg.AssetKey:
+        return dg.AssetKey([self.name, asset] if self.name else asset)
+
+    @property
+    def resource_key(self) -> str:
+        return self.named("store")
+
+    @property
+    def partitions(self) -> dg.DynamicPartitionsDefinition:
+        return dg.DynamicPartitionsDefinition(name=self.partitions_name)
+
+    @property
+    def partitions_name(self) -> str:
+        return self.named("osm_sequence")
+
+    @property
+    def run_tags(self) -> dict[str, str]:
+        return {STORE_TAG: self.name or "osm-pipeline"}  # no region's name has a hyphen
+
+    def owns(self, run: dg.DagsterRun) -> bool:
+        return self.run_tags.items() <= run.tags.items()
+
+    def may_claim(self, run: dg.DagsterRun) -> bool:
+        """Whether the UI launched it for this region's assets alone. Such a run starts without the tag."""
+        if run.job_name != _UI_JOB:
+            return False
+        own = map(self.key, (DIFF, FEATURES, LINEAGE, PUBLISHED, REPORT, *graph_of(self.home).names))
+        selected = {
+            *(run.asset_selection or ()),
+            *(check.asset_key for check in run.asset_check_selection or ()),
+        }
+        return bool(selected) and selected <= set(own)
+
+    def step(self, name: str) -> dict[str, Any]:
+        """The arguments that every op and asset takes."""
+        return {"name": self.named(name), "required_resource_keys": {self.resource_key}}
+
+    def step_by_sequence(self, name: str, group: str) -> dict[str, Any]:
+        by_sequence = {"partitions_def": self.partitions, "backfill_policy": dg.BackfillPolicy.single_run()}
+        return {**self.step(name), **by_sequence, "group_name": self.named(group)}
+
+    def job(self, name: str, description: str) -> dict[str, Any]:
+        """The arguments that every job takes."""
+        # The steps take turns at one store, so a process for each would only add its start-up time.
+        options = {"run_tags": self.run_tags, "executor_def": dg.in_process_executor}
+        return {"name": self.named(name), "description": description, **options}
+
+    def single_op_job(self, name: str, description: str) -> Callable[[Callable[..., Any]], dg.JobDefinition]:
+        """A decorator that makes a function the one op of a job."""
+
+        def define(function: Callable[..., Any]) -> dg.JobDefinition:
+            op = dg.op(**self.step(function.__name__))(function)
+
+            def steps() -> None:
+                op()
+
+            job: dg.JobDefinition = dg.job(**self.job(name, description))(steps)
+            return job
+
+        return define
+
+    def sensor(self, name: str, seconds: int, description: str) -> dict[str, Any]:
+        """The arguments that every sensor takes."""
+        options = {"minimum_interval_seconds": seconds, "default_status": dg.DefaultSensorStatus.RUNNING}
+        return {"name": self.named(name), "description": description, **options}
+
+    def schedule(self, name: str, setting: str, cron: str, *, running: bool = True) -> dg.ScheduleDefinition:
+        try:
+            return dg.ScheduleDefinition(
+                name=self.named(f"{name}_schedule"),
+                job_name=self.named(f"{name}_job"),
+                cron_schedule=cron,
+                execution_timezone="UTC",
+                should_execute=lambda _: self.home.store_file.exists(),
+                default_status=dg.DefaultScheduleStatus.RUNNING
+                if running
+                else dg.DefaultScheduleStatus.STOPPED,
+            )
+        except dg.DagsterInvalidDefinitionError:
+            remedy = 'Write minute, hour, day, month and weekday, such as "30 3 * * *".'
+            raise invalid(self.home.settings_file, setting, f"{cron!r} is no cron schedule", remedy) from None

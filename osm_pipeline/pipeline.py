@@ -1,0 +1,521 @@
+"""`Pipeline`: every operation on a home. The command line, Dagster and users' programs all call it.
+
+Each method imports what it needs, so that `status` and `--help` start fast.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from numbers import Integral
+from pathlib import Path
+from typing import TYPE_CHECKING, Literal
+
+from osm_pipeline._util.progress import Progress, silent
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import DiskFull, PipelineError, StoreBusy, UsageError
+from osm_pipeline.operations.results import BackupResult, Restored, UpdateResult, Upgraded, WriteResult
+
+if TYPE_CHECKING:
+    from osm_pipeline.ingest.hold_file import Hold
+    from osm_pipeline.lineage.change_sets import Author, ChangeSet
+    from osm_pipeline.operations.impact import Impact
+    from osm_pipeline.operations.reconcile import ReconcileResult
+    from osm_pipeline.operations.status import Status
+    from osm_pipeline.store.writer import Store
+
+Location = str | os.PathLike[str]
+MAX_SEQUENCE = 999_999_999
+
+
+class Pipeline:
+    """Writes to one home. The methods have the commands' names, and take their flags as keywords.
+
+    A call holds the store's lock only while it runs, so it is safe beside a running service.
+
+    The methods that write a change set share four keywords. `actor` and `note` are recorded on the change
+    set, and `actor` defaults to the setting. `no_refresh` and `no_publish` leave the products and the
+    readers' copy as they are. A product that fails raises nothing: it is in the result's `failures`.
+
+    Every expected failure is a `PipelineError`, and leaves the store at its last whole change set. Its
+    `exit_code` is 2 for a request that makes no sense, 3 for bad input or a missing store, 4 if the store and
+    the feed do not fit together, and 5 if a later try may succeed.
+
+    Args:
+        home: The store's folder. The default is $OSM_PIPELINE_HOME, or else ./var.
+        on_event: Called with each `ChangeSet` as it commits, and each `UpdateResult`. It also gets other
+            objects, which it should ignore.
+        progress: Called during long work with a step's name, the work done, and the total if that is known.
+    """
+
+    _run_id: str | None = None
+
+    def __init__(
+        self,
+        home: Location | None = None,
+        *,
+        on_event: Callable[[object], None] | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self._path = Home.at(home).path
+        self._report = on_event or (lambda event: None)
+        self._progress = progress or silent
+
+    def init(self) -> dict[Path, bool]:
+        """Writes commented settings and a mapping, and returns for each file whether it was new."""
+        from osm_pipeline.operations.init import write_starting_files
+
+        return write_starting_files(self._home)
+
+    def load(
+        self,
+        extract: Location,
+        *,
+        feed: Location | None = None,
+        sequence: int | None = None,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> WriteResult:
+        """Loads an extract. Over an existing store, it records only the differences.
+
+        Args:
+            extract: The path or URL of an .osm.pbf or OSM XML file.
+            feed: The folder or URL of its replication feed. The default is in the extract's header.
+            sequence: The sequence that the extract is current to. The default is in its header.
+
+        Raises:
+            PipelineError: If the extract cannot be read, or a hold stops a reload.
+        """
+        from osm_pipeline.ingest.load import load
+
+        author, feed = self._author(actor, note), os.fspath(feed) if feed else None
+        loaded = load(
+            self._home,
+            os.fspath(extract),
+            feed=feed,
+            sequence=_checked(sequence),
+            author=author,
+            progress=self._progress,
+        )
+        self._report(loaded)
+        with self._open() as store:
+            return self._finish(store, [loaded], no_refresh, no_publish)
+
+    def update(
+        self,
+        *,
+        until: int | None = None,
+        follow: bool = False,
+        allow_reuse: bool = False,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> UpdateResult:
+        """Applies the feed's pending sequences in order, each as one change set.
+
+        Args:
+            until: The last sequence to apply.
+            follow: Keep applying sequences as they appear, and wait out holds and outages. Without `until`,
+                the call never returns.
+            allow_reuse: Let the next sequence reuse a deleted id. It needs `actor`.
+
+        Raises:
+            PipelineError: At a hold, a gap, a bad diff or an unreachable feed. The sequences before it are
+                applied, refreshed and published.
+        """
+        from osm_pipeline.ingest.store_feed import forget_retry_after
+        from osm_pipeline.operations.follow import follow_feed
+
+        author = self._author(actor, note)
+
+        def update_once() -> UpdateResult:
+            nonlocal allow_reuse
+            reuse, allow_reuse = allow_reuse, False  # only the first try may
+            return self._update(_checked(until), author, reuse, no_refresh, no_publish)
+
+        if follow:
+            return follow_feed(self._path, update_once, until, self._report)
+        if not self._run_id:  # a person's own `update` is the way out of a Retry-After sent by mistake
+            forget_retry_after(self._home)
+        return update_once()
+
+    def apply(
+        self,
+        file: Location,
+        *,
+        sequence: int | None = None,
+        reason: Literal["correction", "survey"] | None = None,
+        allow_reuse: bool = False,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> WriteResult:
+        """Applies one change file. If its sequence is applied already, the result has no change sets.
+
+        Args:
+            file: An .osc or .osc.gz file or, for a local fix, an editor's save.
+            sequence: Apply it as this sequence of the feed.
+            reason: Apply it as a local fix instead. It needs `actor`.
+            allow_reuse: Let the sequence reuse a deleted id. It needs `actor`.
+
+        Raises:
+            PipelineError: If the file cannot be read, or the sequence is on hold or would leave a gap.
+        """
+        from osm_pipeline.ingest.apply import apply_correction, apply_file
+
+        if (sequence is None) == (reason is None) or reason not in (None, "correction", "survey"):
+            raise UsageError(
+                "A change file is either a sequence of the feed or a local fix.",
+                "Give one of --sequence and --reason. The reason is correction or survey.",
+            )
+        author, number = self._author(actor, note), _checked(sequence) or 0
+        with self._open() as store:
+            if reason:
+                change_set: ChangeSet | None = apply_correction(store, Path(file), reason, author)
+            else:
+                change_set = apply_file(store, Path(file), number, author, allow_reuse)
+            return self._committed(store, change_set, no_refresh, no_publish)
+
+    def reclassify(
+        self,
+        *,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> WriteResult:
+        """Rebuilds the features by the current mapping. Raises PipelineError if the mapping is not valid."""
+        from osm_pipeline.ingest.reclassify import reclassify
+
+        author = self._author(actor, note)
+        with self._open(upgrade=False) as store:
+            return self._committed(store, reclassify(store, author, self._progress), no_refresh, no_publish)
+
+    def switch_feed(
+        self,
+        feed: Location,
+        *,
+        sequence: int | None = None,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> WriteResult:
+        """Follows another feed from now on.
+
+        Args:
+            feed: The new feed's folder or URL.
+            sequence: The store's place in it. By default, that is found by time.
+
+        Raises:
+            PipelineError: If the feed is unreachable or does not fit, or a hold stands.
+        """
+        from osm_pipeline.ingest.switch_feed import switch_feed
+
+        author = self._author(actor, note)
+        with self._open() as store:
+            switched = switch_feed(store, os.fspath(feed), _checked(sequence), author)
+            return self._committed(store, switched, no_refresh, no_publish)
+
+    def prune(
+        self,
+        *,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> WriteResult:
+        """Drops the contents of old rows. Raises PipelineError unless `history.keep_days` is set."""
+        from osm_pipeline.lineage.retention import prune
+
+        home, author = self._home, self._author(actor, note)
+        if home.settings.history.keep_days is None:
+            raise UsageError(
+                "History is kept for ever.", f"Set keep_days under [history] in {home.settings_file}."
+            )
+        with self._open() as store:
+            return self._committed(store, prune(store, author), no_refresh, no_publish)
+
+    def refresh(
+        self, *, full: bool = False, product: str | Collection[str] | None = None, no_publish: bool = False
+    ) -> WriteResult:
+        """Brings the products and the readers' copy up to date.
+
+        Args:
+            full: Rebuild the products whole, with those that read them.
+            product: One name or several. The default is all.
+
+        Raises:
+            PipelineError: If there is no such product, or the products' settings are not valid.
+        """
+        products = [product] if isinstance(product, str) else product or None
+        with self._open() as store:
+            return self._finish(store, [], False, no_publish, full=full, products=products)
+
+    def reconcile(
+        self,
+        *,
+        deep: bool = False,
+        against: Location | None = None,
+        repair: bool = False,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> ReconcileResult:
+        """Checks the table against its history. Discrepancies are in the result, and raise nothing.
+
+        Args:
+            deep: Also compare the table and the products with a full rebuild.
+            against: Also compare with this extract, which must be at the store's sequence.
+            repair: Mend what is found, in new change sets.
+
+        Raises:
+            PipelineError: If the store's file is damaged, or the extract does not fit.
+        """
+        from osm_pipeline.operations.reconcile import reconcile
+
+        author, against = self._author(actor, note), os.fspath(against) if against else None
+        with self._open() as store:
+            result = reconcile(
+                store, deep=deep, against=against, repair=repair, author=author, progress=self._progress
+            )
+            # Products must not take up rows that are known to be wrong.
+            finished = self._finish(store, [], no_refresh or not result.passed, no_publish)
+        return replace(result, failures=finished.failures)
+
+    def status(self) -> Status:
+        """The sequence, the lag and each product's watermark. It asks the feed, and waits for no writer."""
+        from osm_pipeline.operations.status import status
+
+        return status(self._home)
+
+    def impact(self, file: Location | None = None, *, sequence: int | None = None) -> Impact:
+        """What a change refreshes, and why. With no argument, what `refresh` would do. It changes nothing.
+
+        Args:
+            file: A change file, for a dry run.
+            sequence: An applied sequence, or the feed's next for a dry run.
+
+        Raises:
+            PipelineError: If both are given, or the sequence is neither applied nor next.
+        """
+        from osm_pipeline.operations.impact import impact
+
+        if file and sequence is not None:
+            raise UsageError("Both a file and a sequence were given.", "Give one of them.")
+        with self._open() as store:
+            return impact(store, Path(file) if file else None, _checked(sequence))
+
+    def hold(self, *, sequence: int | None = None, actor: str | None = None, note: str | None = None) -> Hold:
+        """Stops upstream changes, at once or from `sequence` on. Raises PipelineError if it is applied."""
+        from osm_pipeline.operations.holds import place_hold
+
+        return place_hold(self._home, _named(actor), note, _checked(sequence))
+
+    def resume(
+        self,
+        *,
+        sequence: int | None = None,
+        held_by: str | None = None,
+        actor: str | None = None,
+        note: str | None = None,
+    ) -> list[Hold]:
+        """Lifts the holds on the earliest held sequence, and returns them.
+
+        Args:
+            sequence: Lift the holds on this sequence instead.
+            held_by: Lift only a hold that this actor placed.
+
+        Raises:
+            PipelineError: If there are holds, and none of them fits.
+        """
+        from osm_pipeline.operations.holds import resume
+
+        return resume(self._home, _named(actor), note, _checked(sequence), held_by)
+
+    def backup(self, destination: Location, *, keep: int | None = None) -> BackupResult:
+        """Writes a verified copy of the store and its configuration.
+
+        Args:
+            destination: The backup's folder.
+            keep: Write a dated backup inside that folder instead, and keep only the newest so many.
+
+        Raises:
+            PipelineError: If the folder holds something else, or the store is damaged.
+        """
+        from osm_pipeline.operations.backup import backup, backup_keeping, read_manifest
+
+        folder = Path(destination)
+        made = backup_keeping(self._home, folder, keep) if keep else backup(self._home, folder)
+        manifest = read_manifest(made)
+        return BackupResult(made, manifest.sequence, manifest.change_set_id)
+
+    def restore(
+        self, source: Location, *, force: bool = False, no_refresh: bool = False, no_publish: bool = False
+    ) -> WriteResult:
+        """Verifies a backup, puts it in place and rebuilds the products.
+
+        Args:
+            source: A folder that `backup` wrote, or a store's own file.
+            force: Replace an existing store, which is moved to backups/ in the home.
+
+        Raises:
+            PipelineError: If the backup is damaged, or there is a store and no `force`.
+        """
+        from osm_pipeline.operations.backup import restore
+
+        manifest, replaced = restore(self._home, Path(source), force=force)
+        self._report(Restored(manifest.sequence, manifest.change_set_id, replaced))
+        with self._open() as store:
+            return self._finish(store, [], no_refresh, no_publish)
+
+    @property
+    def _home(self) -> Home:
+        """A new one each time, so that edited settings take effect."""
+        return Home(self._path)
+
+    def _author(self, actor: str | None, note: str | None) -> Author:
+        from osm_pipeline.lineage.change_sets import Author
+
+        return Author(_named(actor), note, self._run_id)
+
+    @contextmanager
+    def _open(self, *, upgrade: bool = True) -> Iterator[Store]:
+        from osm_pipeline.ingest.reclassify import reclassify_if_due
+        from osm_pipeline.store.writer import open_store
+
+        with open_store(self._home) as store:
+            if upgrade and (change_set := reclassify_if_due(store, self._progress)):
+                self._report(Upgraded(change_set))
+            yield store
+
+    def _update(
+        self, until: int | None, author: Author, allow_reuse: bool, no_refresh: bool, no_publish: bool
+    ) -> UpdateResult:
+        from osm_pipeline.ingest.update import update
+
+        with self._open() as store:
+            before = store.position().change_set_id
+            try:
+                updated = update(
+                    store, until=until, author=author, allow_reuse=allow_reuse, on_applied=self._report
+                )
+            except PipelineError as error:
+                # Good sequences must not stay unpublished behind a bad one.
+                if not isinstance(error, DiskFull | StoreBusy) and store.position().change_set_id > before:
+                    with suppress(PipelineError):  # the first failure is the one to report
+                        self._finish(store, [], no_refresh, no_publish)
+                raise
+            written = self._finish(store, updated.applied, no_refresh, no_publish)
+        result = UpdateResult(**vars(written), head=updated.head)
+        self._report(result)
+        return result
+
+    def _committed(
+        self, store: Store, change_set: ChangeSet | None, no_refresh: bool, no_publish: bool
+    ) -> WriteResult:
+        if change_set:
+            self._report(change_set)
+        return self._finish(store, [change_set] if change_set else [], no_refresh, no_publish)
+
+    def _finish(
+        self,
+        store: Store,
+        change_sets: Sequence[ChangeSet],
+        no_refresh: bool,
+        no_publish: bool,
+        *,
+        full: bool = False,
+        products: Collection[str] | None = None,
+    ) -> WriteResult:
+        from osm_pipeline.operations.finish import finish
+
+        finished = finish(
+            store,
+            refresh=not no_refresh,
+            publish=not no_publish,
+            full=full,
+            products=products,
+            run_id=self._run_id,
+            progress=self._progress,
+        )
+        self._report(finished)
+        now = store.position()
+        return WriteResult(
+            **vars(finished),
+            change_sets=list(change_sets),
+            change_set_id=now.change_set_id,
+            sequence=now.sequence,
+            feed=now.feed,
+        )
+
+
+class ServicePipeline(Pipeline):
+    """For Dagster's steps, and no part of the public API. It records the run, and can keep the store open."""
+
+    def __init__(self, home: Path, run_id: str | None = None) -> None:
+        super().__init__(home)
+        self._run_id = run_id
+        self._store: Store | None = None
+
+    @property
+    def home(self) -> Home:
+        return self._home
+
+    @contextmanager
+    def open_store(self) -> Iterator[Store]:
+        """Holds the lock across several calls, so that a step describes exactly what it has done."""
+        with super()._open() as self._store:
+            try:
+                yield self._store
+            finally:
+                self._store = None
+
+    def refresh_products(
+        self, products: Collection[str], *, full: bool, redo: tuple[int, int] | None = None
+    ) -> None:
+        """Neither prunes nor publishes. `redo` is a range of change sets whose scopes are built again."""
+        from osm_pipeline.refresh.runner import refresh
+
+        with self._open() as store:
+            refresh(store, products=products, full=full, redo=redo, run_id=self._run_id)
+
+    def publish(self, *, only_if_due: bool) -> None:
+        from osm_pipeline.operations.publish_policy import is_due
+        from osm_pipeline.store.published import publish
+
+        with self._open() as store:
+            if not only_if_due or is_due(store.save_state(), store.home.settings.publish, datetime.now(UTC)):
+                publish(store)
+
+    def prune_if_due(self) -> None:
+        from osm_pipeline.lineage.retention import prune_if_due
+
+        if self._home.settings.history.keep_days is not None:
+            with self._open() as store:
+                prune_if_due(store, self._author(None, None))
+
+    @contextmanager
+    def _open(self, *, upgrade: bool = True) -> Iterator[Store]:
+        with nullcontext(self._store) if self._store else super()._open(upgrade=upgrade) as store:
+            yield store
+
+
+def _named(actor: str | None) -> str | None:
+    if actor is not None and not actor.strip():
+        raise UsageError("The actor is blank.", "Give --actor a name, or leave it out.")
+    return actor
+
+
+def _checked(sequence: int | None) -> int | None:
+    if sequence is not None and not (isinstance(sequence, Integral) and 0 <= sequence <= MAX_SEQUENCE):
+        raise UsageError(f"{sequence!r} is no sequence.", f"Give a whole number from 0 to {MAX_SEQUENCE:,}.")
+    return None if sequence is None else int(sequence)  # it may be NumPy's, from a Reader's DataFrame

@@ -1,0 +1,123 @@
+"""The protocol that every kind of product follows. The planner and the runner know nothing else of one.
+
+`status` lists the products, and must start fast. So a kind's file imports DuckDB, NumPy and Shapely only
+inside the methods that do the work.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, ClassVar
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from osm_pipeline._util.progress import Progress
+    from osm_pipeline.config.home import Home
+    from osm_pipeline.model.edges import Edge
+    from osm_pipeline.products.scope import Budget, Step
+    from osm_pipeline.store.writer import Store
+
+NEVER_BUILT = "it has not been built yet"
+STALE = "stale"  # stands in for a fingerprint once an upstream product was rebuilt on request
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: str
+    description: str
+
+
+@dataclass(frozen=True)
+class Watermark:
+    """How far a product has got."""
+
+    change_set_id: int = 0
+    size: int = 0
+    rebuild: str | None = None  # why it must be built in full, whatever changed
+
+
+@dataclass(frozen=True)
+class Built:
+    step: Step  # as it was carried out, with its true size
+    warning: str | None = None
+    tile_runs: pa.Table | None = None  # the tiles that it covered, for `refresh_log`
+
+
+@dataclass(frozen=True)
+class Product(ABC):
+    name: str
+    description: str
+    edges: tuple[Edge, ...] = ()  # those that lead into it
+    columns: tuple[Column, ...] = ()  # empty where only building it would tell
+    enabled: bool = True
+    built_in: bool = True
+
+    unit: ClassVar[str] = "rows"  # what its size counts
+    storage: ClassVar[str] = "duckdb"
+    is_table: ClassVar[bool] = True  # whether it is in the store, where other products can read it
+    classes_setting: ClassVar[str | None] = None  # the setting that names its classes, if no edge does
+
+    @classmethod
+    @abstractmethod
+    def configured(cls, home: Home) -> Iterable[Product]:
+        """The products of this kind in the settings, whether switched on or off."""
+
+    @abstractmethod
+    def recipe(self) -> tuple[object, ...]:
+        """Whatever in the settings decides its content, as plain data."""
+
+    def fingerprint(self, store: Store, definition: str) -> str:
+        """Adds whatever in the store decides its content to the hash of its recipe and edges."""
+        return definition
+
+    @abstractmethod
+    def watermark(self, store: Store, fingerprint: str) -> Watermark:
+        """What is there now, and whether it was built with this fingerprint."""
+
+    @abstractmethod
+    def resolve(self, store: Store, step: Step, budget: Budget) -> Step:
+        """Works out what a partial step covers. That may turn it into a skip or a full build."""
+
+    def size_of(self, store: Store, step: Step) -> int:
+        """The exact size of a resolved partial step, for a product that only estimated it."""
+        return step.size
+
+    @abstractmethod
+    def build(
+        self, store: Store, step: Step, fingerprint: str, progress: Progress
+    ) -> AbstractContextManager[Built]:
+        """Builds it in full. The `with` block runs in the transaction that is to record the result."""
+
+    @abstractmethod
+    def refresh(
+        self, store: Store, step: Step, fingerprint: str, progress: Progress
+    ) -> AbstractContextManager[Built]:
+        """Like `build`, for the scope of a resolved step. The scope of a skip is empty."""
+
+    @abstractmethod
+    def compare(self, store: Store, progress: Progress) -> tuple[int, str]:
+        """How many units differ from a full build's, and how. It changes nothing."""
+
+    def is_missing(self, home: Home) -> bool:
+        """Whether a file of its own is gone. A sensor asks this, so it must not open the store."""
+        return False
+
+    def tables_read(self, store: Store) -> set[str]:
+        """The tables that a user's definition names. Each needs an edge."""
+        return set()
+
+    def edge_fault(self, edge: Edge) -> str | None:
+        """Why it cannot take this edge."""
+        return None
+
+
+def hash_of(*parts: object) -> str:
+    """Takes plain data only, so that renaming something in the code rebuilds nobody's products."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]

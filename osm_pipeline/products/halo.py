@@ -1,0 +1,64 @@
+"""Finds the features within so many metres of others. It may find too many, never too few."""
+
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+import shapely
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Floats, Ints, Objects, to_numpy
+from osm_pipeline._util.sql_text import literal
+from osm_pipeline.lineage.changes import shapes_of
+from osm_pipeline.products.scope import Around
+from osm_pipeline.store.bbox_search import boxes_of, features_in
+from osm_pipeline.store.database import Database
+
+# A little under the shortest degree of latitude, and of longitude on the equator. The slack
+# covers a query that measures on a sphere or a plane.
+_METRES_A_DEGREE = 109_000
+
+
+def features_around(db: Database, selections: Iterable[Around]) -> pa.Table:
+    return pa.table({"feature_key": arrays.distinct(*(_keys_around(db, each) for each in selections))})
+
+
+def _keys_around(db: Database, selection: Around) -> Ints:
+    """The keys of the changed features, and of the current ones that the selection's reaches add."""
+    keys = arrays.distinct(to_numpy(selection.sides["feature_key"]))
+    if not selection.reaches:
+        return keys
+    shapes = shapes_of(selection.sides)
+    for reach in selection.reaches:
+        found = features_near(db, shapes, reach.radius_m, of_classes(reach.classes))
+        keys = arrays.distinct(keys, to_numpy(found["feature_key"]))
+        shapes = np.concatenate([shapes, shapely.box(*boxes_of(found).T)])
+    return keys
+
+
+def features_near(db: Database, shapes: Objects, radius_m: float, condition: str) -> pa.Table:
+    """The key and box of each feature that meets `condition` and whose box is near one of `shapes`."""
+    rows = features_in(db, widened(shapely.bounds(shapes), radius_m)[1], condition=condition)
+    owners, boxes = widened(boxes_of(rows), radius_m)
+    hits = shapely.STRtree(np.asarray(shapely.box(*boxes.T))).query(shapes, predicate="intersects")[1]
+    return rows.take(arrays.distinct(owners[hits]))
+
+
+def widened(boxes: Floats, radius_m: float) -> tuple[Ints, Floats]:
+    """Boxes grown by at least `radius_m`, each with the row it came from.
+
+    One that reaches the antimeridian appears again on the other side.
+    """
+    up = radius_m / _METRES_A_DEGREE + 1e-9
+    latitude = np.minimum(np.abs(boxes[:, 1::2]).max(axis=1, initial=0) + up, 90)
+    across = np.minimum(up / np.cos(np.radians(latitude)), 180)
+    grown = boxes + np.stack([-across, np.full_like(across, -up), across, np.full_like(across, up)], axis=1)
+    west, east = np.flatnonzero(grown[:, 0] <= -180), np.flatnonzero(grown[:, 2] >= 180)
+    turn = np.array([360, 0, 360, 0])
+    result = np.concatenate([grown, grown[west] + turn, grown[east] - turn])
+    return np.concatenate([np.arange(len(boxes)), west, east]), np.clip(result, -181, 181)
+
+
+def of_classes(classes: Iterable[str] | None) -> str:
+    """A SQL condition for the features that belong to any of these classes. None allows every class."""
+    return "true" if classes is None else f"list_has_any(classes, [{', '.join(map(literal, classes))}])"

@@ -1,0 +1,79 @@
+"""How much of one product to refresh, and why."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, fields, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from osm_pipeline.config.products import RefreshSettings
+
+# A partial refresh lists its scope in memory. A full one streams.
+MAX_FEATURES = 250_000
+MAX_TILES = 1_000_000
+
+Scope = Literal["skip", "partial", "full"]
+
+
+@dataclass(frozen=True)
+class Reach:
+    """One widening of a set of features, to those of `classes` within `radius_m` of any of them."""
+
+    radius_m: float
+    classes: tuple[str, ...] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Around:
+    """Changed features, by their old and new sides, widened by each reach in turn."""
+
+    sides: pa.Table
+    reaches: tuple[Reach, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """The rows of a product that match one of these in every column, NULL matching NULL."""
+
+    values: pa.Table
+
+
+Selection = Around | Groups
+
+
+@dataclass(frozen=True)
+class Step:
+    product: str
+    scope: Scope
+    why: str
+    first_change_set_id: int
+    change_set_id: int  # the last one covered; below the first if there is nothing to cover
+    size: int = 0
+    unit: str = "rows"  # tiles, features or groups for a partial; a full one counts what is there now
+    redo: bool = False  # some of these change sets were refreshed before
+    selections: tuple[Selection, ...] = field(default=(), compare=False, repr=False)
+    product_size: int = field(default=0, compare=False)
+
+    def as_full(self, why: str) -> Step:
+        return replace(self, scope="full", why=why, size=self.product_size, selections=())
+
+    def to_data(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.compare}
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How large a partial refresh may be before a full one is cheaper."""
+
+    settings: RefreshSettings
+    all_features: int
+
+    @property
+    def features(self) -> float:
+        share = self.settings.full_above_share * self.all_features
+        return min(max(self.settings.partial_up_to, share), MAX_FEATURES)
+
+    def tiles(self, all_tiles: int) -> int:
+        return min(max(self.settings.partial_up_to, all_tiles), MAX_TILES)

@@ -1,0 +1,95 @@
+"""`area_stats` and `area_ranking`: two queries, run like a user's own."""
+
+from collections.abc import Iterable
+
+from osm_pipeline.config.home import Home
+from osm_pipeline.model.edges import AREAS, FEATURES, PROBLEMS, Edge, Reads
+from osm_pipeline.products.base import Column, Product
+from osm_pipeline.products.sql import SqlProduct
+
+STATS, RANKING = "area_stats", "area_ranking"
+
+# Decimals, because a sum of doubles varies with the order of the rows.
+_STATS = """
+    SELECT area_key, class_key, count(*) AS features,
+           coalesce(sum(length_m::DECIMAL(18, 3)) FILTER (summed), 0)::DOUBLE AS length_m,
+           coalesce(sum(area_m2::DECIMAL(18, 3)) FILTER (summed), 0)::DOUBLE AS area_m2
+    FROM (SELECT area_key, class_key, length_m, area_m2,
+                 admin_level IS NULL AND class_key <> 'boundary' AS summed
+          FROM fact_feature)
+    GROUP BY area_key, class_key
+"""
+
+_RANKING = """
+    WITH RECURSIVE
+    area AS MATERIALIZED (SELECT area_key, parent_key, name, admin_level FROM dim_area),
+    within (inner_key, outer_key) AS (
+        SELECT area_key, area_key FROM area
+        UNION
+        SELECT inner_key, parent_key FROM within JOIN area ON area_key = outer_key
+        WHERE parent_key IS NOT NULL),
+    rolled_up AS (
+        SELECT outer_key AS area_key, class_key, sum(features)::BIGINT AS features,
+               sum(length_m::DECIMAL(24, 3))::DOUBLE AS length_m,
+               sum(area_m2::DECIMAL(24, 3))::DOUBLE AS area_m2
+        FROM area_stats LEFT JOIN within ON inner_key = area_key
+        GROUP BY outer_key, class_key),
+    overall AS (SELECT class_key, sum(features) AS total FROM area_stats GROUP BY class_key),
+    broken AS (
+        SELECT feature_key AS area_key, min(name) AS name, min(admin_level) AS admin_level
+        FROM feature_problem WHERE admin_level IS NOT NULL GROUP BY feature_key)
+    SELECT area_key, class_key, name, admin_level, parent_key, coalesce(features, 0) AS features,
+           coalesce(length_m, 0) AS length_m, coalesce(area_m2, 0) AS area_m2, features / total AS share,
+           if(area_key IS NULL OR class_key IS NULL, NULL,
+              rank() OVER (PARTITION BY admin_level, class_key ORDER BY features DESC)) AS rank,
+           false AS boundary_broken
+    FROM rolled_up FULL JOIN area USING (area_key) LEFT JOIN overall USING (class_key)
+    UNION ALL BY NAME
+    SELECT *, true AS boundary_broken FROM broken ANTI JOIN area USING (area_key)
+"""
+
+_GROUP = (
+    Column("area_key", "BIGINT", "The administrative area; NULL for features in none"),
+    Column("class_key", "VARCHAR", "The features' class"),
+)
+_MEASURES = (
+    Column("features", "BIGINT", "How many features"),
+    Column("length_m", "DOUBLE", "The lines' length in metres, boundaries left out"),
+    Column("area_m2", "DOUBLE", "The polygons' area in square metres, boundaries left out"),
+)
+_RANKING_COLUMNS = (
+    *_GROUP,
+    Column("name", "VARCHAR", "The area's name"),
+    Column("admin_level", "INTEGER", "The area's level"),
+    Column("parent_key", "BIGINT", "The area that it lies in"),
+    *_MEASURES,
+    Column("share", "DOUBLE", "Its part, from 0 to 1, of all the features of the class"),
+    Column("rank", "BIGINT", "By features of the class, among areas of the same level; 1 has most"),
+    Column("boundary_broken", "BOOLEAN", "The boundary cannot be built, so the area has no totals"),
+)
+
+
+class Statistics(SqlProduct):
+    @classmethod
+    def configured(cls, home: Home) -> Iterable[Product]:
+        settings, reads = home.settings.statistics, Reads(columns=("length_m", "area_m2", "admin_level"))
+        yield cls(
+            STATS,
+            "Count, length and area by administrative area and class. A feature counts wholly in one area.",
+            (Edge(FEATURES, STATS, "keyed", keys=("area_key", "class_key"), reads=reads),),
+            (*_GROUP, *_MEASURES),
+            settings.enabled,
+            sql=_STATS,
+        )
+        yield cls(
+            RANKING,
+            "Totals rolled up through parent areas, with each area's share and rank.",
+            (
+                Edge(STATS, RANKING, "global"),
+                Edge(AREAS, RANKING, "global", reads=Reads(columns=("area_key", "name", "admin_level"))),
+                Edge(PROBLEMS, RANKING, "global"),
+            ),
+            _RANKING_COLUMNS,
+            settings.enabled and settings.ranking,
+            sql=_RANKING,
+        )

@@ -1,0 +1,142 @@
+"""What all products that are tables share. A subclass only says how to insert its rows."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from osm_pipeline._util.progress import Progress
+from osm_pipeline._util.sql_text import literal, quoted
+from osm_pipeline.config.toml_file import invalid
+from osm_pipeline.products.base import NEVER_BUILT, STALE, Built, Product, Watermark
+from osm_pipeline.products.scope import Around, Budget, Groups, Step
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+    from osm_pipeline.store.writer import Store
+
+_MAX_LISTED_VALUES = 1000
+_REBUILT = "_rebuilt"
+_DIFFERENCES = """
+    WITH stored AS (SELECT {columns} FROM {table}), rebuilt AS (SELECT {columns} FROM {rebuilt}),
+    surplus AS (FROM stored EXCEPT ALL FROM rebuilt), missing AS (FROM rebuilt EXCEPT ALL FROM stored)
+    SELECT count(*), left(min(_row::VARCHAR), 200) FROM surplus AS _row
+    UNION ALL
+    SELECT count(*), left(min(_row::VARCHAR), 200) FROM missing AS _row
+"""
+
+
+class TableProduct(Product):
+    """Its rows and its watermark commit together."""
+
+    @abstractmethod
+    def create(self, store: Store, table: str, *, temporary: bool = False) -> None:
+        """Creates or replaces `table`, a quoted name, with all the rows."""
+
+    @abstractmethod
+    def insert(self, store: Store, groups: pa.Table) -> None:
+        """Inserts the rows that match one of `groups` in each of its columns."""
+
+    def watermark(self, store: Store, fingerprint: str) -> Watermark:
+        change_set_id, built_as = self._recorded(store)
+        if built_as is None:
+            return Watermark(rebuild=NEVER_BUILT)
+        if not store.has_table(self.name):
+            return Watermark(rebuild="its table is missing")
+        size = self._count(store)
+        if built_as == STALE:
+            return Watermark(change_set_id, size, "a product that it reads was rebuilt")
+        return Watermark(change_set_id, size, None if built_as == fingerprint else "its definition changed")
+
+    def resolve(self, store: Store, step: Step, budget: Budget) -> Step:
+        """Turns every selection into groups."""
+        from osm_pipeline.products.halo import features_around
+
+        groups = [each for each in step.selections if isinstance(each, Groups)]
+        unit = "groups" if groups else "features"
+        if around := [each for each in step.selections if isinstance(each, Around)]:
+            keys = features_around(store, around)
+            if len(keys) > budget.features:
+                return step.as_full(f"a partial would cost more: the changes reach {len(keys):,} features")
+            groups.append(Groups(keys))
+        size = sum(len(each.values) for each in groups)
+        return replace(step, selections=tuple(groups), size=size, unit=unit)
+
+    @contextmanager
+    def build(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:
+        if not self.built_in and self._recorded(store)[1] is None and store.has_table(self.name):
+            fault = "the store already has a table or view of that name"
+            raise invalid(store.home.settings_file, f"products.{self.name}", fault, "Choose another name.")
+        with store.transaction():
+            self.create(store, quoted(self.name))
+            self._check_key_columns(store)
+            yield Built(replace(step, size=self._count(store)))
+
+    @contextmanager
+    def refresh(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:
+        with store.transaction():
+            for groups in step.selections:
+                assert isinstance(groups, Groups)
+                delete = f"DELETE FROM {quoted(self.name)} AS own WHERE {in_groups(groups.values)}"
+                store.execute(delete, refresh_scope=groups.values)
+                self.insert(store, groups.values)
+            yield Built(step)
+
+    def compare(self, store: Store, progress: Progress) -> tuple[int, str]:
+        import duckdb
+
+        try:
+            with store.transaction(commit=False):
+                self.create(store, _REBUILT, temporary=True)
+                # A user's sum of doubles may vary in its last bits, which is no fault of a rule.
+                columns = ", ".join(
+                    f"try_cast({quoted(name)} AS FLOAT) AS {quoted(name)}"
+                    if kind == "DOUBLE" and not self.built_in
+                    else quoted(name)
+                    for name, kind, *_ in store.rows(f"DESCRIBE {_REBUILT}")
+                )
+                query = _DIFFERENCES.format(columns=columns, table=quoted(self.name), rebuilt=_REBUILT)
+                (surplus, stored), (missing, rebuilt) = store.rows(query)
+        except (duckdb.ProgrammingError, duckdb.DataError) as error:
+            return 1, f"it cannot be compared with a rebuild: {str(error).splitlines()[0]}"
+        parts = [f"stored rows that a rebuild lacks: {surplus:,}, such as {stored}"] if surplus else []
+        parts += [f"rebuilt rows that are not stored: {missing:,}, such as {rebuilt}"] if missing else []
+        return max(surplus, missing), "; ".join(parts)
+
+    def _recorded(self, store: Store) -> tuple[int, str | None]:
+        sql = "SELECT change_set_id, definition FROM internal.watermark WHERE product = ?"
+        return next(iter(store.rows(sql, [self.name])), (0, None))
+
+    def _count(self, store: Store) -> int:
+        return int(store.value(f"SELECT count(*) FROM {quoted(self.name)}"))
+
+    def _check_key_columns(self, store: Store) -> None:
+        """Fails the first build, not the first partial refresh, if the rules cannot select its rows."""
+        columns = {name.lower() for name, *_ in store.rows(f"DESCRIBE {quoted(self.name)}")}
+        for edge in self.edges:
+            needed = ("feature_key",) if edge.rule in ("local", "halo") else edge.key_columns
+            if missing := [column for column in needed if column.lower() not in columns]:
+                fault = f"its {edge.rule} edge from {edge.upstream} needs a column {missing[0]}"
+                remedy = "Select that column, or change the rule."
+                raise invalid(store.home.settings_file, f"products.{self.name}.sql", fault, remedy)
+
+
+def in_groups(groups: pa.Table) -> str:
+    """A condition on the table `own`, for a query that is given `groups` as `refresh_scope`."""
+    listed = " AND ".join(_among(name, groups[name]) for name in groups.column_names)
+    same = (f"own.{key} IS NOT DISTINCT FROM scope.{key}" for key in map(quoted, groups.column_names))
+    return f"{listed} AND EXISTS (FROM refresh_scope AS scope WHERE {' AND '.join(same)})"
+
+
+def _among(name: str, column: pa.ChunkedArray) -> str:
+    """A condition of constants. Unlike a join, DuckDB pushes it below the query's own grouping and joins."""
+    values = column.unique().drop_null()[: _MAX_LISTED_VALUES + 1].to_pylist()
+    if len(values) > _MAX_LISTED_VALUES or not all(isinstance(value, int | str) for value in values):
+        return "true"
+    constants = [literal(value) if isinstance(value, str) else str(value) for value in values]
+    condition = f"own.{quoted(name)} IN ({', '.join(constants) or 'NULL'})"
+    return f"({condition} OR own.{quoted(name)} IS NULL)" if column.null_count else condition

@@ -1,0 +1,67 @@
+"""Protocol Buffers' variable-length integers, whole arrays at a time."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Ints
+
+Bytes = NDArray[np.uint8]
+
+
+def sizes_of(values: Ints) -> Ints:
+    """How many bytes each value takes."""
+    unsigned = values.view(np.uint64)
+    sizes = np.ones(len(values), np.int64)
+    for bits in range(7, int(unsigned.max(initial=0)).bit_length(), 7):
+        sizes += unsigned >= 1 << bits
+    return sizes
+
+
+def encode(values: Ints, row_offsets: Ints) -> pa.Array:
+    """A binary array, in which each row is a run of `values`."""
+    offsets = arrays.offsets_of(sizes_of(values))
+    data = np.empty(offsets[-1], np.uint8)
+    rest, positions = values.view(np.uint64), offsets[:-1]
+    while len(rest):
+        more = rest > 0x7F
+        data[positions] = rest.astype(np.uint8) | more.view(np.uint8) << 7
+        going_on = np.flatnonzero(more)
+        rest, positions = rest[going_on] >> np.uint64(7), positions[going_on] + 1
+    return arrays.binary_of(data, offsets[row_offsets])
+
+
+def encode_rows(*columns: Ints | int) -> pa.Array:
+    """A binary array, in which each row has one value from each column."""
+    values = np.stack(np.broadcast_arrays(*columns), axis=1).astype(np.int64)
+    return encode(values.ravel(), np.arange(len(values) + 1) * len(columns))
+
+
+def encode_one(value: int) -> bytes:
+    data = bytearray()
+    while value > 0x7F:
+        data.append(value & 0x7F | 0x80)
+        value >>= 7
+    data.append(value)
+    return bytes(data)
+
+
+def read(data: Bytes, positions: Ints) -> tuple[Ints, Ints]:
+    """The value that starts at each position, and the position after it."""
+    values, ends = np.zeros(len(positions), np.int64), positions.copy()
+    rows, shift = np.arange(len(positions)), 0
+    while len(rows):
+        byte = data[ends[rows]]
+        values[rows] |= (byte & 0x7F).astype(np.int64) << shift
+        ends[rows] += 1
+        rows, shift = rows[byte > 0x7F], shift + 7
+    return values, ends
+
+
+def read_one(data: bytes, position: int) -> tuple[int, int]:
+    value = shift = 0
+    while (byte := data[position]) > 0x7F:
+        value |= (byte & 0x7F) << shift
+        position, shift = position + 1, shift + 7
+    return value | byte << shift, position + 1

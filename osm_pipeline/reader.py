@@ -1,0 +1,110 @@
+"""The public Python API: reads the published copy into pandas DataFrames."""
+
+import os
+from dataclasses import asdict, fields
+from datetime import datetime
+from typing import Any, Self
+
+import pandas as pd
+
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import UsageError
+from osm_pipeline.lineage.history import Version, history_of
+from osm_pipeline.lineage.listings import CORRECTIONS, changes_query
+from osm_pipeline.model.keys import parse_reference
+from osm_pipeline.store.database import Database, Parameters
+from osm_pipeline.store.published import open_published
+from osm_pipeline.store.user_queries import distinct_names, protect_own_files, query_errors, run_up_to_last
+
+
+class Reader:
+    """Reads a home's published copy, and moves to a newer one between calls. It never blocks the pipeline.
+
+    Failures are raised as PipelineError. Geometry comes as WKB. Use one Reader for each thread.
+    """
+
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
+        self._home = Home.at(home)
+        self._db: Database | None = None
+        self._identity: tuple[int, int] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        if self._db:
+            self._db.close()
+            self._db = None
+
+    @property
+    def sequence(self) -> int | None:
+        """The sequence that the newest published copy shows."""
+        sequence: int | None = self._newest().value("SELECT sequence FROM replication_state")
+        return sequence
+
+    def sql(self, query: str, parameters: Parameters = None) -> pd.DataFrame:
+        """The last statement's rows. No statement may write to the pipeline's own files."""
+        with query_errors():
+            db = self._newest()
+            result = db.connection.execute(run_up_to_last(self._home, db, query, parameters), parameters)
+            names = [column[0] for column in result.description or ()]
+            frame = result.df()
+        if len(set(names)) < len(names):  # DuckDB would give a repeated `a` the name of a later `a_1`.
+            frame.columns = pd.Index(distinct_names(names))
+        return frame
+
+    def features(
+        self,
+        *,
+        change_set: int | None = None,
+        sequence: int | None = None,
+        as_of: datetime | str | None = None,
+        source_time: datetime | str | None = None,
+    ) -> pd.DataFrame:
+        """The feature table now, or at one past point. Raises if the kept history cannot show it whole."""
+        points: dict[str, Any] = {
+            "features_at_change_set": change_set,
+            "features_at_sequence": sequence,
+            "features_as_of": as_of,
+            "features_at_source_time": source_time,
+        }
+        given = {macro: point for macro, point in points.items() if point is not None}
+        if len(given) > 1:
+            raise UsageError("More than one point in time was given.", "Give one at most.")
+        source = f"{next(iter(given))}(?)" if given else "fact_feature"
+        return self.sql(f"FROM {source} ORDER BY feature_key", list(given.values()))
+
+    def history(self, element: str) -> pd.DataFrame:
+        """A row for each change to `way/123`, `w123` or an openstreetmap.org URL, oldest first."""
+        versions = history_of(self._newest(), parse_reference(element))
+        return pd.DataFrame(map(asdict, versions), columns=[field.name for field in fields(Version)])
+
+    def changes(
+        self,
+        *,
+        by: str | None = None,
+        mapper: str | None = None,
+        osm_changeset: int | None = None,
+        reason: str | None = None,
+        actor: str | None = None,
+    ) -> pd.DataFrame:
+        """Change sets, or their sums by reason, actor, mapper, day, week, month or year."""
+        query = changes_query(by=by, mapper=mapper, osm_changeset=osm_changeset, reason=reason, actor=actor)
+        return self.sql(query.sql, query.parameters)
+
+    def corrections(self) -> pd.DataFrame:
+        """Local corrections, standing and ended."""
+        return self.sql(CORRECTIONS)
+
+    def _newest(self) -> Database:
+        file = self._home.published_file
+        stat = file.stat() if file.exists() else None
+        identity = stat and (stat.st_ino, stat.st_mtime_ns)
+        if self._db is None or identity != self._identity:
+            self.close()
+            self._db, self._identity = open_published(self._home), identity
+            protect_own_files(self._db)
+        return self._db

@@ -1,0 +1,1 @@
+"""Keeps the products current: edges, the planner, running a plan, and watermarks."""

@@ -1,0 +1,112 @@
+"""Reads from the store how far behind each product is, and plans from that. It writes nothing."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from osm_pipeline.errors import UsageError
+from osm_pipeline.lineage.changes import read_changes
+from osm_pipeline.model.edges import AREAS, FEATURES
+from osm_pipeline.products.base import Product, hash_of
+from osm_pipeline.products.scope import Budget, Step
+from osm_pipeline.refresh import planner
+from osm_pipeline.refresh.edge_checks import with_safe_edges
+from osm_pipeline.refresh.graph import graph_of
+from osm_pipeline.refresh.planner import Backlog, Plan
+from osm_pipeline.store.writer import Store
+
+
+def plan_pending(store: Store) -> Plan:
+    """What `refresh` would do now."""
+    states = ProductStates(store)
+    return states.exact_plan(states.pending(states.graph.names))
+
+
+def plan_for(store: Store, first_change_set: int, last_change_set: int) -> Plan:
+    """What these change sets call for, if every product was current just before them.
+
+    It works inside an open transaction, and so sees a change set that is about to be rolled back.
+    """
+    states = ProductStates(store)
+    states.check_range(first_change_set, last_change_set)
+    rebuild = "it is built for the first time" if first_change_set == 1 else None
+    return states.exact_plan(
+        {
+            name: Backlog(first_change_set, last_change_set, watermark.size, rebuild)
+            for name, watermark in states.watermarks.items()
+        }
+    )
+
+
+class ProductStates:
+    """The store's products at one moment."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self.graph = with_safe_edges(store, graph_of(store.home))
+        self.head, features, *self._row_builder = store.rows(
+            """SELECT change_set_id, (SELECT count(*) FROM fact_feature), mapping_fingerprint, builder_version
+               FROM replication_state, internal.store"""
+        )[0]
+        self.budget = Budget(store.home.settings.refresh, features)
+        products = self.graph.products
+        self.fingerprints = {each.name: self._fingerprint(each) for each in products}
+        self.watermarks = {
+            each.name: each.watermark(store, self.fingerprints[each.name]) for each in products
+        }
+
+    def is_current(self, name: str) -> bool:
+        return self.watermarks[name].change_set_id == self.head and not self.watermarks[name].rebuild
+
+    def check_range(self, first: int, last: int) -> None:
+        if first < 1 or last > self.head:
+            raise UsageError(
+                f"Change sets {first} to {last} are not all in the store.", f"Choose from 1 to {self.head}."
+            )
+
+    def pending(
+        self, names: Collection[str], forced: Collection[str] = (), redo: tuple[int, int] | None = None
+    ) -> dict[str, Backlog]:
+        backlogs = {}
+        for name in names:
+            watermark = self.watermarks[name]
+            first, last, again = watermark.change_set_id + 1, self.head, False
+            rebuild = "a full refresh was asked for" if name in forced else watermark.rebuild
+            if redo and redo[0] <= min(redo[1], watermark.change_set_id):
+                first, last, again = redo[0], redo[1] if first > last else last, True
+                rebuild = rebuild or ("the first load is redone" if first == 1 else None)
+            if rebuild:
+                first, last = 1, self.head
+            backlogs[name] = Backlog(first, last, watermark.size, rebuild, again)
+        return backlogs
+
+    def plan(self, backlogs: dict[str, Backlog]) -> Plan:
+        edges = [edge for edge in self.graph.edges if edge.upstream in (FEATURES, AREAS)]
+        keys = {key for edge in edges for key in edge.keys}
+        ranges = {(backlog.first, backlog.last) for backlog in backlogs.values() if backlog.needs_changes}
+        changes = {
+            span: read_changes(self.store, *span, limit=self.budget.features, keys=keys) for span in ranges
+        }
+        return planner.plan(self.graph, backlogs, changes)
+
+    def resolved(self, step: Step) -> Step:
+        if step.scope != "partial":
+            return step
+        return self.graph.product(step.product).resolve(self.store, step, self.budget)
+
+    def exact_plan(self, backlogs: dict[str, Backlog]) -> Plan:
+        """With the true size of each partial step."""
+        plan, steps = self.plan(backlogs), []
+        for step in map(self.resolved, plan.steps):
+            product = self.graph.product(step.product)
+            steps.append(
+                replace(step, size=product.size_of(self.store, step)) if step.scope == "partial" else step
+            )
+        return replace(plan, steps=tuple(steps))
+
+    def _fingerprint(self, product: Product) -> str:
+        own = product.fingerprint(self.store, self.graph.definition(product.name))
+        if all(self.graph.product(name).built_in for name in self.graph.with_upstream([product.name])):
+            return own
+        # A user's product may read the class views. The mapping and the row builder decide their typed
+        # columns, which can change although no row does.
+        return hash_of(own, self._row_builder)

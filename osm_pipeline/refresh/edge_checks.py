@@ -1,0 +1,107 @@
+"""Checks a product's edges against what its query reads, and against the mapping."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import duckdb
+
+from osm_pipeline.config.toml_file import invalid
+from osm_pipeline.errors import BadInput
+from osm_pipeline.features.mapping import VIEW_COLUMNS, mapping_of
+from osm_pipeline.model.edges import AREAS, FEATURES, SOURCES, TAG_PREFIX, UNTRACKED, Edge, Reads
+from osm_pipeline.products.base import Product
+from osm_pipeline.refresh.graph import Graph
+from osm_pipeline.store.writer import Store
+
+# Anything else of the store's may change with any change set, as this table does.
+_ANY_OTHER = "change_set"
+# These functions take a table's name or a query as text.
+_INDIRECT = ("query", "query_table", "json_execute_serialized_sql")
+_STORE_NAMES = """
+    SELECT table_name FROM duckdb_tables() WHERE database_name = current_database()
+    UNION ALL SELECT view_name FROM duckdb_views() WHERE database_name = current_database()
+"""
+
+
+def check_edges(store: Store, graph: Graph, product: Product) -> None:
+    """Raises BadInput. Either fault would make the planner skip a refresh that is needed."""
+    file, known = store.home.settings_file, _classes(store)
+    if unknown := [name for edge in product.edges for name in edge.reads.classes or () if name not in known]:
+        key = product.classes_setting or f"edges into {product.name}"
+        raise invalid(
+            file, key, f"the mapping has no class {unknown[0]!r}", f"Choose from {', '.join(known)}."
+        )
+    if not product.built_in and (missing := _missing_edges(store, graph, product)):
+        upstream, table = min(missing.items())
+        fault = f"it reads {table}, but has no edge from {'it' if table == upstream else upstream}"
+        remedy = f'Add one under [[edges]], with upstream = "{upstream}". The rule "global" is always safe.'
+        raise invalid(file, f"products.{product.name}.sql", fault, remedy)
+
+
+def with_safe_edges(store: Store, graph: Graph) -> Graph:
+    """Widens the edges of users' products where the declared ones would miss changes."""
+    older = {name for (name,) in store.rows("SELECT product FROM internal.watermark WHERE may_lack_edges")}
+    products = []
+    for product in graph.products:
+        edges = list(product.edges)
+        with suppress(BadInput, duckdb.ParserException):  # its own refresh reports a faulty query
+            if not product.built_in:
+                edges = [_without_typed_keys(store, product, edge) for edge in edges]
+            if not product.built_in and product.name in older:  # store format 1 accepted missing edges
+                upstreams = _missing_edges(store, graph, product).keys() - set(graph.names)
+                edges += [Edge(upstream, product.name, None) for upstream in sorted(upstreams)]
+        products.append(replace(product, edges=tuple(edges)))
+    return Graph(tuple(products))
+
+
+def _without_typed_keys(store: Store, product: Product, edge: Edge) -> Edge:
+    """A class view's typed column differs from the tag or the column whose name it has.
+
+    The groups by such a key cannot be told from the changes, so the edge becomes global.
+    """
+    if edge.upstream != FEATURES or set(edge.keys) <= set(VIEW_COLUMNS):
+        return edge
+    views, keys = (
+        product.tables_read(store),
+        dict(zip(map(str.lower, edge.key_columns), edge.keys, strict=True)),
+    )
+    for each in mapping_of(store.home).classes:
+        if views & {each.view_name, f"all_{each.name}"}:
+            for name, column in each.typed_columns.items():
+                key = keys.get(name.lower())
+                if key and (column.type != "text" or key != f"{TAG_PREFIX}{column.tag}"):
+                    return Edge(FEATURES, product.name, "global", reads=Reads(edge.reads.classes))
+    return edge
+
+
+def _classes(store: Store) -> list[str]:
+    return [name for (name,) in store.rows("SELECT class_key FROM dim_class ORDER BY position")]
+
+
+def _missing_edges(store: Store, graph: Graph, product: Product) -> dict[str, str]:
+    """For each upstream that the product needs and has no edge from, the table that it names."""
+    in_store = {name for (name,) in store.rows(_STORE_NAMES)}
+    class_views = {f"{prefix}_{name}" for prefix in ("class", "all") for name in _classes(store)}
+    missing = {}
+    for name in sorted(product.tables_read(store)):
+        if name in (*graph.names, *SOURCES):
+            upstream = name
+        elif name in class_views:
+            upstream = FEATURES
+        elif name in in_store or name in _INDIRECT or name.startswith(("features_at", "features_as_of")):
+            upstream = _ANY_OTHER
+        else:
+            continue
+        if not any(_accounts_for(edge, upstream, graph) for edge in product.edges):
+            missing[upstream] = name
+    return missing
+
+
+def _accounts_for(edge: Edge, upstream: str, graph: Graph) -> bool:
+    if edge.upstream == upstream:
+        return True
+    if upstream in graph.names:  # only its own edge has it refreshed first
+        return False
+    after_every_change_set = edge.rule is None or edge.upstream in UNTRACKED
+    after_every_changed_row = (edge.upstream, edge.rule, edge.reads) == (FEATURES, "global", Reads())
+    return after_every_change_set or (after_every_changed_row and upstream == AREAS)

@@ -1,0 +1,152 @@
+"""Runs a plan: each product in its own transaction, with its own watermark and a row in `refresh_log`."""
+
+import time
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+import duckdb
+
+from osm_pipeline._util.interruption import is_interruption
+from osm_pipeline._util.progress import Progress, silent
+from osm_pipeline.errors import PipelineError, UsageError
+from osm_pipeline.products.base import Built, Product
+from osm_pipeline.products.scope import Scope, Step
+from osm_pipeline.refresh import watermarks
+from osm_pipeline.refresh.backlog import ProductStates
+from osm_pipeline.refresh.edge_checks import check_edges
+from osm_pipeline.store.damage import is_damage
+from osm_pipeline.store.writer import Store
+
+_LOG = """
+    INSERT INTO refresh_log
+    SELECT (SELECT coalesce(max(refresh_id), 0) + 1 FROM refresh_log), $product, $first_change_set_id,
+           $change_set_id, $scope, $why, $size, $unit, $seconds, $now, $run_id, $error, {tiles},
+           $warning
+"""
+
+
+@dataclass(frozen=True)
+class Refreshed:
+    product: str
+    change_set_id: int  # the product's watermark afterwards
+    scope: Scope
+    why: str
+    size: int
+    unit: str  # tiles, rows, features or groups
+    seconds: float
+    error: str | None = None  # cause and remedy; the product is as it was before
+    warning: str | None = None  # what it left out, or made too large
+
+
+def refresh(
+    store: Store,
+    *,
+    products: Collection[str] | None = None,
+    full: bool = False,
+    redo: tuple[int, int] | None = None,
+    run_id: str | None = None,
+    progress: Progress = silent,
+) -> list[Refreshed]:
+    """Brings products up to the store's last change set, and reports on each in dependency order.
+
+    `products` also takes in the lagging products that they read and, with `full`, those that read them.
+    `redo` is a range of change sets whose scopes are built again from current data.
+    A product's failure is recorded and returned, not raised. Bad settings or arguments are raised.
+    """
+    states = ProductStates(store)
+    graph = states.graph
+    asked = set(graph.names if products is None else products)
+    if unknown := sorted(asked.difference(graph.names)):
+        raise UsageError(f"There is no product {unknown[0]!r}.", f"Choose from: {', '.join(graph.names)}.")
+    if redo:
+        states.check_range(*redo)
+    watermarks.record_graph(store, graph)
+    if full:
+        asked = graph.with_downstream(asked)
+    lagging = [name for name in graph.with_upstream(asked) - asked if not states.is_current(name)]
+    backlogs = states.pending(asked, asked if full else (), redo) | states.pending(lagging)
+
+    results: dict[str, Refreshed] = {}
+    began = time.perf_counter()  # planning counts towards the first product
+    for step in states.plan(backlogs).steps:
+        progress(f"refreshing {step.product}", len(results), len(backlogs))
+        run = _ProductRun(states, graph.product(step.product), run_id, began)
+        if failed := [
+            name for name in graph.parents(step.product) if name in results and results[name].error
+        ]:
+            error = f"{failed[0]}, which it reads, failed.\nMend that product first."
+            results[step.product] = run.fail(step, error)
+        else:
+            results[step.product] = run.attempt(step, progress, forced=full and step.product in asked)
+        began = time.perf_counter()
+    store.save_state()
+    return list(results.values())
+
+
+@dataclass(frozen=True)
+class _ProductRun:
+    states: ProductStates
+    product: Product
+    run_id: str | None
+    began: float
+
+    def attempt(self, step: Step, progress: Progress, *, forced: bool) -> Refreshed:
+        states, product, store = self.states, self.product, self.states.store
+        fingerprint = states.fingerprints[product.name]
+        if step.first_change_set_id > step.change_set_id:
+            # A product outside the store commits before its row here does, so a crash can leave that behind.
+            watermarks.mark_current(store, product.name, states.head, fingerprint)
+            return self._result(Built(step), states.head)
+        try:
+            step = states.resolved(step)
+            if step.scope == "full":
+                check_edges(store, states.graph, product)
+            carry_out = product.build if step.scope == "full" else product.refresh
+            with carry_out(store, step, fingerprint, progress) as built:
+                if forced:  # a rebuild on request may mend rows that no change set accounts for
+                    watermarks.mark_stale(
+                        store, states.graph.with_downstream([product.name]) - {product.name}
+                    )
+                watermarks.mark_current(store, product.name, states.head, fingerprint)
+                return self._log(built, states.head)
+        except Exception as error:  # whatever it is, it must not stop the other products
+            if is_interruption(error) or is_damage(error):
+                raise
+            return self.fail(step, _explain(error, product, store))
+
+    def fail(self, step: Step, error: str) -> Refreshed:
+        reached = self.states.watermarks[self.product.name].change_set_id
+        with self.states.store.transaction():
+            watermarks.mark_failed(self.states.store, self.product.name, reached, error)
+            return self._log(Built(replace(step, size=0)), reached, error)
+
+    def _log(self, built: Built, reached: int, error: str | None = None) -> Refreshed:
+        store, result, row = self.states.store, self._result(built, reached, error), built.step.to_data()
+        del row["redo"]
+        row |= {"why": result.why, "seconds": result.seconds, "now": store.clock(), "run_id": self.run_id}
+        row |= {"error": error, "warning": built.warning}
+        if built.tile_runs is None:
+            store.execute(_LOG.format(tiles="NULL"), row)
+        else:
+            runs = "(SELECT list(run ORDER BY run) FROM tile_runs AS run)"
+            store.execute(_LOG.format(tiles=runs), row, tile_runs=built.tile_runs)
+        return result
+
+    def _result(self, built: Built, reached: int, error: str | None = None) -> Refreshed:
+        step, seconds = built.step, time.perf_counter() - self.began
+        why = f"{step.why} (redone)" if step.redo else step.why
+        return Refreshed(
+            step.product, reached, step.scope, why, step.size, step.unit, seconds, error, built.warning
+        )
+
+
+def _explain(error: Exception, product: Product, store: Store) -> str:
+    if isinstance(error, PipelineError):
+        return str(error)
+    remedy = "Remove the cause, then run `osm-pipeline refresh`."
+    if isinstance(error, duckdb.OutOfMemoryException):
+        remedy = f"Raise store.memory_limit_mb in {store.home.settings_file}."
+    elif isinstance(error, duckdb.Error) and not product.built_in:
+        remedy = f"Check products.{product.name}.sql in {store.home.settings_file}."
+    cause = str(error).partition("\n")[0]
+    return f"{cause if isinstance(error, duckdb.Error) else f'{type(error).__name__}: {cause}'}\n{remedy}"

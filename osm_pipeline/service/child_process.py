@@ -1,0 +1,62 @@
+"""One process of the service, which is started again if it dies."""
+
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from osm_pipeline.service import watchdog
+
+_LONGEST_PAUSE_SECONDS = 60
+
+
+class ChildProcess:
+    """A Python module, run under a watchdog in a session of its own."""
+
+    def __init__(
+        self, name: str, arguments: list[str], environment: Mapping[str, str], *, quiet: bool = False
+    ) -> None:
+        self._output = subprocess.DEVNULL if quiet else None  # errors still show
+        self._name = name
+        self._command = [sys.executable, "-m", watchdog.__name__, sys.executable, "-m", *arguments]
+        self._environment = environment
+        self._process: subprocess.Popen[bytes] | None = None
+        self._start_at = 0.0
+        self._pause = 1.0
+
+    def has_died(self) -> bool:
+        return self._process is not None and self._process.poll() is not None
+
+    def keep_running(self, say: Callable[[str], None]) -> None:
+        now = time.monotonic()
+        if self.has_died():
+            self.ask_to_stop()
+            self.wait()
+            ran_long = now - self._start_at > _LONGEST_PAUSE_SECONDS
+            self._pause = 1 if ran_long else min(self._pause * 2, _LONGEST_PAUSE_SECONDS)
+            self._start_at = now + self._pause
+            say(f"{self._name} stopped. Starting it again in {self._pause:g} s.")
+        if self._process is None and now >= self._start_at:
+            self._start_at = now
+            self._process = subprocess.Popen(
+                self._command,
+                stdin=subprocess.PIPE,
+                stdout=self._output,
+                # Anywhere else, Dagster would look at that folder's dagster.yaml and .env.
+                cwd=self._environment["DAGSTER_HOME"],
+                env=self._environment,
+                start_new_session=True,
+            )
+
+    def ask_to_stop(self) -> None:
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+
+    def wait(self) -> None:
+        if self._process:
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(4 * watchdog.GRACE_SECONDS)
+            watchdog.end_session(self._process.pid)  # in case the watchdog itself was killed
+            self._process.wait()
+            self._process = None

@@ -1,0 +1,48 @@
+"""The demo: its own home, and the invented town's diffs run through Dagster without a server."""
+
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from osm_pipeline.config.home import HOME_VARIABLE, Home
+from osm_pipeline.errors import PipelineError
+from osm_pipeline.lineage.change_sets import ChangeSet, change_sets_of_sequences
+from osm_pipeline.operations.status import current_state
+from osm_pipeline.orchestration.headless import headless
+from osm_pipeline.pipeline import Pipeline
+from osm_pipeline.store.state_file import read_state
+from osm_pipeline.store.writer import open_store
+
+SAMPLE_FOLDER = "sample"
+_DEMO_FOLDER = "demo"
+
+
+def demo_home(given: Path | None, say: Callable[[str], None]) -> Home:
+    """A folder inside the given one, if that holds another store."""
+    home = Home.at(given) if given or os.environ.get(HOME_VARIABLE) else Home(Home.at().path / _DEMO_FOLDER)
+    while home.store_file.exists() and not _holds_the_town(home):
+        say(f"{home.path} holds another store, which the demo leaves alone.")
+        home = Home(home.path / _DEMO_FOLDER)
+    return home
+
+
+def run_to_the_end(home: Home, last: int) -> Iterator[ChangeSet]:
+    """Each sequence's change set, as the sensor's runs apply it."""
+    told = current_state(home).position.sequence or 0
+    with headless(home) as dagster:
+        for _ in dagster.run_until_idle():
+            reached = current_state(home).position.sequence or 0
+            with open_store(home) as store:
+                yield from change_sets_of_sequences(store, told + 1, min(reached, last))
+            told = reached
+        if told < last:
+            raise PipelineError(
+                f"The demo stopped at sequence {told}.", str(dagster.requests("replication_sensor")[1])
+            )
+    Pipeline(home.path).refresh()  # publishes, whatever the settings' interval
+
+
+def _holds_the_town(home: Home) -> bool:
+    state = read_state(home)
+    feed = state and state.position.feed
+    return bool(feed and Path(feed).parent == (home.path / SAMPLE_FOLDER).resolve())

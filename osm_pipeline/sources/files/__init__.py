@@ -1,0 +1,1 @@
+"""Reads OSM files: extracts and change files."""

@@ -1,0 +1,186 @@
+"""Where a feed's files come from: a folder, or a server with a local cache of verified diffs.
+
+Each method makes one attempt, and raises FailedAttempt for a failure that may pass.
+"""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Protocol
+
+from osm_pipeline._util.files import move_durably, scratch_file, writing_in
+from osm_pipeline.sources.location import Url, folder_name
+from osm_pipeline.sources.replication.gzip_checks import (
+    is_half_written,
+    too_large,
+    undo_content_encoding,
+    verify_diff,
+)
+from osm_pipeline.sources.replication.options import FeedOptions
+from osm_pipeline.sources.replication.retry import FailedAttempt, unreachable
+from osm_pipeline.sources.replication.retry_after import RetryAfter
+from osm_pipeline.sources.replication.state import MAX_STATE_BYTES
+
+if TYPE_CHECKING:
+    from osm_pipeline.sources.replication.http import Client, Reply
+
+_ABANDONED_AFTER_SECONDS = 24 * 3600
+
+
+def sequence_path(sequence: int, suffix: str) -> str:
+    digits = f"{sequence:09d}"
+    return f"{digits[:-6]}/{digits[-6:-3]}/{digits[-3:]}{suffix}"
+
+
+def diff_path(sequence: int) -> str:
+    return sequence_path(sequence, ".osc.gz")
+
+
+class Transport(Protocol):
+    """None always means "no such file"."""
+
+    answered_403: bool  # for some file that it then reported as missing
+
+    def read_state(self, relative: str) -> bytes | None: ...
+    def has_diff(self, sequence: int) -> bool: ...
+    def local_diff(self, sequence: int) -> Path | None: ...
+    def is_half_written(self, path: Path) -> bool: ...
+    def forget(self, sequence: int) -> None: ...
+
+
+class FolderTransport:
+    answered_403 = False
+
+    def __init__(self, folder: Path, options: FeedOptions) -> None:
+        self._folder = folder
+        self._options = options
+
+    def read_state(self, relative: str) -> bytes | None:
+        return self._read(relative, MAX_STATE_BYTES + 1)
+
+    def has_diff(self, sequence: int) -> bool:
+        return self._read(diff_path(sequence), 0) is not None
+
+    def local_diff(self, sequence: int) -> Path | None:
+        return self._folder / diff_path(sequence) if self.has_diff(sequence) else None
+
+    def is_half_written(self, path: Path) -> bool:
+        try:
+            return is_half_written(path, str(path), self._options.max_unpacked_bytes)
+        except OSError:  # It was there a moment ago, so it is being replaced.
+            return True
+
+    def forget(self, sequence: int) -> None:
+        """The files are the user's, and nothing is cached."""
+
+    def _read(self, relative: str, size: int) -> bytes | None:
+        path = self._folder / relative
+        try:
+            with path.open("rb") as file:
+                return file.read(size)
+        except (FileNotFoundError, NotADirectoryError):
+            if self._folder.is_dir():
+                return None
+            cause = f"The feed folder {self._folder} does not exist."
+        except OSError as error:
+            cause = f"Cannot read {path}: {error.strerror}."
+        raise unreachable(cause, "Check the path and its permissions, and that its disk is mounted.", 0)
+
+
+class HttpTransport:
+    def __init__(self, root: Url, cache: Path, options: FeedOptions, retry_after: RetryAfter | None) -> None:
+        self.answered_403 = False
+        self._retry_after = retry_after
+        self._root = root
+        self._cache = cache / "diffs" / folder_name(root.name)
+        self._options = options
+
+    @cached_property
+    def _client(self) -> "Client":
+        from osm_pipeline.sources.replication.http import Client
+
+        return Client(self._options)
+
+    @contextmanager
+    def _get(self, relative: str) -> Iterator["Reply"]:
+        is_head = relative == "state.txt"
+        # A proxy's old copy of the head would look like a feed that stands still.
+        headers = {"Cache-Control": "no-cache"} if is_head else {}
+        if self._retry_after:
+            self._retry_after.refuse_if_early(self._root.name)
+        try:
+            with self._client.get(self._root.child(relative), headers, allow_403=not is_head) as reply:
+                if reply.status == 403:
+                    # S3 answers so for a missing file. If the login is at fault, the head is denied too.
+                    self.read_state("state.txt")
+                    self.answered_403 = True
+                yield reply
+        except FailedAttempt as failed:
+            if self._retry_after:
+                self._retry_after.note(failed.retry_after_seconds)
+            raise
+
+    def read_state(self, relative: str) -> bytes | None:
+        with self._get(relative) as reply:
+            if reply.missing:
+                return None
+            data = b""
+            for chunk in reply.chunks(decode=True):
+                data += chunk
+                if len(data) > MAX_STATE_BYTES:
+                    break
+            return data
+
+    def has_diff(self, sequence: int) -> bool:
+        # Not HEAD, which signed URLs and some servers refuse. The body stays unread.
+        with self._get(diff_path(sequence)) as reply:
+            return not reply.missing
+
+    def local_diff(self, sequence: int) -> Path | None:
+        url = self._root.child(diff_path(sequence))
+        cached = self._cached(sequence)
+        limit = self._options.max_unpacked_bytes
+        with writing_in(self._cache):
+            with suppress(FileNotFoundError, FailedAttempt):  # An absent or damaged copy is fetched again.
+                verify_diff(cached, url.name, limit)
+                return cached
+            with self._get(diff_path(sequence)) as reply, scratch_file(self._cache) as scratch:
+                if reply.missing:
+                    return None
+                with scratch.open("wb") as file:
+                    for chunk in reply.chunks():
+                        file.write(chunk)
+                        if file.tell() > limit:
+                            raise too_large(url.name, limit)
+                if reply.gzip_encoded:
+                    undo_content_encoding(scratch, url.name, limit)
+                verify_diff(scratch, url.name, limit)
+                move_durably(scratch, cached)
+        return cached
+
+    def is_half_written(self, path: Path) -> bool:
+        return False  # Only whole diffs enter the cache.
+
+    def forget(self, sequence: int) -> None:
+        self._cached(sequence).unlink(missing_ok=True)
+
+    def _cached(self, sequence: int) -> Path:
+        return self._cache / f"{sequence:09d}.osc.gz"
+
+
+def prune_cache(cache: Path, keep: int) -> int:
+    """Remove all but the `keep` diffs fetched last, over all feeds. Returns how many went."""
+    diffs = []
+    for path in cache.glob("diffs/*/*"):
+        with suppress(FileNotFoundError):  # A fetch in another thread renames its scratch file.
+            written = path.stat().st_mtime
+            if path.name.endswith(".osc.gz"):
+                diffs.append((written, path))
+            elif path.suffix == ".part" and time.time() - written > _ABANDONED_AFTER_SECONDS:
+                path.unlink()
+    surplus = sorted(diffs, reverse=True)[max(keep, 0) :]
+    for _, path in surplus:
+        path.unlink(missing_ok=True)
+    return len(surplus)

@@ -1,0 +1,1 @@
+"""The stored OSM elements: their packed tables, and look-ups by key."""

@@ -1,0 +1,272 @@
+"""The live store: opening it as its one writer, and keeping the state file in step."""
+
+import logging
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import duckdb
+import msgspec
+import tenacity
+
+from osm_pipeline._util.files import atomic_write, is_disk_full
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import BadInput, DiskFull, TryLater
+from osm_pipeline.store import damage, format_version
+from osm_pipeline.store.damage import StoreDamaged
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.lock import WriterLock, busy
+from osm_pipeline.store.rollback import record_if_gone_back
+from osm_pipeline.store.state_file import (
+    Position,
+    State,
+    database_stamp,
+    read_state,
+    update_state,
+    write_state,
+)
+from osm_pipeline.store.wal import make_room_for_wal
+
+log = logging.getLogger(__name__)
+
+_TURN_WAIT_SECONDS = 3600  # having stepped aside, wait out even a reload
+# Several statements, because DuckDB takes far longer to plan one with all of these subqueries.
+_STATE = (
+    """SELECT store_id, r AS position,
+              (SELECT min(sequence) FROM change_set WHERE epoch = r.epoch) AS epoch_start
+       FROM internal.store, replication_state AS r""",
+    """SELECT (SELECT count(*) FROM fact_feature) AS features,
+              (SELECT count(*) FROM feature_problem) AS problems,
+              (SELECT list((product, change_set_id, error) ORDER BY product)
+                  FROM internal.watermark) AS products,
+              (SELECT arg_max(detail, noticed_at) FROM internal.rollback
+                  WHERE NOT acknowledged) AS rollback""",
+    """SELECT arg_max(remaining, reconciliation_id) AS discrepancies,
+              count(*) + (SELECT count(*) FROM refresh_log)
+                  + (SELECT change_set_id + format_version FROM internal.store, replication_state) AS revision
+       FROM reconciliation""",
+)
+
+
+class Store(Database):
+    """A store file opened for writing, by the holder of its home's lock."""
+
+    def __init__(self, home: Home, lock: WriterLock, path: Path, wait_seconds: float | None = None) -> None:
+        super().__init__(_connect(home, path, wait_seconds), path)
+        self.home = home
+        self.lock = lock
+        self._raw: BinaryIO | None = None
+
+    def close(self) -> None:
+        super().close()
+        if self._raw:
+            self._raw.close()
+            self._raw = None
+
+    def position(self) -> Position:
+        return Position(**self.records("FROM replication_state")[0])
+
+    def save_state(self, **published: Any) -> State:
+        """Rewrites the state file. Call it after each commit."""
+        facts = {name: value for sql in _STATE for name, value in self.records(sql)[0].items()}
+        products = facts.pop("products") or []
+        facts["position"] = Position(**facts["position"])
+        facts["watermarks"] = {product: mark for product, mark, _ in products}
+        facts["failures"] = {product: error for product, _, error in products if error}
+        before = read_state(self.home)
+        if before and before.store_id == facts["store_id"] and before.revision <= facts["revision"]:
+            state = msgspec.structs.replace(before, **facts, **published, store_stamp=None)
+        else:
+            state = State(**facts, **published)
+        if not self.home.published_file.exists():
+            state = msgspec.structs.replace(
+                state, published_change_set_id=None, published_sequence=None, published_at=None
+            )
+        if self.path == self.home.store_file:
+            write_state(self.home, state)
+        return state
+
+    def save_position(self, position: Position, features: int, problems: int) -> None:
+        """A cheaper `save_state`, for a commit that added one change set within the epoch."""
+        before = read_state(self.home)
+        if not before or before.position.change_set_id != position.change_set_id - 1:
+            self.save_state()
+            return
+        changed = {"position": position, "features": features, "problems": problems}
+        write_state(self.home, msgspec.structs.replace(before, revision=before.revision + 1, **changed))
+
+    def verify(self) -> None:
+        """Checks every block of the file, whether or not a query has read it. Raises StoreDamaged."""
+        if any(suspects for _, suspects in self._checked_chunks()):
+            copy = self.home.scratch / "verified.duckdb"
+            self.write_checked_copy(copy)
+            copy.unlink()
+        update_state(self.home, damage=None)
+
+    def write_checked_copy(self, path: Path) -> None:
+        """Writes a consistent copy of the whole file. Raises StoreDamaged if the copy is no good."""
+        suspects: list[int] = []
+        with path.open("wb") as copy:
+            for chunk, failed in self._checked_chunks():
+                copy.write(chunk)
+                suspects += failed
+        if suspects and (evidence := damage.damage_in(path, suspects)):
+            raise StoreDamaged(self.home, evidence)
+
+    def _checked_chunks(self) -> Iterator[tuple[bytes, list[int]]]:
+        self.execute("CHECKPOINT")
+        # Closing any descriptor of the file would drop DuckDB's lock, so this one outlives the connection.
+        self._raw = self._raw or self.path.open("rb", buffering=0)
+        return damage.checked_chunks(self._raw)
+
+    def step_aside_if_wanted(self) -> bool:
+        """Between transactions, gives a waiting writer its turn. If so, the position may have moved."""
+        if not self.lock.is_wanted():
+            return False
+        self.close()
+        self.lock.release()
+        self.lock.acquire(_TURN_WAIT_SECONDS)
+        self.home.scratch.mkdir(exist_ok=True)
+        self.connection = _connect(self.home, self.path)
+        return True
+
+
+@contextmanager
+def writing(home: Home, wait_seconds: float | None = None) -> Iterator[WriterLock]:
+    """Holds the home's lock, with an empty scratch folder, and explains failures of the machine."""
+    with _explained(home):
+        lock = WriterLock(home)
+        lock.acquire(home.settings.store.lock_wait_seconds if wait_seconds is None else wait_seconds)
+        try:
+            shutil.rmtree(home.scratch, ignore_errors=True)
+            for leftover in home.published_file.parent.glob(".*.part"):
+                leftover.unlink()
+            home.scratch.mkdir()
+            yield lock
+        finally:
+            if lock.is_ours:  # not if the wait to get it back, after stepping aside, was cut short
+                shutil.rmtree(home.scratch, ignore_errors=True)
+                lock.release()
+
+
+@contextmanager
+def open_store(home: Home, wait_seconds: float | None = None) -> Iterator[Store]:
+    """The live store. Raises StoreBusy after a bounded wait, and BadInput if nothing is loaded."""
+    require_store(home)
+    with writing(home, wait_seconds) as lock, open_locked(home, lock, wait_seconds) as store:
+        yield store
+
+
+@contextmanager
+def open_locked(
+    home: Home, lock: WriterLock, wait_seconds: float | None = None, *, is_new: bool = False
+) -> Iterator[Store]:
+    """The live store, for a caller that already holds the lock. An older format is migrated first.
+
+    `is_new` says that a load or a restore has just put it there, so it is not taken to have gone back.
+    """
+    opened = False
+    try:
+        with _noting_damage(home), Store(home, lock, home.store_file, wait_seconds) as store:
+            version = format_version.format_of(store)
+            if version < format_version.newest_format():
+                with atomic_write(home.path / "backups" / f"format-{version}" / home.store_file.name) as copy:
+                    store.write_checked_copy(copy)
+                format_version.migrate(store, version)
+            went_back = not is_new and record_if_gone_back(store, home, read_state(home))
+            if is_new or went_back:  # the count of revisions starts to repeat, so it proves nothing
+                state = store.save_state(
+                    published_revision=None, published_stamp=database_stamp(home.published_file)
+                )
+            else:
+                state = store.save_state()
+            if went_back:
+                log.warning(f"Warning: {state.rollback}")
+            opened = True
+            yield store
+    finally:
+        if opened and lock.is_ours:
+            with suppress(OSError):  # only a shortcut for `status`, which a full disk must not fail
+                update_state(home, store_stamp=database_stamp(home.store_file))
+
+
+@contextmanager
+def _noting_damage(home: Home) -> Iterator[None]:
+    """Puts damage into the state file, where `status` finds it."""
+    try:
+        yield
+    except (StoreDamaged, duckdb.Error, OSError) as error:
+        if not isinstance(error, StoreDamaged) and not damage.is_damage(error):
+            raise
+        found = error if isinstance(error, StoreDamaged) else StoreDamaged(home, error)
+        update_state(home, damage=f"{found.cause} {found.remedy}")
+        raise found from None
+
+
+def new_store(home: Home, lock: WriterLock, name: str) -> Store:
+    """An empty store in the scratch folder."""
+    store = Store(home, lock, home.scratch / name)
+    format_version.migrate(store, 0)
+    return store
+
+
+def require_store(home: Home) -> None:
+    if home.store_file.exists():
+        return
+    remedy = "Load an extract with `osm-pipeline load EXTRACT`, or point --home at your store."
+    if home.published_file.exists():
+        remedy = f"Its published copy is left. Get it back with `osm-pipeline restore {home.published_file}`."
+    raise BadInput(f"There is no store in {home.path}.", remedy)
+
+
+def _connect(home: Home, path: Path, wait_seconds: float | None = None) -> duckdb.DuckDBPyConnection:
+    limits = home.settings.store
+    wait_seconds = limits.lock_wait_seconds if wait_seconds is None else wait_seconds
+    make_room_for_wal(home.path, path)
+    while_locked = tenacity.Retrying(
+        retry=tenacity.retry_if_exception(_is_locked),
+        wait=tenacity.wait_fixed(0.2),
+        stop=tenacity.stop_after_delay(wait_seconds),
+        reraise=True,
+    )
+    try:
+        spill = home.scratch / f"{path.name}.spill"
+        return while_locked(
+            Database.open, path, memory_limit_mb=limits.memory_limit_mb, spill=spill
+        ).connection
+    except duckdb.Error as error:
+        if is_disk_full(error) or damage.is_damage(error):
+            raise
+        if _is_locked(error):
+            holder = re.search(r"PID (\d+)", str(error))
+            raise busy(int(holder[1]) if holder else os.getpid(), wait_seconds) from None
+        raise BadInput(
+            f"Cannot open {path}: {str(error).splitlines()[0]}",
+            "If it is damaged, `osm-pipeline restore` a backup. If it is newer, upgrade osm-pipeline.",
+        ) from None
+
+
+def _is_locked(error: BaseException) -> bool:
+    return bool(re.search("set lock|already (attached|open)|in use", str(error)))
+
+
+@contextmanager
+def _explained(home: Home) -> Iterator[None]:
+    try:
+        yield
+    except duckdb.OutOfMemoryException as error:
+        raise TryLater(
+            f"DuckDB ran out of memory: {str(error).splitlines()[0]}",
+            f"Raise store.memory_limit_mb in {home.settings_file}. Nothing was lost.",
+        ) from None
+    except (OSError, duckdb.Error) as error:
+        if not is_disk_full(error):
+            raise
+        raise DiskFull(
+            f"The disk is full: {str(error).splitlines()[0]}",
+            "Free some space and run the command again. Nothing that was committed is lost.",
+        ) from None

@@ -1,0 +1,113 @@
+import dagster as dg
+import pytest
+
+from osm_pipeline.orchestration.resources import StoreResource
+from osm_pipeline.store.lock import WriterLock
+from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, checks_of, failure_of, shop, values
+from osm_pipeline_tests.town import announce, everything_in
+
+pytestmark = pytest.mark.slow
+
+
+def test_a_load_and_a_reload(town, start):
+    steward = start(elements=())
+    announce(town.feed, 0, [])
+    missing = steward.launch("load_job", "load", extract=str(town.folder / "none.osm.pbf"))
+    assert "none.osm.pbf" in failure_of(missing).description
+    steward.launch("load_job", "load", extract=str(town.extract(shop(1))), feed=str(town.feed))
+    assert steward.metadata("fact_feature", 0)["reason"] == "initial_load"
+    steward.launch("load_job", "load", extract=str(town.extract(shop(2))), actor="steward")
+    facts = steward.metadata("fact_feature", 0)
+    assert (facts["reason"], facts["actor"], facts["deleted"]) == ("reload", "steward", 1)
+    assert steward.state.is_published
+
+
+def test_reconciliation_finds_a_hand_edit_and_repair_mends_it(town, start):
+    steward = start()
+    town.rows("UPDATE fact_feature SET name = 'Edited'")
+    assert checks_of(steward.dagster.run("reconciliation_job")) == {
+        "reconciliation_report:no_discrepancies": False
+    }
+    facts = steward.metadata("reconciliation_report")
+    assert facts["discrepancies"] == 1 and "node/1" in facts["details"]
+
+    repair = steward.dagster.repository.get_job("repair_job").execute_in_process(instance=steward.instance)
+    assert checks_of(repair) == {"reconciliation_report:no_discrepancies": True}
+    assert town.get("node/1", "name") == "Shop"
+    assert steward.metadata("fact_feature")["reason"] == "reconstruction"
+
+
+def test_a_guard_holds_a_sequence_until_a_steward_has_seen_and_released_it(town, start):
+    steward = start(NO_PRODUCTS + "sensor.max_attempts = 1\nguards.classes.shop.max_deleted = 0")
+    town.announce("n1 v2 dD")
+    untouched = everything_in(town.home)
+    stopped = values(failure_of(steward.tick()).metadata)
+    assert "1 of 1 shop features would be deleted" in stopped["guards"]
+    assert steward.skip().startswith("On hold: Sequence 1 is on hold, stopped by a guard")
+
+    (seen,) = steward.dagster.run("preview_job").asset_observations_for_node("preview")
+    assert "node/1) | deleted | shop | Shop" in seen.metadata["features"].value
+    assert everything_in(town.home) == untouched
+
+    steward.launch("release_job", "release", actor="steward", note="It did close")
+    assert steward.tick().success
+    facts = steward.metadata("fact_feature", 1)
+    assert facts["actor"] == "steward"
+    assert facts["note"].startswith("Released from hold: It did close. Held by a guard: 1 of 1 shop")
+
+
+def test_a_range_run_stops_short_of_a_hold(town, start):
+    steward = start(NO_PRODUCTS + "sensor.catch_up_after = 1")
+    for _ in range(4):
+        town.announce()
+    steward.launch("hold_job", "hold", sequence=3)
+    assert steward.request().partition_key_range == dg.PartitionKeyRange("000000001", "000000002")
+
+
+def test_housekeeping_keeps_a_window_and_the_lineage(town, start):
+    steward = start(NO_PRODUCTS + "housekeeping = {keep_runs = 2, keep_partitions = 3, keep_diffs = 1}")
+    town.announce(shop(2))
+    old = steward.tick()
+    town.apply()
+    town.apply()
+    town.announce()
+    steward.request()
+    kept = steward.dagster.run("hold_job")
+    cached = town.home.cache / "diffs" / "server"
+    cached.mkdir(parents=True)
+    for name in ("000000001.osc.gz", "000000002.osc.gz"):
+        (cached / name).touch()
+    assert list(town.home.path.rglob(f"{old.run_id}*"))
+
+    tidy = steward.dagster.run("housekeeping_job")
+    assert steward.instance.get_run_ids() == [tidy.run_id, kept.run_id]
+    assert not list(town.home.path.rglob(f"{old.run_id}*"))
+    check = dg.AssetCheckKey(dg.AssetKey("fact_feature"), "replication_lag")
+    assert not steward.instance.event_log_storage.get_asset_check_execution_history(check, limit=1)
+    assert steward.partitions() == [2, 3, 4]
+    assert len(list(cached.iterdir())) == 1
+    assert town.rows("SELECT count(*) FROM change_set") == [(4,)]
+
+
+def test_a_backup_folder_turns_the_schedule_on(town, start):
+    steward = start(NO_PRODUCTS + 'backup = {folder = "copies", keep = 1}')
+    schedule = steward.dagster.repository.get_schedule_def("backup_schedule")
+    assert schedule.default_status == dg.DefaultScheduleStatus.RUNNING
+    assert steward.dagster.run("backup_job").success and steward.dagster.run("backup_job").success
+    assert len(list(town.home.path.glob("copies/*/osm.duckdb"))) == 1
+
+
+def test_the_resource_lets_go_of_the_store_after_an_exception(town):
+    town.load(shop(1))
+    resource = StoreResource(database=str(town.home.store_file), connection_config={"threads": 1})
+    with pytest.raises(ZeroDivisionError), resource.get_connection() as connection:
+        assert connection.execute("SELECT name, current_setting('threads') FROM fact_feature").fetchall() == [
+            ("Shop", 1)
+        ]
+        raise ZeroDivisionError
+    assert not WriterLock(town.home).is_taken()
+
+
+def test_an_applied_sequence_cannot_be_held(town, start):
+    assert "already applied" in failure_of(start().launch("hold_job", "hold", sequence=0)).description
+    assert not town.home.hold_file.exists()

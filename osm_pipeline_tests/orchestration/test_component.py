@@ -1,0 +1,101 @@
+"""The example project under a real daemon, with towns in place of its two extracts."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from itertools import pairwise
+from pathlib import Path
+
+import dagster as dg
+import pytest
+
+from osm_pipeline.config.home import Home
+from osm_pipeline.orchestration.names import STORE_TAG
+from osm_pipeline.orchestration.private_api import DAEMON_MODULE
+from osm_pipeline.service import watchdog
+from osm_pipeline.store.state_file import read_state
+from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, shop, values
+from osm_pipeline_tests.service.running import wait_until
+from osm_pipeline_tests.town import Town, announce
+
+EXAMPLE = Path(__file__).parents[2] / "examples" / "dagster_project"
+# It is launched first, and runs until the test lets it end.
+UNRELATED = """
+import time
+from pathlib import Path
+
+import dagster as dg
+
+
+@dg.op
+def linger():
+    while not Path("enough").exists():
+        time.sleep(1)
+
+
+@dg.job(executor_def=dg.in_process_executor)
+def unrelated_job():
+    linger()
+
+
+@dg.sensor(job=unrelated_job, default_status=dg.DefaultSensorStatus.RUNNING)
+def unrelated_sensor():
+    return dg.RunRequest("once")
+"""
+INSTANCE = """
+telemetry: {enabled: false}
+run_coordinator: {module: dagster.core.run_coordinator, class: DefaultRunCoordinator}
+"""
+
+
+@pytest.mark.slow
+def test_the_example_keeps_two_regions_current_beside_an_unrelated_job(tmp_path):
+    project = shutil.copytree(EXAMPLE, tmp_path / "project", ignore=shutil.ignore_patterns("var"))
+    towns = {name: Town(tmp_path / name) for name in ("andorra", "monaco")}
+    for name, town in towns.items():
+        announce(town.feed, 0, [])
+        file = project / "osm_regions" / "defs" / name / "defs.yaml"
+        local = f"extract: {os.path.relpath(town.extract(shop(1)), file.parent)}\n  feed: {town.feed}"
+        file.write_text(re.sub("extract: .*", local, file.read_text()))
+        assert "://" not in file.read_text()
+        (project / "var" / name).mkdir(parents=True)
+        (project / "var" / name / "osm_pipeline.toml").write_text(NO_PRODUCTS)
+    (project / "osm_regions" / "defs" / "unrelated.py").write_text(UNRELATED)
+    (tmp_path / "dagster.yaml").write_text(INSTANCE)
+    towns["andorra"].announce(shop(2))
+    towns["andorra"].announce(shop(3))
+
+    def counted():
+        event = instance.get_latest_materialization_event(dg.AssetKey("shop_count"))
+        return event and values(event.asset_materialization.metadata)
+
+    def sequence_of(name):
+        state = read_state(Home(project / "var" / name))
+        return state and state.published_sequence
+
+    python, log = [sys.executable, "-m"], tmp_path / "log"
+    command = [*python, watchdog.__name__, *python, DAEMON_MODULE, "run"]
+    options = {
+        "cwd": project,
+        "env": {**os.environ, "DAGSTER_HOME": str(tmp_path)},
+        "start_new_session": True,
+    }
+    with (
+        dg.DagsterInstance.from_config(str(tmp_path)) as instance,
+        log.open("w") as out,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=out, stderr=out, **options),
+    ):
+        wait_until(lambda: counted() == {"sequence": 0, "shops": 1}, log=log)
+        towns["monaco"].announce(shop(2))
+        wait_until(lambda: counted() == {"sequence": 1, "shops": 2} and sequence_of("andorra") == 2, log=log)
+        (unrelated,) = instance.get_runs(dg.RunsFilter(job_name="unrelated_job"))
+        assert unrelated.status == dg.DagsterRunStatus.STARTED and STORE_TAG not in unrelated.tags
+        (project / "enough").touch()
+        wait_until(lambda: all(run.is_finished for run in instance.get_runs()), log=log)
+        assert all(run.is_success for run in instance.get_runs()), log.read_text()[-5000:]
+        replications = instance.get_run_records(
+            dg.RunsFilter(job_name="andorra_replication_job"), ascending=True
+        )
+        assert len(replications) == 2 and all(a.end_time <= b.start_time for a, b in pairwise(replications))

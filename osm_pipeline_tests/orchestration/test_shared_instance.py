@@ -1,0 +1,169 @@
+"""Two regions and somebody else's job in one Dagster instance."""
+
+import threading
+
+import dagster as dg
+import pytest
+from dagster_duckdb import DuckDBResource
+from filelock import FileLock
+
+from osm_pipeline import Pipeline, PipelineError, build_definitions
+from osm_pipeline.orchestration import runs
+from osm_pipeline.orchestration.headless import Headless, headless
+from osm_pipeline.orchestration.instance import dagster_home
+from osm_pipeline.orchestration.names import STORE_TAG
+from osm_pipeline_tests.command import wait_until
+from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, shop, values
+from osm_pipeline_tests.orchestration.hook_server import webhook
+from osm_pipeline_tests.town import Town, announce
+
+
+@dg.op
+def unrelated(context: dg.OpExecutionContext):
+    raise ValueError("This is somebody else's failure.")
+
+
+@dg.job
+def their_job():
+    unrelated()
+
+
+@pytest.fixture
+def instance(tmp_path):
+    (tmp_path / "dagster").mkdir()
+    with dg.DagsterInstance.local_temp(str(tmp_path / "dagster")) as instance:
+        yield instance
+
+
+def region(folder, name, settings=""):
+    town = Town(folder / name)
+    town.configure(NO_PRODUCTS + settings)
+    town.load(shop(1))
+    return town, build_definitions(town.home.path, name)
+
+
+def sharing(instance, *definitions):
+    return Headless(dg.Definitions.merge(*definitions, dg.Definitions(jobs=[their_job])), instance)
+
+
+def test_a_name_prefixes_everything_and_nothing_is_imposed(tmp_path):
+    east, west = (build_definitions(tmp_path / name, name) for name in ("east", "west"))
+    theirs = dg.Definitions(
+        jobs=[their_job], resources={"store": "theirs"}, executor=dg.multiprocess_executor
+    )
+    dg.Definitions.validate_loadable(dg.Definitions.merge(east, west, theirs))
+    specs = east.resolve_all_asset_specs()
+    assert {spec.key.path[0] for spec in specs} | {
+        dep.asset_key.path[0] for spec in specs for dep in spec.deps
+    } == {"east"}
+    assert dg.AssetKey(["east", "fact_feature"]) in east.resolve_all_asset_keys()
+    assert {spec.partitions_def.name for spec in specs if spec.partitions_def} == {"east_osm_sequence"}
+    names = [*(each.name for each in (*east.jobs, *east.sensors, *east.schedules)), *east.resources]
+    assert len(names) == 18 and all(name.startswith("east_") for name in names)
+    assert all(job.run_tags == {STORE_TAG: "east"} for job in east.jobs)
+    with pytest.raises(PipelineError, match="cannot name a region"):
+        build_definitions(tmp_path, "east-1")
+
+
+@pytest.mark.slow
+def test_a_feed_switch_and_housekeeping_leave_the_other_region_and_other_runs_alone(tmp_path, instance):
+    east, east_definitions = region(tmp_path, "east", "housekeeping.keep_runs = 1")
+    west, west_definitions = region(tmp_path, "west")
+    dagster = sharing(instance, east_definitions, west_definitions)
+    theirs = dagster.run("their_job")
+    east.announce(shop(2))
+    west.announce(shop(2))
+    (old,), (kept,) = (dagster.tick(f"{name}_replication_sensor").runs for name in ("east", "west"))
+    assert old.success and kept.success
+
+    for sequence in (6, 7):
+        announce(tmp_path / "other", sequence, [])
+    Pipeline(east.home.path).switch_feed(tmp_path / "other", sequence=6)
+    assert dagster.requests("east_replication_sensor")[0][0].partition_key == "000000007"
+    for name, partitions, materialized in (("east", [6, 7], []), ("west", [0, 1], [0, 1])):
+        assert list(map(int, instance.get_dynamic_partitions(f"{name}_osm_sequence"))) == partitions
+        found = instance.get_materialized_partitions(dg.AssetKey([name, "fact_feature"]))
+        assert sorted(map(int, found)) == materialized
+
+    tidy = dagster.run("east_housekeeping_job")
+    assert instance.get_run_ids() == [tidy.run_id, kept.run_id, theirs.run_id]
+
+
+def test_other_runs_neither_block_the_sensor_nor_are_ended_or_alerted_on(tmp_path, instance, monkeypatch):
+    monkeypatch.setattr(runs, "_START_SECONDS", 0)
+    with webhook() as hook:
+        east, definitions = region(tmp_path, "east", hook.setting)
+        dagster = sharing(instance, definitions)
+        dagster.requests("east_run_failure_alert_sensor")
+        assert not dagster.run("their_job").success
+        queued, starting = (
+            instance.create_run_for_job(their_job, tags=tags) for tags in ({}, {STORE_TAG: "west"})
+        )
+        instance.report_dagster_event(dg.DagsterEvent("PIPELINE_STARTING", "their_job"), starting.run_id)
+        east.announce(shop(2))
+        assert len(dagster.requests("east_replication_sensor")[0]) == 1
+        dagster.requests("east_run_failure_alert_sensor")
+    assert not any(instance.get_run_by_id(run.run_id).is_finished for run in (queued, starting))
+    assert hook.posts == []
+
+
+@pytest.mark.slow
+def test_a_downstream_asset_reads_the_sequence_that_triggered_it(tmp_path, instance):
+    east, definitions = region(tmp_path, "east")
+    published = dg.AssetKey(["east", "published_store"])
+
+    @dg.asset(deps=[published])
+    def shops(duckdb: DuckDBResource):
+        with duckdb.get_connection() as connection:
+            return connection.execute("SELECT count(*) FROM all_shop").fetchone()[0]
+
+    def seen():
+        resources = {"duckdb": DuckDBResource(database=str(east.home.published_file))}
+        shown = values(instance.get_latest_materialization_event(published).asset_materialization.metadata)
+        return shown["sequence"], dg.materialize([shops], resources=resources).output_for_node("shops")
+
+    dagster = sharing(instance, definitions)
+    for sequence in (1, 2):
+        east.announce(shop(sequence + 1))
+        dagster.tick("east_replication_sensor")
+        assert seen() == (sequence, sequence + 1)
+
+    east.configure(NO_PRODUCTS + "publish = {interval_seconds = 9000, quiet_seconds = 9000}")
+    east.announce(shop(4))
+    assert dagster.tick("east_replication_sensor").runs[0].success
+    assert seen() == (2, 3)
+    Pipeline(east.home.path).refresh()
+    dagster.tick("east_product_sensor")
+    assert seen() == (3, 4)
+
+
+@pytest.mark.slow
+def test_a_step_waits_for_its_turn_at_the_store_and_a_hold_does_not(tmp_path, instance):
+    east, definitions = region(tmp_path, "east", "store.lock_wait_seconds = 0")
+    dagster, results = sharing(instance, definitions), []
+    waiting = threading.Thread(target=lambda: results.append(dagster.run("east_refresh_job")))
+
+    def is_waiting():
+        logs = (entry for run_id in instance.get_run_ids() for entry in instance.all_logs(run_id))
+        return any("Waiting for another step" in entry.user_message for entry in logs)
+
+    with FileLock(east.home.path / "locks" / "dagster_step.lock"):
+        assert dagster.run("east_hold_job").success
+        waiting.start()
+        wait_until(is_waiting)
+        assert not results
+    waiting.join()
+    assert results[0].success
+
+
+def test_a_homes_own_instance_tags_the_runs_of_the_first_release_once(town):
+    town.configure(NO_PRODUCTS)
+    hold_job = build_definitions(town.home.path).resolve_job_def("hold_job")
+    with dg.DagsterInstance.from_config(str(dagster_home(town.home))) as instance:
+        for name in ("replication_job", "their_job"):
+            instance.add_run(dg.DagsterRun(name))
+        for key in ("fact_feature", "their_asset"):
+            instance.add_run(dg.DagsterRun("__ASSET_JOB", asset_selection={dg.AssetKey(key)}))
+    with headless(town.home) as dagster:
+        tags = [run.tags for run in dagster.instance.get_runs(ascending=True)]
+    assert tags == [hold_job.run_tags, {}, hold_job.run_tags, {}]
