@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PYTEST := $(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
+PYTEST := $(BIN)/python -m pytest --maxprocesses 4 --dist loadgroup
 
 .PHONY: install demo test test-slow lint wheel-check bench
 
@@ -22,11 +22,12 @@ install: .venv/installed
 demo: install
 	$(BIN)/osm-pipeline demo $(ARGS)
 
+# One worker more than there are cores, since each often waits for a child process.
 test: install
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) -n $$(($$(nproc) + 1)) -m 'not slow'
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) -n auto -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+import gc
+
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
@@ -12,6 +14,10 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],  # each example builds stores, so shrinking takes minutes
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # otherwise every full collection walks through all that Dagster and pandas have imported
 
 
 @pytest.fixture

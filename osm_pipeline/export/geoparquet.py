@@ -18,6 +18,7 @@ from osm_pipeline.export.history_range import NEWEST, HistoryPoint, change_set_a
 from osm_pipeline.export.net_changes import net_changes
 from osm_pipeline.export.output_file import NOTICE, Exported, writing
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.format_version import format_of
 from osm_pipeline.store.published import open_published
 from osm_pipeline.store.user_queries import query_errors
 
@@ -35,8 +36,7 @@ _GEOMETRY_TYPES = (
 _COLUMNS = """
     feature_key, snapshot_key, class_key, subclass, area_key, osm_type, osm_id, osm_version, name,
     area_m2, length_m, tags, ST_AsWKB(geom) AS geometry,
-    if(geom IS NULL, NULL, {'xmin': west, 'ymin': south, 'xmax': east, 'ymax': north}) AS bbox,
-    classes, subclasses
+    if(geom IS NULL, NULL, {'xmin': west, 'ymin': south, 'xmax': east, 'ymax': north}) AS bbox
 """
 # The second byte of little-endian WKB is the type's number.
 _SUMMARY = """
@@ -52,12 +52,13 @@ def export_geoparquet(
     """The table at `point`; or, with `since`, what turns the table at that change set into it."""
     with writing(home, out) as temporary, _sorting_on_disk(home, temporary.parent) as db:
         last = change_set_at(db, point)
+        # A copy that store format 1 published has no classes until the first writer replaces it.
+        columns = f"{_COLUMNS}, classes, subclasses" if format_of(db) > 1 else _COLUMNS
         if since is None:
-            columns = _COLUMNS
             source = "FROM fact_feature" if point == NEWEST else f"FROM features_at_change_set({last})"
         else:
             check_since(db, since, last)
-            columns, source = f"action, {_COLUMNS}", net_changes(db, since, last)
+            columns, source = f"action, {columns}", net_changes(db, since, last)
         with query_errors():
             count, types, *extent = db.rows(_SUMMARY.format(source=source))[0]
         metadata = {

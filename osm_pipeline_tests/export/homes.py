@@ -1,6 +1,6 @@
 """Published homes for the tests of the exports and the map."""
 
-from functools import cache
+from filelock import FileLock
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.load import load
@@ -33,20 +33,23 @@ def advance(home, until=None):
         finish(store, run_id=RUN_ID)
 
 
-@cache
 def updated_sample(base):
     """The sample town at its last sequence, to be read only. Sequence n is change set n + 1.
 
     Sequence 3 is refreshed on its own, and the others in two batches.
     """
-    folder = base / "updated-sample"
-    sample = write_sample(folder)
-    home = loaded(folder, sample.extract, sample.feed)
-    for until in (2, 3, None):
-        advance(home, until)
-    with open_store(home) as store:
-        reconcile(store)
-    return publish(home)
+    folder = (base.parent if base.name.startswith("popen-") else base) / "updated-sample"  # for all workers
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "ready").exists():
+            sample = write_sample(folder)
+            home = loaded(folder, sample.extract, sample.feed)
+            for until in (2, 3, None):
+                advance(home, until)
+            with open_store(home) as store:
+                reconcile(store)
+            publish(home)
+            (folder / "ready").touch()
+    return Home(folder / "home")
 
 
 def rows(home, sql, *parameters):

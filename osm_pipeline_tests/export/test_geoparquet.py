@@ -12,6 +12,7 @@ from osm_pipeline.model.keys import label
 from osm_pipeline.operations.reconcile import reconcile
 from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import publish, rows
+from osm_pipeline_tests.town import square
 
 COLUMNS = ("snapshot_key", "class_key", "area_key", "name", "area_m2")
 
@@ -180,3 +181,11 @@ def test_a_repair_reaches_a_consumer_that_took_the_hand_edits(town, export, out)
         reconcile(store, repair=True)
     export(publish(town.home), "geoparquet", out, "--since", 1)
     assert applied(out, table, check_actions=False) == stored(town.home, "fact_feature") != table
+
+
+def test_a_feature_is_exported_with_every_class(town, export, out):
+    nodes, ring = square(1, 0, 0, 0.001)
+    town.load(*nodes, f"w1 v1 Tbuilding=yes,shop=bakery {ring}")
+    export(publish(town.home), "geoparquet", out)
+    (row,) = pq.read_table(out).to_pylist()
+    assert (row["classes"], row["subclasses"]) == (["building", "shop"], ["yes", "bakery"])

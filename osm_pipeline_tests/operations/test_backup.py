@@ -18,10 +18,13 @@ from osm_pipeline_tests.town import contents, everything_in
 
 @pytest.fixture
 def saved(town):
-    run(town.home, "init")
-    town.load("n1 v1 Tshop=tea x0 y0")
-    town.correct("n1 v1 Tshop=cake x0 y0")
-    return backup(town.home, town.folder / "backup")
+    def set_up():
+        run(town.home, "init")
+        town.load("n1 v1 Tshop=tea x0 y0")
+        town.correct("n1 v1 Tshop=cake x0 y0")
+        return backup(town.home, town.folder / "backup")
+
+    return town.once(__name__, set_up)
 
 
 def test_a_restore_brings_back_the_store_and_its_configuration(town, saved):

@@ -288,7 +288,7 @@ with open_store(Home.at(sys.argv[1])) as store:
     ("moment", "product", "scope_afterwards"),
     [
         ("describe", "vector_tiles", "partial"),  # tiles written, not committed
-        ("_mark", "vector_tiles", "skip"),  # tiles committed, the store not told
+        ("mark_current", "vector_tiles", "skip"),  # tiles committed, the store not told
         ("_log", "area_stats", "partial"),  # rows and watermark written, not committed
     ],
 )

@@ -24,8 +24,11 @@ OLD_DUCKDB = Path(sys.prefix) / "duckdb-1.5"
 
 @pytest.fixture
 def home(town):
-    town.load(SHOP)
-    run(town.home, "refresh")
+    def set_up():
+        town.load(SHOP)
+        run(town.home, "refresh")
+
+    town.once(__name__, set_up)
     return town.home
 
 

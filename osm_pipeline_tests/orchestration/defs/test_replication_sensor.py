@@ -5,6 +5,7 @@ import sys
 from datetime import UTC, datetime, timedelta
 
 import dagster as dg
+import pytest
 
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.switch_feed import switch_feed
@@ -16,6 +17,8 @@ from osm_pipeline_tests.clock import Clock
 from osm_pipeline_tests.feed_server import ALWAYS, Fault, feed_path, serve
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, Steward, checks_of, shop
 from osm_pipeline_tests.town import announce
+
+pytestmark = pytest.mark.slow
 
 
 def test_one_run_a_sequence_in_order(town, start):
