@@ -60,8 +60,8 @@ def _details(version: Version) -> Iterator[str]:
 
 
 def _author(cause: Cause) -> str:
-    facts = [
+    parts = [
         cause.mapper and f"by {cause.mapper}",
         cause.osm_changeset and f"in OSM changeset {cause.osm_changeset}",
     ]
-    return f" ({' '.join(map(str, filter(None, facts)))})" if any(facts) else ""
+    return f" ({' '.join(map(str, filter(None, parts)))})" if any(parts) else ""

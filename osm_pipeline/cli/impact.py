@@ -27,8 +27,8 @@ def impact(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
     """
     found = pipeline.impact(**options)
     if as_json:
-        facts = {name: getattr(found, name) for name in ("dry_run", "change_set", "examples", "findings")}
-        print_json({**found.plan.to_data(), **facts})
+        fields = {name: getattr(found, name) for name in ("dry_run", "change_set", "examples", "findings")}
+        print_json({**found.plan.to_data(), **fields})
         return
     if found.change_set:
         say(f"{'Dry run. ' if found.dry_run else ''}{describe(found.change_set)}")

@@ -53,7 +53,7 @@ def place_in_feed(command: Command) -> Command:
 
 def with_actor(command: Command) -> Command:
     """Adds --actor and --note."""
-    actor = click.option("--actor", help="Who answers for this.  [default: the setting `actor`]")
+    actor = click.option("--actor", help="Who is responsible for this.  [default: the setting `actor`]")
     return actor(click.option("--note", help="Why, for the record.")(command))
 
 

@@ -40,7 +40,7 @@ class _Activity:
     number: int
     started_at: datetime
     ended_at: datetime
-    facts: dict[str, Any]
+    details: dict[str, Any]
     inputs: list[InputDataset]
     outputs: list[OutputDataset] = field(default_factory=list)
     error: str | None = None
@@ -68,7 +68,7 @@ class Events:
 
     def _change_set(self, row: dict[str, Any]) -> _Activity:
         counts = [f"features_{action}" for action in ACTIONS]
-        facts = _picked(row, "sequence", "actor", "note", "source", "source_sha256", *counts)
+        details = _picked(row, "sequence", "actor", "note", "source", "source_sha256", *counts)
         if row["source"]:
             source = "osm_extract" if row["reason"] in ("initial_load", "reload") else "osm_diff"
             inputs = [self._input(source, row["source_sha256"])]
@@ -77,7 +77,7 @@ class Events:
         output = self._output(_FEATURES, row["change_set_id"], sum(row[name] for name in counts))
         job = f"change_set.{row['reason']}"
         return _Activity(
-            job, row["change_set_id"], row["started_at"], row["applied_at"], facts, inputs, [output]
+            job, row["change_set_id"], row["started_at"], row["applied_at"], details, inputs, [output]
         )
 
     def _refresh(self, row: dict[str, Any]) -> _Activity:
@@ -116,7 +116,7 @@ class Events:
         run_id = uuid5(self._store_id, f"{activity.job} {activity.number} {activity.ended_at.isoformat()}")
         end = RunState.FAIL if activity.error else RunState.COMPLETE
         for state, moment in ((RunState.START, activity.started_at), (end, activity.ended_at)):
-            tags = [tags_run.TagsRunFacetFields(key, str(value)) for key, value in activity.facts.items()]
+            tags = [tags_run.TagsRunFacetFields(key, str(value)) for key, value in activity.details.items()]
             facets: dict[str, Any] = {"tags": tags_run.TagsRunFacet(tags, producer=PRODUCER)}
             if activity.error and state is end:
                 facets["errorMessage"] = error_message_run.ErrorMessageRunFacet(

@@ -113,13 +113,13 @@ class Areas:
         sizes_before = np.where(np.isnan(sizes_before), sizes_now, sizes_before)
         levels = to_numpy(self._rows["admin_level"])
         verdicts = []
-        facts = (
+        columns = (
             to_numpy(old["area_m2"]),
             to_numpy(new["area_m2"]),
             to_numpy(new["admin_level"]),
             boxes_of(new),
         )
-        for size_before, size_now, level, box in zip(*facts, strict=True):
+        for size_before, size_now, level, box in zip(*columns, strict=True):
             near = self._tree.query(shapely.box(*box))
             near = near[levels[near] == level]
             same = np.sign(sizes_before[near] - size_before) == np.sign(sizes_now[near] - size_now)

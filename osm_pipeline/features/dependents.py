@@ -63,7 +63,7 @@ def _refs(elements: pa.Table, kind: int) -> Ints:
 
 
 def dependents_of(tables: ElementTables, edits: pa.Table, max_depth: int) -> Dependents:
-    """`edits` has a row for each element written, by ascending key, as `Editor.edits` gives them."""
+    """`edits` has a row for each element written, by ascending key, as `ElementWriter.edits` gives them."""
     keys = to_numpy(edits["key"])
     reshaped = keys[to_numpy(edits["effect"]) >= Effect.MOVED]
     own = keys[to_numpy(edits["may_have_row"])]

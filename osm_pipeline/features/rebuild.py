@@ -75,7 +75,7 @@ class Rebuild:
 
     def everything(self, scratch: Path, progress: Progress = silent) -> Iterator[Batch]:
         """Every stored element, and every key that has a row now. No stored feature is trusted."""
-        self._tables.spool(scratch)
+        self._tables.map_to_files(scratch)
         spool = MappedArray(scratch / "keys.bin", np.int64)
         for rows in self._tables.db.connection.sql(_ALL_KEYS).to_arrow_reader(_BATCH_ELEMENTS):
             spool.add(to_numpy(rows["key"]))

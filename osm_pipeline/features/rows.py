@@ -80,11 +80,13 @@ def build(inputs: RowInputs) -> Rows:
         **dict(zip(BBOX, shapely.bounds(geometries).T, strict=True)),
     )
     troubled = np.flatnonzero((~built | ~complete) & (shapes != POINT))
-    facts = (
+    evidence = (
         *(inputs.too_deep, inputs.overlong_ways, inputs.missing_members, missing_nodes),
         *(shapes == POLYGON, built),
     )
-    problems = [_problem(*each) for each in zip(*(fact[troubled].tolist() for fact in facts), strict=True)]
+    problems = [
+        _problem(*each) for each in zip(*(column[troubled].tolist() for column in evidence), strict=True)
+    ]
     listed = arrays.with_columns(
         rows.select(PROBLEMS.names[:-2]).take(troubled),
         problem=pa.array([problem for problem, _ in problems], pa.string()),

@@ -81,7 +81,9 @@ def apply_sequence(
     """None if the store already has the sequence. Raises OnHold, with nothing changed, if it is held."""
     home = store.home
     if allow_reuse and not author.actor:
-        raise UsageError("Someone must answer for letting a reused identifier through.", "Add --actor NAME.")
+        raise UsageError(
+            "--allow-reuse needs --actor, which is recorded on the change set.", "Add --actor NAME."
+        )
     with store.transaction():
         draft = Draft(store)
         if not is_pending(draft.before, sequence):
@@ -111,7 +113,7 @@ def apply_sequence(
 
 @contextmanager
 def dry_run(store: Store, changes: pa.Table, source: Source) -> Iterator[Trial]:
-    """Inside, the store looks as if these were the next sequence's changes. Nothing stays."""
+    """Applies the changes as the next sequence, and rolls them back after the `with` block."""
     mapping = mapping_in_force(store)
     with store.transaction(commit=False):
         draft = Draft(store)
@@ -122,7 +124,9 @@ def dry_run(store: Store, changes: pa.Table, source: Source) -> Iterator[Trial]:
 def apply_correction(store: Store, path: Path, reason: LocalReason, author: Author) -> ChangeSet:
     """Lays the file's elements over upstream's, without moving the sequence."""
     if not (author.actor or "").strip():
-        raise UsageError(f"A {reason} needs someone who answers for it.", "Add --actor NAME.")
+        raise UsageError(
+            f"A {reason} needs --actor, which is recorded on the change set.", "Add --actor NAME."
+        )
     mapping = mapping_in_force(store)
     changes, source = read_file(store, path, strict=True)
     with store.transaction():

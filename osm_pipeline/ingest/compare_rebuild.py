@@ -49,7 +49,7 @@ def against_elements(store: Store, progress: Progress) -> list[Discrepancy]:
 
 
 def against_extract(store: Store, reference: Store, progress: Progress) -> list[Discrepancy]:
-    """What a full load of the extract, with the standing corrections over it, would have otherwise."""
+    """How the table differs from a full load of the extract, with the standing corrections applied."""
     mapping_in_force(store)
     with store.transaction(commit=False):
         writer = ElementWriter(Draft(store))

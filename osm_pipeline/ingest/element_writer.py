@@ -19,7 +19,7 @@ _SUBSTANCE = ("visible", "tags", "x", "y", "refs", "roles")
 
 
 class ElementWriter:
-    """The element tables hold what is in force. Under a correction, upstream's element waits beside it."""
+    """Writes elements. For a corrected one, the tables hold the correction and keep upstream's apart."""
 
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
@@ -34,12 +34,12 @@ class ElementWriter:
 
         A `replayed` diff is one whose changes the store may have already.
         """
-        incoming, reborn = version_rules.newest_versions(changes, origin, allow_reuse)
+        incoming, reused_in_file = version_rules.newest_versions(changes, origin, allow_reuse)
         keys, version, visible = (to_numpy(incoming[name]) for name in ("key", "version", "visible"))
         stored = self.tables.current(keys)
         corrected, upstream = self._upstream(stored)
         live = to_numpy(upstream["visible"])
-        buried, tombstones = self._tombstones(keys, ~live)
+        was_deleted, tombstones = self._tombstones(keys, ~live)
 
         reused = version_rules.reuses(incoming, tombstones)
         reused &= ~(to_numpy(tombstones["backdated"], False) & (version == to_numpy(tombstones["version"])))
@@ -48,7 +48,7 @@ class ElementWriter:
             raise version_rules.reuse_refused(
                 origin, keys[row], version[row], tombstones["version"][row].as_py()
             )
-        reused |= reborn
+        reused |= reused_in_file
         known_version = np.where(live, to_numpy(upstream["version"]), to_numpy(tombstones["version"]))
         stale = (
             (version > 0) & (version < known_version) & ~reused & ~version_rules.returns(incoming, tombstones)
@@ -59,9 +59,9 @@ class ElementWriter:
             incoming, ~stale, is_new & version_rules.may_be_edits(incoming, live)
         )
         incoming = arrays.with_columns(incoming, visible=visible)
-        accepted = ~stale & (visible | live | buried)
+        accepted = ~stale & (visible | live | was_deleted)
 
-        self._drop_tombstones(keys[accepted & buried])
+        self._drop_tombstones(keys[accepted & was_deleted])
         deletes = arrays.with_columns(
             incoming.select(["key", "edited_at"]),
             version=np.maximum(version, known_version),
@@ -91,15 +91,15 @@ class ElementWriter:
         stored = self.tables.current(keys)
         corrected, upstream = self._upstream(stored)
         live = to_numpy(upstream["visible"])
-        buried, tombstones = self._tombstones(keys, ~live)
-        unknown = ~(live | buried | corrected)
+        was_deleted, tombstones = self._tombstones(keys, ~live)
+        unknown = ~(live | was_deleted | corrected)
         if (new_keys := keys[to_numpy(local["visible"]) & unknown]).size:
             raise BadInput(
                 f"{origin}: {label(new_keys[0])} is not in the store, "
                 "and a correction can only change known elements.",
                 "Check the id. Add new things to OpenStreetMap itself, and they arrive with the feed.",
             )
-        version = np.where(buried, to_numpy(tombstones["version"]), to_numpy(upstream["version"]))
+        version = np.where(was_deleted, to_numpy(tombstones["version"]), to_numpy(upstream["version"]))
         local = arrays.with_columns(local, version=version)
         changed, overlays = _substance_differs(local, stored), _substance_differs(local, upstream)
         self._end_corrections(keys[changed & corrected & overlays], "replaced by a later correction")
@@ -119,7 +119,7 @@ class ElementWriter:
         return arrays.distinct(to_numpy(standing["key"]))
 
     def edits(self) -> pa.Table:
-        """What happened to each element written, by ascending key. The weightiest of its edits stands."""
+        """What happened to each element written, by ascending key. Of several, the largest effect counts."""
         edits = pa.concat_tables(self._edits).combine_chunks()
         keys = to_numpy(edits["key"])
         order = np.lexsort((to_numpy(edits["effect"]), keys))
@@ -204,7 +204,7 @@ class ElementWriter:
         return written
 
     def _keep_beside_corrections(self, upstream: pa.Table) -> None:
-        # The version stays: only one above that which was corrected may end the correction.
+        # Keep the corrected version's number, because only a higher one may end the correction.
         self._db.execute(
             """UPDATE internal.correction AS c
                SET tags = u.tags, x = u.x, y = u.y, refs = u.refs, roles = u.roles

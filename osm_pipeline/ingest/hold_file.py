@@ -29,7 +29,7 @@ class Hold(msgspec.Struct, frozen=True):
     release_note: str | None = None
 
     def stops(self, sequence: int | None) -> bool:
-        """None stands for a reload or a feed switch, which every hold stops."""
+        """Whether it stops this sequence. None means a reload or a feed switch, which every hold stops."""
         return sequence is None or sequence >= (self.sequence or 0)
 
     def summary(self) -> str:
@@ -119,7 +119,7 @@ def recording_releases(author: "Author", released: Sequence[Hold]) -> "Author":
 
 
 def forget(home: Home, released: Sequence[Hold]) -> None:
-    """Call it once a change set that records them has committed."""
+    """Removes lifted holds from the file, once a change set that records them has committed."""
     if released:
         with editing_holds(home) as holds:
             holds[:] = [hold for hold in holds if hold not in released]

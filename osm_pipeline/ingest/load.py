@@ -119,7 +119,7 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
                 move, time = _find_place(Draft(scratch), request, staged)
             with store.transaction():
                 if not (time and draft.before.source_time and time >= draft.before.source_time):
-                    # Deletes that the extract may be older than would make the coming diffs look stale.
+                    # The extract may be older than these deletes, and they would make its diffs look stale.
                     store.execute("DELETE FROM internal.tombstone")
                 coverage.save(store, staged.covered)
                 writer = ElementWriter(draft)
@@ -136,7 +136,7 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
 
 
 def _find_place(draft: Draft, request: _Request, staged: Staged) -> tuple[Move, datetime | None]:
-    """Where the staged elements stand in the feed, and their time. Searching may bring them forward."""
+    """The staged elements' place in the feed, and their time. Finding it by time may apply some diffs."""
     store, extract = draft.store, request.extract
     coverage.save(store, staged.covered)
     name = feed_name(request.feed) if request.feed else None

@@ -19,13 +19,13 @@ _WRITTEN_ELEMENTS = 250_000
 
 def sync_elements(writer: ElementWriter, staged: Database) -> None:
     """Standing corrections stay, unless the extract has a newer version of their element, or lacks it."""
-    live = writer.tables.db
+    store = writer.tables.db
     suspects = [writer.corrected_keys()]
-    for ours, theirs in _differing(live, staged, "internal.node_block", "block", "true"):
+    for ours, theirs in _differing(store, staged, "internal.node_block", "block", "true"):
         sides = (NodeBlocks.from_rows(decoded(rows)) for rows in (ours, theirs))
         suspects.append(make_key(NODE, _differing_nodes(*sides)))
     for kind in (NODE, WAY, RELATION):
-        for pair in _differing(live, staged, "internal.element", "key", f"kind = {kind}"):
+        for pair in _differing(store, staged, "internal.element", "key", f"kind = {kind}"):
             suspects += [to_numpy(rows["key"]) for rows in pair]
     keys = arrays.distinct(*suspects)
     for start in range(0, len(keys), _WRITTEN_ELEMENTS):
@@ -33,10 +33,10 @@ def sync_elements(writer: ElementWriter, staged: Database) -> None:
 
 
 def _differing(
-    live: Database, staged: Database, table: str, key: str, condition: str
+    store: Database, staged: Database, table: str, key: str, condition: str
 ) -> Iterator[tuple[pa.Table, pa.Table]]:
     """Each side's rows that the other side lacks or has otherwise, a range of keys at a time."""
-    sides = (live, staged)
+    sides = (store, staged)
     keys = arrays.distinct(
         *(to_numpy(db.arrow(f"SELECT {key} FROM {table} WHERE {condition}")[key]) for db in sides)
     )

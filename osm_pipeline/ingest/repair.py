@@ -73,7 +73,7 @@ def repair(
 ) -> list[ChangeSet]:
     """Rebuilds from the stored elements, or from the reference extract if there is one."""
     mapping = mapping_in_force(store)
-    # One transaction: between the two, wrong rows would pass for recorded ones.
+    # Both change sets commit together. After the first alone, wrong rows would look properly recorded.
     with store.transaction():
         found = _record_findings(store, discrepancies, mapping, author, progress)
         draft = Draft(store)

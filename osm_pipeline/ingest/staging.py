@@ -53,7 +53,7 @@ def stage(store: Store, extract: Extract, progress: Progress) -> Staged:
 
 
 class _Writer:
-    """Appends while the file is sorted, as nearly all are, and merges from the first step back."""
+    """Appends while the file is sorted, as nearly all are. From the first unsorted element on, it merges."""
 
     def __init__(self, store: Store, origin: str) -> None:
         self._store, self._origin = store, origin

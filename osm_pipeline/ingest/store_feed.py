@@ -12,7 +12,7 @@ from osm_pipeline.sources.replication.retry_after import RetryAfter
 from osm_pipeline.sources.replication.state import FeedState
 from osm_pipeline.store.state_file import Position, read_state
 
-_QUICK_SECONDS = 8  # Dagster gives a whole tick a minute
+_QUICK_SECONDS = 8  # a sensor's tick may take one minute at most
 _SAME_MOMENT = timedelta(seconds=20)
 _MIRROR_LAG = timedelta(days=2)
 _REMEDY = (

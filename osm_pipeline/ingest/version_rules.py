@@ -83,7 +83,7 @@ def reuse_refused(origin: str, key: int, version: int, deleted_version: int) -> 
 
 
 def _reuses_in_file(changes: pa.Table, origin: str, allow_reuse: bool) -> Flags:
-    """The rows that start an element's second life within this one file."""
+    """The rows that reuse an id which this same file has deleted."""
     keys = to_numpy(changes["key"])
     deletes = np.flatnonzero(~to_numpy(changes["visible"]))
     _, deleted = arrays.aligned(

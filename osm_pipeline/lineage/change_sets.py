@@ -14,7 +14,7 @@ from osm_pipeline.store.writer import Store
 
 ROW_HASH_VERSION = 2
 ACTIONS = ("created", "modified", "deleted", "restored")
-# The columns that count what a change file carried in vain, each with its words for one and for many.
+# The columns that count what was ignored in a change file, each with its words for one and for many.
 IGNORED = {
     "ignored_stale": ("stale version", "stale versions"),
     "ignored_unknown_deletes": ("delete of an unknown element", "deletes of unknown elements"),
@@ -38,7 +38,7 @@ Reason = Literal[
 
 @dataclass(frozen=True)
 class Author:
-    """Who asks for a change. Without an actor, the configured service identity answers for it."""
+    """Who asks for a change. Without an actor, the change set gets the setting `actor`."""
 
     actor: str | None = None
     note: str | None = None
@@ -185,7 +185,7 @@ class Draft:
         return change_set
 
     def _after_the_last(self, moment: datetime) -> datetime:
-        """Keeps the record in order when the clock steps back."""
+        """A time after the last change set's, even if the clock has stepped back."""
         last = self.before.applied_at
         return max(moment, last + timedelta(microseconds=1)) if last else moment
 

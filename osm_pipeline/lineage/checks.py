@@ -149,7 +149,7 @@ def row_faults(db: Database) -> list[Discrepancy]:
 
 def history_faults(db: Database) -> list[Discrepancy]:
     """Damage to the record itself that no repair has acknowledged."""
-    # A missing or doubled open row is a row fault, and a feature with no closed version has no other.
+    # `row_faults` finds a missing or doubled open row, so only features with closed versions are checked.
     intervals = _INTERVALS.format(keys="SELECT feature_key FROM internal.superseded", open_rows_too="false")
     found = _found(db, _CHANGE_SETS) + _found(db, intervals) + _found(db, _CLOSED_VERSIONS)
     return _unacknowledged(db, found) + sequence_faults(db)

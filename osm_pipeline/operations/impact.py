@@ -63,5 +63,5 @@ def impact(store: Store, file: Path | None = None, sequence: int | None = None) 
 
 def _of_change_set(store: Store, change_set: ChangeSet, is_dry: bool, findings: list[str]) -> Impact:
     id = change_set.change_set_id
-    examples = [ChangedFeature(label(key), *facts) for key, *facts in store.rows(_CHANGED, {"id": id})]
+    examples = [ChangedFeature(label(key), *fields) for key, *fields in store.rows(_CHANGED, {"id": id})]
     return Impact(plan_for(store, id, id), change_set, is_dry, examples, findings)

@@ -31,7 +31,7 @@ CHANGE_SET_COLUMNS = (
     Column("epoch", "INTEGER", "Starts at a load, reload or feed switch"),
     Column("sequence", "BIGINT", "The feed's sequence, if it moved the store to one"),
     Column("reason", "VARCHAR", "See dim_reason"),
-    Column("actor", "VARCHAR", "Who answers for it"),
+    Column("actor", "VARCHAR", "Who is responsible for it"),
     Column("note", "VARCHAR", "The actor's words"),
     Column("source", "VARCHAR", "The file or URL that was read"),
     Column("source_sha256", "VARCHAR", "Its hash"),

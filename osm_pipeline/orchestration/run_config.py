@@ -7,9 +7,7 @@ from pydantic import Field
 
 
 class AuthorConfig(dg.Config):
-    actor: str | None = Field(
-        None, description="Who answers for it. Default: the configured service identity."
-    )
+    actor: str | None = Field(None, description="Who is responsible. Default: the setting `actor`.")
     note: str | None = Field(None, description="Why. It goes on the change set.")
 
     def keywords(self) -> dict[str, Any]:

@@ -59,9 +59,9 @@ def _footprints(db: Database, home: Home, first: int, last: int, style: Style) -
     boxes = [
         shapely.box(*np.add(box, (0, 0, 1e-9, 1e-9))) for box in db.rows(_EXTENT, [first]) if None not in box
     ]
-    facts = (style.first_zooms.argmin(), style.first_zooms.min(), style.max_zoom)
+    constants = (style.first_zooms.argmin(), style.first_zooms.min(), style.max_zoom)
     return cover.Footprints(
-        grid.projected(np.array(boxes, object)), *(np.full(len(boxes), fact) for fact in facts)
+        grid.projected(np.array(boxes, object)), *(np.full(len(boxes), constant) for constant in constants)
     )
 
 

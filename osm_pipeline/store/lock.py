@@ -37,7 +37,7 @@ class WriterLock:
                 f"Cannot use {self._folder.parent} as a home: {error.strerror}.",
                 "This command writes. Give --home a folder that you can write to.",
             ) from None
-        with suppress(OSError):  # only a courtesy, which a full disk must not prevent
+        with suppress(OSError):  # the pid is only for messages, so a full disk must not stop us here
             self._holder.write_text(str(os.getpid()))
 
     def release(self) -> None:

@@ -58,7 +58,7 @@ def _position_in(file: Path) -> tuple[str, Position] | None:
 
 
 def keep_published(home: Home) -> Path:
-    """It may be the only copy of what was lost, and the next publishing replaces it."""
+    """Copies the published file to backups/, because it may be the only copy of what was lost."""
     kept = Path("backups", f"published-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}", home.store_file.name)
     with atomic_write(home.path / kept) as temporary:
         shutil.copyfile(home.published_file, temporary)

@@ -72,10 +72,10 @@ def read_state(home: Home) -> State | None:
     return state if home.store_file.exists() else None
 
 
-def update_state(home: Home, **facts: Any) -> None:
-    """Changes these facts in the state file, if there is one."""
+def update_state(home: Home, **fields: Any) -> None:
+    """Changes these fields in the state file, if there is one."""
     if state := read_state(home):
-        write_state(home, msgspec.structs.replace(state, **facts))
+        write_state(home, msgspec.structs.replace(state, **fields))
 
 
 def write_state(home: Home, state: State) -> None:

@@ -9,7 +9,7 @@ _SUFFIXES = (".wal", ".wal.checkpoint", ".wal.recovery")
 
 
 def wal_files(database: Path) -> list[Path]:
-    """Those that exist."""
+    """The database's log files that exist."""
     return [file for suffix in _SUFFIXES if (file := _with_suffix(database, suffix)).exists()]
 
 

@@ -33,7 +33,7 @@ from osm_pipeline.store.wal import make_room_for_wal
 
 log = logging.getLogger(__name__)
 
-_TURN_WAIT_SECONDS = 3600  # having stepped aside, wait out even a reload
+_TURN_WAIT_SECONDS = 3600  # a writer that let another go first waits even for a whole reload
 # Several statements, because DuckDB takes far longer to plan one with all of these subqueries.
 _STATE = (
     """SELECT store_id, r AS position,
@@ -72,16 +72,16 @@ class Store(Database):
 
     def save_state(self, **published: Any) -> State:
         """Rewrites the state file. Call it after each commit."""
-        facts = {name: value for sql in _STATE for name, value in self.records(sql)[0].items()}
-        products = facts.pop("products") or []
-        facts["position"] = Position(**facts["position"])
-        facts["watermarks"] = {product: mark for product, mark, _ in products}
-        facts["failures"] = {product: error for product, _, error in products if error}
+        fields = {name: value for sql in _STATE for name, value in self.records(sql)[0].items()}
+        products = fields.pop("products") or []
+        fields["position"] = Position(**fields["position"])
+        fields["watermarks"] = {product: mark for product, mark, _ in products}
+        fields["failures"] = {product: error for product, _, error in products if error}
         before = read_state(self.home)
-        if before and before.store_id == facts["store_id"] and before.revision <= facts["revision"]:
-            state = msgspec.structs.replace(before, **facts, **published, store_stamp=None)
+        if before and before.store_id == fields["store_id"] and before.revision <= fields["revision"]:
+            state = msgspec.structs.replace(before, **fields, **published, store_stamp=None)
         else:
-            state = State(**facts, **published)
+            state = State(**fields, **published)
         if not self.home.published_file.exists():
             state = msgspec.structs.replace(
                 state, published_change_set_id=None, published_sequence=None, published_at=None
@@ -148,7 +148,7 @@ def writing(home: Home, wait_seconds: float | None = None) -> Iterator[WriterLoc
             home.scratch.mkdir()
             yield lock
         finally:
-            if lock.is_ours:  # not if the wait to get it back, after stepping aside, was cut short
+            if lock.is_ours:  # it is not if this writer let another go first, and was then interrupted
                 shutil.rmtree(home.scratch, ignore_errors=True)
                 lock.release()
 
@@ -178,7 +178,7 @@ def open_locked(
                     store.write_checked_copy(copy)
                 format_version.migrate(store, version)
             went_back = not is_new and record_if_gone_back(store, home, read_state(home))
-            if is_new or went_back:  # the count of revisions starts to repeat, so it proves nothing
+            if is_new or went_back:  # revision numbers will repeat, so the published one is forgotten
                 state = store.save_state(
                     published_revision=None, published_stamp=database_stamp(home.published_file)
                 )

@@ -27,7 +27,7 @@ _LAST_BUILT = """
 def health(request: Request) -> Response:
     home, by_reason = home_of(request), changes_query(by="reason")
     with published(request) as db:
-        facts = {
+        fields = {
             "trend": db.records(f"FROM reconciliation ORDER BY reconciliation_id DESC LIMIT {_TREND_RUNS}"),
             "reasons": db.records(by_reason.sql, by_reason.parameters),
             "kinds": db.rows("SELECT problem, count(*) FROM feature_problem GROUP BY 1 ORDER BY 2 DESC, 1"),
@@ -35,9 +35,9 @@ def health(request: Request) -> Response:
         }
     # Given no state, `status` would open the live store, and lock the pipeline out.
     state = read_state(home)
-    standing = status(home, state=state) if state else None
-    alerts = standing.alerts(timedelta(minutes=home.settings.checks.max_lag_minutes)) if standing else []
-    return page(request, "health.html", 200, standing=standing, alerts=alerts, **facts)
+    now = status(home, state=state) if state else None
+    alerts = now.alerts(timedelta(minutes=home.settings.checks.max_lag_minutes)) if now else []
+    return page(request, "health.html", 200, now=now, alerts=alerts, **fields)
 
 
 def problems(request: Request) -> Response:

@@ -27,7 +27,7 @@ class MemberWays:
     node_ids: Ints
 
     @classmethod
-    def spooled(cls, db: Database, scratch: Path) -> Self:
+    def mapped(cls, db: Database, scratch: Path) -> Self:
         members = arrays.distinct(
             arrays.NO_KEYS, *(_references(rows)[1] for rows in _packed_elements(db, RELATION))
         )

@@ -34,7 +34,7 @@ class NodeBlocks:
         return cls(to_numpy(rows["block"]), to_numpy(rows["present"]), starts, _records(rows))
 
     @classmethod
-    def spooled(cls, db: Database, scratch: Path) -> Self:
+    def mapped(cls, db: Database, scratch: Path) -> Self:
         """All stored nodes, mapped from files: a whole rebuild would scan the table for every batch."""
         types = {"blocks": np.int64, "present": np.uint64, "starts": np.int64, "records": np.int32}
         blocks, present, starts, records = (

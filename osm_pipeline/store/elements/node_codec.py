@@ -64,7 +64,7 @@ def decode(column: pa.ChunkedArray | pa.Array, counts: Ints) -> Records:
     starts = arrays.offsets_of(counts)[:-1]
     for axis in (X, Y):
         steps = (fields[:, axis] >> 1 ^ -(fields[:, axis] & 1)).view(np.int32)
-        # Taking back each block's steps lets one running sum start again from zero in the next.
+        # Subtracting each block's total lets one running sum start again from zero in the next block.
         steps[starts[1:]] -= np.add.reduceat(steps, starts, dtype=np.int32)[:-1]
         np.cumsum(steps, dtype=np.int32, out=records[:, axis])
     return records

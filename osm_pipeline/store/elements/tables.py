@@ -58,7 +58,10 @@ class ElementTables:
         self._elements = RowCache("key", CONTENT, partial(_read_elements, db))
         self._blocks = RowCache("block", _NO_BLOCKS.schema, partial(_read_blocks, db))
         self._ways = RowCache("child", _REFERENCES, partial(_read_by_key, db, _WAYS_QUERY))
-        self._ancestors = arrays.NO_KEYS, arrays.NO_KEYS  # the last question, and its answer
+        self._ancestors = (
+            arrays.NO_KEYS,
+            arrays.NO_KEYS,
+        )  # the keys that were last asked for, and their result
         self._all_nodes: NodeBlocks | None = None
         self._member_ways: MemberWays | None = None
 
@@ -71,16 +74,16 @@ class ElementTables:
         return (self._member_ways or self).fetch(keys)
 
     def nodes(self, ids: Ints) -> NodeBlocks:
-        """Something in which to find these nodes."""
+        """The blocks that hold these nodes."""
         if self._all_nodes is not None:
             return self._all_nodes
         blocks = ids >> BLOCK_BITS
         return NodeBlocks.from_rows(self._blocks.get(arrays.distinct(blocks[arrays.starts_of_runs(blocks)])))
 
-    def spool(self, scratch: Path) -> None:
-        """Prepares for a rebuild of everything."""
-        self._all_nodes = NodeBlocks.spooled(self.db, scratch)
-        self._member_ways = MemberWays.spooled(self.db, scratch)
+    def map_to_files(self, scratch: Path) -> None:
+        """Copies all nodes and member ways to mapped files, for a rebuild of everything."""
+        self._all_nodes = NodeBlocks.mapped(self.db, scratch)
+        self._member_ways = MemberWays.mapped(self.db, scratch)
 
     def current(self, keys: Ints) -> pa.Table:
         """A row for each of these ascending, unique keys; not `visible` where the store has none."""
@@ -129,7 +132,7 @@ class ElementTables:
         self._elements.replace(keys, self.append(changes, before))
 
     def append(self, elements: pa.Table, before: pa.Table | None = None) -> pa.Table:
-        """Adds those of `elements` that no block of nodes holds whole. They must not be stored yet."""
+        """Adds the elements that need a row of their own: all but plain nodes. None may be stored yet."""
         tagged = np.diff(arrays.ragged(elements["tags"])[0]) > 0
         wanted = to_numpy(elements["visible"]) & (tagged | to_numpy(elements["x"].is_null()))
         rows = elements.select(CONTENT.names).filter(wanted)
@@ -174,7 +177,7 @@ def _new_references(kind: int, column: str, rows: pa.Table, before: pa.Table) ->
     old, new = (_references(kind, column, each) for each in (before, rows))
     if old.size:
         children, parents = np.concatenate([old, new], axis=1)
-        order = np.lexsort((children, parents))  # stable, so an old pair comes before its new twin
+        order = np.lexsort((children, parents))  # stable, so that an old pair comes before the same new pair
         first = order[arrays.starts_of_runs(children[order]) | arrays.starts_of_runs(parents[order])]
         new = new[:, first[first >= old.shape[1]] - old.shape[1]]
     return pa.table({"child": new[0], "parent": new[1]})

@@ -1,4 +1,4 @@
-"""Whatever a sequence's own run left undone: lagging products, unreported change sets, the readers' copy."""
+"""The job and the sensor that catch up lagging products, unreported change sets and the readers' copy."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime
