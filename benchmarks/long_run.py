@@ -18,7 +18,7 @@ from benchmarks.source import default_source
 from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.update import update
-from osm_pipeline.operations.finish import finish
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.operations.reconcile import reconcile
 from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.town import announce

@@ -46,12 +46,13 @@ class Pipeline:
 
     Args:
         home: The store's folder. The default is $OSM_PIPELINE_HOME, or else ./var.
-        on_event: Called with each `ChangeSet` as it commits, and each `UpdateResult`. It also gets other
-            objects, which it should ignore.
+        on_event: Called with each `ChangeSet` as it commits, except a repair's or an automatic pruning's,
+            and with each `UpdateResult`. It also gets other objects, which it should ignore.
         progress: Called during long work with a step's name, the work done, and the total if that is known.
     """
 
     _run_id: str | None = None
+    _is_by_hand = True
 
     def __init__(
         self,
@@ -98,7 +99,7 @@ class Pipeline:
             self._home,
             os.fspath(extract),
             feed=feed,
-            sequence=_checked(sequence),
+            sequence=_valid_sequence(sequence),
             author=author,
             progress=self._progress,
         )
@@ -136,12 +137,12 @@ class Pipeline:
 
         def update_once() -> UpdateResult:
             nonlocal allow_reuse
-            reuse, allow_reuse = allow_reuse, False  # only the first try may
-            return self._update(_checked(until), author, reuse, no_refresh, no_publish)
+            reuse, allow_reuse = allow_reuse, False  # it covers one sequence, not one for each poll
+            return self._update(_valid_sequence(until), author, reuse, no_refresh, no_publish)
 
         if follow:
             return follow_feed(self._path, update_once, until, self._report)
-        if not self._run_id:  # a person's own `update` is the way out of a Retry-After sent by mistake
+        if self._is_by_hand:  # that is the way out of a Retry-After that a server sent by mistake
             forget_retry_after(self._home)
         return update_once()
 
@@ -175,7 +176,7 @@ class Pipeline:
                 "A change file is either a sequence of the feed or a local fix.",
                 "Give one of --sequence and --reason. The reason is correction or survey.",
             )
-        author, number = self._author(actor, note), _checked(sequence) or 0
+        author, number = self._author(actor, note), _valid_sequence(sequence) or 0
         with self._open() as store:
             if reason:
                 change_set: ChangeSet | None = apply_correction(store, Path(file), reason, author)
@@ -221,7 +222,7 @@ class Pipeline:
 
         author = self._author(actor, note)
         with self._open() as store:
-            switched = switch_feed(store, os.fspath(feed), _checked(sequence), author)
+            switched = switch_feed(store, os.fspath(feed), _valid_sequence(sequence), author)
             return self._committed(store, switched, no_refresh, no_publish)
 
     def prune(
@@ -257,7 +258,9 @@ class Pipeline:
         """
         products = [product] if isinstance(product, str) else product or None
         with self._open() as store:
-            return self._finish(store, [], False, no_publish, full=full, products=products)
+            return self._finish(
+                store, [], no_refresh=False, no_publish=no_publish, full=full, products=products
+            )
 
     def reconcile(
         self,
@@ -287,6 +290,7 @@ class Pipeline:
             result = reconcile(
                 store, deep=deep, against=against, repair=repair, author=author, progress=self._progress
             )
+            self._report(result)
             # Products must not take up rows that are known to be wrong.
             finished = self._finish(store, [], no_refresh or not result.passed, no_publish)
         return replace(result, failures=finished.failures)
@@ -312,13 +316,13 @@ class Pipeline:
         if file and sequence is not None:
             raise UsageError("Both a file and a sequence were given.", "Give one of them.")
         with self._open() as store:
-            return impact(store, Path(file) if file else None, _checked(sequence))
+            return impact(store, Path(file) if file else None, _valid_sequence(sequence))
 
     def hold(self, *, sequence: int | None = None, actor: str | None = None, note: str | None = None) -> Hold:
         """Stops upstream changes, at once or from `sequence` on. Raises PipelineError if it is applied."""
         from osm_pipeline.operations.holds import place_hold
 
-        return place_hold(self._home, _named(actor), note, _checked(sequence))
+        return place_hold(self._home, _valid_actor(actor), note, _valid_sequence(sequence))
 
     def resume(
         self,
@@ -339,7 +343,7 @@ class Pipeline:
         """
         from osm_pipeline.operations.holds import resume
 
-        return resume(self._home, _named(actor), note, _checked(sequence), held_by)
+        return resume(self._home, _valid_actor(actor), note, _valid_sequence(sequence), held_by)
 
     def backup(self, destination: Location, *, keep: int | None = None) -> BackupResult:
         """Writes a verified copy of the store and its configuration.
@@ -353,6 +357,10 @@ class Pipeline:
         """
         from osm_pipeline.operations.backup import backup, backup_keeping, read_manifest
 
+        if keep is not None and keep < 1:
+            raise UsageError(
+                f"Keeping {keep} backups makes no sense.", "Give --keep 1 or more, or leave it out."
+            )
         folder = Path(destination)
         made = backup_keeping(self._home, folder, keep) if keep else backup(self._home, folder)
         manifest = read_manifest(made)
@@ -385,7 +393,7 @@ class Pipeline:
     def _author(self, actor: str | None, note: str | None) -> Author:
         from osm_pipeline.lineage.change_sets import Author
 
-        return Author(_named(actor), note, self._run_id)
+        return Author(_valid_actor(actor), note, self._run_id)
 
     @contextmanager
     def _open(self, *, upgrade: bool = True) -> Iterator[Store]:
@@ -436,7 +444,7 @@ class Pipeline:
         full: bool = False,
         products: Collection[str] | None = None,
     ) -> WriteResult:
-        from osm_pipeline.operations.finish import finish
+        from osm_pipeline.operations.after_write import finish
 
         finished = finish(
             store,
@@ -463,7 +471,7 @@ class ServicePipeline(Pipeline):
 
     def __init__(self, home: Path, run_id: str | None = None) -> None:
         super().__init__(home)
-        self._run_id = run_id
+        self._run_id, self._is_by_hand = run_id, False
         self._store: Store | None = None
 
     @property
@@ -473,9 +481,10 @@ class ServicePipeline(Pipeline):
     @contextmanager
     def open_store(self) -> Iterator[Store]:
         """Holds the lock across several calls, so that a step describes exactly what it has done."""
-        with super()._open() as self._store:
+        with super()._open() as store:
+            self._store = store
             try:
-                yield self._store
+                yield store
             finally:
                 self._store = None
 
@@ -509,13 +518,13 @@ class ServicePipeline(Pipeline):
             yield store
 
 
-def _named(actor: str | None) -> str | None:
-    if actor is not None and not actor.strip():
-        raise UsageError("The actor is blank.", "Give --actor a name, or leave it out.")
+def _valid_actor(actor: str | None) -> str | None:
+    if actor is not None and not (isinstance(actor, str) and actor.strip()):
+        raise UsageError(f"{actor!r} cannot be an actor.", "Give --actor a name, or leave it out.")
     return actor
 
 
-def _checked(sequence: int | None) -> int | None:
+def _valid_sequence(sequence: int | None) -> int | None:
     if sequence is not None and not (isinstance(sequence, Integral) and 0 <= sequence <= MAX_SEQUENCE):
         raise UsageError(f"{sequence!r} is no sequence.", f"Give a whole number from 0 to {MAX_SEQUENCE:,}.")
     return None if sequence is None else int(sequence)  # it may be NumPy's, from a Reader's DataFrame

@@ -14,8 +14,8 @@ from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.reclassify import reclassify
 from osm_pipeline.ingest.update import update
 from osm_pipeline.lineage import checks
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.operations.backup import backup, restore
-from osm_pipeline.operations.finish import finish
 from osm_pipeline.operations.holds import place_hold, resume
 from osm_pipeline.store.published import open_published
 from osm_pipeline.store.writer import open_store

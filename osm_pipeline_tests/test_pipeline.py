@@ -1,6 +1,7 @@
 """The Python API, as a user's program calls it."""
 
 import inspect
+import json
 
 import click
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 
 from osm_pipeline import ChangeSet, Pipeline, PipelineError, Reader
 from osm_pipeline.cli import cli
+from osm_pipeline_tests.command import run
 from osm_pipeline_tests.town import announce
 
 SHOP = "n1 v1 Tshop=tea,name=A x0 y0"
@@ -94,6 +96,7 @@ def test_a_backup_restores_into_another_home(town, pipeline):
         lambda pipeline: pipeline.update(until="7"),
         lambda pipeline: pipeline.update(actor=" "),
         lambda pipeline: pipeline.apply("a.osc", reason="reload", actor="steward"),
+        lambda pipeline: pipeline.backup("backups", keep=-1),
         lambda pipeline: pipeline.impact("a.osc", sequence=1),
     ],
 )
@@ -101,3 +104,10 @@ def test_a_senseless_request_is_refused_before_anything_is_written(town, call):
     with pytest.raises(PipelineError) as refused:
         call(Pipeline(town.home.path))
     assert refused.value.exit_code == 2 and not town.home.path.exists()
+
+
+def test_a_repair_is_reported_even_if_the_refresh_after_it_cannot_start(town, pipeline):
+    town.rows("DELETE FROM fact_feature")
+    town.configure('edges = [{downstream = "nope"}]')
+    report = json.loads(run(town.home, "reconcile", "--repair", "--json", code=3).stdout)
+    assert report["repaired_by"] == [2, 3]

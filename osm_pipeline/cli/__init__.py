@@ -8,7 +8,7 @@ import click
 
 from osm_pipeline._util.interruption import is_interruption, stop_on_signals
 from osm_pipeline._util.version import VERSION
-from osm_pipeline.cli.output import say
+from osm_pipeline.cli.formatting import say
 from osm_pipeline.errors import PipelineError
 
 _SECTIONS = {
@@ -23,6 +23,7 @@ _SHARED_MODULES = {
     "up": ["demo", "up"],
     "write": ["load", "update", "apply", "reclassify", "switch-feed", "prune", "refresh"],
     "read": ["sql", "history", "changes", "corrections"],
+    "verify": ["impact", "reconcile"],
     "holds": ["hold", "resume"],
     "backup": ["backup", "restore"],
 }

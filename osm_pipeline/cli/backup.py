@@ -5,11 +5,9 @@ from typing import Any
 
 import click
 
-from osm_pipeline.cli.options import no_publish, no_refresh, with_home
-from osm_pipeline.cli.output import say
-from osm_pipeline.cli.printer import Printer
+from osm_pipeline.cli.formatting import say
+from osm_pipeline.cli.options import no_publish, no_refresh, with_home, with_pipeline
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.hold_file import active_holds
 from osm_pipeline.pipeline import Pipeline
 
 
@@ -42,8 +40,8 @@ def backup(home: Home, **options: Any) -> None:
 )
 @no_refresh
 @no_publish
-@with_home
-def restore(home: Home, **options: Any) -> None:
+@with_pipeline
+def restore(pipeline: Pipeline, **options: Any) -> None:
     """Verify a backup, put it in place and rebuild the products.
 
     SOURCE is a folder that `backup` wrote, or a store's own file, such as the published copy.
@@ -52,9 +50,4 @@ def restore(home: Home, **options: Any) -> None:
     Example:
       osm-pipeline restore /mnt/backups/osm/20260101T030000.000000Z
     """
-    with Printer(home) as printer:
-        result = printer.pipeline.restore(**options)
-    for hold in active_holds(home):
-        say(hold.describe())
-    if result.failures:
-        raise click.exceptions.Exit(1)
+    pipeline.restore(**options)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.options import SEQUENCE, with_home
-from osm_pipeline.cli.output import say
 from osm_pipeline.config.home import Home
 
 if TYPE_CHECKING:

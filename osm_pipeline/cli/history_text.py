@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from itertools import groupby
 
-from osm_pipeline.cli.output import one_line
+from osm_pipeline.cli.formatting import one_line
 from osm_pipeline.lineage.history import Cause, Version
 from osm_pipeline.model.keys import label
 

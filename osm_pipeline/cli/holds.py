@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
+from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.options import SEQUENCE, with_actor, with_home
-from osm_pipeline.cli.output import say
 from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.hold_file import active_holds
 from osm_pipeline.pipeline import Pipeline
@@ -44,7 +44,7 @@ def resume(home: Home, **options: Any) -> None:
     """
     lifted, active = Pipeline(home.path).resume(**options), active_holds(home)
     for each in lifted:
-        say(f"Lifted {each.summary()}.")
+        say(f"Lifted {each.summary()}" + (f": {each.note}" if each.note else "."))
     for each in active:
         say(f"Still standing: {each.describe()}")
     if not active:

@@ -2,8 +2,8 @@
 
 import click
 
+from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.options import with_home
-from osm_pipeline.cli.output import say
 from osm_pipeline.config.home import Home
 from osm_pipeline.pipeline import Pipeline
 

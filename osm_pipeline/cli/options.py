@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from osm_pipeline.cli.printer import Printer
+from osm_pipeline.cli.event_printer import Printer
 from osm_pipeline.config.home import HOME_VARIABLE, Home
 from osm_pipeline.pipeline import MAX_SEQUENCE
 
@@ -63,7 +63,7 @@ def with_pipeline(command: Command) -> Command:
     @with_home
     @functools.wraps(command)
     def wrapper(home: Home, **options: Any) -> None:
-        with Printer(home, quiet=options.get("as_json", False)) as printer:
+        with Printer(home, as_json=options.get("as_json", False)) as printer:
             command(printer.pipeline, **options)
         if printer.product_failed:
             raise click.exceptions.Exit(1)

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from osm_pipeline.cli.formatting import one_line, print_csv, print_json, print_table, say
 from osm_pipeline.cli.options import Command, as_json, with_home
-from osm_pipeline.cli.output import one_line, print_csv, print_json, print_table, say
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.lineage.listings import CORRECTIONS, GROUPINGS, changes_query

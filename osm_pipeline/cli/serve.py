@@ -5,8 +5,8 @@ from urllib.parse import urlsplit
 
 import click
 
+from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.options import with_home
-from osm_pipeline.cli.output import say
 from osm_pipeline.config.home import DAGSTER_URL_VARIABLE, Home
 
 

@@ -6,8 +6,8 @@ from datetime import timedelta
 
 import click
 
+from osm_pipeline.cli.formatting import one_line, print_json, say
 from osm_pipeline.cli.options import as_json, with_home
-from osm_pipeline.cli.output import one_line, print_json, say
 from osm_pipeline.config.home import Home
 from osm_pipeline.operations.status import Status
 from osm_pipeline.pipeline import Pipeline

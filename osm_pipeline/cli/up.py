@@ -3,12 +3,13 @@
 import shlex
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
+from osm_pipeline.cli.event_printer import Printer, describe
+from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.options import Command, given_home, place_in_feed, with_home
-from osm_pipeline.cli.output import say
-from osm_pipeline.cli.printer import Printer, describe
 from osm_pipeline.config.home import HOME_VARIABLE, Home
 from osm_pipeline.errors import UsageError
 from osm_pipeline.pipeline import Pipeline
@@ -28,14 +29,7 @@ def _with_ports(command: Command) -> Command:
 @place_in_feed
 @_with_ports
 @with_home
-def up(
-    home: Home,
-    extract: str | None,
-    feed: str | None,
-    sequence: int | None,
-    port: int | None,
-    map_port: int | None,
-) -> None:
+def up(home: Home, extract: str | None, port: int | None, map_port: int | None, **in_feed: Any) -> None:
     """Keep a store current, with Dagster and the map running.
 
     Loads EXTRACT, a path or URL, if there is no store yet. Listens on 127.0.0.1 only.
@@ -47,18 +41,18 @@ def up(
     from osm_pipeline.orchestration.build import build_definitions
     from osm_pipeline.service.supervisor import serve, sole_service
 
-    if not extract and (feed or sequence is not None):
+    if not extract and any(value is not None for value in in_feed.values()):
         raise UsageError(
             "--feed and --sequence describe an extract, and none is given.",
             "To move a store to another feed, use `osm-pipeline switch-feed FEED`.",
         )
     build_definitions(home.path)  # a mistake in the settings is clearer here than in Dagster's log
     with sole_service(home):
-        choose_ports(port, map_port)  # nor should a taken port wait for the load
+        choose_ports(port, map_port)  # a taken port is reported now, not after a long load
         if extract and home.store_file.exists():
             say(f"{home.path} has a store, which stays as it is. `osm-pipeline load` reloads one.")
         elif extract:
-            _load(home, extract, feed, sequence)
+            _load(home, extract, **in_feed)
         elif not home.store_file.exists():
             say(f"{home.path} has no store yet. Launch load_job in Dagster, or run `osm-pipeline load`.")
         serve(home, choose_ports(port, map_port), say)
@@ -91,7 +85,7 @@ def demo(home: Path | None, headless: bool, port: int | None, map_port: int | No
             say(f"Going on with the town in {place.path}. Delete that folder to start again.")
         else:
             say(f"An invented town, in {place.path}")
-            _load(place, str(sample.extract), str(sample.feed), None)
+            _load(place, sample.extract, feed=sample.feed)
         if headless:
             for change_set in run_to_the_end(place, len(sample.story)):
                 say(f"{sample.story[(change_set.sequence or 0) - 1]}\n  {describe(change_set)}")
@@ -104,6 +98,6 @@ def demo(home: Path | None, headless: bool, port: int | None, map_port: int | No
             serve(place, choose_ports(port, map_port), say)
 
 
-def _load(home: Home, extract: str, feed: str | None, sequence: int | None) -> None:
+def _load(home: Home, extract: str | Path, **in_feed: Any) -> None:
     with Printer(home) as printer:
-        printer.pipeline.load(extract, feed=feed, sequence=sequence)
+        printer.pipeline.load(extract, **in_feed)

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from osm_pipeline._util.interruption import is_interruption
+from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.options import (
     SEQUENCE,
     no_publish,
@@ -14,7 +15,6 @@ from osm_pipeline.cli.options import (
     with_allow_reuse,
     with_pipeline,
 )
-from osm_pipeline.cli.output import say
 from osm_pipeline.pipeline import Pipeline
 
 

@@ -13,7 +13,7 @@ from osm_pipeline._util.files import sha256_of
 from osm_pipeline.errors import BadInput, SequenceGap, UsageError
 from osm_pipeline.features.dependents import read_in_advance
 from osm_pipeline.features.mapping import Mapping
-from osm_pipeline.ingest import coverage, guards
+from osm_pipeline.ingest import extract_extent, guards
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.hold_file import (
     Hold,
@@ -163,7 +163,7 @@ def _write(
 ) -> Trial:
     store, origin = draft.store, str(source.name)
     if store.home.settings.feed.check_extent:
-        coverage.refuse_if_far_outside(store, changes, origin)
+        extract_extent.refuse_if_far_outside(store, changes, origin)
     areas_before = guards.guarded_areas(store)
     writer = ElementWriter(draft)
     read_in_advance(writer.tables, changes)

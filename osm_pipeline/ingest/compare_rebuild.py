@@ -11,8 +11,8 @@ from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline._util.files import sha256_of
 from osm_pipeline._util.progress import Progress
 from osm_pipeline.errors import OutOfStep
-from osm_pipeline.features.compare import compare, differing_problems, stored_features
 from osm_pipeline.features.dependents import Effect, dependents_of
+from osm_pipeline.features.row_differences import compare, differing_problems, stored_features
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.load import staged_in_scratch
 from osm_pipeline.ingest.rebuild_features import all_batches

@@ -10,7 +10,7 @@ import pyarrow as pa
 from osm_pipeline._util.read_ahead import read_ahead
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, DiffsExpired
-from osm_pipeline.ingest import coverage
+from osm_pipeline.ingest import extract_extent
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.sources.files.change_file import read_changes
 from osm_pipeline.sources.replication.feed import Diff, Feed
@@ -58,7 +58,7 @@ def fold_overlap(store: Store, writer: ElementWriter, feed: Feed, moment: dateti
     with read_diffs(store.home, feed, range(start.sequence + 1, last + 1)) as diffs:
         for each in diffs:
             if store.home.settings.feed.check_extent:
-                coverage.refuse_if_far_outside(store, each.changes, each.diff.source)
+                extract_extent.refuse_if_far_outside(store, each.changes, each.diff.source)
             writer.apply_diff(each.changes, each.diff.source, replayed=True)
             reached = FeedState(each.diff.sequence, each.diff.timestamp)
     return reached

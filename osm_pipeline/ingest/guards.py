@@ -49,11 +49,10 @@ def guarded_areas(store: Store) -> list[int]:
 
 def _class_findings(store: Store, change_set_id: int, guards: dict[str, ClassGuard]) -> Iterator[str]:
     classes = [name for (name,) in store.rows("SELECT class_key FROM dim_class ORDER BY position")]
-    for name in guards.keys() - {*classes, "*"}:
+    if unknown := sorted(guards.keys() - {*classes, "*"}):
         remedy = f'Use "*" or one of: {", ".join(classes)}.'
-        raise invalid(
-            store.home.settings_file, f"guards.classes.{name}", "the mapping has no such class", remedy
-        )
+        key = f"guards.classes.{unknown[0]}"
+        raise invalid(store.home.settings_file, key, "the mapping has no such class", remedy)
     for name, deleted, changed, total in store.rows(_BY_CLASS, {"id": change_set_id}):
         if not (guard := guards.get(name, guards.get("*"))):
             continue

@@ -11,7 +11,7 @@ from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import mapping_of
-from osm_pipeline.ingest import coverage
+from osm_pipeline.ingest import extract_extent
 from osm_pipeline.ingest.diff_reader import fold_overlap
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.hold_file import forget, recording_releases, refuse_if_held, released_holds
@@ -27,7 +27,7 @@ from osm_pipeline.sources.files.extract import Extract, open_extract
 from osm_pipeline.sources.replication import credentials
 from osm_pipeline.sources.replication.feed import feed_name
 from osm_pipeline.store.lock import WriterLock
-from osm_pipeline.store.rollback import keep_published
+from osm_pipeline.store.rollback_detection import keep_published
 from osm_pipeline.store.wal import wal_files
 from osm_pipeline.store.writer import Store, new_store, open_locked, writing
 
@@ -121,7 +121,7 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
                 if not (time and draft.before.source_time and time >= draft.before.source_time):
                     # The extract may be older than these deletes, and they would make its diffs look stale.
                     store.execute("DELETE FROM internal.tombstone")
-                coverage.save(store, staged.covered)
+                extract_extent.save(store, staged.covered)
                 writer = ElementWriter(draft)
                 request.progress("Comparing with the store", 0, None)
                 sync_elements(writer, scratch)
@@ -138,7 +138,7 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
 def _find_place(draft: Draft, request: _Request, staged: Staged) -> tuple[Move, datetime | None]:
     """The staged elements' place in the feed, and their time. Finding it by time may apply some diffs."""
     store, extract = draft.store, request.extract
-    coverage.save(store, staged.covered)
+    extract_extent.save(store, staged.covered)
     name = feed_name(request.feed) if request.feed else None
     if request.sequence is not None and request.sequence != extract.sequence:
         return Move(

@@ -1,6 +1,7 @@
 """When to ask the store's feed again. `update --follow` and the sensor both go by this."""
 
 import time
+from datetime import datetime, timedelta
 
 import msgspec
 
@@ -23,6 +24,7 @@ from osm_pipeline.store.state_file import State, read_state
 _FIRST_PAUSE_OUT_OF_STEP = 900
 _LONGEST_PAUSE_OUT_OF_STEP = 6 * 3600
 _LOOK_AROUND_SECONDS = 1
+_SHORTEST_STALL, _INTERVAL_OF_AN_UNKNOWN_FEED = 15 * 60, 24 * 3600
 
 
 class Poll(msgspec.Struct):
@@ -79,6 +81,12 @@ class Poll(msgspec.Struct):
             self.pause = max(chosen or _FIRST_PAUSE_OUT_OF_STEP, min(waited, _LONGEST_PAUSE_OUT_OF_STEP))
         else:
             self.pause = chosen or growing_pause(waited, USUAL_PAUSE, LONGEST_PAUSE)
+
+    def stalls_at(self, home: Home, head: FeedState) -> datetime | None:
+        """The moment from which a feed that still ends at `head` counts as stalled."""
+        usual = max(_SHORTEST_STALL, 3 * max(self.pace.intervals, default=_INTERVAL_OF_AN_UNKNOWN_FEED))
+        seconds = 60 * (home.settings.sensor.stalled_after_minutes or 0) or usual
+        return head.timestamp + timedelta(seconds=seconds) if head.timestamp else None
 
     def _move_to(self, state: State | None) -> None:
         self.place = place_of(state)

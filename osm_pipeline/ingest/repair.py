@@ -9,8 +9,8 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline._util.progress import Progress
-from osm_pipeline.features.compare import COMPARED, Differences, stored_features
 from osm_pipeline.features.mapping import Mapping
+from osm_pipeline.features.row_differences import COMPARED, Differences, stored_features
 from osm_pipeline.features.rows import FEATURES
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.rebuild_features import all_batches, rebuild_all

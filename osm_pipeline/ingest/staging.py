@@ -13,7 +13,7 @@ from osm_pipeline._util.arrays import Flags, to_numpy
 from osm_pipeline._util.progress import Progress
 from osm_pipeline._util.read_ahead import read_ahead
 from osm_pipeline.errors import BadInput
-from osm_pipeline.ingest import coverage
+from osm_pipeline.ingest import extract_extent
 from osm_pipeline.model.keys import NODE, id_of, label, type_of
 from osm_pipeline.sources.files.element_checks import history_file
 from osm_pipeline.sources.files.extract import Extract, read_batches
@@ -32,14 +32,14 @@ class Staged:
 
 def stage(store: Store, extract: Extract, progress: Progress) -> Staged:
     writer = _Writer(store, extract.file.origin)
-    count, covered, newest = 0, coverage.nowhere(), extract.timestamp
+    count, covered, newest = 0, extract_extent.nowhere(), extract.timestamp
     with closing(read_ahead(read_batches(extract, store.home.settings.limits, progress))) as batches:
         for batch in batches:
             writer.add(batch.elements)
-            covered[coverage.cells_of(batch.elements)] = True
+            covered[extract_extent.cells_of(batch.elements)] = True
             if batch.nodes_on_ways:
                 writer.add_if_unknown(batch.nodes_on_ways)
-                covered[coverage.cells_of(batch.nodes_on_ways)] = True
+                covered[extract_extent.cells_of(batch.nodes_on_ways)] = True
             count += len(batch.elements)
             if not extract.timestamp:
                 times = (newest, pc.max(batch.elements["edited_at"]).as_py())

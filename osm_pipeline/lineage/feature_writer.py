@@ -7,14 +7,14 @@ import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
-from osm_pipeline.features.compare import (
+from osm_pipeline.features.rebuild import Batch
+from osm_pipeline.features.row_differences import (
     COMPARED,
     Differences,
     compare,
     differing_problems,
     stored_features,
 )
-from osm_pipeline.features.rebuild import Batch
 from osm_pipeline.features.rows import PROBLEMS
 from osm_pipeline.lineage.change_sets import ACTIONS, Draft
 from osm_pipeline.store.bbox_search import BBOX

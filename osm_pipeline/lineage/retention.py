@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import timedelta
 
-from osm_pipeline.features.compare import COMPARED
+from osm_pipeline.features.row_differences import COMPARED
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft
 from osm_pipeline.store.writer import Store
 

@@ -8,8 +8,8 @@ from osm_pipeline.ingest.apply import dry_run, is_pending, read_file
 from osm_pipeline.ingest.store_feed import feed_of
 from osm_pipeline.lineage.change_sets import ChangeSet, Source, change_sets_of_sequences
 from osm_pipeline.model.keys import label
-from osm_pipeline.refresh.backlog import plan_for, plan_pending
 from osm_pipeline.refresh.planner import Plan
+from osm_pipeline.refresh.product_states import plan_for, plan_pending
 from osm_pipeline.sources.files.change_file import read_changes
 from osm_pipeline.store.writer import Store
 

@@ -11,7 +11,7 @@ from osm_pipeline.ingest.repair import repair as repair_table
 from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.change_sets import SERVICE, Author
 from osm_pipeline.lineage.checks import Discrepancy
-from osm_pipeline.refresh.compare import compare_with_rebuild, lagging_products
+from osm_pipeline.refresh.product_states import ProductStates
 from osm_pipeline.refresh.runner import Refreshed, refresh
 from osm_pipeline.store.writer import Store
 
@@ -69,7 +69,7 @@ def reconcile(
             rebuilt += compare_rebuild.against_extract(store, reference[0], progress) if reference else []
             return _one_for_each_feature(checks.row_faults(store) + rebuilt) + checks.history_faults(store)
 
-        unchecked = list(lagging_products(store)) if deep else []
+        unchecked = ProductStates(store).lagging() if deep else []
         of_table = table_faults()
         of_products = _product_faults(store) if deep else {}
         remaining = details = [*of_table, *of_products.values()]
@@ -101,10 +101,8 @@ def reconcile(
 
 
 def _product_faults(store: Store) -> dict[str, Discrepancy]:
-    return {
-        each.product: Discrepancy("product_differs", f"{each.product}: {each.detail}")
-        for each in compare_with_rebuild(store)
-    }
+    found = ProductStates(store).differences()
+    return {name: Discrepancy("product_differs", f"{name}: {detail}") for name, (_, detail) in found.items()}
 
 
 def _one_for_each_feature(found: list[Discrepancy]) -> list[Discrepancy]:

@@ -7,7 +7,7 @@ import dagster as dg
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
-from osm_pipeline.orchestration.defs.maintenance.alerts import alert_sensors
+from osm_pipeline.orchestration.defs.maintenance.alerts import alert_definitions
 from osm_pipeline.orchestration.defs.maintenance.housekeeping import housekeeping_definitions
 from osm_pipeline.orchestration.defs.products.assets import product_assets
 from osm_pipeline.orchestration.defs.products.published_store import published_store_asset
@@ -45,32 +45,16 @@ def build_definitions(home: str | os.PathLike[str] | None, name: str | None = No
     if graph.products:
         assets.append(product_assets(region, graph))
     replication = region.job(REPLICATION_JOB, "Applies sequences, refreshes the products, and publishes.")
-    checks, reconciliation = store_checks(region), reconciliation_definitions(region)
-    checked = [
-        each
-        for each in (*assets, checks, *(reconciliation.assets or ()))
-        if isinstance(each, dg.AssetsDefinition)
-    ]
-    return dg.Definitions.merge(
-        dg.Definitions(
-            assets=assets,
-            asset_checks=[checks],
-            jobs=[
-                dg.define_asset_job(selection=assets, **replication),
-                refresh_job(region),
-                load_job(region),
-                *hold_jobs(region),
-            ],
-            sensors=[
-                replication_sensor(region, graph),
-                product_sensor(region),
-                *alert_sensors(region, sorted(key for each in checked for key in each.check_keys)),
-            ],
-            resources={region.resource_key: StoreResource(database=str(region.home.store_file))},
-        ),
-        reconciliation,
-        housekeeping_definitions(region),
+    replication_job = dg.define_asset_job(selection=assets, **replication)
+    core = dg.Definitions(
+        assets=assets,
+        asset_checks=[store_checks(region)],
+        jobs=[replication_job, refresh_job(region), load_job(region), *hold_jobs(region)],
+        sensors=[replication_sensor(region, graph), product_sensor(region)],
+        resources={region.resource_key: StoreResource(database=str(region.home.store_file))},
     )
+    checked = dg.Definitions.merge(core, reconciliation_definitions(region))
+    return dg.Definitions.merge(checked, alert_definitions(region, checked), housekeeping_definitions(region))
 
 
 def standalone_definitions(home: Home) -> dg.Definitions:

@@ -5,6 +5,7 @@ from pathlib import Path
 import dagster as dg
 from pydantic import Field
 
+from osm_pipeline.errors import UsageError
 from osm_pipeline.orchestration.build import build_definitions
 from osm_pipeline.orchestration.defs.replication.load import LoadConfig, load_sensor
 from osm_pipeline.orchestration.region import Region
@@ -29,6 +30,10 @@ class OsmPipelineComponent(dg.Component, dg.Model, dg.Resolvable):
 
         home = Path(located(self.home))
         definitions = build_definitions(home, self.name)
+        if not self.extract and (self.feed or self.sequence is not None):
+            raise UsageError(
+                "`feed` and `sequence` describe an extract, and none is given.", "Add `extract`."
+            )
         if not self.extract:
             return definitions
         feed = located(self.feed) if self.feed else None

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import dagster as dg
@@ -17,12 +16,6 @@ from osm_pipeline.orchestration.runs import failure_text
 _QUIET = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 
-@dataclass(frozen=True)
-class Ticked:
-    skipped: str | None
-    runs: list[dg.ExecuteInProcessResult]
-
-
 class Headless:
     def __init__(self, definitions: dg.Definitions, instance: dg.DagsterInstance) -> None:
         self.instance = instance
@@ -31,29 +24,24 @@ class Headless:
 
     def requests(self, sensor_name: str) -> tuple[list[dg.RunRequest], str | None]:
         """What one tick asks for, or why it asks for nothing."""
-        tick = private_api.evaluate_sensor(
-            self.instance, self.repository, sensor_name, self._cursors.get(sensor_name)
-        )
+        cursor = self._cursors.get(sensor_name)
+        tick = private_api.evaluate_sensor(self.instance, self.repository, sensor_name, cursor)
         self._cursors[sensor_name] = tick.cursor
         for event in tick.asset_events:
             self.instance.report_runless_asset_event(event)
         return list(tick.run_requests or ()), tick.skip_message
 
-    def tick(self, sensor_name: str) -> Ticked:
-        requests, skipped = self.requests(sensor_name)
-        job_name = self.repository.get_sensor_def(sensor_name).job_name
-        return Ticked(
-            skipped,
-            [
-                self.run(str(job_name), each.run_config, tags=each.tags, asset_selection=each.asset_selection)
-                for each in requests
-            ],
-        )
+    def tick(self, sensor_name: str) -> list[dg.ExecuteInProcessResult]:
+        job_name = str(self.repository.get_sensor_def(sensor_name).job_name)
+        return [
+            self.run(job_name, each.run_config, tags=each.tags, asset_selection=each.asset_selection)
+            for each in self.requests(sensor_name)[0]
+        ]
 
     def run_until_idle(self) -> Iterator[dg.ExecuteInProcessResult]:
         """Each run as it ends, until neither sensor asks for one. Raises PipelineError if one fails."""
         for sensor_name in ("replication_sensor", "product_sensor"):
-            while results := self.tick(sensor_name).runs:
+            while results := self.tick(sensor_name):
                 for result in results:
                     if not result.success:
                         cause = failure_text(self.instance, result.run_id)

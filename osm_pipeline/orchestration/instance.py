@@ -10,7 +10,7 @@ import dagster as dg
 from osm_pipeline._util.files import atomic_write, link_folder
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.orchestration import instance_state, private_api
+from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.build import build_definitions
 from osm_pipeline.orchestration.region import Region
 
@@ -49,10 +49,10 @@ def open_instance(home: Home) -> dg.DagsterInstance:
 
 def _tag_earlier_runs(instance: dg.DagsterInstance, region: Region) -> None:
     """The first release tagged no runs. Without the tag, not even a hanging one would be cleared away."""
-    if instance_state.read(instance, region, _ADOPTED):
+    if region.recall(instance, _ADOPTED):
         return
     jobs = {job.name for job in build_definitions(region.path).jobs or ()}
     for run in (record.dagster_run for record in instance.get_run_records()):
         if not region.owns(run) and (run.job_name in jobs or region.may_claim(run)):
             private_api.add_run_tags(instance, run, region.run_tags)
-    instance_state.write(instance, region, _ADOPTED, "yes")
+    region.remember(instance, _ADOPTED, "yes")

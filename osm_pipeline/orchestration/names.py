@@ -1,6 +1,6 @@
 """The names by which assets, jobs and runs find each other. A region puts its own name in front."""
 
-DIFF, FEATURES, LINEAGE = "osm_diff", "fact_feature", "change_set_lineage"
+BY_SEQUENCE = DIFF, FEATURES, LINEAGE = "osm_diff", "fact_feature", "change_set_lineage"
 PUBLISHED, REPORT = "published_store", "reconciliation_report"
 REPLICATION_JOB, REFRESH_JOB, LOAD_JOB = "replication_job", "refresh_job", "load_job"
 

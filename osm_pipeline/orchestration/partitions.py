@@ -11,20 +11,13 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
 from osm_pipeline.ingest.apply import is_pending
 from osm_pipeline.lineage.change_sets import ChangeSet, change_sets_of_sequences
-from osm_pipeline.orchestration import instance_state, private_api
-from osm_pipeline.orchestration.names import (
-    DIFF,
-    FEATURES,
-    LINEAGE,
-    PARTITION_TAG,
-    RANGE_END_TAG,
-    RANGE_START_TAG,
-)
+from osm_pipeline.orchestration import names, private_api
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.store.state_file import Position, State
 from osm_pipeline.store.writer import Store
 
 _MOST_PENDING = 2000
+_FEED = "feed"  # remembers the store and feed whose sequences the partitions stand for
 
 
 def key_of(sequence: int) -> str:
@@ -60,9 +53,8 @@ def require_no_gap(position: Position, sequences: list[int]) -> list[int]:
 
 def span_of(run: dg.DagsterRun) -> tuple[int, int] | None:
     """A run's first and last sequence, if it has any."""
-    first, last = (
-        run.tags.get(tag, run.tags.get(PARTITION_TAG, "")) for tag in (RANGE_START_TAG, RANGE_END_TAG)
-    )
+    key = run.tags.get(names.PARTITION_TAG, "")
+    first, last = run.tags.get(names.RANGE_START_TAG, key), run.tags.get(names.RANGE_END_TAG, key)
     return (int(first), int(last)) if _is_number(first) and _is_number(last) else None
 
 
@@ -79,14 +71,14 @@ def sync(instance: dg.DagsterInstance, region: Region, state: State, head: int =
     last = last_offered(home, sequence, head)
     feed = f"{state.store_id} {state.position.feed}"
     needed = {key_of(each) for each in (sequence, min(sequence + 1, last), last)}
-    known_feed = instance_state.read(instance, region, instance_state.FEED)
+    known_feed = region.recall(instance, _FEED)
     if known_feed == feed and all(instance.has_dynamic_partition(name, key) for key in needed):
         return
     with _lock(home):
         keys = list(instance.get_dynamic_partitions(name))
-        if instance_state.read(instance, region, instance_state.FEED) not in (feed, None):
+        if region.recall(instance, _FEED) not in (feed, None):
             # Another feed can use the same numbers, which must not look applied.
-            instance.wipe_assets([region.key(each) for each in (DIFF, FEATURES, LINEAGE, *state.watermarks)])
+            instance.wipe_assets([region.key(each) for each in (*names.BY_SEQUENCE, *state.watermarks)])
             private_api.delete_partitions(instance, name, keys)
             keys = []
         first = max(state.epoch_start or 0, last - home.settings.housekeeping.keep_partitions + 1)
@@ -98,7 +90,7 @@ def sync(instance: dg.DagsterInstance, region: Region, state: State, head: int =
         in_place = min(len(keys), len(wanted)) if in_place is None else in_place
         private_api.delete_partitions(instance, name, keys[in_place:])
         instance.add_dynamic_partitions(name, wanted[in_place:])
-        instance_state.write(instance, region, instance_state.FEED, feed)
+        region.remember(instance, _FEED, feed)
 
 
 def trim(instance: dg.DagsterInstance, region: Region, state: State) -> int:

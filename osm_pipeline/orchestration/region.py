@@ -9,7 +9,13 @@ import dagster as dg
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid
-from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE, PUBLISHED, REPORT, STORE_TAG
+from osm_pipeline.orchestration import private_api
+from osm_pipeline.orchestration.names import (
+    BY_SEQUENCE,
+    PUBLISHED,
+    REPORT,
+    STORE_TAG,
+)
 from osm_pipeline.refresh.graph import graph_of
 
 _UI_JOB = "__ASSET_JOB"  # what the UI runs to materialize or backfill a selection
@@ -54,12 +60,19 @@ class Region:
         """Whether the UI launched it for this region's assets alone. Such a run starts without the tag."""
         if run.job_name != _UI_JOB:
             return False
-        own = map(self.key, (DIFF, FEATURES, LINEAGE, PUBLISHED, REPORT, *graph_of(self.home).names))
+        own = map(self.key, (*BY_SEQUENCE, PUBLISHED, REPORT, *graph_of(self.home).names))
         selected = {
             *(run.asset_selection or ()),
             *(check.asset_key for check in run.asset_check_selection or ()),
         }
         return bool(selected) and selected <= set(own)
+
+    def recall(self, instance: dg.DagsterInstance, key: str) -> str | None:
+        """What the instance has been told about the store is kept in it, so a wipe forgets that too."""
+        return private_api.read_value(instance, f"osm_pipeline/{self.named(key)}")
+
+    def remember(self, instance: dg.DagsterInstance, key: str, value: str) -> None:
+        private_api.write_value(instance, f"osm_pipeline/{self.named(key)}", value)
 
     def step(self, name: str) -> dict[str, Any]:
         """The arguments that every op and asset takes."""

@@ -1,27 +1,14 @@
-"""The store as a Dagster resource, and the `Pipeline` that a step works with."""
+"""The store as a Dagster resource."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import dagster as dg
 import duckdb
 from dagster_duckdb import DuckDBResource
-from filelock import FileLock
 
-from osm_pipeline._util.files import is_locked
 from osm_pipeline._util.sql_text import quoted
-from osm_pipeline.config.home import Home
-from osm_pipeline.errors import PipelineError
-from osm_pipeline.ingest.polling import place_of
-from osm_pipeline.orchestration import private_api
-from osm_pipeline.orchestration.names import ERROR_TAG, INCIDENT_TAG
-from osm_pipeline.orchestration.region import Region
 from osm_pipeline.pipeline import ServicePipeline
-from osm_pipeline.store.state_file import read_state
-
-RunContext = dg.AssetExecutionContext | dg.OpExecutionContext | dg.AssetCheckExecutionContext
 
 
 class StoreResource(DuckDBResource):
@@ -33,47 +20,3 @@ class StoreResource(DuckDBResource):
             for name, value in self.connection_config.items():
                 store.execute(f"SET {quoted(name)} = ?", [value])
             yield store.connection
-
-
-@contextmanager
-def pipeline_for(
-    context: RunContext, region: Region, *, wait_for_turn: bool = True
-) -> Iterator[ServicePipeline]:
-    """Turns the pipeline's errors into Dagster failures.
-
-    The steps of one store take turns, however many runs or processes the instance allows at once.
-    """
-    database = Path(getattr(context.resources, region.resource_key).database)
-    turn = FileLock(database.parent / "locks" / "dagster_step.lock")
-    try:
-        if region.may_claim(context.run):
-            private_api.add_run_tags(context.instance, context.run, region.run_tags)
-        if wait_for_turn:
-            if is_locked(Path(turn.lock_file)):
-                context.log.info("Waiting for another step that is using this store.")
-            turn.acquire()
-        yield ServicePipeline(database.parent, context.run.run_id)
-    except PipelineError as error:
-        raise failure(context, region, error) from None
-    finally:
-        turn.release()
-
-
-def incident_of(home: Home, error: PipelineError) -> str:
-    """Stays the same for as long as one kind of error keeps the store where it is."""
-    return f"{type(error).__name__}/{place_of(read_state(home)) or 'empty'}"
-
-
-def failure(
-    context: RunContext,
-    region: Region,
-    error: PipelineError,
-    incident: str | None = None,
-    metadata: Mapping[str, Any] | None = None,
-) -> dg.Failure:
-    """Also tags the region's own run, which is how the sensors tell one failure from another."""
-    run = context.instance.get_run_by_id(context.run.run_id)
-    if run and region.owns(run):
-        tags = {ERROR_TAG: type(error).__name__, INCIDENT_TAG: incident or incident_of(region.home, error)}
-        private_api.add_run_tags(context.instance, run, tags)
-    return dg.Failure(str(error), {"remedy": error.remedy, **(metadata or {})}, allow_retries=False)

@@ -1,7 +1,7 @@
 """What the sensors need to know of runs: which are in flight, which failed, and when to try again."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -49,14 +49,16 @@ class Attempts:
             return 0
         pause = min(settings.backoff_seconds * 2.0 ** (len(self.failures) - 1), settings.max_backoff_seconds)
         newest = self.failures[0]
-        return max(
-            0, min(pause, (newest.end_time or newest.update_timestamp.timestamp()) + pause - time.time())
-        )
+        ended = newest.end_time or newest.update_timestamp.timestamp()
+        return max(0, min(pause, ended + pause - time.time()))
 
     @property
     def run_key(self) -> str:
-        """Dagster never launches a key twice, so each attempt's names the run before it."""
-        return f"{self.goal} after {self.newest_run_id or 'none'}"
+        """Dagster never launches a key twice, so each attempt's key names the run before it.
+
+        The first word sets it apart from the keys of the first release, whose untagged runs are not seen.
+        """
+        return f"tagged {self.goal} after {self.newest_run_id or 'none'}"
 
     @property
     def tags(self) -> dict[str, str]:
@@ -64,16 +66,11 @@ class Attempts:
 
 
 def own_runs(
-    instance: dg.DagsterInstance,
-    region: Region,
-    limit: int,
-    cursor: str | None = None,
-    tags: Mapping[str, str] | None = None,
-    **filters: Any,
+    instance: dg.DagsterInstance, region: Region, limit: int, cursor: str | None = None, **filters: Any
 ) -> Sequence[dg.RunRecord]:
     """The runs with the region's tag, newest first. Every search for runs goes through here."""
-    wanted = dg.RunsFilter(tags={**region.run_tags, **(tags or {})}, **filters)
-    return instance.get_run_records(wanted, limit=limit, cursor=cursor)
+    tags = region.run_tags | filters.pop("tags", {})
+    return instance.get_run_records(dg.RunsFilter(tags=tags, **filters), limit=limit, cursor=cursor)
 
 
 def in_flight(instance: dg.DagsterInstance, region: Region) -> list[dg.DagsterRun]:
@@ -106,12 +103,12 @@ def error_class(run: dg.DagsterRun) -> type[errors.PipelineError]:
 def failure_text(instance: dg.DagsterInstance, run_id: str) -> str:
     """Why a run failed, on one line."""
     kinds = {dg.DagsterEventType.STEP_FAILURE, dg.DagsterEventType.RUN_FAILURE}
-    for entry in private_api.events_of(instance, run_id, *kinds):
-        data = entry.get_dagster_event().event_specific_data
-        said, error = getattr(data, "user_failure_data", None), getattr(data, "error", None)
-        text = said.description if said else (error.cause or error).message if error else entry.message
-        return " ".join(str(text or entry.get_dagster_event().message).split())
-    return "Its log gives no reason."
+    if not (entries := private_api.events_of(instance, run_id, *kinds)):
+        return "Its log gives no reason."
+    event = entries[0].get_dagster_event()
+    said, error = (getattr(event.event_specific_data, name, None) for name in ("user_failure_data", "error"))
+    text = said.description if said else (error.cause or error).message if error else entries[0].message
+    return " ".join(str(text or event.message).split())
 
 
 def _is_stranded(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:

@@ -71,7 +71,10 @@ class Product(ABC):
 
     @abstractmethod
     def recipe(self) -> tuple[object, ...]:
-        """Whatever in the settings decides its content, as plain data."""
+        """Whatever in the settings decides its content, as plain data.
+
+        Keep its shape, even an unused part: another shape rebuilds the product for every user.
+        """
 
     def fingerprint(self, store: Store, definition: str) -> str:
         """Adds whatever in the store decides its content to the hash of its recipe and edges."""

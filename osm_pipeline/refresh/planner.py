@@ -33,9 +33,6 @@ class Plan:
     steps: tuple[Step, ...]  # in dependency order
     warnings: tuple[str, ...] = ()
 
-    def step(self, product: str) -> Step:
-        return {step.product: step for step in self.steps}[product]
-
     def to_data(self) -> dict[str, Any]:
         """Plain data, fit for JSON."""
         return {"products": [step.to_data() for step in self.steps], "warnings": list(self.warnings)}

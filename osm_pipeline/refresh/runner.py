@@ -12,8 +12,8 @@ from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.products.base import Built, Product
 from osm_pipeline.products.scope import Scope, Step
 from osm_pipeline.refresh import watermarks
-from osm_pipeline.refresh.backlog import ProductStates
 from osm_pipeline.refresh.edge_checks import check_edges
+from osm_pipeline.refresh.product_states import ProductStates
 from osm_pipeline.store.damage import is_damage
 from osm_pipeline.store.writer import Store
 
@@ -71,9 +71,8 @@ def refresh(
     for step in states.plan(backlogs).steps:
         progress(f"refreshing {step.product}", len(results), len(backlogs))
         run = _ProductRun(states, graph.product(step.product), run_id, began)
-        if failed := [
-            name for name in graph.parents(step.product) if name in results and results[name].error
-        ]:
+        parents = [results[name] for name in graph.parents(step.product) if name in results]
+        if failed := [each.product for each in parents if each.error]:
             error = f"{failed[0]}, which it reads, failed.\nMend that product first."
             results[step.product] = run.fail(step, error)
         else:
@@ -104,9 +103,8 @@ class _ProductRun:
             carry_out = product.build if step.scope == "full" else product.refresh
             with carry_out(store, step, fingerprint, progress) as built:
                 if forced:  # a rebuild on request may mend rows that no change set accounts for
-                    watermarks.mark_stale(
-                        store, states.graph.with_downstream([product.name]) - {product.name}
-                    )
+                    readers = states.graph.with_downstream([product.name]) - {product.name}
+                    watermarks.mark_stale(store, readers)
                 watermarks.mark_current(store, product.name, states.head, fingerprint)
                 return self._log(built, states.head)
         except Exception as error:  # whatever it is, it must not stop the other products

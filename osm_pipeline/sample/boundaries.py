@@ -1,8 +1,8 @@
 """The town's boundary and three districts side by side, all sharing their ways."""
 
 from osm_pipeline.sample.editor import Editor, Point, Ref
-from osm_pipeline.sample.plan import ROWS, TOWN_NAME
 from osm_pipeline.sample.shapes import blob
+from osm_pipeline.sample.street_grid import ROWS, TOWN_NAME
 
 
 def draw_boundaries(editor: Editor) -> None:

@@ -4,8 +4,17 @@ from itertools import pairwise
 from random import Random
 
 from osm_pipeline.sample.editor import Editor, Ref
-from osm_pipeline.sample.plan import AVENUES, BLOCKS, COLUMNS, ROWS, STREETS, TOWN_NAME, Block, block_used_as
 from osm_pipeline.sample.shapes import rectangle
+from osm_pipeline.sample.street_grid import (
+    AVENUES,
+    BLOCKS,
+    COLUMNS,
+    ROWS,
+    STREETS,
+    TOWN_NAME,
+    Block,
+    block_used_as,
+)
 
 _SETBACK = 10
 _BUSINESSES = (

@@ -3,8 +3,8 @@
 import math
 
 from osm_pipeline.sample.editor import Editor, Point
-from osm_pipeline.sample.plan import BLOCKS, block_used_as
 from osm_pipeline.sample.shapes import blob, rectangle
+from osm_pipeline.sample.street_grid import BLOCKS, block_used_as
 
 _FIELDS: tuple[tuple[str, list[Point]], ...] = (
     ("farmland", [(-1120, -90), (-800, 35), (-570, 30), (-570, 170), (-660, 170), (-780, 225), (-1150, 205)]),

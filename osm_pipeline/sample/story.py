@@ -6,7 +6,7 @@ from random import Random
 
 from osm_pipeline.sample.buildings import draw_terrace
 from osm_pipeline.sample.editor import Editor, Ref
-from osm_pipeline.sample.plan import block_used_as
+from osm_pipeline.sample.street_grid import block_used_as
 
 DIFF_INTERVAL = timedelta(hours=1)
 

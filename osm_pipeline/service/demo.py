@@ -28,16 +28,16 @@ def demo_home(given: Path | None, say: Callable[[str], None]) -> Home:
 
 def run_to_the_end(home: Home, last: int) -> Iterator[ChangeSet]:
     """Each sequence's change set, as the sensor's runs apply it."""
-    told = current_state(home).position.sequence or 0
+    printed = current_state(home).position.sequence or 0
     with headless(home) as dagster:
         for _ in dagster.run_until_idle():
             reached = current_state(home).position.sequence or 0
             with open_store(home) as store:
-                yield from change_sets_of_sequences(store, told + 1, min(reached, last))
-            told = reached
-        if told < last:
+                yield from change_sets_of_sequences(store, printed + 1, min(reached, last))
+            printed = reached
+        if printed < last:
             raise PipelineError(
-                f"The demo stopped at sequence {told}.", str(dagster.requests("replication_sensor")[1])
+                f"The demo stopped at sequence {printed}.", str(dagster.requests("replication_sensor")[1])
             )
     Pipeline(home.path).refresh()  # publishes, whatever the settings' interval
 

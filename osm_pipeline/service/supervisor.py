@@ -45,6 +45,7 @@ def sole_service(home: Home) -> Iterator[None]:
 
 def serve(home: Home, ports: Ports, say: Callable[[str], None]) -> None:
     """Returns after SIGTERM, SIGINT or SIGHUP, when no child is left."""
+    say("Starting Dagster and the map.")
     open_instance(home).dispose()  # otherwise the children would race to create its tables
     public = home.settings.public_url
     prefix = urlsplit(public.dagster or "").path.rstrip("/")

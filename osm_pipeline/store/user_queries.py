@@ -11,7 +11,7 @@ import duckdb
 from osm_pipeline.config.home import Home, identity, real
 from osm_pipeline.errors import BadInput
 from osm_pipeline.store.database import Database, Parameters
-from osm_pipeline.store.query_files import Target, files_read_by, written_by
+from osm_pipeline.store.query_file_access import Target, files_read_by, written_by
 
 # A setting stays open if it cannot name a file, change how SQL is parsed or start a download.
 # `written_by` checks temp_directory and log_query_path, which only a SET can change.

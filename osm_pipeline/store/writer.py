@@ -20,7 +20,7 @@ from osm_pipeline.store import damage, format_version
 from osm_pipeline.store.damage import StoreDamaged
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.lock import WriterLock, busy
-from osm_pipeline.store.rollback import record_if_gone_back
+from osm_pipeline.store.rollback_detection import record_if_gone_back
 from osm_pipeline.store.state_file import (
     Position,
     State,

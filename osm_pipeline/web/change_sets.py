@@ -103,10 +103,9 @@ def changes_csv(request: Request) -> Response:
 
 def _asked_for(request: Request, db: Database) -> dict[str, Any]:
     id = whole_number(request.path_params["id"])
-    for row in db.records(
-        "FROM change_set LEFT JOIN dim_reason USING (reason) WHERE change_set_id = ?", [id]
-    ):
-        return row
+    sql = "FROM change_set LEFT JOIN dim_reason USING (reason) WHERE change_set_id = ?"
+    if rows := db.records(sql, [id]):
+        return rows[0]
     raise HTTPException(
         404,
         f"The published copy has no change set {id}. One that was just applied shows once it is published.",

@@ -6,7 +6,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.update import update
 from osm_pipeline.lineage.change_sets import Author
-from osm_pipeline.operations.finish import finish
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.operations.reconcile import reconcile
 from osm_pipeline.sample import write_sample
 from osm_pipeline.store.published import open_published

@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 from jsonschema import Draft202012Validator
 
-from osm_pipeline.operations.finish import finish
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import RUN_ID, publish, rows
 

@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from osm_pipeline.lineage.history import history_of
-from osm_pipeline.operations.finish import finish
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.town import Town
 

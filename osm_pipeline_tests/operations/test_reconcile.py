@@ -3,7 +3,7 @@ import pytest
 
 from osm_pipeline.errors import OutOfStep
 from osm_pipeline.lineage import checks
-from osm_pipeline.operations.finish import finish
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.operations.reconcile import reconcile
 from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.town import contents, features_of, square

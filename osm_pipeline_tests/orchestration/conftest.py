@@ -28,9 +28,9 @@ class Steward:
 
     def tick(self):
         """The one run that the replication sensor asks for."""
-        ticked = self.dagster.tick("replication_sensor")
-        assert len(ticked.runs) == 1, ticked.skipped
-        return ticked.runs[0]
+        runs = self.dagster.tick("replication_sensor")
+        assert len(runs) == 1, self.skip()
+        return runs[0]
 
     def request(self, sensor="replication_sensor"):
         requests, skipped = self.dagster.requests(sensor)

@@ -7,10 +7,12 @@ import subprocess
 import sys
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import dagster as dg
 import pytest
 
+from osm_pipeline import OsmPipelineComponent, PipelineError
 from osm_pipeline.config.home import Home
 from osm_pipeline.orchestration.names import STORE_TAG
 from osm_pipeline.orchestration.private_api import DAEMON_MODULE
@@ -99,3 +101,9 @@ def test_the_example_keeps_two_regions_current_beside_an_unrelated_job(tmp_path)
             dg.RunsFilter(job_name="andorra_replication_job"), ascending=True
         )
         assert len(replications) == 2 and all(a.end_time <= b.start_time for a, b in pairwise(replications))
+
+
+def test_a_feed_without_an_extract_is_refused(tmp_path):
+    component = OsmPipelineComponent(home=str(tmp_path), feed=str(tmp_path))
+    with pytest.raises(PipelineError, match="describe an extract"):
+        component.build_defs(SimpleNamespace(path=tmp_path))

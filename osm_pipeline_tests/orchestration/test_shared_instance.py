@@ -73,7 +73,7 @@ def test_a_feed_switch_and_housekeeping_leave_the_other_region_and_other_runs_al
     theirs = dagster.run("their_job")
     east.announce(shop(2))
     west.announce(shop(2))
-    (old,), (kept,) = (dagster.tick(f"{name}_replication_sensor").runs for name in ("east", "west"))
+    (old,), (kept,) = (dagster.tick(f"{name}_replication_sensor") for name in ("east", "west"))
     assert old.success and kept.success
 
     for sequence in (6, 7):
@@ -130,7 +130,7 @@ def test_a_downstream_asset_reads_the_sequence_that_triggered_it(tmp_path, insta
 
     east.configure(NO_PRODUCTS + "publish = {interval_seconds = 9000, quiet_seconds = 9000}")
     east.announce(shop(4))
-    assert dagster.tick("east_replication_sensor").runs[0].success
+    assert dagster.tick("east_replication_sensor")[0].success
     assert seen() == (2, 3)
     Pipeline(east.home.path).refresh()
     dagster.tick("east_product_sensor")
@@ -167,3 +167,10 @@ def test_a_homes_own_instance_tags_the_runs_of_the_first_release_once(town):
     with headless(town.home) as dagster:
         tags = [run.tags for run in dagster.instance.get_runs(ascending=True)]
     assert tags == [hold_job.run_tags, {}, hold_job.run_tags, {}]
+
+
+def test_no_run_key_repeats_one_of_the_first_releases_untagged_runs(town, start):
+    steward = start()
+    town.announce(shop(2))
+    request = steward.request()
+    assert request.run_key != f"{request.tags['osm_pipeline/goal']} after none"

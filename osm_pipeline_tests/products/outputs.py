@@ -4,16 +4,18 @@ import gzip
 import math
 import re
 import sqlite3
+from collections import namedtuple
 from contextlib import closing
 from pathlib import Path
 
 import mapbox_vector_tile
 
-from osm_pipeline.refresh.compare import compare_with_rebuild, lagging_products
+from osm_pipeline.refresh.product_states import ProductStates
 from osm_pipeline.refresh.runner import refresh
 from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.town import square
 
+Difference = namedtuple("Difference", "product count detail")
 GUIDE = Path(__file__).resolve().parents[2] / "docs" / "refresh-rules.md"
 DOCUMENTED_PRODUCTS = "\n".join(
     re.findall(r"```toml\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL)
@@ -44,14 +46,14 @@ def checked(town, **options):
     with open_store(town.home) as store:
         results = refresh(store, **options)
         assert [result.error for result in results if result.error] == []
-        assert lagging_products(store) == {}
-        assert compare_with_rebuild(store) == []
+        states = ProductStates(store)
+        assert (states.lagging(), states.differences()) == ([], {})
     return {result.product: result for result in results}
 
 
 def differences(town):
     with open_store(town.home) as store:
-        return {each.product: each for each in compare_with_rebuild(store)}
+        return {name: Difference(name, *found) for name, found in ProductStates(store).differences().items()}
 
 
 def scopes(results):

@@ -12,7 +12,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.apply import apply_file
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.update import update
-from osm_pipeline.refresh.compare import compare_with_rebuild, lagging_products
+from osm_pipeline.refresh.product_states import ProductStates
 from osm_pipeline.refresh.runner import refresh
 from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests import needs
@@ -64,7 +64,7 @@ def test_random_edits(tmp_path_factory, history, granularity, unrefreshed):
             apply_file(store, town.announce(*lines), sequence)
             if sequence not in unrefreshed or sequence == len(history.diffs):
                 assert ("vector_tiles", "full") not in refresh_all(store)
-        assert (compare_with_rebuild(store), lagging_products(store)) == ([], {})
+        assert (ProductStates(store).differences(), ProductStates(store).lagging()) == ({}, [])
 
 
 @pytest.mark.slow
@@ -81,14 +81,14 @@ def test_andorras_diffs_one_by_one_and_all_at_once(tmp_path):
         for _ in range(52):
             update(store, until=store.position().sequence + 1)
             done.update(refresh_all(store))
-        assert (compare_with_rebuild(store), lagging_products(store)) == ([], {})
+        assert (ProductStates(store).differences(), ProductStates(store).lagging()) == ({}, [])
     assert {product for product, scope in done if scope == "full"} == {"area_ranking"}
 
     at_once.settings_file.write_text("refresh.partial_up_to = 100_000")
     with open_store(Home(at_once.path)) as store:
         update(store)
         assert [scope for _, scope in refresh_all(store)] == ["partial", "partial", "partial", "full"]
-        assert (compare_with_rebuild(store), lagging_products(store)) == ([], {})
+        assert (ProductStates(store).differences(), ProductStates(store).lagging()) == ({}, [])
         keys = {key for (key,) in store.rows("SELECT feature_key FROM fact_feature")}
 
     tiles = tiles_in(stepwise)

@@ -9,9 +9,8 @@ import pytest
 
 from osm_pipeline.errors import UsageError
 from osm_pipeline.ingest.apply import dry_run, read_file
-from osm_pipeline.refresh.backlog import plan_for, plan_pending
-from osm_pipeline.refresh.compare import lagging_products
 from osm_pipeline.refresh.graph import graph_of
+from osm_pipeline.refresh.product_states import ProductStates, plan_for, plan_pending
 from osm_pipeline.refresh.tile_expiry import dirty_tiles
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.state_file import read_state
@@ -107,7 +106,7 @@ def test_a_lagging_product_catches_up_in_one_pass(town):
         town.apply(CAFE.format(version, lon))
     assert list(refreshed(town, products=["area_ranking"])) == ["area_stats", "area_ranking"]
     with open_store(town.home) as store:
-        assert lagging_products(store).keys() == {"vector_tiles", "feature_neighbours"}
+        assert set(ProductStates(store).lagging()) == {"vector_tiles", "feature_neighbours"}
     assert differences(town) == {}
     checked(town, run_id="r1")
     assert town.rows(

@@ -11,7 +11,7 @@ import duckdb
 import pytest
 
 import osm_pipeline
-from osm_pipeline.operations.finish import finish
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.store.published import publish
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.writer import open_store

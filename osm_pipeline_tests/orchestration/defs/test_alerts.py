@@ -68,6 +68,6 @@ def test_a_failed_product_with_its_check_and_its_retry_is_one_incident(town, sta
     tick_alerts(steward)
     town.announce(shop(2))
     assert not steward.tick().success
-    assert not steward.dagster.tick("product_sensor").runs[0].success
+    assert not steward.dagster.tick("product_sensor")[0].success
     tick_alerts(steward)
     assert len(hook.posts) == 1 and "numbered failed" in hook.posts[0]["text"]

@@ -51,7 +51,7 @@ def test_a_products_partitions_redo_their_scope_or_rebuild_it_all(town, start, m
     monkeypatch.setenv("OSM_PIPELINE_MAP_URL", "http://127.0.0.1:1")
     nodes, ring = square(10, 1, 1, 0.0002)
     steward = start("", [shop(1), *nodes, f"w1 v1 Tbuilding=yes {ring}"])
-    assert steward.dagster.tick("product_sensor").runs[0].success
+    assert steward.dagster.tick("product_sensor")[0].success
     town.announce("n10 v2 x0.9999 y0.9999")
     town.announce()
     run = steward.tick()

@@ -27,13 +27,13 @@ def test_a_failed_product_holds_nothing_up_and_is_retried_with_backoff(town, sta
 
     assert steward.tick().success
     assert town.rows("FROM counted") == [(3,)]
-    (retry,) = steward.dagster.tick("product_sensor").runs
+    (retry,) = steward.dagster.tick("product_sensor")
     assert not retry.success
     assert f"Backing off: numbered failed. See run {retry.run_id}" in steward.skip("product_sensor")
 
     town.correct(shop(2, "2"))
     town.configure(PRODUCTS + "sensor.backoff_seconds = 0\npublish.interval_seconds = 0")
-    (mended,) = steward.dagster.tick("product_sensor").runs
+    (mended,) = steward.dagster.tick("product_sensor")
     assert mended.success and checks_of(mended)["numbered:product_lag"]
     assert town.rows("FROM numbered ORDER BY 1") == [(1,), (2,), (3,)]
     assert steward.metadata("numbered", 1)["scope"] == "full"

@@ -8,17 +8,10 @@ import dagster as dg
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import TryLater
-from osm_pipeline.orchestration import (
-    private_api,
-    runs,
-)
+from osm_pipeline.orchestration import private_api, runs
 from osm_pipeline.orchestration.defs.maintenance import webhook
 from osm_pipeline.orchestration.defs.maintenance.alert_bodies import Alert
-from osm_pipeline.orchestration.names import (
-    GOAL_TAG,
-    INCIDENT_TAG,
-    REPLICATION_JOB,
-)
+from osm_pipeline.orchestration.names import GOAL_TAG, INCIDENT_TAG, REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
 
 log = logging.getLogger(__name__)
@@ -27,7 +20,10 @@ _NO_WEBHOOK = "No webhook: set alerts.webhook."
 _NEWS_FOR_SECONDS = 24 * 3600
 
 
-def alert_sensors(region: Region, checks: Sequence[dg.AssetCheckKey]) -> list[dg.SensorDefinition]:
+def alert_definitions(region: Region, watched: dg.Definitions) -> dg.Definitions:
+    steps = (*(watched.assets or ()), *(watched.asset_checks or ()))
+    checks = sorted(key for each in steps if isinstance(each, dg.AssetsDefinition) for key in each.check_keys)
+
     def failed_runs(context: dg.RunFailureSensorContext) -> None:
         home, run = region.home, context.dagster_run
         if region.owns(run) and home.settings.alerts.webhook and not runs.was_interrupted(run):
@@ -35,10 +31,7 @@ def alert_sensors(region: Region, checks: Sequence[dg.AssetCheckKey]) -> list[dg
             incident = _incident_of(context.instance, region, run)
             context.log.info(_post(home, [_alert(home, incident, "run_failure", text, run.run_id)]))
 
-    description = (
-        "Posts a failed check to `alerts.webhook`, once until it has passed again. "
-        "Also tries again whatever the webhook did not take."
-    )
+    description = "Posts a failed check to `alerts.webhook` once, and sends what is still undelivered."
 
     @dg.sensor(**region.sensor("check_alert_sensor", 15, description))
     def failed_checks(context: dg.SensorEvaluationContext) -> dg.SkipReason:
@@ -49,7 +42,7 @@ def alert_sensors(region: Region, checks: Sequence[dg.AssetCheckKey]) -> list[dg
 
     description = "Posts a failed run to `alerts.webhook`. Its retries are the same incident."
     on_failure = dg.run_failure_sensor(**region.sensor("run_failure_alert_sensor", 15, description))
-    return [on_failure(failed_runs), failed_checks]
+    return dg.Definitions(sensors=[on_failure(failed_runs), failed_checks])
 
 
 def _post(home: Home, alerts: list[Alert]) -> str:

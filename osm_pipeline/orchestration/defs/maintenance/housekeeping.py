@@ -7,7 +7,7 @@ import dagster as dg
 from osm_pipeline.errors import UsageError
 from osm_pipeline.orchestration import partitions, private_api, runs
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.resources import pipeline_for
+from osm_pipeline.orchestration.step import pipeline_for
 from osm_pipeline.sources.replication.feed import prune_cache
 from osm_pipeline.store.state_file import read_state
 
@@ -60,7 +60,6 @@ def delete_old_runs(instance: dg.DagsterInstance, region: Region, keep: int) -> 
         old = [run.run_id for run in page if run.is_finished]
         private_api.delete_runs(instance, old)
         deleted += len(old)
-        cursor = next(
-            (run.run_id for run in reversed(page) if not run.is_finished), cursor
-        )  # one that still exists
+        # A deleted run cannot be a cursor.
+        cursor = next((run.run_id for run in reversed(page) if not run.is_finished), cursor)
     return deleted

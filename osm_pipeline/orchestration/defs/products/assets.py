@@ -1,6 +1,6 @@
 """An asset for each product. They share one step, in which each commits or fails alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import dagster as dg
 from pydantic import Field
@@ -8,12 +8,12 @@ from pydantic import Field
 from osm_pipeline._util import markdown
 from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.orchestration import column_schemas, metadata
-from osm_pipeline.orchestration.defs.products.published_store import publish_unless_followed
+from osm_pipeline.orchestration.defs.products.published_store import publish_unless_later
+from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import FEATURES, LINEAGE, PUBLISHED
 from osm_pipeline.orchestration.partitions import change_sets_of, sequences_of
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.reporting import Reporter
-from osm_pipeline.orchestration.resources import RunContext, failure, pipeline_for
+from osm_pipeline.orchestration.step import Context, Results, failure, pipeline_for
 from osm_pipeline.pipeline import ServicePipeline
 from osm_pipeline.products.base import Product
 from osm_pipeline.refresh.graph import Graph
@@ -29,29 +29,21 @@ class RefreshConfig(dg.Config):
 
 
 def product_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
-    @dg.multi_asset(
-        specs=[_spec(region, graph, product) for product in graph.products],
-        check_specs=[
-            dg.AssetCheckSpec(
-                PRODUCT_LAG, asset=region.key(name), description="It reflects the store's last change set."
-            )
-            for name in graph.names
-        ],
-        can_subset=True,
-        **region.step_by_sequence("products", "products"),
-    )
-    def products(
-        context: dg.AssetExecutionContext, config: RefreshConfig
-    ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+    specs = [_spec(region, graph, product) for product in graph.products]
+    description = "It reflects the store's last change set."
+    checks = [dg.AssetCheckSpec(PRODUCT_LAG, asset=spec.key, description=description) for spec in specs]
+    step = region.step_by_sequence("products", "products")
+
+    @dg.multi_asset(specs=specs, check_specs=checks, can_subset=True, **step)
+    def products(context: dg.AssetExecutionContext, config: RefreshConfig) -> Results:
         chosen = [name for name in graph.names if region.key(name) in context.selected_asset_keys]
         with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
-            keys = sequences_of(context) if chosen else {}
-            ids = _refresh(pipeline, store, chosen, keys, config.full) if chosen else {}
+            ids = _refresh(pipeline, store, chosen, sequences_of(context), config.full) if chosen else {}
             reporter = Reporter(context, region, store)
             failed = [name for name in chosen if name in reporter.state.failures]
-            results = [_describe(context, reporter, name, keys, ids) for name in chosen if name not in failed]
+            results = [_describe(context, reporter, name, ids) for name in chosen if name not in failed]
             # Dagster skips the steps after a failed one, and a failed product must not hold up the readers.
-            publish_unless_followed(context, region, pipeline, store, by=() if failed else (PUBLISHED,))
+            publish_unless_later(reporter, pipeline, [] if failed else [PUBLISHED])
         yield from results
         for check in sorted(context.selected_asset_check_keys):
             yield lag_of(region, reporter.state, check.asset_key.path[-1])
@@ -73,7 +65,7 @@ def lag_of(region: Region, state: State, product: str) -> dg.AssetCheckResult:
     )
 
 
-def fail_if_any_failed(context: RunContext, region: Region, state: State, products: Sequence[str]) -> None:
+def fail_if_any_failed(context: Context, region: Region, state: State, products: Sequence[str]) -> None:
     if failed := [name for name in products if name in state.failures]:
         error = PipelineError(
             "\n".join(f"{name} failed: {state.failures[name]}" for name in failed),
@@ -119,8 +111,8 @@ def _asset_of(graph: Graph, table: str) -> str:
 
 def _refresh(
     pipeline: ServicePipeline, store: Store, chosen: list[str], keys: dict[int, str], full: bool
-) -> dict[int, int]:
-    """Returns the id of each sequence's change set."""
+) -> dict[str, int]:
+    """Returns the id of each partition's change set, or 0 where it has none."""
     reached = store.position().sequence
     if reached is None or max(keys) > reached:
         raise UsageError(
@@ -129,26 +121,17 @@ def _refresh(
         )
     ids = {sequence: change_set.change_set_id for sequence, change_set in change_sets_of(store, keys).items()}
     pipeline.refresh_products(chosen, full=full, redo=(min(ids.values()), max(ids.values())) if ids else None)
-    return ids
+    return {key: ids.get(sequence, 0) for sequence, key in keys.items()}
 
 
 def _describe(
-    context: dg.AssetExecutionContext,
-    reporter: Reporter,
-    product: str,
-    keys: dict[int, str],
-    ids: dict[int, int],
+    context: dg.AssetExecutionContext, reporter: Reporter, product: str, ids: dict[str, int]
 ) -> dg.MaterializeResult[None]:
-    if ids:
-        reporter.refreshes(product, min(ids.values()) - 1)
-        reporter.set_reported(product, max(ids.values()))
-    refreshes, asset = (
-        metadata.of_refreshes(reporter.store, product, list(ids.values())),
-        reporter.region.key(product),
-    )
-    found = {
-        key: refreshes.get(ids.get(sequence, 0), metadata.NO_CHANGE_SET) for sequence, key in keys.items()
-    }
+    asset, recorded = reporter.region.key(product), list(filter(None, ids.values()))
+    reporter.refreshes(product, min(recorded, default=0) - 1)
+    reporter.set_reported(product, max(recorded, default=0))
+    refreshes = metadata.of_refreshes(reporter.store, product, recorded)
+    found = {key: refreshes.get(change_set_id, metadata.NO_CHANGE_SET) for key, change_set_id in ids.items()}
     first = next(iter(found.values()))
     if all(each is first for each in found.values()):
         return dg.MaterializeResult(asset_key=asset, metadata=first)

@@ -4,16 +4,13 @@ from collections.abc import Collection, Iterator
 
 import dagster as dg
 
-from osm_pipeline.orchestration import (
-    private_api,
-)
+from osm_pipeline.orchestration import private_api
+from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import FEATURES, GOAL_TAG, LINEAGE, PUBLISHED
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.reporting import Reporter
-from osm_pipeline.orchestration.resources import pipeline_for
+from osm_pipeline.orchestration.step import pipeline_for
 from osm_pipeline.pipeline import ServicePipeline
 from osm_pipeline.refresh.graph import Graph
-from osm_pipeline.store.writer import Store
 
 
 def published_store_asset(region: Region, graph: Graph) -> dg.AssetsDefinition:
@@ -41,14 +38,9 @@ def published_store_asset(region: Region, graph: Graph) -> dg.AssetsDefinition:
     return publish
 
 
-def publish_unless_followed(
-    context: dg.AssetExecutionContext,
-    region: Region,
-    pipeline: ServicePipeline,
-    store: Store,
-    by: Collection[str],
-) -> None:
-    """For a step that writes: publishes, unless one of the assets `by` comes later in this run and will."""
-    if not any(region.key(name) in private_api.assets_of_run(context.job_def) for name in by):
+def publish_unless_later(reporter: Reporter, pipeline: ServicePipeline, assets: Collection[str]) -> None:
+    """For a step that writes. It publishes, unless one of these assets comes later in the run and will."""
+    context, region = reporter.context, reporter.region
+    if not any(region.key(name) in private_api.assets_of_run(context.job_def) for name in assets):
         pipeline.publish(only_if_due=True)
-        Reporter(context, region, store).published_copy()
+        Reporter(context, region, reporter.store).published_copy()

@@ -12,23 +12,19 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.features.rows import BUILDER_VERSION
 from osm_pipeline.operations.publish_policy import is_due
-from osm_pipeline.orchestration import (
-    instance_state,
-    reporting,
-    runs,
-)
+from osm_pipeline.orchestration import materializations, runs
 from osm_pipeline.orchestration.defs.products.assets import PRODUCT_LAG, fail_if_any_failed, lag_of
-from osm_pipeline.orchestration.names import (
-    REFRESH_JOB,
-)
+from osm_pipeline.orchestration.materializations import Reporter
+from osm_pipeline.orchestration.names import REFRESH_JOB
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.reporting import Reporter
-from osm_pipeline.orchestration.resources import pipeline_for
+from osm_pipeline.orchestration.step import pipeline_for
 from osm_pipeline.products.base import hash_of
 from osm_pipeline.refresh.graph import Graph, graph_of
 from osm_pipeline.store.format_version import newest_format
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.state_file import State, read_state
+
+_SETTINGS = "product_settings"  # remembers their fingerprint at the last run of the refresh job
 
 
 class CatchUpConfig(dg.Config):
@@ -37,12 +33,8 @@ class CatchUpConfig(dg.Config):
 
 
 def refresh_job(region: Region) -> dg.JobDefinition:
-    @region.single_op_job(
-        REFRESH_JOB, "Brings the products up to the store's last change set, and publishes."
-    )
-    def refresh(
-        context: dg.OpExecutionContext, config: CatchUpConfig
-    ) -> Iterator[dg.AssetCheckEvaluation | dg.Output[None]]:
+    @region.single_op_job(REFRESH_JOB, "Brings the products up to the last change set, and publishes.")
+    def refresh(context: dg.OpExecutionContext, config: CatchUpConfig) -> Iterator[object]:
         with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
             graph = graph_of(store.home)
             left_out = set() if config.retry_failed else failed_products(graph, store.save_state())
@@ -52,12 +44,11 @@ def refresh_job(region: Region) -> dg.JobDefinition:
             reporter = Reporter(context, region, store)
             reporter.everything()
             settings = _settings_fingerprint(store.home, graph)
-            instance_state.write(context.instance, region, instance_state.PRODUCT_SETTINGS, settings)
+            region.remember(context.instance, _SETTINGS, settings)
         for name in chosen:
             lag = lag_of(region, reporter.state, name)
-            yield dg.AssetCheckEvaluation(
-                region.key(name), PRODUCT_LAG, lag.passed, lag.metadata, severity=lag.severity
-            )
+            evaluation = (region.key(name), PRODUCT_LAG, lag.passed, lag.metadata)
+            yield dg.AssetCheckEvaluation(*evaluation, severity=lag.severity)
         fail_if_any_failed(context, region, reporter.state, chosen)
         yield dg.Output(None)
 
@@ -70,10 +61,7 @@ def failed_products(graph: Graph, state: State) -> set[str]:
 
 
 def product_sensor(region: Region) -> dg.SensorDefinition:
-    description = (
-        "Refreshes products that failed or lag, also after change sets that have no sequence, "
-        "and publishes when the feed has gone quiet."
-    )
+    description = "Catches up whatever failed or lags: products, unreported change sets, the readers' copy."
 
     @dg.sensor(job_name=region.named(REFRESH_JOB), **region.sensor("product_sensor", 10, description))
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
@@ -131,11 +119,9 @@ def _undone(
         return f"{', '.join(lagging)} behind"
     if missing := [name for name in working if graph.product(name).is_missing(home)]:
         return f"{', '.join(missing)} missing"
-    if instance_state.read(instance, region, instance_state.PRODUCT_SETTINGS) != _settings_fingerprint(
-        home, graph
-    ):
+    if region.recall(instance, _SETTINGS) != _settings_fingerprint(home, graph):
         return "the products' settings are new"
-    if reporting.is_behind(instance, region, state):
+    if materializations.is_behind(instance, region, state):
         return "change sets were written outside Dagster"
     if is_due(state, home.settings.publish, datetime.now(UTC)) or not home.published_file.exists():
         return "the published copy is behind"

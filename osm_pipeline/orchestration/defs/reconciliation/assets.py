@@ -1,7 +1,5 @@
 """The reconciliation report, its check, and the repair."""
 
-from collections.abc import Iterator
-
 import dagster as dg
 from pydantic import Field
 
@@ -9,11 +7,10 @@ from osm_pipeline._util import markdown
 from osm_pipeline.operations.reconcile import ReconcileResult
 from osm_pipeline.orchestration import column_schemas, metadata
 from osm_pipeline.orchestration.defs.replication.checks import verdict
+from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import FEATURES, LINEAGE, REPORT
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.reporting import Reporter
-from osm_pipeline.orchestration.resources import pipeline_for
-from osm_pipeline.orchestration.run_config import AuthorConfig
+from osm_pipeline.orchestration.step import AuthorConfig, Results, pipeline_for
 
 _SHOWN = 50
 
@@ -37,9 +34,7 @@ def reconciliation_definitions(region: Region) -> dg.Definitions:
     check = dg.AssetCheckSpec("no_discrepancies", asset=spec.key, description=description)
 
     @dg.multi_asset(specs=[spec], check_specs=[check], **region.step(REPORT))
-    def report(
-        context: dg.AssetExecutionContext, config: ReconcileConfig
-    ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+    def report(context: dg.AssetExecutionContext, config: ReconcileConfig) -> Results:
         with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
             options = config.keywords()
             options["deep"] |= store.home.settings.checks.reconcile_deep
@@ -54,19 +49,13 @@ def reconciliation_definitions(region: Region) -> dg.Definitions:
             yield verdict(check.key, result.remaining, result.rollback)
 
     checking = region.job("reconciliation_job", "Checks the whole table against its history.")
-    repairing = region.job(
-        "repair_job", "Reconciles, and mends what it finds in new change sets. History is never edited."
+    repairing = region.job("repair_job", "Reconciles, and mends what it finds in new change sets.")
+    repairing["config"] = {"ops": {region.named(REPORT): {"config": {"repair": True}}}}
+    jobs = [dg.define_asset_job(selection=[report], **options) for options in (checking, repairing)]
+    daily = region.schedule(
+        "reconciliation", "checks.reconcile_cron", region.home.settings.checks.reconcile_cron
     )
-    repair = {"ops": {region.named(REPORT): {"config": {"repair": True}}}}
-    cron = region.home.settings.checks.reconcile_cron
-    return dg.Definitions(
-        assets=[report],
-        jobs=[
-            dg.define_asset_job(selection=[report], **checking),
-            dg.define_asset_job(selection=[report], config=repair, **repairing),
-        ],
-        schedules=[region.schedule("reconciliation", "checks.reconcile_cron", cron)],
-    )
+    return dg.Definitions(assets=[report], jobs=jobs, schedules=[daily])
 
 
 def _metadata(report: ReconcileResult) -> metadata.Metadata:

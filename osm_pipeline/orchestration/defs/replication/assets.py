@@ -9,18 +9,15 @@ from pydantic import Field
 from osm_pipeline.errors import OnHold, TryLater
 from osm_pipeline.ingest.store_feed import feed_of
 from osm_pipeline.operations.status import current_state
-from osm_pipeline.orchestration import (
-    column_schemas,
-    metadata,
-)
-from osm_pipeline.orchestration.defs.products.published_store import publish_unless_followed
+from osm_pipeline.orchestration import column_schemas, metadata
+from osm_pipeline.orchestration.defs.products.published_store import publish_unless_later
 from osm_pipeline.orchestration.defs.stewardship.holds import preview_if_possible
+from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE, PUBLISHED
 from osm_pipeline.orchestration.partitions import change_sets_of, require_no_gap, sequences_of
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.reporting import Reporter
-from osm_pipeline.orchestration.resources import failure, pipeline_for
-from osm_pipeline.orchestration.run_config import AuthorConfig
+from osm_pipeline.orchestration.step import AuthorConfig, Context, failure, pipeline_for
+from osm_pipeline.pipeline import ServicePipeline
 from osm_pipeline.refresh.graph import Graph
 
 
@@ -46,9 +43,7 @@ def diff_asset(region: Region) -> dg.AssetsDefinition:
             if len(pending) < len(keys):
                 with pipeline.open_store() as store:
                     for sequence, each in change_sets_of(store, keys).items():
-                        found[sequence] = metadata.of_source(
-                            each.source, each.source_sha256, each.source_time
-                        )
+                        found[sequence] = metadata.of_change_set(store, each, illustrated=False)[DIFF]
             if pending:
                 for diff in map(feed_of(home, position).fetch, pending):
                     size = {"bytes": diff.path.stat().st_size}
@@ -88,24 +83,23 @@ def feature_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
             keys = sequences_of(context)
             if require_no_gap(store.position(), list(keys)):
                 try:
-                    now = pipeline.update(
-                        until=max(keys), no_refresh=True, no_publish=True, **config.keywords()
-                    )
+                    _apply(context, pipeline, config, max(keys))
                 except OnHold as error:
-                    raise failure(
-                        context, region, error, metadata=preview_if_possible(pipeline, store)
-                    ) from None
-                context.log.info(f"The store is at sequence {now.sequence} of {now.head}.")
-                if (now.sequence or 0) < max(keys):
-                    raise TryLater(
-                        f"The feed ends at sequence {now.head}, before {max(keys)}.", "Try again later."
-                    )
-            _describe(context, Reporter(context, region, store), keys)
-            publish_unless_followed(context, region, pipeline, store, by=(*graph.names, PUBLISHED))
+                    raise failure(context, region, error, **preview_if_possible(pipeline)) from None
+            reporter = Reporter(context, region, store)
+            _describe(context, reporter, keys)
+            publish_unless_later(reporter, pipeline, [*graph.names, PUBLISHED])
         for key in sorted(context.selected_asset_keys):
             yield dg.MaterializeResult(asset_key=key)
 
     return apply
+
+
+def _apply(context: Context, pipeline: ServicePipeline, config: ApplyConfig, last: int) -> None:
+    now = pipeline.update(until=last, no_refresh=True, no_publish=True, **config.keywords())
+    context.log.info(f"The store is at sequence {now.sequence} of {now.head}.")
+    if (now.sequence or 0) < last:
+        raise TryLater(f"The feed ends at sequence {now.head}, before {last}.", "Try again later.")
 
 
 def _describe(context: dg.AssetExecutionContext, reporter: Reporter, keys: dict[int, str]) -> None:

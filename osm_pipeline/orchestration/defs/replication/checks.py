@@ -11,17 +11,14 @@ from osm_pipeline.operations.status import current_state
 from osm_pipeline.orchestration.names import FEATURES, LINEAGE
 from osm_pipeline.orchestration.partitions import span_of
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.resources import pipeline_for
+from osm_pipeline.orchestration.step import pipeline_for
 from osm_pipeline.pipeline import ServicePipeline
 from osm_pipeline.store.writer import Store
 
 INTERVALS, AGREEMENT = "interval_continuity", "sequence_agreement"
 LAG, UNBUILDABLE = "replication_lag", "unbuildable_features"
 _CHECKS = {
-    INTERVALS: (
-        LINEAGE,
-        "The versions of each feature that the run touched abut, and a live one has one open row.",
-    ),
+    INTERVALS: (LINEAGE, "Each touched feature's versions abut, and a live one has one open row."),
     AGREEMENT: (LINEAGE, "Each epoch's sequences are contiguous, and end at `replication_state`."),
     LAG: (FEATURES, "The store is within `checks.max_lag_minutes` of the feed's head, and nothing stops it."),
     UNBUILDABLE: (FEATURES, "No diff added more than `checks.max_new_problems` rows to `feature_problem`."),
@@ -53,9 +50,8 @@ def store_checks(region: Region) -> dg.AssetChecksDefinition:
                     _unbuildable(keys[UNBUILDABLE], store, first, last),
                 ]
             results.append(_lag(keys[LAG], pipeline))
-        yield from (
-            each for each in results if keys[str(each.check_name)] in context.selected_asset_check_keys
-        )
+        selected = {check.name for check in context.selected_asset_check_keys}
+        yield from (each for each in results if each.check_name in selected)
 
     return checks
 

@@ -4,11 +4,10 @@ import dagster as dg
 from pydantic import Field
 
 from osm_pipeline.orchestration import runs
+from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import LOAD_JOB
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.reporting import Reporter
-from osm_pipeline.orchestration.resources import pipeline_for
-from osm_pipeline.orchestration.run_config import AuthorConfig
+from osm_pipeline.orchestration.step import AuthorConfig, pipeline_for
 from osm_pipeline.products.base import hash_of
 from osm_pipeline.store.lock import WriterLock
 

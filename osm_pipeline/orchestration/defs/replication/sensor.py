@@ -10,13 +10,12 @@ from osm_pipeline import errors
 from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.hold_file import active_hold
 from osm_pipeline.ingest.polling import Poll, place_of
-from osm_pipeline.ingest.store_feed import feed_of
+from osm_pipeline.ingest.store_feed import check_fit, feed_of
 from osm_pipeline.orchestration import names, partitions, runs
 from osm_pipeline.orchestration.defs.products.sensor import failed_products
-from osm_pipeline.orchestration.defs.replication import feed_watch
 from osm_pipeline.orchestration.defs.replication.checks import LAG
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.resources import incident_of
+from osm_pipeline.orchestration.step import incident_of
 from osm_pipeline.refresh.graph import Graph
 from osm_pipeline.store.lock import WriterLock, describe_process
 from osm_pipeline.store.state_file import State, read_state
@@ -45,10 +44,9 @@ class _Cursor(msgspec.Struct):
 
 def replication_sensor(region: Region, graph: Graph) -> dg.SensorDefinition:
     description = "Asks for one run a sequence, in order, and for the next only once that has ended."
+    options = region.sensor("replication_sensor", 1, description)
 
-    @dg.sensor(
-        job_name=region.named(names.REPLICATION_JOB), **region.sensor("replication_sensor", 1, description)
-    )
+    @dg.sensor(job_name=region.named(names.REPLICATION_JOB), **options)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         home = region.home
         if state := read_state(home):
@@ -97,12 +95,9 @@ class _Tick:
         if in_flight := runs.in_flight(self.instance, self.region):
             run = in_flight[-1]
             if span := partitions.span_of(run):
-                doing = (
-                    f"applying sequence {self.next}"
-                    if span[1] >= self.next
-                    else f"finishing sequence {span[1]}"
-                )
-                return f"In flight: run {run.run_id} is {doing}. {run.tags.get(_ADVICE_TAG, '')}".strip()
+                doing = "applying" if span[1] >= self.next else "finishing"
+                said = f"In flight: run {run.run_id} is {doing} sequence {min(span[1], self.next)}."
+                return f"{said} {run.tags.get(_ADVICE_TAG, '')}".strip()
             return f"Store busy: run {run.run_id} ({run.job_name}) is in flight."
         if (lock := WriterLock(self.home)).is_taken():
             return f"Store busy: {describe_process(lock.holder())} is writing."
@@ -132,12 +127,13 @@ class _Tick:
         if not hold and (reason := self._back_off(attempts)):
             return reason
         feed = feed_of(self.home, position, quick=True)
-        head = feed_watch.fitting_head(feed, position)
+        head = feed.head()
+        check_fit(feed, position, head)
         partitions.sync(self.instance, self.region, self.state, head.sequence)
         if head.sequence < self.next:
             self._unstuck(report=True)
             poll.found(self.home, self.state, feed, head)
-            stalls_at = feed_watch.stalls_at(self.home, head, poll.pace)
+            stalls_at = poll.stalls_at(self.home, head)
             if stalls_at and stalls_at < self.now:
                 return (
                     f"Upstream stalled: the store is up to date at sequence {position.sequence}, "
@@ -146,7 +142,8 @@ class _Tick:
             return f"Up to date at sequence {position.sequence}."
         if hold:
             raise errors.OnHold(hold.describe(), _HOLD_REMEDY)
-        feed_watch.require_diff(feed, self.next)
+        if not feed.has_diff(self.next):
+            feed.fetch(self.next)  # raises the error that says why it is missing: late, lost or expired
         return self._request(attempts, head.sequence)
 
     def _back_off(self, attempts: runs.Attempts) -> str | None:
@@ -189,13 +186,7 @@ class _Tick:
         if last > self.next:
             tags[names.RANGE_START_TAG], tags[names.RANGE_END_TAG] = map(partitions.key_of, (self.next, last))
         failed = failed_products(self.graph, self.state)
-        working = [
-            names.DIFF,
-            names.FEATURES,
-            names.LINEAGE,
-            names.PUBLISHED,
-            *(set(self.graph.names) - failed),
-        ]
+        working = [*names.BY_SEQUENCE, names.PUBLISHED, *(set(self.graph.names) - failed)]
         return dg.RunRequest(
             attempts.run_key,
             tags=tags,
@@ -211,11 +202,8 @@ class _Tick:
         return reason
 
     def _is_out_of_patience(self) -> bool:
-        since, patience = (
-            self.cursor.stuck_since,
-            timedelta(minutes=self.home.settings.checks.max_lag_minutes),
-        )
-        return since is not None and self.now - since >= patience
+        patience = timedelta(minutes=self.home.settings.checks.max_lag_minutes)
+        return self.cursor.stuck_since is not None and self.now - self.cursor.stuck_since >= patience
 
     def _fail_lag_check(self, finding: str, incident: str) -> None:
         """While it is stuck there are no runs, so the sensor must say so itself."""
@@ -230,6 +218,5 @@ class _Tick:
 
     def _evaluate_lag(self, findings: dict[str, str]) -> None:
         metadata = {name: dg.MetadataValue.text(text) for name, text in findings.items()}
-        self.evaluations.append(
-            dg.AssetCheckEvaluation(self.region.key(names.FEATURES), LAG, not findings, metadata)
-        )
+        asset = self.region.key(names.FEATURES)
+        self.evaluations.append(dg.AssetCheckEvaluation(asset, LAG, not findings, metadata))

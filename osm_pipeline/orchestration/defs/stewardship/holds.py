@@ -8,13 +8,12 @@ from osm_pipeline.errors import PipelineError
 from osm_pipeline.ingest.hold_file import active_holds, describe_holds
 from osm_pipeline.ingest.store_feed import feed_of
 from osm_pipeline.model.keys import parse_reference
+from osm_pipeline.operations.status import current_state
 from osm_pipeline.orchestration import metadata
 from osm_pipeline.orchestration.names import FEATURES
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.resources import pipeline_for
-from osm_pipeline.orchestration.run_config import AuthorConfig
+from osm_pipeline.orchestration.step import AuthorConfig, pipeline_for
 from osm_pipeline.pipeline import ServicePipeline
-from osm_pipeline.store.writer import Store
 
 
 class HoldConfig(AuthorConfig):
@@ -28,10 +27,10 @@ class ReleaseConfig(dg.Config):
     held_by: str | None = Field(None, description="Lift only a hold that this actor placed.")
 
 
-def _preview(pipeline: ServicePipeline, store: Store) -> metadata.Metadata:
+def _preview(pipeline: ServicePipeline) -> metadata.Metadata:
     """A dry run of the store's next sequence."""
-    position = store.position()
-    feed_of(store.home, position)  # says so if there is no next sequence to speak of
+    position = current_state(pipeline.home).position
+    feed_of(pipeline.home, position)  # says so if there is no next sequence to speak of
     sequence = (position.sequence or 0) + 1
     found = pipeline.impact(sequence=sequence)
     assert found.change_set
@@ -57,10 +56,10 @@ def _preview(pipeline: ServicePipeline, store: Store) -> metadata.Metadata:
     }
 
 
-def preview_if_possible(pipeline: ServicePipeline, store: Store) -> metadata.Metadata:
+def preview_if_possible(pipeline: ServicePipeline) -> metadata.Metadata:
     """For a run that a hold has stopped, whose failure must still be the hold."""
     try:
-        found = _preview(pipeline, store)
+        found = _preview(pipeline)
     except PipelineError as error:
         found = {"no_preview": error.cause}
     return {**found, "to_release": "Launch release_job with your name and a note."}
@@ -76,8 +75,8 @@ def hold_jobs(region: Region) -> list[dg.JobDefinition]:
         "preview_job", "Shows what the next sequence would do, held or not. Changes nothing."
     )
     def preview(context: dg.OpExecutionContext) -> None:
-        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
-            found = _preview(pipeline, store)
+        with pipeline_for(context, region) as pipeline:
+            found = _preview(pipeline)
         context.log_event(dg.AssetObservation(region.key(FEATURES), "A dry run. Nothing has changed.", found))
 
     @region.single_op_job(

@@ -5,13 +5,14 @@ from collections.abc import Iterator
 import dagster as dg
 
 from osm_pipeline.lineage.change_sets import ChangeSet
-from osm_pipeline.orchestration import instance_state, metadata, partitions
+from osm_pipeline.orchestration import metadata, partitions
 from osm_pipeline.orchestration.names import DIFF, FEATURES, PUBLISHED
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.store.state_file import State
 from osm_pipeline.store.writer import Store
 
-_MOST = 200  # after a wipe or a long absence, a backfill can report the older ones
+_COPY = "published_copy"  # remembers the copy that `published_store` shows
+_MOST_REPORTED = 200  # after a wipe or a long absence, a backfill can report the older ones
 
 Context = dg.AssetExecutionContext | dg.OpExecutionContext
 
@@ -19,9 +20,8 @@ Context = dg.AssetExecutionContext | dg.OpExecutionContext
 def is_behind(instance: dg.DagsterInstance, region: Region, state: State) -> bool:
     """Whether the store has done something that Dagster does not show."""
     reached = {FEATURES: state.position.change_set_id, **state.watermarks}
-    return _has_new_copy(instance, region, state) or any(
-        instance_state.reported(instance, region, state, asset) < mark for asset, mark in reached.items()
-    )
+    unreported = any(_reported(instance, region, state, asset) < mark for asset, mark in reached.items())
+    return unreported or _has_new_copy(instance, region, state)
 
 
 class Reporter:
@@ -39,9 +39,8 @@ class Reporter:
         """Reports the change sets up to `last` that Dagster has not seen."""
         for change_set, partition in self._unreported(FEATURES, last):
             illustrated = change_set.change_set_id > last - metadata.ILLUSTRATED
-            for asset, values in metadata.of_change_set(
-                self.store, change_set, illustrated=illustrated
-            ).items():
+            by_asset = metadata.of_change_set(self.store, change_set, illustrated=illustrated)
+            for asset, values in by_asset.items():
                 if partition or asset != DIFF:
                     self._log(asset, values, partition)
 
@@ -56,7 +55,7 @@ class Reporter:
 
     def describe_copy(self) -> metadata.Metadata:
         """The metadata for `published_store`. The copy counts as reported afterwards."""
-        instance_state.write(self.instance, self.region, instance_state.PUBLISHED_COPY, _copy_of(self.state))
+        self.region.remember(self.instance, _COPY, _copy_of(self.state))
         return {
             "path": dg.MetadataValue.path(self.store.home.published_file),
             "sequence": self.state.published_sequence,
@@ -64,16 +63,15 @@ class Reporter:
         }
 
     def set_reported(self, asset: str, last: int) -> None:
-        instance_state.set_reported(self.instance, self.region, self.state, asset, last)
+        newest = max(last, _reported(self.instance, self.region, self.state, asset))
+        self.region.remember(self.instance, f"reported/{self.state.store_id}/{asset}", str(newest))
 
     def _log(self, asset: str, values: metadata.Metadata, partition: str | None = None) -> None:
-        self.context.log_event(
-            dg.AssetMaterialization(self.region.key(asset), metadata=values, partition=partition)
-        )
+        self.context.log_event(dg.AssetMaterialization(self.region.key(asset), None, values, partition))
 
     def _unreported(self, asset: str, last: int) -> Iterator[tuple[ChangeSet, str | None]]:
         """Each with its partition, if it has one. They count as reported afterwards."""
-        first = max(instance_state.reported(self.instance, self.region, self.state, asset), last - _MOST) + 1
+        first = max(_reported(self.instance, self.region, self.state, asset), last - _MOST_REPORTED) + 1
         if first > last:
             return
         partitions.sync(self.instance, self.region, self.state)
@@ -85,10 +83,15 @@ class Reporter:
         self.set_reported(asset, last)
 
 
+def _reported(instance: dg.DagsterInstance, region: Region, state: State, asset: str) -> int:
+    """The newest change set for which the asset has a materialization."""
+    newest = int(region.recall(instance, f"reported/{state.store_id}/{asset}") or 0)
+    # A restored backup takes the store back, and later ids then mean other change sets.
+    return min(newest, state.position.change_set_id)
+
+
 def _has_new_copy(instance: dg.DagsterInstance, region: Region, state: State) -> bool:
-    return state.is_published and _copy_of(state) != instance_state.read(
-        instance, region, instance_state.PUBLISHED_COPY
-    )
+    return state.is_published and _copy_of(state) != region.recall(instance, _COPY)
 
 
 def _copy_of(state: State) -> str:

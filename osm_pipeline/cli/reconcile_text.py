@@ -1,59 +1,29 @@
-"""The `reconcile` command."""
+"""A reconciliation's result as text or JSON."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import click
-
-from osm_pipeline.cli.options import as_json, recorded_write
-from osm_pipeline.cli.output import one_line, print_json, say
-from osm_pipeline.pipeline import Pipeline
-
-if TYPE_CHECKING:
-    from osm_pipeline.lineage.checks import Discrepancy
-    from osm_pipeline.operations.reconcile import ReconcileResult
+from osm_pipeline.cli.formatting import one_line, say
+from osm_pipeline.lineage.checks import Discrepancy
+from osm_pipeline.operations.reconcile import ReconcileResult
 
 _LISTED, _LISTED_IN_JSON = 20, 10_000
 
 
-@click.command()
-@click.option("--deep", is_flag=True, help="Also compare the table and the products with a full rebuild.")
-@click.option("--against", metavar="EXTRACT", help="Also compare with an extract at the store's sequence.")
-@click.option("--repair", is_flag=True, help="Mend what is found, with new change sets.")
-@as_json
-@recorded_write
-def reconcile(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
-    """Check that the table is what its history says.
-
-    Exits 1 if discrepancies remain. Every run is recorded in the table `reconciliation`.
-
-    \b
-    Example:
-      osm-pipeline reconcile --deep --repair
-    """
-    report = pipeline.reconcile(**options)
-    if as_json:
-        print_json(_as_data(report))
-    else:
-        _print(report)
-    if not report.passed:
-        raise click.exceptions.Exit(1)
-
-
-def _as_data(report: "ReconcileResult") -> dict[str, Any]:
-    def listed(found: "list[Discrepancy]") -> list[dict[str, Any]]:
+def report_data(report: ReconcileResult) -> dict[str, Any]:
+    def listed(found: list[Discrepancy]) -> list[dict[str, Any]]:
         return [{"feature": each.feature, **asdict(each)} for each in found[:_LISTED_IN_JSON]]
 
     return {
         "discrepancies": report.discrepancies,
         "kinds": report.kinds,
         "passed": report.passed,
-        **vars(report),
+        **{name: value for name, value in vars(report).items() if name != "failures"},
         **{name: listed(getattr(report, name)) for name in ("details", "remaining", "acknowledged")},
     }
 
 
-def _print(report: "ReconcileResult") -> None:
+def print_report(report: ReconcileResult) -> None:
     def listed(title: str, found: list[Any]) -> None:
         if found:
             more = [f"and {len(found) - _LISTED:,} more"] if len(found) > _LISTED else []

@@ -1,13 +1,13 @@
-"""The `impact` command."""
+"""The `impact` and `reconcile` commands, which explain and check."""
 
 from pathlib import Path
 from typing import Any
 
 import click
 
-from osm_pipeline.cli.options import SEQUENCE, as_json, with_pipeline
-from osm_pipeline.cli.output import one_line, print_json, print_table, say
-from osm_pipeline.cli.printer import describe
+from osm_pipeline.cli.event_printer import describe
+from osm_pipeline.cli.formatting import one_line, print_json, print_table, say
+from osm_pipeline.cli.options import SEQUENCE, as_json, recorded_write, with_pipeline
 from osm_pipeline.pipeline import Pipeline
 
 
@@ -41,3 +41,22 @@ def impact(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
     print_table(("product", "scope", "size", "why"), steps)
     for warning in found.plan.warnings:
         say(f"Warning: {warning}", err=True)
+
+
+@click.command()
+@click.option("--deep", is_flag=True, help="Also compare the table and the products with a full rebuild.")
+@click.option("--against", metavar="EXTRACT", help="Also compare with an extract at the store's sequence.")
+@click.option("--repair", is_flag=True, help="Mend what is found, with new change sets.")
+@as_json
+@recorded_write
+def reconcile(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
+    """Check that the table is what its history says.
+
+    Exits 1 if discrepancies remain. Every run is recorded in the table `reconciliation`.
+
+    \b
+    Example:
+      osm-pipeline reconcile --deep --repair
+    """
+    if not pipeline.reconcile(**options).passed:
+        raise click.exceptions.Exit(1)

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.errors import UsageError
 from osm_pipeline.lineage.changes import read_changes
 from osm_pipeline.model.edges import AREAS, FEATURES
@@ -21,20 +22,16 @@ def plan_pending(store: Store) -> Plan:
     return states.exact_plan(states.pending(states.graph.names))
 
 
-def plan_for(store: Store, first_change_set: int, last_change_set: int) -> Plan:
+def plan_for(store: Store, first: int, last: int) -> Plan:
     """What these change sets call for, if every product was current just before them.
 
     It works inside an open transaction, and so sees a change set that is about to be rolled back.
     """
     states = ProductStates(store)
-    states.check_range(first_change_set, last_change_set)
-    rebuild = "it is built for the first time" if first_change_set == 1 else None
-    return states.exact_plan(
-        {
-            name: Backlog(first_change_set, last_change_set, watermark.size, rebuild)
-            for name, watermark in states.watermarks.items()
-        }
-    )
+    states.check_range(first, last)
+    rebuild = "it is built for the first time" if first == 1 else None
+    sizes = {name: watermark.size for name, watermark in states.watermarks.items()}
+    return states.exact_plan({name: Backlog(first, last, size, rebuild) for name, size in sizes.items()})
 
 
 class ProductStates:
@@ -48,14 +45,22 @@ class ProductStates:
                FROM replication_state, internal.store"""
         )[0]
         self.budget = Budget(store.home.settings.refresh, features)
-        products = self.graph.products
-        self.fingerprints = {each.name: self._fingerprint(each) for each in products}
-        self.watermarks = {
-            each.name: each.watermark(store, self.fingerprints[each.name]) for each in products
-        }
+        self.fingerprints, self.watermarks = {}, {}
+        for each in self.graph.products:
+            self.fingerprints[each.name] = self._fingerprint(each)
+            self.watermarks[each.name] = each.watermark(store, self.fingerprints[each.name])
 
     def is_current(self, name: str) -> bool:
         return self.watermarks[name].change_set_id == self.head and not self.watermarks[name].rebuild
+
+    def lagging(self) -> list[str]:
+        return [name for name in self.graph.names if not self.is_current(name)]
+
+    def differences(self, progress: Progress = silent) -> dict[str, tuple[int, str]]:
+        """How each current product differs from a full build. Call it outside a transaction."""
+        current = (each for each in self.graph.products if self.is_current(each.name))
+        found = {each.name: each.compare(self.store, progress) for each in current}
+        return {name: (count, detail) for name, (count, detail) in found.items() if count}
 
     def check_range(self, first: int, last: int) -> None:
         if first < 1 or last > self.head:
@@ -97,10 +102,9 @@ class ProductStates:
         """With the true size of each partial step."""
         plan, steps = self.plan(backlogs), []
         for step in map(self.resolved, plan.steps):
-            product = self.graph.product(step.product)
-            steps.append(
-                replace(step, size=product.size_of(self.store, step)) if step.scope == "partial" else step
-            )
+            if step.scope == "partial":
+                step = replace(step, size=self.graph.product(step.product).size_of(self.store, step))
+            steps.append(step)
         return replace(plan, steps=tuple(steps))
 
     def _fingerprint(self, product: Product) -> str:

@@ -6,9 +6,10 @@ import sys
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from osm_pipeline.cli.output import say
+from osm_pipeline.cli.formatting import print_json, say
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import TryLater
+from osm_pipeline.ingest.hold_file import active_holds
 from osm_pipeline.operations.results import Finished, Restored, UpdateResult, Upgraded
 from osm_pipeline.pipeline import Pipeline
 
@@ -19,18 +20,20 @@ if TYPE_CHECKING:
 
 
 class Printer(ExitStack):
-    """With `quiet`, it prints only warnings and errors, and leaves standard output to the command."""
+    """With `as_json`, nothing but the command's JSON goes to standard output."""
 
-    def __init__(self, home: Home, *, quiet: bool = False) -> None:
+    def __init__(self, home: Home, *, as_json: bool = False) -> None:
         super().__init__()
         self.pipeline = Pipeline(home.path, on_event=self._print, progress=self._draw)
         self.product_failed = False  # in the latest refresh
-        self._quiet = quiet
+        self._home, self._as_json = home, as_json
         self._has_updated = False
         self._bars: Progress | None = None
 
     def _print(self, event: object) -> None:
+        from osm_pipeline.cli.reconcile_text import print_report, report_data
         from osm_pipeline.lineage.change_sets import ChangeSet
+        from osm_pipeline.operations.reconcile import ReconcileResult
 
         self.close()  # the bars belong to the work that has just ended
         self._bars = None
@@ -51,6 +54,12 @@ class Printer(ExitStack):
                 say(f"Restored sequence {sequence} (change set {change_set_id}).")
                 if replaced:
                     say(f"What it replaced is in {replaced}.")
+                for hold in active_holds(self._home):
+                    say(hold.describe())
+            case ReconcileResult() if self._as_json:
+                print_json(report_data(event))
+            case ReconcileResult():
+                print_report(event)
             case TryLater():
                 say(f"Waiting: {event}", err=True)
 
@@ -74,9 +83,8 @@ class Printer(ExitStack):
                     f"Error: the product {each.product} failed, and will be tried again: {each.error}",
                     err=True,
                 )
-            elif each.scope != "skip" and not self._quiet:
-                unit = each.unit.removesuffix("s") if each.size == 1 else each.unit
-                work = f"{each.scope}, {each.size:,} {unit} in {each.seconds:.1f} s"
+            elif each.scope != "skip" and not self._as_json:
+                work = f"{each.scope}, {each.size:,} {each.unit} in {each.seconds:.1f} s"
                 say(f"  {each.product}: {work} ({each.why})")
             if each.warning:
                 say(f"Warning: {each.product}: {each.warning}", err=True)

@@ -1,0 +1,72 @@
+"""What every op and asset does around its work: taking turns at the store, and explaining a failure."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import dagster as dg
+from filelock import FileLock
+from pydantic import Field
+
+from osm_pipeline._util.files import is_locked
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import PipelineError
+from osm_pipeline.ingest.polling import place_of
+from osm_pipeline.orchestration import private_api
+from osm_pipeline.orchestration.names import ERROR_TAG, INCIDENT_TAG
+from osm_pipeline.orchestration.region import Region
+from osm_pipeline.pipeline import ServicePipeline
+from osm_pipeline.store.state_file import read_state
+
+Context = dg.AssetExecutionContext | dg.OpExecutionContext | dg.AssetCheckExecutionContext
+Results = Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]
+
+
+class AuthorConfig(dg.Config):
+    actor: str | None = Field(None, description="Who is responsible. Default: the setting `actor`.")
+    note: str | None = Field(None, description="Why. It goes on the change set.")
+
+    def keywords(self) -> dict[str, Any]:
+        """The fields are named as `Pipeline` names them. A field that is left empty counts as not given."""
+        return {name: value for name, value in self.model_dump().items() if value != ""}
+
+
+@contextmanager
+def pipeline_for(
+    context: Context, region: Region, *, wait_for_turn: bool = True
+) -> Iterator[ServicePipeline]:
+    """Turns the pipeline's errors into Dagster failures.
+
+    The steps of one store take turns, however many runs or processes the instance allows at once.
+    """
+    database = Path(getattr(context.resources, region.resource_key).database)
+    turn = FileLock(database.parent / "locks" / "dagster_step.lock")
+    try:
+        if region.may_claim(context.run):
+            private_api.add_run_tags(context.instance, context.run, region.run_tags)
+        if wait_for_turn:
+            if is_locked(Path(turn.lock_file)):
+                context.log.info("Waiting for another step that is using this store.")
+            turn.acquire()
+        yield ServicePipeline(database.parent, context.run.run_id)
+    except PipelineError as error:
+        raise failure(context, region, error) from None
+    finally:
+        turn.release()
+
+
+def incident_of(home: Home, error: PipelineError) -> str:
+    """Stays the same for as long as one kind of error keeps the store where it is."""
+    return f"{type(error).__name__}/{place_of(read_state(home)) or 'empty'}"
+
+
+def failure(
+    context: Context, region: Region, error: PipelineError, incident: str | None = None, **metadata: Any
+) -> dg.Failure:
+    """Also tags the region's own run, which is how the sensors tell one failure from another."""
+    run = context.instance.get_run_by_id(context.run.run_id)
+    if run and region.owns(run):
+        tags = {ERROR_TAG: type(error).__name__, INCIDENT_TAG: incident or incident_of(region.home, error)}
+        private_api.add_run_tags(context.instance, run, tags)
+    return dg.Failure(str(error), {"remedy": error.remedy, **metadata}, allow_retries=False)
