@@ -21,6 +21,7 @@ _IN_FLIGHT = [Status.QUEUED, Status.NOT_STARTED, Status.STARTING, Status.STARTED
 _LOOK_BACK = 100
 _CLOCK_SLACK_SECONDS = 60
 _START_SECONDS = 200
+_SUBMIT_SECONDS = 1800  # planning a large backfill takes a while
 
 
 @dataclass(frozen=True)
@@ -112,16 +113,18 @@ def failure_text(instance: dg.DagsterInstance, run_id: str) -> str:
 
 
 def _is_stranded(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
-    """Launched, but not started: by a service that has since stopped, or too long ago."""
+    """Never submitted, or launched and not started: by a service that has since stopped, or too long ago."""
+    launched = record.update_timestamp.timestamp()
+    if record.dagster_run.status == Status.NOT_STARTED:
+        return time.time() - launched > _SUBMIT_SECONDS
     if record.dagster_run.status != Status.STARTING or not private_api.launches_runs_here(instance):
         return False
-    launched = record.update_timestamp.timestamp()
     by_a_predecessor = launched < psutil.Process().create_time()
     return time.time() - launched > (_START_SECONDS / 10 if by_a_predecessor else _START_SECONDS)
 
 
 def _has_lost_its_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
-    if run.status != Status.STARTED or not private_api.launches_runs_here(instance):
+    if run.status not in (Status.STARTED, Status.CANCELING) or not private_api.launches_runs_here(instance):
         return False
     for entry in private_api.events_of(instance, run.run_id, dg.DagsterEventType.RUN_START):
         if pid := entry.get_dagster_event().pid:

@@ -174,14 +174,16 @@ def test_it_waits_for_a_queued_run_until_that_has_ended(town, start):
     assert steward.request().partition_key == "000000002"
 
 
-def test_a_run_that_never_got_its_process_is_cleared_away(town, start, monkeypatch):
+@pytest.mark.parametrize("patience", ["_SUBMIT_SECONDS", "_START_SECONDS"])
+def test_a_run_that_never_got_its_process_is_cleared_away(town, start, monkeypatch, patience):
     steward = start(NO_PRODUCTS + "sensor.max_attempts = 1")
     town.announce(shop(2))
     job = steward.dagster.repository.get_job("replication_job")
     run = steward.instance.create_run_for_job(job, tags=steward.request().tags)
-    steward.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_STARTING", job.name), run.run_id)
+    if patience == "_START_SECONDS":
+        steward.instance.report_dagster_event(dg.DagsterEvent("PIPELINE_STARTING", job.name), run.run_id)
     assert steward.skip().startswith("In flight")
-    monkeypatch.setattr(runs, "_START_SECONDS", 0)
+    monkeypatch.setattr(runs, patience, 0)
     assert steward.request().partition_key == "000000001"
     assert steward.instance.get_run_by_id(run.run_id).status == dg.DagsterRunStatus.CANCELED
 
