@@ -1,4 +1,4 @@
-"""The public Python API: reads the published copy into pandas DataFrames."""
+"""`Reader`: reads the published copy into pandas DataFrames."""
 
 import os
 from dataclasses import asdict, fields
@@ -20,7 +20,8 @@ from osm_pipeline.store.user_queries import distinct_names, protect_own_files, q
 class Reader:
     """Reads a home's published copy, and moves to a newer one between calls. It never blocks the pipeline.
 
-    Failures are raised as PipelineError. Geometry comes as WKB. Use one Reader for each thread.
+    `home` defaults to $OSM_PIPELINE_HOME, or else ./var. Every call raises PipelineError if the home has no
+    published copy. Geometry comes as WKB. Use one Reader for each thread.
     """
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
@@ -46,7 +47,10 @@ class Reader:
         return sequence
 
     def sql(self, query: str, parameters: Parameters = None) -> pd.DataFrame:
-        """The last statement's rows. No statement may write to the pipeline's own files."""
+        """The rows of the last statement in `query`, whose placeholders take `parameters`.
+
+        Raises PipelineError if a statement fails, or would write to the pipeline's own files.
+        """
         with query_errors():
             db = self._newest()
             result = db.connection.execute(run_up_to_last(self._home, db, query, parameters), parameters)
@@ -64,7 +68,10 @@ class Reader:
         as_of: datetime | str | None = None,
         source_time: datetime | str | None = None,
     ) -> pd.DataFrame:
-        """The feature table now, or at one past point. Raises if the kept history cannot show it whole."""
+        """The feature table now, or at one point. `as_of` is by our clock, and `source_time` by the feed's.
+
+        Raises PipelineError if several points are given, or the kept history cannot show the whole table.
+        """
         points: dict[str, Any] = {
             "features_at_change_set": change_set,
             "features_at_sequence": sequence,
@@ -91,7 +98,7 @@ class Reader:
         reason: str | None = None,
         actor: str | None = None,
     ) -> pd.DataFrame:
-        """Change sets, or their sums by reason, actor, mapper, day, week, month or year."""
+        """The change sets that match, or their sums `by` reason, actor, mapper, day, week, month or year."""
         query = changes_query(by=by, mapper=mapper, osm_changeset=osm_changeset, reason=reason, actor=actor)
         return self.sql(query.sql, query.parameters)
 
