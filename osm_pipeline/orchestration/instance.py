@@ -36,7 +36,7 @@ def dagster_home(home: Home) -> Path:
 
 
 def open_instance(home: Home) -> dg.DagsterInstance:
-    """Creates or upgrades it first."""
+    """The home's own instance, which is created or brought up to this release first."""
     folder = dagster_home(home)
     try:
         instance = private_api.open_instance(folder)

@@ -31,7 +31,7 @@ def test_the_asset_graph_is_pinned(town):
         "area_stats": ("products", ["fact_feature"], ["product_lag"]),
         "area_ranking": ("products", ["area_stats", "fact_feature"], ["product_lag"]),
         "published_store": (
-            "store",
+            "readers",
             [
                 "area_ranking",
                 "area_stats",

@@ -11,7 +11,7 @@ from osm_pipeline_tests.service.running import running
 pytestmark = pytest.mark.slow
 
 GRAPH = "/asset-groups?expanded=" + ",".join(
-    f"global@global:{group}" for group in ("feed", "store", "products", "audit")
+    f"global@global:{group}" for group in ("feed", "store", "products", "readers", "audit")
 )
 
 
@@ -21,7 +21,7 @@ def test_a_steward_launches_a_backfill_and_reads_scope_and_reason(tmp_path):
     (home / "osm_pipeline.toml").write_text("publish.interval_seconds = 0\nsensor.catch_up_after = 1")
     with running(home, "demo") as service:
         service.wait_for(lambda: service.has_settled_at(12))
-        with browser_page(2100, 1400) as page:
+        with browser_page(2100, 1600) as page:
             hosts = set()
             page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
 
@@ -31,7 +31,7 @@ def test_a_steward_launches_a_backfill_and_reads_scope_and_reason(tmp_path):
                 return row.first
 
             page.goto(service.url + GRAPH)
-            for asset in ("osm_diff", "fact_feature", "vector_tiles", "area_ranking"):
+            for asset in ("osm_diff", "fact_feature", "vector_tiles", "area_ranking", "published_store"):
                 page.get_by_text(asset, exact=True).filter(visible=True).first.wait_for()
             page.get_by_role("button", name="Materialize all").click()
             page.get_by_role("dialog").get_by_role("button", name="All", exact=True).click()

@@ -20,7 +20,7 @@ def published_store_asset(region: Region, graph: Graph) -> dg.AssetsDefinition:
         description="The copy of the store that readers open. It is materialized only once the file is in "
         "place, so an asset that depends on it reads that sequence or a later one.",
         metadata={"path": dg.MetadataValue.path(region.home.published_file)},
-        group_name=region.named("store"),
+        group_name=region.named("readers"),
         kinds={"duckdb"},
         skippable=True,
     )
