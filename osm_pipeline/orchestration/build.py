@@ -18,7 +18,7 @@ from osm_pipeline.orchestration.defs.replication.checks import store_checks
 from osm_pipeline.orchestration.defs.replication.load import load_job
 from osm_pipeline.orchestration.defs.replication.sensor import replication_sensor
 from osm_pipeline.orchestration.defs.stewardship.holds import hold_jobs
-from osm_pipeline.orchestration.names import REPLICATION_JOB
+from osm_pipeline.orchestration.names import PUBLISHED, REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.resources import StoreResource
 from osm_pipeline.refresh.graph import graph_of
@@ -39,8 +39,9 @@ def build_definitions(home: str | os.PathLike[str] | None, name: str | None = No
         raise UsageError(
             f"{name!r} cannot name a region.", "Use letters, digits and underscores, and start with a letter."
         )
-    region = Region(Home.at(home).path, name)
-    graph = graph_of(region.home)
+    graph = graph_of(Home.at(home))
+    # The first release let a product have this asset's name, and such a product keeps it.
+    region = Region(Home.at(home).path, name, f"{PUBLISHED}_copy" if PUBLISHED in graph.names else PUBLISHED)
     assets = [diff_asset(region), feature_assets(region, graph), published_store_asset(region, graph)]
     if graph.products:
         assets.append(product_assets(region, graph))

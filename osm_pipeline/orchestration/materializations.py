@@ -6,7 +6,7 @@ import dagster as dg
 
 from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.orchestration import metadata, partitions
-from osm_pipeline.orchestration.names import DIFF, FEATURES, PUBLISHED
+from osm_pipeline.orchestration.names import DIFF, FEATURES
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.store.state_file import State
 from osm_pipeline.store.writer import Store
@@ -51,7 +51,7 @@ class Reporter:
 
     def published_copy(self) -> None:
         if _has_new_copy(self.instance, self.region, self.state):
-            self._log(PUBLISHED, self.describe_copy())
+            self._log(self.region.published_asset, self.describe_copy())
 
     def describe_copy(self) -> metadata.Metadata:
         """The metadata for `published_store`. The copy counts as reported afterwards."""

@@ -25,6 +25,7 @@ _UI_JOB = "__ASSET_JOB"  # what the UI runs to materialize or backfill a selecti
 class Region:
     path: Path
     name: str | None = None
+    published_asset: str = PUBLISHED
 
     @property
     def home(self) -> Home:
@@ -60,7 +61,7 @@ class Region:
         """Whether the UI launched it for this region's assets alone. Such a run starts without the tag."""
         if run.job_name != _UI_JOB:
             return False
-        own = map(self.key, (*BY_SEQUENCE, PUBLISHED, REPORT, *graph_of(self.home).names))
+        own = map(self.key, (*BY_SEQUENCE, self.published_asset, REPORT, *graph_of(self.home).names))
         selected = {
             *(run.asset_selection or ()),
             *(check.asset_key for check in run.asset_check_selection or ()),

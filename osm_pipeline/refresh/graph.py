@@ -12,7 +12,7 @@ from osm_pipeline.products.base import Product, hash_of
 from osm_pipeline.products.kinds import KINDS
 from osm_pipeline.refresh.edge_settings import declared_edges
 
-_OTHER_ASSETS = ("osm_diff", "change_set_lineage", "reconciliation_report", "published_store")
+_OTHER_ASSETS = ("osm_diff", "change_set_lineage", "reconciliation_report")
 
 
 @dataclass(frozen=True)

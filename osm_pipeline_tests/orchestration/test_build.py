@@ -126,3 +126,9 @@ def test_an_edited_instance_file_is_kept(town):
     file.write_text("# mine")
     instance.dagster_home(town.home)
     assert file.read_text() == "# mine"
+
+
+def test_a_product_keeps_the_name_published_store(town):
+    town.configure('products.published_store.sql = "SELECT 1"')
+    graph = build_definitions(town.home.path).resolve_asset_graph()
+    assert dg.AssetKey("published_store") in graph.get(dg.AssetKey("published_store_copy")).parent_keys

@@ -10,7 +10,7 @@ from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.orchestration import column_schemas, metadata
 from osm_pipeline.orchestration.defs.products.published_store import publish_unless_later
 from osm_pipeline.orchestration.materializations import Reporter
-from osm_pipeline.orchestration.names import FEATURES, LINEAGE, PUBLISHED
+from osm_pipeline.orchestration.names import FEATURES, LINEAGE
 from osm_pipeline.orchestration.partitions import change_sets_of, sequences_of
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import Context, Results, failure, pipeline_for
@@ -43,7 +43,7 @@ def product_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
             failed = [name for name in chosen if name in reporter.state.failures]
             results = [_describe(context, reporter, name, ids) for name in chosen if name not in failed]
             # Dagster skips the steps after a failed one, and a failed product must not hold up the readers.
-            publish_unless_later(reporter, pipeline, [] if failed else [PUBLISHED])
+            publish_unless_later(reporter, pipeline, [] if failed else [region.published_asset])
         yield from results
         for check in sorted(context.selected_asset_check_keys):
             yield lag_of(region, reporter.state, check.asset_key.path[-1])

@@ -6,7 +6,7 @@ import dagster as dg
 
 from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.materializations import Reporter
-from osm_pipeline.orchestration.names import FEATURES, GOAL_TAG, LINEAGE, PUBLISHED
+from osm_pipeline.orchestration.names import FEATURES, GOAL_TAG, LINEAGE
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import pipeline_for
 from osm_pipeline.pipeline import ServicePipeline
@@ -15,7 +15,7 @@ from osm_pipeline.refresh.graph import Graph
 
 def published_store_asset(region: Region, graph: Graph) -> dg.AssetsDefinition:
     spec = dg.AssetSpec(
-        region.key(PUBLISHED),
+        region.key(region.published_asset),
         deps=map(region.key, (FEATURES, LINEAGE, *graph.names)),
         description="The copy of the store that readers open. It is materialized only once the file is in "
         "place, so an asset that depends on it reads that sequence or a later one.",

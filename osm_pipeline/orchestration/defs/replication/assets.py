@@ -13,7 +13,7 @@ from osm_pipeline.orchestration import column_schemas, metadata
 from osm_pipeline.orchestration.defs.products.published_store import publish_unless_later
 from osm_pipeline.orchestration.defs.stewardship.holds import preview_if_possible
 from osm_pipeline.orchestration.materializations import Reporter
-from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE, PUBLISHED
+from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE
 from osm_pipeline.orchestration.partitions import change_sets_of, require_no_gap, sequences_of
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import AuthorConfig, Context, failure, pipeline_for
@@ -88,7 +88,7 @@ def feature_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
                     raise failure(context, region, error, **preview_if_possible(pipeline)) from None
             reporter = Reporter(context, region, store)
             _describe(context, reporter, keys)
-            publish_unless_later(reporter, pipeline, [*graph.names, PUBLISHED])
+            publish_unless_later(reporter, pipeline, [*graph.names, region.published_asset])
         for key in sorted(context.selected_asset_keys):
             yield dg.MaterializeResult(asset_key=key)
 

@@ -186,7 +186,7 @@ class _Tick:
         if last > self.next:
             tags[names.RANGE_START_TAG], tags[names.RANGE_END_TAG] = map(partitions.key_of, (self.next, last))
         failed = failed_products(self.graph, self.state)
-        working = [*names.BY_SEQUENCE, names.PUBLISHED, *(set(self.graph.names) - failed)]
+        working = [*names.BY_SEQUENCE, self.region.published_asset, *(set(self.graph.names) - failed)]
         return dg.RunRequest(
             attempts.run_key,
             tags=tags,
