@@ -141,7 +141,8 @@ def test_a_diff_announced_just_now_is_late_not_lost(feed, served):
         feed.fetch(11)
 
 
-@pytest.mark.parametrize("content", [b"", GOOD[:1], GOOD[:-4], GOOD[:20] + bytes(99), bytes(99)])
+# The ids are lengths, because gzip's bytes hold the time and every worker must collect the same ids.
+@pytest.mark.parametrize("content", [b"", GOOD[:1], GOOD[:-4], GOOD[:20] + bytes(99), bytes(99)], ids=len)
 def test_a_half_written_diff_in_a_folder_is_late_only_while_it_is_new(served, cache, content):
     feed = open_feed(str(served), cache, FeedOptions(retries=0))
     for sequence in (10, 11, 12):
