@@ -7,9 +7,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import replace
-from datetime import UTC, datetime
 from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -23,7 +22,7 @@ if TYPE_CHECKING:
     from osm_pipeline.ingest.hold_file import Hold
     from osm_pipeline.lineage.change_sets import Author, ChangeSet
     from osm_pipeline.operations.impact import Impact
-    from osm_pipeline.operations.reconcile import ReconcileResult
+    from osm_pipeline.operations.results import ReconcileResult
     from osm_pipeline.operations.status import Status
     from osm_pipeline.store.writer import Store
 
@@ -464,58 +463,6 @@ class Pipeline:
             sequence=now.sequence,
             feed=now.feed,
         )
-
-
-class ServicePipeline(Pipeline):
-    """For Dagster's steps, and no part of the public API. It records the run, and can keep the store open."""
-
-    def __init__(self, home: Path, run_id: str | None = None) -> None:
-        super().__init__(home)
-        self._run_id, self._is_by_hand = run_id, False
-        self._store: Store | None = None
-
-    @property
-    def home(self) -> Home:
-        return self._home
-
-    @contextmanager
-    def open_store(self) -> Iterator[Store]:
-        """Holds the lock across several calls, so that a step describes exactly what it has done."""
-        with super()._open() as store:
-            self._store = store
-            try:
-                yield store
-            finally:
-                self._store = None
-
-    def refresh_products(
-        self, products: Collection[str], *, full: bool, redo: tuple[int, int] | None = None
-    ) -> None:
-        """Neither prunes nor publishes. `redo` is a range of change sets whose scopes are built again."""
-        from osm_pipeline.refresh.runner import refresh
-
-        with self._open() as store:
-            refresh(store, products=products, full=full, redo=redo, run_id=self._run_id)
-
-    def publish(self, *, only_if_due: bool) -> None:
-        from osm_pipeline.operations.publish_policy import is_due
-        from osm_pipeline.store.published import publish
-
-        with self._open() as store:
-            if not only_if_due or is_due(store.save_state(), store.home.settings.publish, datetime.now(UTC)):
-                publish(store)
-
-    def prune_if_due(self) -> None:
-        from osm_pipeline.lineage.retention import prune_if_due
-
-        if self._home.settings.history.keep_days is not None:
-            with self._open() as store:
-                prune_if_due(store, self._author(None, None))
-
-    @contextmanager
-    def _open(self, *, upgrade: bool = True) -> Iterator[Store]:
-        with nullcontext(self._store) if self._store else super()._open(upgrade=upgrade) as store:
-            yield store
 
 
 def _valid_actor(actor: str | None) -> str | None:

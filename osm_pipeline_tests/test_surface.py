@@ -13,8 +13,7 @@ from osm_pipeline.errors import PipelineError
 from osm_pipeline.ingest.hold_file import Hold
 from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.operations.impact import Impact
-from osm_pipeline.operations.reconcile import ReconcileResult
-from osm_pipeline.operations.results import BackupResult, UpdateResult, WriteResult
+from osm_pipeline.operations.results import BackupResult, ReconcileResult, UpdateResult, WriteResult
 from osm_pipeline.operations.status import Status
 from osm_pipeline.refresh.runner import Refreshed
 from osm_pipeline_tests.command import run

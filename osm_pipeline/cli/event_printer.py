@@ -10,7 +10,7 @@ from osm_pipeline.cli.formatting import print_json, say
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import TryLater
 from osm_pipeline.ingest.hold_file import active_holds
-from osm_pipeline.operations.results import Finished, Restored, UpdateResult, Upgraded
+from osm_pipeline.operations.results import Finished, ReconcileResult, Restored, UpdateResult, Upgraded
 from osm_pipeline.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ class Printer(ExitStack):
     def _print(self, event: object) -> None:
         from osm_pipeline.cli.reconcile_text import print_report, report_data
         from osm_pipeline.lineage.change_sets import ChangeSet
-        from osm_pipeline.operations.reconcile import ReconcileResult
 
         self.close()  # the bars belong to the work that has just ended
         self._bars = None

@@ -5,7 +5,7 @@ from typing import Any
 
 from osm_pipeline.cli.formatting import one_line, say
 from osm_pipeline.lineage.checks import Discrepancy
-from osm_pipeline.operations.reconcile import ReconcileResult
+from osm_pipeline.operations.results import ReconcileResult
 
 _LISTED, _LISTED_IN_JSON = 20, 10_000
 

@@ -31,13 +31,11 @@ class Home:
     @property
     def dagster_url(self) -> str | None:
         """For links. Without a public URL, it is the local one that `up` has put into the environment."""
-        return (self.settings.public_url.dagster or os.environ.get(DAGSTER_URL_VARIABLE, "")).rstrip(
-            "/"
-        ) or None
+        return _link_root(self.settings.public_url.dagster, DAGSTER_URL_VARIABLE)
 
     @property
     def map_url(self) -> str | None:
-        return (self.settings.public_url.map or os.environ.get(MAP_URL_VARIABLE, "")).rstrip("/") or None
+        return _link_root(self.settings.public_url.map, MAP_URL_VARIABLE)
 
     @property
     def settings_file(self) -> Path:
@@ -110,6 +108,10 @@ class Home:
             own += [file for folder in own for file in folder.rglob("*")]
         identities = set(map(identity, own)) - {None}
         return any(identity(each) in identities for each in (places[0], *places[0].parents))
+
+
+def _link_root(public_url: str | None, variable: str) -> str | None:
+    return (public_url or os.environ.get(variable, "")).rstrip("/") or None
 
 
 def real(path: Path) -> Path:

@@ -65,10 +65,15 @@ def _parsed(column: Column) -> str:
     }[column.type]
 
 
+def class_names(db: Database) -> list[str]:
+    """The classes that the stored features were built with, in the mapping's order."""
+    return [name for (name,) in db.rows("SELECT class_key FROM dim_class ORDER BY position")]
+
+
 def install(db: Database, mapping: Mapping) -> None:
     views = {name for (name,) in db.rows("SELECT view_name FROM duckdb_views() WHERE NOT internal")}
     tables = {name for (name,) in db.rows("SELECT table_name FROM duckdb_tables()")}
-    for (name,) in db.rows("SELECT class_key FROM dim_class"):
+    for name in class_names(db):
         for view in views & {f"class_{name}", f"all_{name}"}:
             db.execute(f"DROP VIEW {view}")
     db.execute("DELETE FROM dim_class")

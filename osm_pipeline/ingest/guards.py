@@ -9,6 +9,7 @@ from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.config.settings import ClassGuard
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.features import measures
+from osm_pipeline.features.class_views import class_names
 from osm_pipeline.features.dependents import Effect
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.model.keys import id_of, label
@@ -48,7 +49,7 @@ def guarded_areas(store: Store) -> list[int]:
 
 
 def _class_findings(store: Store, change_set_id: int, guards: dict[str, ClassGuard]) -> Iterator[str]:
-    classes = [name for (name,) in store.rows("SELECT class_key FROM dim_class ORDER BY position")]
+    classes = class_names(store)
     if unknown := sorted(guards.keys() - {*classes, "*"}):
         remedy = f'Use "*" or one of: {", ".join(classes)}.'
         key = f"guards.classes.{unknown[0]}"

@@ -1,9 +1,7 @@
 """Runs the checks that are asked for, repairs if asked, and records the run."""
 
 import time
-from collections import Counter
 from contextlib import nullcontext
-from dataclasses import dataclass, field
 
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.ingest import compare_rebuild
@@ -11,40 +9,10 @@ from osm_pipeline.ingest.repair import repair as repair_table
 from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.change_sets import SERVICE, Author
 from osm_pipeline.lineage.checks import Discrepancy
+from osm_pipeline.operations.results import ReconcileResult
 from osm_pipeline.refresh.product_states import ProductStates
-from osm_pipeline.refresh.runner import Refreshed, refresh
+from osm_pipeline.refresh.runner import refresh
 from osm_pipeline.store.writer import Store
-
-
-@dataclass(frozen=True)
-class ReconcileResult:
-    """`details` is what was found; after a repair, `remaining` is what a second look still finds."""
-
-    mode: str
-    change_set_id: int
-    sequence: int | None
-    features: int
-    details: list[Discrepancy]
-    remaining: list[Discrepancy]
-    acknowledged: list[Discrepancy]
-    corrections: list[str]  # standing, and therefore no faults
-    unchecked_products: list[str]  # behind the table, so not comparable with a rebuild
-    repaired_by: list[int]
-    seconds: float
-    rollback: str | None  # how the store went back since the last reconciliation, if it did
-    failures: list[Refreshed] = field(default_factory=list)  # products whose refresh failed afterwards
-
-    @property
-    def discrepancies(self) -> int:
-        return len(self.details)
-
-    @property
-    def kinds(self) -> dict[str, int]:
-        return dict(Counter(each.kind for each in self.details))
-
-    @property
-    def passed(self) -> bool:
-        return not self.remaining
 
 
 def reconcile(

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from osm_pipeline.lineage.change_sets import ChangeSet
+    from osm_pipeline.lineage.checks import Discrepancy
     from osm_pipeline.refresh.runner import Refreshed
 
 
@@ -35,6 +37,37 @@ class WriteResult(Finished):
 @dataclass(frozen=True, kw_only=True)
 class UpdateResult(WriteResult):
     head: int  # the feed's newest sequence
+
+
+@dataclass(frozen=True)
+class ReconcileResult:
+    """`details` is what was found; after a repair, `remaining` is what a second look still finds."""
+
+    mode: str
+    change_set_id: int
+    sequence: int | None
+    features: int
+    details: list[Discrepancy]
+    remaining: list[Discrepancy]
+    acknowledged: list[Discrepancy]
+    corrections: list[str]  # standing, and therefore no faults
+    unchecked_products: list[str]  # behind the table, so not comparable with a rebuild
+    repaired_by: list[int]
+    seconds: float
+    rollback: str | None  # how the store went back since the last reconciliation, if it did
+    failures: list[Refreshed] = field(default_factory=list)  # products whose refresh failed afterwards
+
+    @property
+    def discrepancies(self) -> int:
+        return len(self.details)
+
+    @property
+    def kinds(self) -> dict[str, int]:
+        return dict(Counter(each.kind for each in self.details))
+
+    @property
+    def passed(self) -> bool:
+        return not self.remaining
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,7 @@ import dagster as dg
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.orchestration import private_api
-from osm_pipeline.orchestration.names import (
-    BY_SEQUENCE,
-    PUBLISHED,
-    REPORT,
-    STORE_TAG,
-)
+from osm_pipeline.orchestration.names import BY_SEQUENCE, PUBLISHED, REPORT, STORE_TAG
 from osm_pipeline.refresh.graph import graph_of
 
 _UI_JOB = "__ASSET_JOB"  # what the UI runs to materialize or backfill a selection

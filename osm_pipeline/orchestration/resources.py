@@ -8,7 +8,7 @@ import duckdb
 from dagster_duckdb import DuckDBResource
 
 from osm_pipeline._util.sql_text import quoted
-from osm_pipeline.pipeline import ServicePipeline
+from osm_pipeline.orchestration.step_pipeline import StepPipeline
 
 
 class StoreResource(DuckDBResource):
@@ -16,7 +16,7 @@ class StoreResource(DuckDBResource):
 
     @contextmanager
     def get_connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        with ServicePipeline(Path(self.database).parent).open_store() as store:
+        with StepPipeline(Path(self.database).parent).open_store() as store:
             for name, value in self.connection_config.items():
                 store.execute(f"SET {quoted(name)} = ?", [value])
             yield store.connection

@@ -16,7 +16,7 @@ from osm_pipeline.ingest.polling import place_of
 from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.names import ERROR_TAG, INCIDENT_TAG
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.pipeline import ServicePipeline
+from osm_pipeline.orchestration.step_pipeline import StepPipeline
 from osm_pipeline.store.state_file import read_state
 
 Context = dg.AssetExecutionContext | dg.OpExecutionContext | dg.AssetCheckExecutionContext
@@ -33,9 +33,7 @@ class AuthorConfig(dg.Config):
 
 
 @contextmanager
-def pipeline_for(
-    context: Context, region: Region, *, wait_for_turn: bool = True
-) -> Iterator[ServicePipeline]:
+def pipeline_for(context: Context, region: Region, *, wait_for_turn: bool = True) -> Iterator[StepPipeline]:
     """Turns the pipeline's errors into Dagster failures.
 
     The steps of one store take turns, however many runs or processes the instance allows at once.
@@ -49,7 +47,7 @@ def pipeline_for(
             if is_locked(Path(turn.lock_file)):
                 context.log.info("Waiting for another step that is using this store.")
             turn.acquire()
-        yield ServicePipeline(database.parent, context.run.run_id)
+        yield StepPipeline(database.parent, context.run.run_id)
     except PipelineError as error:
         raise failure(context, region, error) from None
     finally:

@@ -7,6 +7,7 @@ import duckdb
 
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import BadInput
+from osm_pipeline.features.class_views import class_names
 from osm_pipeline.features.mapping import VIEW_COLUMNS, mapping_of
 from osm_pipeline.model.edges import AREAS, FEATURES, SOURCES, TAG_PREFIX, UNTRACKED, Edge, Reads
 from osm_pipeline.products.base import Product
@@ -25,7 +26,7 @@ _STORE_NAMES = """
 
 def check_edges(store: Store, graph: Graph, product: Product) -> None:
     """Raises BadInput. Either fault would make the planner skip a refresh that is needed."""
-    file, known = store.home.settings_file, _classes(store)
+    file, known = store.home.settings_file, class_names(store)
     if unknown := [name for edge in product.edges for name in edge.reads.classes or () if name not in known]:
         key = product.classes_setting or f"edges into {product.name}"
         raise invalid(
@@ -61,10 +62,8 @@ def _without_typed_keys(store: Store, product: Product, edge: Edge) -> Edge:
     """
     if edge.upstream != FEATURES or set(edge.keys) <= set(VIEW_COLUMNS):
         return edge
-    views, keys = (
-        product.tables_read(store),
-        dict(zip(map(str.lower, edge.key_columns), edge.keys, strict=True)),
-    )
+    views = product.tables_read(store)
+    keys = dict(zip(map(str.lower, edge.key_columns), edge.keys, strict=True))
     for each in mapping_of(store.home).classes:
         if views & {each.view_name, f"all_{each.name}"}:
             for name, column in each.typed_columns.items():
@@ -74,14 +73,10 @@ def _without_typed_keys(store: Store, product: Product, edge: Edge) -> Edge:
     return edge
 
 
-def _classes(store: Store) -> list[str]:
-    return [name for (name,) in store.rows("SELECT class_key FROM dim_class ORDER BY position")]
-
-
 def _missing_edges(store: Store, graph: Graph, product: Product) -> dict[str, str]:
     """For each upstream that the product needs and has no edge from, the table that it names."""
     in_store = {name for (name,) in store.rows(_STORE_NAMES)}
-    class_views = {f"{prefix}_{name}" for prefix in ("class", "all") for name in _classes(store)}
+    class_views = {f"{prefix}_{name}" for name in class_names(store) for prefix in ("class", "all")}
     missing = {}
     for name in sorted(product.tables_read(store)):
         if name in (*graph.names, *SOURCES):

@@ -14,7 +14,7 @@ from osm_pipeline.orchestration.names import FEATURES, LINEAGE
 from osm_pipeline.orchestration.partitions import change_sets_of, sequences_of
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import Context, Results, failure, pipeline_for
-from osm_pipeline.pipeline import ServicePipeline
+from osm_pipeline.orchestration.step_pipeline import StepPipeline
 from osm_pipeline.products.base import Product
 from osm_pipeline.refresh.graph import Graph
 from osm_pipeline.store.state_file import State
@@ -110,7 +110,7 @@ def _asset_of(graph: Graph, table: str) -> str:
 
 
 def _refresh(
-    pipeline: ServicePipeline, store: Store, chosen: list[str], keys: dict[int, str], full: bool
+    pipeline: StepPipeline, store: Store, chosen: list[str], keys: dict[int, str], full: bool
 ) -> dict[str, int]:
     """Returns the id of each partition's change set, or 0 where it has none."""
     reached = store.position().sequence

@@ -9,7 +9,7 @@ from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import FEATURES, GOAL_TAG, LINEAGE
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import pipeline_for
-from osm_pipeline.pipeline import ServicePipeline
+from osm_pipeline.orchestration.step_pipeline import StepPipeline
 from osm_pipeline.refresh.graph import Graph
 
 
@@ -38,7 +38,7 @@ def published_store_asset(region: Region, graph: Graph) -> dg.AssetsDefinition:
     return publish
 
 
-def publish_unless_later(reporter: Reporter, pipeline: ServicePipeline, assets: Collection[str]) -> None:
+def publish_unless_later(reporter: Reporter, pipeline: StepPipeline, assets: Collection[str]) -> None:
     """For a step that writes. It publishes, unless one of these assets comes later in the run and will."""
     context, region = reporter.context, reporter.region
     if not any(region.key(name) in private_api.assets_of_run(context.job_def) for name in assets):

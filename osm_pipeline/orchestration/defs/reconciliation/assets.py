@@ -4,7 +4,7 @@ import dagster as dg
 from pydantic import Field
 
 from osm_pipeline._util import markdown
-from osm_pipeline.operations.reconcile import ReconcileResult
+from osm_pipeline.operations.results import ReconcileResult
 from osm_pipeline.orchestration import column_schemas, metadata
 from osm_pipeline.orchestration.defs.replication.checks import verdict
 from osm_pipeline.orchestration.materializations import Reporter

@@ -17,7 +17,7 @@ from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE
 from osm_pipeline.orchestration.partitions import change_sets_of, require_no_gap, sequences_of
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import AuthorConfig, Context, failure, pipeline_for
-from osm_pipeline.pipeline import ServicePipeline
+from osm_pipeline.orchestration.step_pipeline import StepPipeline
 from osm_pipeline.refresh.graph import Graph
 
 
@@ -95,7 +95,7 @@ def feature_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
     return apply
 
 
-def _apply(context: Context, pipeline: ServicePipeline, config: ApplyConfig, last: int) -> None:
+def _apply(context: Context, pipeline: StepPipeline, config: ApplyConfig, last: int) -> None:
     now = pipeline.update(until=last, no_refresh=True, no_publish=True, **config.keywords())
     context.log.info(f"The store is at sequence {now.sequence} of {now.head}.")
     if (now.sequence or 0) < last:

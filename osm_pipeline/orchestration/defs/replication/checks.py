@@ -12,7 +12,7 @@ from osm_pipeline.orchestration.names import FEATURES, LINEAGE
 from osm_pipeline.orchestration.partitions import span_of
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import pipeline_for
-from osm_pipeline.pipeline import ServicePipeline
+from osm_pipeline.orchestration.step_pipeline import StepPipeline
 from osm_pipeline.store.writer import Store
 
 INTERVALS, AGREEMENT = "interval_continuity", "sequence_agreement"
@@ -80,7 +80,7 @@ def _unbuildable(check: dg.AssetCheckKey, store: Store, first: int, last: int) -
     return _result(check, finding, dg.AssetCheckSeverity.WARN, largest_jump=jump)
 
 
-def _lag(check: dg.AssetCheckKey, pipeline: ServicePipeline) -> dg.AssetCheckResult:
+def _lag(check: dg.AssetCheckKey, pipeline: StepPipeline) -> dg.AssetCheckResult:
     now, home = pipeline.status(), pipeline.home
     finding = now.lag_alert(timedelta(minutes=home.settings.checks.max_lag_minutes))
     return _result(check, finding, dg.AssetCheckSeverity.WARN, sequences=now.lag, seconds=now.lag_seconds)

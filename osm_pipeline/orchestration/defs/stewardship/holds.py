@@ -13,7 +13,7 @@ from osm_pipeline.orchestration import metadata
 from osm_pipeline.orchestration.names import FEATURES
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import AuthorConfig, pipeline_for
-from osm_pipeline.pipeline import ServicePipeline
+from osm_pipeline.orchestration.step_pipeline import StepPipeline
 
 
 class HoldConfig(AuthorConfig):
@@ -27,7 +27,7 @@ class ReleaseConfig(dg.Config):
     held_by: str | None = Field(None, description="Lift only a hold that this actor placed.")
 
 
-def _preview(pipeline: ServicePipeline) -> metadata.Metadata:
+def _preview(pipeline: StepPipeline) -> metadata.Metadata:
     """A dry run of the store's next sequence."""
     position = current_state(pipeline.home).position
     feed_of(pipeline.home, position)  # says so if there is no next sequence to speak of
@@ -56,7 +56,7 @@ def _preview(pipeline: ServicePipeline) -> metadata.Metadata:
     }
 
 
-def preview_if_possible(pipeline: ServicePipeline) -> metadata.Metadata:
+def preview_if_possible(pipeline: StepPipeline) -> metadata.Metadata:
     """For a run that a hold has stopped, whose failure must still be the hold."""
     try:
         found = _preview(pipeline)
