@@ -1,10 +1,12 @@
 """Builds a large workload from a small extract and its feed, by copying both on a grid.
 
-The feed has three parts: diffs made of the source's real diffs, diffs scattered evenly over
-all copies, and one large diff.
+There are three feeds, which all start from the extract. `updates` has diffs made of the source's real diffs,
+then diffs scattered evenly over all copies, and one large diff. `tiny` has diffs of a few neighbouring
+elements. `minutely` has a day of diffs, each of them some real diffs in as many different copies.
 """
 
 import math
+import random
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,11 +17,16 @@ from pathlib import Path
 import duckdb
 import osmium
 
+from osm_pipeline._util.files import atomic_write
+from osm_pipeline.sources.replication.transport import diff_path
+
 REAL = range(1, 21)
 SCATTERED = range(21, 41)
 LARGE = 41
 DIFF_ELEMENTS = 3_100
 LARGE_DIFF_ELEMENTS = 300_000
+TINY, TINY_DIFF_ELEMENTS = range(1, 101), 20
+MINUTES, EDITS_A_MINUTE = range(1, 1441), 3
 ID_RUN = 32  # consecutive ids that stay together in one copy
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
@@ -55,6 +62,12 @@ RENDER = """
     FROM ({elements}) JOIN grid USING (copy)
 """
 
+_EDITED = """* REPLACE (version + 1 AS version, lon + 0.00001 AS lon,
+                        if(kind = 1, tags, tags || if(tags = 'T', '', ',') || 'ref:bench=1') AS tags)"""
+# osm2pgsql wants one version of an element in a diff.
+_LAST_VERSIONS = """SELECT * FROM {} QUALIFY 1 = row_number() OVER (
+                        PARTITION BY copy, kind, id ORDER BY version DESC, sequence DESC)"""
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -64,30 +77,32 @@ class Workload:
     def extract(self) -> Path:
         return self.folder / "before.osm.pbf"
 
-    @property
-    def feed(self) -> Path:
-        return self.folder / "updates"
+    def feed(self, name: str = "updates") -> Path:
+        return self.folder / name
 
-    def diff(self, sequence: int) -> Path:
-        return self.feed / "000" / "000" / f"{sequence:03d}.osc.gz"
+    def diff(self, sequence: int, feed: str = "updates") -> Path:
+        return self.feed(feed) / diff_path(sequence)
 
 
-def build(extract: Path, diffs: list[Path], copies: int, folder: Path) -> Workload:
-    """Writes the workload into `folder`, unless a finished one is there."""
+def build(extract: Path, diffs: list[Path], copies: int, folder: Path, *feeds: str) -> Workload:
+    """Writes the extract and these feeds into `folder`, except those that are there already."""
     workload = Workload(folder)
-    if (workload.feed / "state.txt").exists():
-        return workload
-    shutil.rmtree(folder, ignore_errors=True)
-    workload.diff(1).parent.mkdir(parents=True)
+    missing = [name for name in feeds if not (workload.feed(name) / "state.txt").exists()]
     with duckdb.connect() as db:
-        _read_source(db, [extract, *diffs])
-        _lay_out_grid(db, copies)
-        _write(db, workload.extract, _extract_chunks(db))
-        state = _write_state(workload, 0)
-        for sequence, elements in enumerate(_diffs(db, copies), start=1):
-            _write(db, workload.diff(sequence), iter([elements]))
-            state = _write_state(workload, sequence)
-    (workload.feed / "state.txt").write_text(state)
+        if missing or not workload.extract.exists():
+            _read_source(db, [extract, *diffs])
+            _lay_out_grid(db, copies)
+        if not workload.extract.exists():
+            with atomic_write(workload.extract) as temporary:
+                _write(db, osmium.io.File(temporary, "pbf"), _extract_chunks(db))
+        for name in missing:
+            shutil.rmtree(workload.feed(name), ignore_errors=True)
+            state = _write_state(workload.diff(0, name), 0)
+            make = {"updates": _diffs, "tiny": _tiny_diffs, "minutely": _minutely_diffs}[name]
+            for sequence, elements in enumerate(make(db, copies), start=1):
+                state = _write_state(workload.diff(sequence, name), sequence)
+                _write(db, osmium.io.File(workload.diff(sequence, name)), iter([elements]))
+            (workload.feed(name) / "state.txt").write_text(state)
     return workload
 
 
@@ -154,16 +169,13 @@ def _diffs(db: duckdb.DuckDBPyConnection, copies: int) -> Iterator[str]:
             db.execute("INSERT INTO picked SELECT *, ? FROM source WHERE sequence = ?", [copy, sequence])
             if db.execute("SELECT count(DISTINCT (copy, kind, id)) FROM picked").fetchall()[0][0] >= size:
                 break
-        # osm2pgsql 1.8 wants one version of an element in a diff.
-        return """SELECT * FROM picked QUALIFY 1 = row_number() OVER (
-                      PARTITION BY copy, kind, id ORDER BY version DESC, sequence DESC)"""
+        return _LAST_VERSIONS.format("picked")
 
     for _ in REAL:
         yield real(DIFF_ELEMENTS)
     db.execute(f"""
         CREATE TABLE scattered AS
-        SELECT * REPLACE (version + 1 AS version, lon + 0.00001 AS lon,
-                          if(kind = 1, tags, tags || if(tags = 'T', '', ',') || 'ref:bench=1') AS tags),
+        SELECT {_EDITED},
                hash(kind, id, copy) % {len(SCATTERED)} AS part
         FROM (SELECT source.*, copy FROM source, grid
               WHERE (kind, id) NOT IN (SELECT (kind, id) FROM source WHERE sequence > 0)
@@ -174,7 +186,35 @@ def _diffs(db: duckdb.DuckDBPyConnection, copies: int) -> Iterator[str]:
     yield real(LARGE_DIFF_ELEMENTS)
 
 
-def _write(db: duckdb.DuckDBPyConnection, target: Path, queries: Iterator[str]) -> None:
+def _tiny_diffs(db: duckdb.DuckDBPyConnection, copies: int) -> Iterator[str]:
+    """Each edits elements with consecutive ids, as one upload leaves them, somewhere in one copy."""
+    elements = db.execute("SELECT count(*) FROM source WHERE sequence = 0").fetchall()[0][0]
+    for number in TINY:
+        yield f"""SELECT {_EDITED}, {number * 37 % copies} AS copy FROM source WHERE sequence = 0
+                  ORDER BY kind, id
+                  LIMIT {TINY_DIFF_ELEMENTS} OFFSET {elements * (number - 1) // len(TINY)}"""
+
+
+def _minutely_diffs(db: duckdb.DuckDBPyConnection, copies: int) -> Iterator[str]:
+    """Several copies at once get the real diffs in their order, and then others do, all day long."""
+    real = [n for (n,) in db.execute("SELECT DISTINCT sequence FROM source ORDER BY 1").fetchall()][1:]
+    order = random.Random(0).sample(range(copies), copies)
+    for minute in range(len(MINUTES)):
+        steps = {
+            lane: divmod(minute + lane * len(real) // EDITS_A_MINUTE, len(real))
+            for lane in range(EDITS_A_MINUTE)
+        }
+        picks = [
+            (order[(turn * EDITS_A_MINUTE + lane) % copies], real[step])
+            for lane, (turn, step) in steps.items()
+        ]
+        yield _LAST_VERSIONS.format(
+            f"(SELECT source.*, copy FROM source JOIN (VALUES {str(picks)[1:-1]}) AS _(copy, sequence) "
+            "USING (sequence))"
+        )
+
+
+def _write(db: duckdb.DuckDBPyConnection, target: osmium.io.File, queries: Iterator[str]) -> None:
     header = osmium.io.Header()
     header.set("osmosis_replication_sequence_number", "0")
     header.set("osmosis_replication_timestamp", f"{START:%Y-%m-%dT%H:%M:%SZ}")
@@ -184,7 +224,8 @@ def _write(db: duckdb.DuckDBPyConnection, target: Path, queries: Iterator[str]) 
                 osmium.apply(osmium.io.FileBuffer(text.encode(), "opl"), writer)
 
 
-def _write_state(workload: Workload, sequence: int) -> str:
+def _write_state(diff: Path, sequence: int) -> str:
     state = f"sequenceNumber={sequence}\ntimestamp={START + timedelta(hours=sequence):%Y-%m-%dT%H:%M:%SZ}\n"
-    workload.diff(sequence).with_name(f"{sequence:03d}.state.txt").write_text(state)
+    diff.parent.mkdir(parents=True, exist_ok=True)
+    diff.with_name(diff.name.replace(".osc.gz", ".state.txt")).write_text(state)
     return state

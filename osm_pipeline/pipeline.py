@@ -16,10 +16,18 @@ from typing import TYPE_CHECKING, Literal
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import DiskFull, PipelineError, StoreBusy, UsageError
-from osm_pipeline.operations.results import BackupResult, Restored, UpdateResult, Upgraded, WriteResult
+from osm_pipeline.operations.results import (
+    BackupResult,
+    Finished,
+    Restored,
+    UpdateResult,
+    Upgraded,
+    WriteResult,
+)
 
 if TYPE_CHECKING:
     from osm_pipeline.ingest.hold_file import Hold
+    from osm_pipeline.ingest.store_feed import Polled
     from osm_pipeline.lineage.change_sets import Author, ChangeSet
     from osm_pipeline.operations.impact import Impact
     from osm_pipeline.operations.results import ReconcileResult
@@ -132,12 +140,16 @@ class Pipeline:
         from osm_pipeline.ingest.store_feed import forget_retry_after
         from osm_pipeline.operations.follow import follow_feed
 
-        author = self._author(actor, note)
+        _valid_actor(actor)
 
         def update_once() -> UpdateResult:
             nonlocal allow_reuse
             reuse, allow_reuse = allow_reuse, False  # it covers one sequence, not one for each poll
-            return self._update(_valid_sequence(until), author, reuse, no_refresh, no_publish)
+            last = _valid_sequence(until)
+            polled, result = self._poll(last, no_refresh, no_publish)
+            return result or self._update(
+                last, self._author(actor, note), reuse, no_refresh, no_publish, polled
+            )
 
         if follow:
             return follow_feed(self._path, update_once, until, self._report)
@@ -404,8 +416,39 @@ class Pipeline:
                 self._report(Upgraded(change_set))
             yield store
 
+    def _poll(
+        self, until: int | None, no_refresh: bool, no_publish: bool
+    ) -> tuple[Polled | None, UpdateResult | None]:
+        """Asks the feed without opening the store. There is a result if that leaves nothing to do."""
+        from osm_pipeline.ingest.store_feed import Polled, checked_head
+        from osm_pipeline.operations.idle import nothing_refreshed, settled_state
+
+        home = self._home
+        if not (state := settled_state(home, refresh=not no_refresh, publish=not no_publish)):
+            return None, None
+        now, head = state.position, checked_head(home, state.position, until)
+        if min(head.sequence, MAX_SEQUENCE if until is None else until) > (now.sequence or 0):
+            return Polled(now, head), None
+        self._report(finished := Finished() if no_refresh else nothing_refreshed(home, state))
+        result = UpdateResult(
+            **vars(finished),
+            change_sets=[],
+            change_set_id=now.change_set_id,
+            sequence=now.sequence,
+            feed=now.feed,
+            head=head.sequence,
+        )
+        self._report(result)
+        return None, result
+
     def _update(
-        self, until: int | None, author: Author, allow_reuse: bool, no_refresh: bool, no_publish: bool
+        self,
+        until: int | None,
+        author: Author,
+        allow_reuse: bool,
+        no_refresh: bool,
+        no_publish: bool,
+        polled: Polled | None,
     ) -> UpdateResult:
         from osm_pipeline.ingest.update import update
 
@@ -413,7 +456,12 @@ class Pipeline:
             before = store.position().change_set_id
             try:
                 updated = update(
-                    store, until=until, author=author, allow_reuse=allow_reuse, on_applied=self._report
+                    store,
+                    until=until,
+                    author=author,
+                    allow_reuse=allow_reuse,
+                    on_applied=self._report,
+                    polled=polled,
                 )
             except PipelineError as error:
                 # Good sequences must not stay unpublished behind a bad one.

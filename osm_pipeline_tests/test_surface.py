@@ -15,7 +15,7 @@ from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.operations.impact import Impact
 from osm_pipeline.operations.results import BackupResult, ReconcileResult, UpdateResult, WriteResult
 from osm_pipeline.operations.status import Status
-from osm_pipeline.refresh.runner import Refreshed
+from osm_pipeline.refresh.refreshed import Refreshed
 from osm_pipeline_tests.command import run
 
 PINNED = Path(__file__).with_name("surface.txt")

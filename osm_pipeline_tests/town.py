@@ -185,7 +185,10 @@ class Town:
             with _reading(self.home) as db:
                 return db.execute(sql, parameters or None).fetchall()
         with open_store(self.home) as store:
-            return store.rows(sql, parameters or None)
+            rows = store.rows(sql, parameters or None)
+            if not re.match(r"\s*(SELECT|FROM|WITH|DESCRIBE)\b", sql):
+                store.discard_index()  # as the pipeline does when another program has written
+            return rows
 
     def get(self, reference, expression):
         """An expression over one feature's row, or None if there is no such feature."""

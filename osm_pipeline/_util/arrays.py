@@ -51,9 +51,13 @@ def spans(starts: Ints, counts: Ints) -> Ints:
 def ragged(column: pa.ChunkedArray | pa.Array) -> tuple[Ints, pa.Array]:
     """A list or map column as offsets from zero and its items. NULL counts as empty."""
     lists = contiguous(column)
-    if pa.types.is_map(lists.type):
+    if not len(lists):
+        return np.zeros(1, np.int64), lists.values[:0]
+    offsets = np.frombuffer(lists.buffers()[1], np.int32, len(lists) + 1, lists.offset * 4).astype(np.int64)
+    if lists.null_count and np.diff(offsets)[to_numpy(lists.is_null())].any():  # a NULL may cover some items
         lists = lists.view(pa.list_(lists.type.field(0)))
-    return offsets_of(to_numpy(pc.list_value_length(lists))), lists.flatten()
+        return offsets_of(to_numpy(pc.list_value_length(lists))), lists.flatten()
+    return offsets - offsets[0], lists.values[offsets[0] : offsets[-1]]
 
 
 def binary_of(data: NDArray[Any], offsets: Ints) -> pa.Array:
@@ -94,17 +98,45 @@ def look_up(wanted: Ints, ordered: Ints) -> tuple[Flags, Ints]:
     return ordered[positions] == wanted, positions
 
 
+def rare_hits(wanted: Ints, ordered: Ints) -> tuple[Ints, Ints]:
+    """Where each value that is in both arrays lies in each. Quicker than `look_up` if most are not."""
+    low_bits = (1 << (16 * len(ordered)).bit_length()) - 1
+    may_be_there = np.zeros(low_bits + 1, bool)
+    may_be_there[ordered & low_bits] = True
+    candidates = np.flatnonzero(may_be_there.take(wanted & low_bits))
+    found, positions = look_up(wanted[candidates], ordered)
+    return candidates[found], positions[found]
+
+
 def among(wanted: Ints, ordered: Ints) -> Flags:
     return look_up(wanted, ordered)[0]
+
+
+def matches(wanted: NDArray[Any], ordered: NDArray[Any], last: NDArray[Any] | None = None) -> Ints:
+    """Every position in `ordered` that holds a wanted value, or one from there up to `last`."""
+    starts = np.searchsorted(ordered, wanted)
+    return spans(starts, np.searchsorted(ordered, wanted if last is None else last, side="right") - starts)
+
+
+def narrowed(values: NDArray[Any]) -> NDArray[Any]:
+    """The same values, none of them negative, in the smallest type that holds them."""
+    return values.astype(np.min_scalar_type(values.max(initial=0)))
 
 
 def aligned(table: pa.Table, key: str, wanted: Ints) -> tuple[Flags, pa.Table]:
     """A row of `table` for each wanted key, all NULL where it has none."""
     keys = to_numpy(table[key])
+    if np.array_equal(keys, wanted) and starts_of_runs(np.sort(keys)).all():
+        return np.ones(len(keys), bool), table
     order = np.argsort(keys, kind="stable")
     found, positions = look_up(wanted, keys[order])
     rows = order[positions] if len(order) else positions
     return found, table.take(pa.array(rows, mask=~found))
+
+
+def only(table: pa.Table, wanted: Flags) -> pa.Table:
+    """Like `filter`, which copies even if all rows are wanted."""
+    return table if wanted.all() else table.filter(wanted)
 
 
 def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
@@ -127,6 +159,8 @@ def differs(left: pa.ChunkedArray | pa.Array, right: pa.ChunkedArray | pa.Array)
         fields: Flags = np.logical_or.reduce([differs(a, b) for a, b in pairs])
         return fields
     if not pa.types.is_nested(left.type):
+        if not left.null_count and not right.null_count:
+            return to_numpy(pc.not_equal(left, right))
         one_null: Flags = to_numpy(left.is_null()) != to_numpy(right.is_null())
         unequal: Flags = to_numpy(pc.not_equal(left, right), False)
         return one_null | unequal
@@ -134,8 +168,11 @@ def differs(left: pa.ChunkedArray | pa.Array, right: pa.ChunkedArray | pa.Array)
     counts = np.diff(left_offsets)
     result: Flags = counts != np.diff(right_offsets)
     counts[result] = 0
-    unequal = differs(
-        left_items.take(spans(left_offsets[:-1], counts)), right_items.take(spans(right_offsets[:-1], counts))
-    )
+    if not counts.any():
+        return result
+    if result.any():
+        left_items = left_items.take(spans(left_offsets[:-1], counts))
+        right_items = right_items.take(spans(right_offsets[:-1], counts))
+    unequal = differs(left_items, right_items)
     result[np.repeat(np.arange(len(counts)), counts)[unequal]] = True
     return result

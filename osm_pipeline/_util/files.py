@@ -128,12 +128,12 @@ def stamp_of(*paths: Path) -> str:
 
 def move_durably(source: Path, target: Path) -> None:
     """Renames so that a power cut leaves the old file or the whole new one."""
-    _sync(source)
+    sync(source)
     source.replace(target)
-    _sync(target.parent)
+    sync(target.parent)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

@@ -4,7 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
+
+from osm_pipeline._util import arrays
 
 
 class MappedArray:
@@ -22,4 +25,28 @@ class MappedArray:
     def mapped(self) -> NDArray[Any]:
         if not self.size:  # an empty file cannot be mapped
             return np.empty(0, self._dtype)
-        return np.asarray(np.memmap(self._file, self._dtype, "r"))
+        return np.asarray(np.memmap(self._file, self._dtype, "r+"))
+
+
+class MappedBinary:
+    """The same for an Arrow array of binary values."""
+
+    def __init__(self, file: Path) -> None:
+        self._bytes, self._offsets = (
+            MappedArray(file, np.uint8),
+            MappedArray(file.with_suffix(".ends"), np.int64),
+        )
+        self._offsets.add(np.zeros(1, np.int64))
+
+    @property
+    def size(self) -> int:
+        return self._offsets.size - 1
+
+    def add(self, values: pa.Array | pa.ChunkedArray) -> None:
+        data, offsets = arrays.bytes_of(values)
+        self._offsets.add(self._bytes.size + offsets[1:])
+        self._bytes.add(data)
+
+    def mapped(self) -> pa.Array:
+        values = arrays.binary_of(self._bytes.mapped(), self._offsets.mapped())
+        return values.cast(pa.binary()) if self._bytes.size < 1 << 31 else values  # with half the offsets

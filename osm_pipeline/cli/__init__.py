@@ -1,6 +1,7 @@
 """The `osm-pipeline` command."""
 
 import importlib
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ import click
 
 from osm_pipeline._util.interruption import is_interruption, stop_on_signals
 from osm_pipeline._util.version import VERSION
+from osm_pipeline._util.without_pandas import do_without_pandas
 from osm_pipeline.cli.formatting import say
 from osm_pipeline.errors import PipelineError
 
@@ -84,4 +86,6 @@ def cli(home: Path | None) -> None:
 
 def main() -> None:
     stop_on_signals()
+    if "update" in sys.argv[1:2]:
+        do_without_pandas()
     cli(prog_name="osm-pipeline")

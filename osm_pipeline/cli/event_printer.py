@@ -31,11 +31,23 @@ class Printer(ExitStack):
         self._bars: Progress | None = None
 
     def _print(self, event: object) -> None:
+        self.close()  # the bars belong to the work that has just ended
+        self._bars = None
+        match event:
+            case UpdateResult():
+                self._print_update(event)
+            case Finished():
+                self._print_refreshes(event)
+            case TryLater():
+                say(f"Waiting: {event}", err=True)
+            case _:
+                self._print_write(event)
+
+    def _print_write(self, event: object) -> None:
+        """Apart from the rest, so that an update with nothing to do is spared these imports."""
         from osm_pipeline.cli.reconcile_text import print_report, report_data
         from osm_pipeline.lineage.change_sets import ChangeSet
 
-        self.close()  # the bars belong to the work that has just ended
-        self._bars = None
         match event:
             case ChangeSet(reason="retention"):
                 say(f"{event.note}.")
@@ -45,10 +57,6 @@ class Printer(ExitStack):
                     say(f"  {event.problems_total:,} elements cannot be built whole; see feature_problem.")
             case Upgraded(change_set):
                 say(f"{change_set.note}.\n{describe(change_set)}", err=True)
-            case UpdateResult():
-                self._print_update(event)
-            case Finished():
-                self._print_refreshes(event)
             case Restored(sequence, change_set_id, replaced):
                 say(f"Restored sequence {sequence} (change set {change_set_id}).")
                 if replaced:
@@ -59,8 +67,6 @@ class Printer(ExitStack):
                 print_json(report_data(event))
             case ReconcileResult():
                 print_report(event)
-            case TryLater():
-                say(f"Waiting: {event}", err=True)
 
     def _print_update(self, result: UpdateResult) -> None:
         """While following, a poll that finds nothing prints nothing."""

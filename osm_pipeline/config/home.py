@@ -50,6 +50,11 @@ class Home:
         return self.path / "published" / "osm.duckdb"
 
     @property
+    def spare_file(self) -> Path:
+        """The copy that was published before. It is hidden, so that no reader chooses it."""
+        return self.path / "published" / ".spare"
+
+    @property
     def tiles_file(self) -> Path:
         return self.path / "tiles.mbtiles"
 
@@ -74,6 +79,11 @@ class Home:
         return self.path / "cache"
 
     @property
+    def index(self) -> Path:
+        """All of it is derived from the store, and is built again if it is missing."""
+        return self.path / "index"
+
+    @property
     def scratch(self) -> Path:
         """Belongs to whoever holds the writer's lock, and is emptied when the lock is taken."""
         return self.path / "scratch"
@@ -93,6 +103,7 @@ class Home:
             self.pseudonym_file,
             self.hold_file,
             self.cache,
+            self.index,
             self.scratch,
             *(self.path / name for name in ("alerts.json", "backups", "locks", "dagster", "wal", *chosen)),
         ]

@@ -15,7 +15,7 @@ AlertFormat = Literal["json", "slack", "discord", "teams"]
 
 
 class SensorSettings(Section, frozen=True):
-    catch_up_after: _Count | None = None  # with more sequences pending than this, one run takes many
+    catch_up_after: _Count = 20  # with more sequences pending than this, one run takes many
     catch_up_batch: _Count = 200
     max_attempts: _Count = 5
     backoff_seconds: _Amount = 15  # doubles with each failure
@@ -26,6 +26,7 @@ class SensorSettings(Section, frozen=True):
 class PublishSettings(Section, frozen=True):
     interval_seconds: _Amount = 0
     quiet_seconds: _Amount = 90  # this long after the last change, the interval no longer holds a copy back
+    patch: bool = True  # false copies the whole store each time, for readers that this machine cannot see
 
 
 class CheckSettings(Section, frozen=True):

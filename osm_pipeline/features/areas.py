@@ -8,31 +8,49 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Floats, Ints, Objects, to_numpy
 from osm_pipeline.features.rows import FEATURES
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
-from osm_pipeline.store.bbox_search import BBOX, box_tree, boxes_of, features_in
-from osm_pipeline.store.database import Database, where_key_in
-from osm_pipeline.store.elements.tables import key_table
+from osm_pipeline.store.boxes import BBOX, box_tree_of, boxes_of
+from osm_pipeline.store.index.feature_rows import FeatureRows
+from osm_pipeline.store.writer import Store
 
 _INDEX = pa.schema(map(FEATURES.field, ("feature_key", "admin_level", "area_m2", *BBOX)))
 _NOT_AN_AREA = 1000  # a level below every real one
+_MOST_KEPT_BYTES = 24 << 20
 
 
 class Areas:
-    """The areas as they will stand once a rebuild is written. Not for two threads at once."""
+    """The areas as they will stand once a rebuild is written. Not for two threads at once.
 
-    def __init__(self, db: Database, *, stored: bool) -> None:
-        self._db = db
+    It reads from `stored` only the areas that lie where it is asked about. Without that, it starts with none.
+    """
+
+    def __init__(self) -> None:
+        self.stored: FeatureRows | None = None
+        self.lost = arrays.NO_KEYS  # the keys that the last `replace` took away
+        self._known = arrays.NO_KEYS  # the keys that were read or replaced, whether or not they are areas
         self._outlines: dict[int, shapely.Geometry | bytes] = {}  # WKB until it is needed
-        sql = f"SELECT {', '.join(_INDEX.names)} FROM fact_feature WHERE admin_level IS NOT NULL"
-        self._index(db.arrow(sql).cast(_INDEX) if stored else _INDEX.empty_table())
+        self._outline_bytes = 0
+        self._index(_INDEX.empty_table())
 
-    @property
-    def keys(self) -> Ints:
-        return self._keys
+    @classmethod
+    def of(cls, store: Store, stored: FeatureRows) -> "Areas":
+        """The store's areas, kept from one diff to the next. Whoever else writes rows must call `forget`."""
+        areas: Areas | None = store.kept.get(cls)
+        if not areas or areas._outline_bytes > _MOST_KEPT_BYTES:
+            areas = store.kept[cls] = cls()
+        areas.stored = stored
+        return areas
+
+    @classmethod
+    def forget(cls, store: Store) -> None:
+        store.kept.pop(cls, None)
 
     def replace(self, keys: Ints, features: pa.Table) -> Floats:
         """Takes the rebuilt rows of these keys. Returns boxes that hold every point whose area may differ."""
-        before = self._rows.filter(arrays.among(self._keys, keys))
         after = features.filter(features["admin_level"].is_valid())
+        self._read_areas(np.concatenate([boxes_of(after), _points_of(features)]), keys)
+        before = self._rows.filter(arrays.among(self._keys, keys))
+        self._known = arrays.distinct(self._known, to_numpy(after["feature_key"]))
+        self.lost = np.setdiff1d(to_numpy(before["feature_key"]), to_numpy(after["feature_key"]))
         if not len(before) and not len(after):
             return np.empty((0, 4))
         old_outlines = self._outlines_of(to_numpy(before["feature_key"]))
@@ -57,14 +75,16 @@ class Areas:
 
     def rekeyed_within(self, boxes: Floats) -> pa.Table:
         """Stored features in `boxes` whose area is now another: `feature_key`, `old_area`, `new_area`."""
-        rows = features_in(self._db, boxes, "feature_key, area_key, admin_level, point_lon, point_lat")
+        assert self.stored
+        rows = self.stored.within(boxes, "feature_key, area_key, admin_level, point_lon, point_lat")
         now = self.covering(rows)
         moves = pa.table({"feature_key": rows["feature_key"], "old_area": rows["area_key"], "new_area": now})
         return moves.filter(arrays.differs(rows["area_key"], now))
 
     def covering(self, features: pa.Table) -> pa.Array:
         """Each feature's area key. An area looks only among the levels above its own."""
-        lon, lat = to_numpy(features["point_lon"], np.nan), to_numpy(features["point_lat"], np.nan)
+        self._read_areas(places := _points_of(features))
+        lon, lat = places[:, 0], places[:, 1]
         points, ranks = self._tree.query(shapely.points(lon, lat))
         above = (
             to_numpy(self._rows["admin_level"])[ranks]
@@ -72,7 +92,6 @@ class Areas:
         )
         order = np.lexsort((ranks[above], points[above]))
         points, ranks = points[above][order], ranks[above][order]
-        self._read_outlines(self._keys[arrays.distinct(ranks)])
         result = np.full(len(features), -1)
         # Try each point's best candidate first, which spares most tests against whole countries.
         while len(points):
@@ -90,21 +109,24 @@ class Areas:
         preference = [("admin_level", "descending"), ("area_m2", "ascending"), ("feature_key", "ascending")]
         self._rows = rows.sort_by(preference).combine_chunks()
         self._keys: Ints = to_numpy(self._rows["feature_key"])
-        self._tree = box_tree(boxes_of(self._rows))
+        self._tree = box_tree_of(boxes_of(self._rows))
+
+    def _read_areas(self, boxes: Floats, keys: Ints = arrays.NO_KEYS) -> None:
+        """Adds the stored areas that meet these boxes or have these keys, unless they are known."""
+        wanted = self.stored.areas(boxes, keys) if self.stored else arrays.NO_KEYS
+        if self.stored and len(unread := wanted[~arrays.among(wanted, self._known)]):
+            columns = f"{', '.join(_INDEX.names)}, ST_AsWKB(geom) AS wkb"
+            rows = self.stored.read_keys(columns, unread, "admin_level IS NOT NULL")
+            self._known = arrays.distinct(self._known, unread)
+            self._outlines.update(zip(rows["feature_key"].to_pylist(), rows["wkb"].to_pylist(), strict=True))
+            self._outline_bytes += rows["wkb"].nbytes
+            self._index(pa.concat_tables([self._rows, rows.select(_INDEX.names).cast(_INDEX)]))
 
     def _outlines_of(self, keys: Ints) -> Objects:
-        self._read_outlines(keys)
         for key in keys.tolist():
             if isinstance(outline := self._outlines[key], bytes):
                 self._outlines[key] = shapely.from_wkb(outline)
         return np.array([self._outlines[key] for key in keys.tolist()], object)
-
-    def _read_outlines(self, keys: Ints) -> None:
-        unread = np.array([key for key in keys.tolist() if key not in self._outlines], np.int64)
-        if len(unread):
-            source = where_key_in("fact_feature", "feature_key", "wanted", "admin_level IS NOT NULL")
-            sql = f"SELECT feature_key, ST_AsWKB(geom) {source}"
-            self._outlines.update(self._db.rows(sql, wanted=key_table(unread)))
 
     def _keep_their_rank(self, old: pa.Table, new: pa.Table, all_old: pa.Table) -> list[bool]:
         """Whether each area's new size keeps it in order with those of its level that it may overlap."""
@@ -125,6 +147,11 @@ class Areas:
             same = np.sign(sizes_before[near] - size_before) == np.sign(sizes_now[near] - size_now)
             verdicts.append(bool(same.all()))
         return verdicts
+
+
+def _points_of(features: pa.Table) -> Floats:
+    """The point that decides each feature's area, as a box."""
+    return np.stack([to_numpy(features[name], np.nan) for name in ("point_lon", "point_lat")] * 2, axis=1)
 
 
 def _box_of_changed_edges(old: shapely.Geometry, new: shapely.Geometry) -> Floats:

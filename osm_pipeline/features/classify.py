@@ -49,7 +49,7 @@ def classify(elements: pa.Table, mapping: Mapping) -> pa.Table:
     rows, subclass_tags = [], []
     for each in mapping.classes:
         found = tags.find(each.match, mapping.bookkeeping)
-        if any("*" in key for key in each.match):
+        if any("*" in key for key in each.match) and (candidates.kinds == RELATION).any():
             # A relation's `type` says how to build it, not what it is.
             without_type = tags.find(each.match, (*mapping.bookkeeping, "type"))
             found = np.where(candidates.kinds == RELATION, without_type, found)
@@ -83,7 +83,7 @@ def classify(elements: pa.Table, mapping: Mapping) -> pa.Table:
         admin_level=admin_levels(tags, candidates.shapes == POLYGON),
     )
     return arrays.with_columns(
-        described.filter(counts > 0),
+        arrays.only(described, counts > 0),
         class_key=classes.take(offsets[:-1]),
         subclass=subclasses.take(offsets[:-1]),
         classes=arrays.lists_of(offsets, classes),

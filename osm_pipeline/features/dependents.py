@@ -11,7 +11,7 @@ from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline.features.classify import LINE, NO_SHAPE, are_closed_ways, relation_shapes
 from osm_pipeline.features.members import members_of
 from osm_pipeline.features.tags import Tags
-from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, make_key, type_of
+from osm_pipeline.model.keys import NODE, WAY, id_of, make_key, type_of
 from osm_pipeline.store.elements.tables import ElementTables
 
 _CHUNK = 32_768
@@ -36,30 +36,6 @@ class Dependents:
 
     features: Ints
     causes: Ints
-
-
-def read_in_advance(tables: ElementTables, changes: pa.Table) -> None:
-    """Reads what a small diff may need in one scan a table, where the later steps would make several."""
-    keys = arrays.distinct(to_numpy(changes["key"]))
-    if len(keys) > _CHUNK:
-        return
-    node_ids = id_of(keys[type_of(keys) == NODE])
-    ways = arrays.distinct(keys[type_of(keys) == WAY], tables.possible_ways(node_ids))
-    relations = tables.fetch(
-        tables.possible_relations(np.concatenate([ways, keys[type_of(keys) == RELATION]]))
-    )
-    members = np.concatenate([_refs(relations, RELATION), _refs(changes, RELATION)])
-    stored = tables.fetch(
-        arrays.distinct(keys[type_of(keys) == NODE], ways, members[type_of(members) != NODE])
-    )
-    tables.nodes(np.concatenate([node_ids, _refs(stored, WAY), _refs(changes, WAY)]))
-
-
-def _refs(elements: pa.Table, kind: int) -> Ints:
-    refs: Ints = to_numpy(
-        arrays.ragged(elements["refs"].filter(type_of(to_numpy(elements["key"])) == kind))[1]
-    )
-    return refs
 
 
 def dependents_of(tables: ElementTables, edits: pa.Table, max_depth: int) -> Dependents:
@@ -100,10 +76,10 @@ def _ways_using(tables: ElementTables, node_keys: Ints) -> tuple[Ints, Ints]:
     candidates = tables.possible_ways(id_of(node_keys))
     ways, nodes = [arrays.NO_KEYS], [arrays.NO_KEYS]
     for start in range(0, len(candidates), _CHUNK):
-        rows = tables.fetch(candidates[start : start + _CHUNK])
+        rows = tables.fetch_refs(candidates[start : start + _CHUNK])
         offsets, refs = arrays.ragged(rows["refs"])
         children = make_key(NODE, to_numpy(refs))
-        hits = arrays.among(children, node_keys)
+        hits, _ = arrays.rare_hits(children, node_keys)
         ways.append(np.repeat(to_numpy(rows["key"]), np.diff(offsets))[hits])
         nodes.append(children[hits])
     return np.concatenate(ways), np.concatenate(nodes)

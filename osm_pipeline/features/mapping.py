@@ -12,6 +12,8 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import Section, invalid, read_toml
 
 DEFAULT_MAPPING = Path(__file__).with_name("default_mapping.toml")
+BUILDER_VERSION = 2
+"""Raise it whenever the same elements and mapping would give other rows or views. Stores then reclassify."""
 VIEW_COLUMNS = (
     *("feature_key", "osm_type", "osm_id", "subclass", "name", "area_key"),
     *("geom", "area_m2", "length_m", "tags"),

@@ -45,7 +45,7 @@ def members_of(tables: ElementTables, relations: pa.Table, follow_nested: Flags,
             break
         seen.update(fresh)
         level_owners, children = np.array(fresh).T
-        found, level = arrays.aligned(tables.fetch(arrays.distinct(children)), "key", children)
+        found, level = arrays.aligned(tables.fetch_refs(arrays.distinct(children)), "key", children)
         nested.append(np.stack([children, level_owners, found]))
     all_ways, owners = _first_of_each(np.concatenate(ways), np.concatenate(way_owners))
     keys, nested_owners, present = np.concatenate([np.empty((3, 0), np.int64), *nested], axis=1)
@@ -53,7 +53,8 @@ def members_of(tables: ElementTables, relations: pa.Table, follow_nested: Flags,
 
 
 def _first_of_each(keys: Ints, owners: Ints) -> tuple[Ints, Ints]:
-    order = np.lexsort((keys, owners))
+    by_owner = np.argsort(owners, kind="stable")
+    keys, owners = keys[by_owner], owners[by_owner]
+    order = np.argsort(keys, kind="stable")
     first = np.sort(order[arrays.starts_of_runs(keys[order]) | arrays.starts_of_runs(owners[order])])
-    first = first[np.argsort(owners[first], kind="stable")]
     return keys[first], owners[first]

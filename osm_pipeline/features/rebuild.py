@@ -4,6 +4,8 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -13,24 +15,30 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline._util.mapped_arrays import MappedArray
 from osm_pipeline._util.progress import Progress, silent
+from osm_pipeline._util.z_order import z_order
 from osm_pipeline.config.settings import Limits
 from osm_pipeline.features.areas import Areas
+from osm_pipeline.features.classify import are_closed_ways
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.features.row_inputs import gather
-from osm_pipeline.features.rows import FEATURES, Rows, build
-from osm_pipeline.model.keys import RELATION, type_of, type_sql
+from osm_pipeline.features.rows import FEATURES, build
+from osm_pipeline.features.tags import Tags
+from osm_pipeline.model.elements import UNITS_PER_DEGREE
+from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, type_of
 from osm_pipeline.store.elements.tables import ElementTables
+from osm_pipeline.store.index.feature_rows import FeatureRows
 
 _BATCH_ELEMENTS = 32_768
 _BATCH_VERTICES = 500_000
 _VERTICES_PER_MEMBER = 40
 _BUILDERS = 2
-# By type, then id: the order in which a load stores elements, so that each read skips most of the table.
-_ALL_KEYS = f"""
-    FROM (SELECT key FROM internal.element
-          UNION SELECT feature_key FROM fact_feature
-          UNION SELECT feature_key FROM feature_problem WHERE feature_key IS NOT NULL)
-    ORDER BY {type_sql("key")}, key
+_FEW_ELEMENTS = 100
+_ALL_KEYS = """
+    SELECT key FROM internal.element
+    UNION SELECT key FROM internal.recent_element WHERE x IS NULL OR cardinality(tags) > 0
+    UNION SELECT feature_key FROM fact_feature
+    UNION SELECT feature_key FROM feature_problem WHERE feature_key IS NOT NULL
+    ORDER BY key
 """
 
 NO_MOVES = pa.schema(dict.fromkeys(("feature_key", "old_area", "new_area"), pa.int64())).empty_table()
@@ -46,23 +54,28 @@ class Batch:
 
 
 class Rebuild:
-    """Reads on the caller's connection between batches, so the caller may write each batch as it comes."""
+    """Uses the caller's connection only between batches, so the caller may write each batch as it comes."""
 
     def __init__(self, tables: ElementTables, mapping: Mapping, limits: Limits) -> None:
         self._tables, self._mapping, self._limits = tables, mapping, limits
         self.rekeyed = NO_MOVES
         """The features that `some` found in another area than before."""
+        self.lost_areas = arrays.NO_KEYS
+        """The keys among those given to `some` that were areas, and are no longer."""
 
-    def some(self, keys: Ints) -> Iterator[Batch]:
+    def some(self, keys: Ints, stored: FeatureRows) -> Iterator[Batch]:
         """These ascending, unique keys, and then the features whose area they change."""
         if not len(keys):
             return
-        areas = Areas(self._tables.db, stored=True)
+        areas = Areas.of(self._tables.store, stored)
         first = keys
         if len(keys) > _BATCH_ELEMENTS:
-            first = keys[arrays.among(keys, arrays.distinct(self._boundary_keys(), areas.keys))]
+            were_areas = stored.areas(np.empty((0, 4)), keys)
+            boundaries = (_may_be_areas(self._tables.fetch(chunk)) for chunk in _chunks(keys))
+            first = arrays.distinct(were_areas, *boundaries)
         held = list(self._built(first))
         boxes = areas.replace(first, _features_of(held))
+        self.lost_areas = areas.lost
         if len(boxes):
             self.rekeyed = areas.rekeyed_within(boxes)
         rest = arrays.distinct(keys, to_numpy(self.rekeyed["feature_key"]))
@@ -74,46 +87,75 @@ class Rebuild:
             yield _located(batch, areas)
 
     def everything(self, scratch: Path, progress: Progress = silent) -> Iterator[Batch]:
-        """Every stored element, and every key that has a row now. No stored feature is trusted."""
-        self._tables.map_to_files(scratch)
-        spool = MappedArray(scratch / "keys.bin", np.int64)
-        for rows in self._tables.db.connection.sql(_ALL_KEYS).to_arrow_reader(_BATCH_ELEMENTS):
-            spool.add(to_numpy(rows["key"]))
-        keys = spool.mapped()
-        first = self._boundary_keys()
+        """Every stored element, and every key that has a row now. No stored feature is trusted.
+
+        Neighbours come together, so that a batch reads few nodes, and a load stores them side by side.
+        """
+        Areas.forget(self._tables.store)  # the caller may write these rows
+        first, keys = self._keys_by_place(scratch)
         progress("Building features", 0, len(keys))
-        held = list(self._built(first))
-        areas = Areas(self._tables.db, stored=False)
-        areas.replace(first, _features_of(held))
-        done = len(first)
-        while held:
-            yield _located(held.pop(0), areas)
-        for batch in self._built_in_order(part[~arrays.among(part, first)] for part in _chunks(keys)):
+        areas, done = Areas(), 0
+        areas.replace(first, _features_of(list(self._built(first))))
+        for batch in self._built(keys):  # builds the areas again, so that they too come in their place
             yield _located(batch, areas)
             done += len(batch.keys)
             progress("Building features", done, len(keys))
         progress("Building features", len(keys), len(keys))
 
-    def _boundary_keys(self) -> Ints:
-        """Elements that may be areas. They are built first, as every other row needs them."""
-        sql = """SELECT key FROM internal.element
-                 WHERE kind > 1 AND tags['boundary'] = 'administrative'
-                   AND (kind = 3 OR ref_places[1] = ref_places[-1])"""
-        return arrays.distinct(to_numpy(self._tables.db.arrow(sql)["key"]))
+    def _keys_by_place(self, scratch: Path) -> tuple[Ints, Ints]:
+        """The elements that may be areas, which every other row needs. Then all keys, in spatial order."""
+        keys, ranks, ordered = (
+            MappedArray(scratch / f"{n}.bin", np.int64) for n in ("keys", "ranks", "order")
+        )
+        for rows in self._tables.store.connection.sql(_ALL_KEYS).to_arrow_reader(_BATCH_ELEMENTS):
+            keys.add(to_numpy(rows["key"]))
+        all_keys = keys.mapped()
+        with ThreadPoolExecutor(_BUILDERS) as pool:
+            areas = [arrays.NO_KEYS]
+            for places, may_be_areas in pool.map(partial(self._places, all_keys), _chunks(all_keys)):
+                ranks.add(places << 31 | np.arange(ranks.size, ranks.size + len(places)))
+                areas.append(may_be_areas)
+        (all_ranks := ranks.mapped()).sort()
+        for chunk in _chunks(all_ranks):
+            ordered.add(all_keys[chunk & (1 << 31) - 1])
+        return np.concatenate(areas), ordered.mapped()
+
+    def _places(self, all_keys: Ints, keys: Ints) -> tuple[Ints, Ints]:
+        """For each key, a place on a Z curve. Also those of the keys that may be areas."""
+        tables = self._tables
+        elements = tables.fetch(keys)
+        kinds = type_of(to_numpy(elements["key"]))
+        # A way goes with one of its nodes, and a relation with one of its ways that the store has.
+        node_ids = np.where(kinds == NODE, id_of(to_numpy(elements["key"])), _middle_refs(elements))
+        offsets, members = arrays.ragged(elements["refs"].filter(kinds == RELATION))
+        ways, owners = to_numpy(members), np.flatnonzero(kinds == RELATION)[arrays.owners_of(offsets)]
+        usable = np.flatnonzero((type_of(ways) == WAY) & arrays.among(ways, all_keys))
+        first = usable[arrays.starts_of_runs(owners[usable])]
+        chosen = arrays.aligned(tables.fetch_refs(arrays.distinct(ways[first])), "key", ways[first])[1]
+        node_ids[owners[first]] = _middle_refs(chosen)
+        located, records = tables.locate(node_ids)
+        places = np.zeros(len(keys), np.int64)
+        degrees = records[:, :2] * located[:, None] / UNITS_PER_DEGREE
+        places[np.searchsorted(keys, to_numpy(elements["key"]))] = z_order(degrees[:, 0], degrees[:, 1], 16)
+        return places, _may_be_areas(elements)
 
     def _built(self, keys: Ints) -> Iterator[Batch]:
-        return self._built_in_order(_chunks(keys[np.argsort(type_of(keys), kind="stable")]))
-
-    def _built_in_order(self, chunks: Iterable[Ints]) -> Iterator[Batch]:
-        pending: deque[tuple[Ints, Future[Rows]]] = deque()
+        portions = self._portions(_chunks(keys))
+        if len(keys) <= _FEW_ELEMENTS:  # too little work to be worth a thread
+            yield from starmap(self._batch, portions)
+            return
+        pending: deque[Future[Batch]] = deque()
         with ThreadPoolExecutor(_BUILDERS) as builders:
-            for batch_keys, elements in self._portions(chunks):
-                inputs = gather(self._tables, elements, self._mapping, self._limits)
-                pending.append((batch_keys, builders.submit(build, inputs)))
+            for portion in portions:
+                pending.append(builders.submit(self._batch, *portion))
                 if len(pending) > _BUILDERS:
-                    yield _finished(*pending.popleft())
+                    yield pending.popleft().result()
             while pending:
-                yield _finished(*pending.popleft())
+                yield pending.popleft().result()
+
+    def _batch(self, keys: Ints, elements: pa.Table) -> Batch:
+        rows = build(gather(self._tables, elements, self._mapping, self._limits))
+        return Batch(keys, rows.features, rows.problems)
 
     def _portions(self, chunks: Iterable[Ints]) -> Iterator[tuple[Ints, pa.Table]]:
         for chunk in map(np.sort, filter(len, chunks)):
@@ -131,9 +173,18 @@ def _chunks(keys: Ints) -> Iterator[Ints]:
     return (keys[start : start + _BATCH_ELEMENTS] for start in range(0, len(keys), _BATCH_ELEMENTS))
 
 
-def _finished(keys: Ints, building: Future[Rows]) -> Batch:
-    rows = building.result()
-    return Batch(keys, rows.features, rows.problems)
+def _may_be_areas(elements: pa.Table) -> Ints:
+    keys = to_numpy(elements["key"])
+    has_outline = (type_of(keys) == RELATION) | are_closed_ways(elements)
+    found: Ints = keys[has_outline & Tags(elements["tags"]).has("boundary", "administrative")]
+    return found
+
+
+def _middle_refs(elements: pa.Table) -> Ints:
+    """One reference of each element, or 0 if it has none."""
+    offsets, refs = arrays.ragged(elements["refs"])
+    middles = np.where(np.diff(offsets) > 0, (offsets[:-1] + offsets[1:]) // 2, -1)
+    return np.append(to_numpy(refs), 0)[middles]
 
 
 def _features_of(batches: list[Batch]) -> pa.Table:

@@ -8,11 +8,8 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.features.rows import FEATURES, PROBLEMS
-from osm_pipeline.store.database import Database, where_key_in
-from osm_pipeline.store.elements.tables import key_table
 
 COMPARED = [name for name in FEATURES.names if name != "feature_key"]
-_STORED = FEATURES.append(pa.field("snapshot_key", pa.int64()))
 
 
 @dataclass(frozen=True)
@@ -28,13 +25,6 @@ class Differences:
 
     def column_names(self, row: int) -> list[str]:
         return [name for name, differs in zip(COMPARED, self.columns[row], strict=True) if differs]
-
-
-def stored_features(db: Database, keys: Ints) -> pa.Table:
-    """These keys' rows in the builder's form, with `snapshot_key`."""
-    source = where_key_in("fact_feature", "feature_key", "wanted")
-    rows = db.arrow(f"SELECT * REPLACE (ST_AsWKB(geom) AS geom) {source}", wanted=key_table(keys))
-    return rows.select(_STORED.names).cast(_STORED)
 
 
 def compare(old: pa.Table, new: pa.Table) -> Differences:
@@ -60,11 +50,11 @@ def compare(old: pa.Table, new: pa.Table) -> Differences:
     )
 
 
-def differing_problems(db: Database, keys: Ints, problems: pa.Table) -> Ints:
-    """The keys among these whose entry in `feature_problem` is not the given one."""
-    sql = f"SELECT {', '.join(PROBLEMS.names)} FROM feature_problem WHERE feature_key IN (FROM wanted)"
-    stored = db.arrow(sql, wanted=key_table(keys)).cast(PROBLEMS)
+def differing_problems(stored: pa.Table, problems: pa.Table) -> Ints:
+    """The ascending keys whose entries differ."""
     listed = arrays.distinct(to_numpy(stored["feature_key"]), to_numpy(problems["feature_key"]))
+    if not len(listed):
+        return listed
     old, new = (arrays.aligned(table, "feature_key", listed)[1] for table in (stored, problems))
     changed: Ints = listed[np.logical_or.reduce([arrays.differs(old[n], new[n]) for n in PROBLEMS.names])]
     return changed

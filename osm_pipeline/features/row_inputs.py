@@ -1,4 +1,4 @@
-"""Reads from the store all that some elements' rows depend on, so that building needs no connection."""
+"""Reads from the store all that some elements' rows depend on."""
 
 from dataclasses import dataclass
 
@@ -42,7 +42,7 @@ def gather(tables: ElementTables, elements: pa.Table, mapping: Mapping, limits: 
     own_ways, relations = np.flatnonzero(type_of(keys) == WAY), np.flatnonzero(type_of(keys) == RELATION)
 
     members = members_of(tables, elements.take(relations), shapes[relations] == LINE, limits.relation_depth)
-    stored = tables.member_ways(arrays.distinct(members.ways))
+    stored = tables.fetch_refs(arrays.distinct(members.ways))
     found, member_rows = arrays.look_up(members.ways, to_numpy(stored["key"]))
     owners = relations[members.way_owners]
     absent = np.concatenate([owners[~found], relations[members.nested_owners[~members.nested_found]]])
@@ -60,7 +60,7 @@ def gather(tables: ElementTables, elements: pa.Table, mapping: Mapping, limits: 
     used, member_rows = np.unique(member_rows[wanted], return_inverse=True)
     refs = [arrays.contiguous(elements["refs"]).take(own_ways), arrays.contiguous(stored["refs"]).take(used)]
     offsets, node_ids = arrays.ragged(pa.concat_arrays(refs))
-    located, records = tables.nodes(to_numpy(node_ids)).find(to_numpy(node_ids))
+    located, records = tables.locate(to_numpy(node_ids))
 
     all_owners = np.concatenate([own_ways, owners[wanted]])
     all_rows = np.concatenate([np.arange(len(own_ways)), member_rows + len(own_ways)])

@@ -1,4 +1,7 @@
-"""The row builder. Loads, diffs, reclassifications and repairs all get their rows here."""
+"""The row builder. Loads, diffs, reclassifications and repairs all get their rows here.
+
+Raise `BUILDER_VERSION` in `mapping.py` whenever the same elements and mapping would give other rows.
+"""
 
 from dataclasses import dataclass
 
@@ -13,10 +16,7 @@ from osm_pipeline.features.classify import LINE, POINT, POLYGON
 from osm_pipeline.features.row_inputs import RowInputs
 from osm_pipeline.model.elements import TAGS, UNITS_PER_DEGREE
 from osm_pipeline.model.keys import RELATION, TYPE_NAMES, WAY, id_of, type_of
-from osm_pipeline.store.bbox_search import BBOX
-
-BUILDER_VERSION = 2
-"""Raise it whenever the same elements and mapping would give other rows or views. Stores then reclassify."""
+from osm_pipeline.store.boxes import BBOX
 
 FEATURES = pa.schema(
     [
@@ -94,7 +94,7 @@ def build(inputs: RowInputs) -> Rows:
     ).cast(PROBLEMS)
     if len(inputs.unlocated):
         listed = pa.concat_tables([listed, _unlocated(inputs)]).sort_by("feature_key")
-    return Rows(features=rows.select(FEATURES.names).filter(built).cast(FEATURES), problems=listed)
+    return Rows(features=arrays.only(rows.select(FEATURES.names), built).cast(FEATURES), problems=listed)
 
 
 def _unlocated(inputs: RowInputs) -> pa.Table:

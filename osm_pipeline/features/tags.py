@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -42,14 +42,20 @@ class Tags:
         for key, values in rule.items():
             tags = self._with_key(key) if "*" not in key else self._with_key_like(key, ignored)
             if len(tags) and values != "*":
+                codes, texts = self._coded_values
+                used, which = np.unique(codes[tags], return_inverse=True)
                 fits = _matcher(*values_of(values))
-                coded = self._values.take(tags).dictionary_encode()
-                tags = tags[np.array([*map(fits, coded.dictionary.to_pylist())])[to_numpy(coded.indices)]]
+                tags = tags[np.array([fits(texts[code].as_py()) for code in used.tolist()])[which]]
             found.append(tags)
         return self._first_of_each_row(np.concatenate(found))
 
     def values_at(self, tags: Ints) -> pa.Array:
         return self._values.take(pa.array(tags, mask=tags < 0))
+
+    @cached_property
+    def _coded_values(self) -> tuple[Ints, pa.Array]:
+        coded = self._values.dictionary_encode()
+        return to_numpy(coded.indices), coded.dictionary
 
     def _with_key(self, key: str) -> Ints:
         code = self._codes.get(key)
@@ -63,12 +69,13 @@ class Tags:
 
     def _first_of_each_row(self, tags: Ints) -> Ints:
         result = np.full(self.rows, -1)
-        rows, first = np.unique(self._owners[tags], return_index=True)
-        result[rows] = tags[first]
+        if len(tags):
+            rows, first = np.unique(self._owners[tags], return_index=True)
+            result[rows] = tags[first]
         return result
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=512)
 def _matcher(*patterns: str) -> Callable[[str], bool]:
     """Whether a text fits one of the patterns, and none of those that start with `!`."""
 
@@ -78,4 +85,4 @@ def _matcher(*patterns: str) -> Callable[[str], bool]:
     left_out = any_of([pattern[1:] for pattern in patterns if pattern.startswith("!")])
     wanted = any_of([pattern for pattern in patterns if not pattern.startswith("!")])
     expression = re.compile(rf"(?!(?:{left_out})\Z)(?:{wanted})\Z", re.DOTALL)
-    return lambda text: expression.match(text) is not None
+    return lru_cache(maxsize=4096)(lambda text: expression.match(text) is not None)

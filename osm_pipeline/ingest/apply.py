@@ -11,7 +11,6 @@ import pyarrow as pa
 
 from osm_pipeline._util.files import sha256_of
 from osm_pipeline.errors import BadInput, SequenceGap, UsageError
-from osm_pipeline.features.dependents import read_in_advance
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.ingest import extract_extent, guards
 from osm_pipeline.ingest.element_writer import ElementWriter
@@ -164,12 +163,10 @@ def _write(
     store, origin = draft.store, str(source.name)
     if store.home.settings.feed.check_extent:
         extract_extent.refuse_if_far_outside(store, changes, origin)
-    areas_before = guards.guarded_areas(store)
     writer = ElementWriter(draft)
-    read_in_advance(writer.tables, changes)
     reused = writer.apply_diff(changes, origin, allow_reuse) if len(changes) else False
     edits = writer.edits()
-    propagate(draft, writer.tables, edits, mapping)
+    lost_areas = propagate(draft, writer.tables, edits, mapping)
     move = Move(draft.before.feed, sequence, source.time, new_epoch=False)
     change_set = draft.close("reuse_override" if reused else "replication", author, source, move)
-    return Trial(change_set, guards.findings(store, draft.id, edits, areas_before))
+    return Trial(change_set, guards.findings(store, draft.id, edits, lost_areas.tolist()))

@@ -12,7 +12,8 @@ from osm_pipeline._util.files import sha256_of
 from osm_pipeline._util.progress import Progress
 from osm_pipeline.errors import OutOfStep
 from osm_pipeline.features.dependents import Effect, dependents_of
-from osm_pipeline.features.row_differences import compare, differing_problems, stored_features
+from osm_pipeline.features.row_differences import compare, differing_problems
+from osm_pipeline.features.stored_rows import StoredRows
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.load import staged_in_scratch
 from osm_pipeline.ingest.rebuild_features import all_batches
@@ -23,6 +24,7 @@ from osm_pipeline.lineage.change_sets import Draft, Source
 from osm_pipeline.lineage.checks import Discrepancy
 from osm_pipeline.sources.download import obtain
 from osm_pipeline.sources.files.extract import Extract, open_extract
+from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.writer import Store
 
 _ELEMENT_WORDS = {
@@ -70,9 +72,11 @@ def against_extract(store: Store, reference: Store, progress: Progress) -> list[
 
 
 def _against_rebuild(store: Store, kind: str, reference: str, progress: Progress) -> list[Discrepancy]:
-    found = []
-    for batch in all_batches(store, mapping_in_force(store), progress):
-        differences = compare(stored_features(store, batch.keys), batch.features)
+    found, mapping = [], mapping_in_force(store)
+    stored = StoredRows(FeatureRows(store.index))
+    for batch in all_batches(store, mapping, progress):
+        stored_features, stored_problems = stored.of(batch.keys)
+        differences = compare(stored_features, batch.features)
         for row, key in enumerate(differences.keys.tolist()):
             if not differences.had_row[row]:
                 detail = f"{reference} has this feature, and the table does not"
@@ -81,10 +85,10 @@ def _against_rebuild(store: Store, kind: str, reference: str, progress: Progress
             else:
                 detail = f"{reference} differs in {', '.join(differences.column_names(row))}"
             found.append(Discrepancy(kind, detail, key))
-        problems = differing_problems(store, batch.keys, batch.problems)
+        problems = differing_problems(stored_problems, batch.problems)
         for key in problems[~arrays.among(problems, differences.keys)].tolist():
             found.append(Discrepancy(kind, f"{reference} differs in feature_problem", key))
-    return found
+    return sorted(found, key=lambda each: each.feature_key or 0)
 
 
 def _refuse_another_sequence(store: Store, extract: Extract) -> None:

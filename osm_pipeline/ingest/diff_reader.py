@@ -1,7 +1,7 @@
 """Reading a feed's diffs ahead of their use, and joining a feed by time."""
 
-from collections.abc import Generator
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -13,6 +13,7 @@ from osm_pipeline.errors import BadInput, DiffsExpired
 from osm_pipeline.ingest import extract_extent
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.sources.files.change_file import read_changes
+from osm_pipeline.sources.files.change_file_process import reading_in_a_child
 from osm_pipeline.sources.replication.feed import Diff, Feed
 from osm_pipeline.sources.replication.sequence_search import find_sequence
 from osm_pipeline.sources.replication.state import FeedState
@@ -20,6 +21,7 @@ from osm_pipeline.store.writer import Store
 
 # An edit can reach a diff some time after its own timestamp, as its upload has to finish first.
 _OVERLAP = timedelta(hours=1)
+_DIFFS_WORTH_A_PROCESS = 8
 
 
 @dataclass(frozen=True)
@@ -28,18 +30,24 @@ class ReadDiff:
     changes: pa.Table
 
 
-def read_diffs(home: Home, feed: Feed, sequences: range) -> closing[Generator[ReadDiff, None, None]]:
+@contextmanager
+def read_diffs(home: Home, feed: Feed, sequences: range) -> Iterator[Iterator[ReadDiff]]:
     """Fetches and parses these sequences in order, ahead of their use."""
+    in_child = len(sequences) >= _DIFFS_WORTH_A_PROCESS
+    with reading_in_a_child() if in_child else nullcontext(read_changes) as read_later_ones:
 
-    def read(sequence: int) -> ReadDiff:
-        diff = feed.fetch(sequence)
-        try:
-            return ReadDiff(diff, read_changes(diff.path, diff.source, home.settings.limits))
-        except BadInput:
-            feed.forget(sequence)
-            raise
+        def read(sequence: int) -> ReadDiff:
+            diff = feed.fetch(sequence)
+            # The first is read here, while the child starts.
+            parse = read_changes if sequence == sequences[0] else read_later_ones
+            try:
+                return ReadDiff(diff, parse(diff.path, diff.source, home.settings.limits))
+            except BadInput:
+                feed.forget(sequence)
+                raise
 
-    return closing(read_ahead(map(read, sequences)))
+        with closing(read_ahead(map(read, sequences))) as diffs:
+            yield diffs
 
 
 def fold_overlap(store: Store, writer: ElementWriter, feed: Feed, moment: datetime) -> FeedState:

@@ -1,5 +1,7 @@
 """Changes the stored elements within one change set, and remembers what happened to each."""
 
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 
@@ -12,9 +14,13 @@ from osm_pipeline.ingest import version_rules
 from osm_pipeline.lineage.change_sets import Draft
 from osm_pipeline.model.elements import AUTHORSHIP, CONTENT, ELEMENTS, as_elements
 from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, label, make_key, type_of
-from osm_pipeline.store.elements.tables import ElementTables, key_table
+from osm_pipeline.store.database import key_table
+from osm_pipeline.store.elements.packed_tables import needs_a_row
+from osm_pipeline.store.elements.tables import ElementTables
+from osm_pipeline.store.elements.tombstones import add_tombstones, drop_tombstones, tombstones_of
 
 _UPSTREAM_COLUMNS = [*CONTENT.names, "visible"]
+_CORRECTED = "corrected keys"
 _SUBSTANCE = ("visible", "tags", "x", "y", "refs", "roles")
 
 
@@ -25,7 +31,7 @@ class ElementWriter:
         self._draft = draft
         self._db = draft.store
         self.tables = ElementTables(draft.store)
-        self._edits = [_described(ELEMENTS.empty_table(), ELEMENTS.empty_table())]
+        self._edits = [_no_edits()]
 
     def apply_diff(
         self, changes: pa.Table, origin: str, allow_reuse: bool = False, *, replayed: bool = False
@@ -39,7 +45,7 @@ class ElementWriter:
         stored = self.tables.current(keys)
         corrected, upstream = self._upstream(stored)
         live = to_numpy(upstream["visible"])
-        was_deleted, tombstones = self._tombstones(keys, ~live)
+        was_deleted, tombstones = tombstones_of(self._db, keys, ~live)
 
         reused = version_rules.reuses(incoming, tombstones)
         reused &= ~(to_numpy(tombstones["backdated"], False) & (version == to_numpy(tombstones["version"])))
@@ -61,13 +67,14 @@ class ElementWriter:
         incoming = arrays.with_columns(incoming, visible=visible)
         accepted = ~stale & (visible | live | was_deleted)
 
-        self._drop_tombstones(keys[accepted & was_deleted])
+        drop_tombstones(self._db, tombstones.filter(accepted & was_deleted))
         deletes = arrays.with_columns(
             incoming.select(["key", "edited_at"]),
             version=np.maximum(version, known_version),
             backdated=version_rules.backdated(incoming, self._draft.before.source_time),
+            change_set_id=np.full(len(keys), self._draft.id),
         )
-        self._db.append("internal.tombstone", deletes.filter(accepted & ~visible))
+        add_tombstones(self._db, deletes.filter(accepted & ~visible))
         written = self._write_upstream(incoming, stored, upstream, corrected, accepted)
         # An element that the diff both creates and deletes is no sign of missing data.
         created = arrays.distinct(to_numpy(changes["key"])[to_numpy(changes["visible"])])
@@ -81,7 +88,9 @@ class ElementWriter:
         keys = to_numpy(wanted["key"])
         stored = self.tables.current(keys)
         corrected, upstream = self._upstream(stored)
-        self._drop_tombstones(keys[to_numpy(wanted["visible"]) & ~to_numpy(upstream["visible"])])
+        revived = to_numpy(wanted["visible"]) & ~to_numpy(upstream["visible"])
+        was_deleted, tombstones = tombstones_of(self._db, keys, revived)
+        drop_tombstones(self._db, tombstones.filter(was_deleted))
         self._write_upstream(wanted, stored, upstream, corrected, np.ones(len(keys), bool))
 
     def correct(self, changes: pa.Table, origin: str) -> None:
@@ -91,7 +100,7 @@ class ElementWriter:
         stored = self.tables.current(keys)
         corrected, upstream = self._upstream(stored)
         live = to_numpy(upstream["visible"])
-        was_deleted, tombstones = self._tombstones(keys, ~live)
+        was_deleted, tombstones = tombstones_of(self._db, keys, ~live)
         unknown = ~(live | was_deleted | corrected)
         if (new_keys := keys[to_numpy(local["visible"]) & unknown]).size:
             raise BadInput(
@@ -111,12 +120,16 @@ class ElementWriter:
             "internal.correction",
             covered.select([*_UPSTREAM_COLUMNS, "change_set_id"]).filter(changed & overlays),
         )
+        self._db.kept.pop(_CORRECTED, None)
         self._write(local, stored, changed)
         self._count(changes, changed, stale=np.zeros_like(changed), unknown=unknown)
 
     def corrected_keys(self) -> Ints:
-        standing = self._db.arrow("SELECT key FROM internal.correction WHERE ended_by IS NULL")
-        return arrays.distinct(to_numpy(standing["key"]))
+        if _CORRECTED not in self._db.kept:
+            standing = self._db.arrow("SELECT key FROM internal.correction WHERE ended_by IS NULL")
+            self._db.kept[_CORRECTED] = arrays.distinct(to_numpy(standing["key"]))
+        keys: Ints = self._db.kept[_CORRECTED]
+        return keys
 
     def edits(self) -> pa.Table:
         """What happened to each element written, by ascending key. Of several, the largest effect counts."""
@@ -167,22 +180,12 @@ class ElementWriter:
     def _upstream(self, stored: pa.Table) -> tuple[Flags, pa.Table]:
         """Which of the stored elements are corrected, and all of them as upstream has them."""
         sql = f"SELECT {', '.join(_UPSTREAM_COLUMNS)} FROM internal.correction WHERE ended_by IS NULL"
-        covered = as_elements(self._db.arrow(sql + " ORDER BY key"))
-        corrected, positions = arrays.look_up(to_numpy(stored["key"]), to_numpy(covered["key"]))
+        corrected, positions = arrays.look_up(to_numpy(stored["key"]), self.corrected_keys())
         if not corrected.any():
             return corrected, stored
+        covered = as_elements(self._db.arrow(sql + " ORDER BY key"))
         rows = np.where(corrected, len(stored) + positions, np.arange(len(stored)))
         return corrected, pa.concat_tables([stored, covered]).take(rows)
-
-    def _tombstones(self, keys: Ints, absent: Flags) -> tuple[Flags, pa.Table]:
-        rows = self._db.arrow(
-            "FROM internal.tombstone WHERE key IN (FROM wanted)", wanted=key_table(keys[absent])
-        )
-        return arrays.aligned(rows, "key", keys)
-
-    def _drop_tombstones(self, keys: Ints) -> None:
-        if len(keys):
-            self._db.execute("DELETE FROM internal.tombstone WHERE key IN (FROM gone)", gone=key_table(keys))
 
     def _write_upstream(
         self, incoming: pa.Table, stored: pa.Table, upstream: pa.Table, corrected: Flags, accepted: Flags
@@ -220,11 +223,12 @@ class ElementWriter:
                 [self._draft.id, because],
                 ended=key_table(keys),
             )
+            self._db.kept.pop(_CORRECTED, None)
 
     def _write(self, new: pa.Table, old: pa.Table, chosen: Flags) -> None:
         if chosen.any():
-            new, old = new.filter(chosen), old.filter(chosen)
-            self.tables.write(new)
+            new, old = arrays.only(new, chosen), arrays.only(old, chosen)
+            self.tables.write(new, self._draft.id)
             self._edits.append(_described(old, new))
             self._draft.counts["elements_changed"] += len(new)
 
@@ -243,13 +247,6 @@ def _parts_of(users: pa.Table) -> Ints:
     return arrays.distinct(make_key(NODE, refs[of_way]), refs[~of_way & (type_of(refs) != NODE)])
 
 
-def _may_have_row(elements: pa.Table) -> Flags:
-    """Only a located node without tags can be neither a feature nor a problem."""
-    has_tags = np.diff(arrays.ragged(elements["tags"])[0]) > 0
-    result: Flags = to_numpy(elements["visible"]) & (has_tags | to_numpy(elements["x"].is_null()))
-    return result
-
-
 def _boundary_members(old: pa.Table, new: pa.Table) -> pa.Array:
     """For each administrative boundary, its old and its new members. For other elements, none."""
     relations = np.flatnonzero(type_of(to_numpy(new["key"])) == RELATION)
@@ -262,6 +259,11 @@ def _boundary_members(old: pa.Table, new: pa.Table) -> pa.Array:
     all_owners = np.concatenate(owners)
     offsets = arrays.offsets_of(np.bincount(all_owners, minlength=len(new)))
     return arrays.lists_of(offsets, np.concatenate(members)[np.argsort(all_owners, kind="stable")])
+
+
+@cache
+def _no_edits() -> pa.Table:
+    return _described(ELEMENTS.empty_table(), ELEMENTS.empty_table())
 
 
 def _described(old: pa.Table, new: pa.Table) -> pa.Table:
@@ -282,7 +284,7 @@ def _described(old: pa.Table, new: pa.Table) -> pa.Table:
     return arrays.with_columns(
         new.select(["key", "x", "y", *AUTHORSHIP.names]),
         effect=np.select(list(effects.values()), list(effects), Effect.NEW_VERSION),
-        may_have_row=_may_have_row(old) | _may_have_row(new),
+        may_have_row=needs_a_row(old) | needs_a_row(new),
         boundary_members=_boundary_members(old, new),
         old_x=arrays.contiguous(old["x"]),
         old_y=arrays.contiguous(old["y"]),

@@ -1,6 +1,7 @@
 """Where on the globe the extract lies, to notice a diff from a wider feed."""
 
 import zlib
+from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -32,10 +33,7 @@ def refuse_if_far_outside(db: Database, changes: pa.Table, origin: str) -> None:
     cells = cells_of(changes)
     if len(cells[0]) <= _MIN_NODES:
         return
-    flags = zlib.decompress(db.value("SELECT coverage FROM internal.store"))
-    near = np.frombuffer(flags, bool).reshape(nowhere().shape)
-    for axis in (0, 1):
-        near = near | np.roll(near, 1, axis) | np.roll(near, -1, axis)
+    near = _near_the_extract(db.value("SELECT coverage FROM internal.store"))
     outside = np.count_nonzero(~near[cells])
     if near.any() and outside * 2 > len(cells[0]):
         raise WrongFeed(
@@ -44,3 +42,11 @@ def refuse_if_far_outside(db: Database, changes: pa.Table, origin: str) -> None:
             "Use a regional feed for the same area, as Geofabrik and openstreetmap.fr publish. "
             "To apply it all the same, set check_extent = false under [feed] in osm_pipeline.toml.",
         )
+
+
+@lru_cache(maxsize=1)
+def _near_the_extract(coverage: bytes) -> Flags:
+    near = np.frombuffer(zlib.decompress(coverage), bool).reshape(nowhere().shape)
+    for axis in (0, 1):
+        near = near | np.roll(near, 1, axis) | np.roll(near, -1, axis)
+    return near

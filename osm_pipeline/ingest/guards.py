@@ -11,41 +11,31 @@ from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.features import measures
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.features.dependents import Effect
+from osm_pipeline.lineage.class_totals import class_totals_before
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.model.keys import id_of, label
 from osm_pipeline.store.writer import Store
 
 _EXAMPLES = 5
 _BY_CLASS = """
-    WITH changes AS (
-        SELECT feature_key, unnest(old_classes) AS class, new_classes
-        FROM feature_change WHERE change_set_id = $id),
-    untouched AS (
-        SELECT class, count(*) AS features
-        FROM (SELECT unnest(classes) AS class FROM fact_feature WHERE snapshot_key < $id) GROUP BY class)
     SELECT class,
            list(feature_key ORDER BY feature_key) FILTER (list_contains(new_classes, class) IS NOT true),
-           list(feature_key ORDER BY feature_key),
-           count(*) + coalesce(any_value(features), 0)
-    FROM changes LEFT JOIN untouched USING (class) GROUP BY class ORDER BY class
+           list(feature_key ORDER BY feature_key)
+    FROM (SELECT feature_key, unnest(old_classes) AS class, new_classes
+          FROM feature_change WHERE change_set_id = $id)
+    GROUP BY class ORDER BY class
 """
 
 
-def findings(store: Store, change_set_id: int, edits: pa.Table, areas_before: list[int]) -> list[str]:
+def findings(store: Store, change_set_id: int, edits: pa.Table, lost_areas: list[int]) -> list[str]:
     """A sentence for each configured guard that the change set trips."""
     guards = store.home.settings.guards
     found = list(_class_findings(store, change_set_id, guards.classes)) if guards.classes else []
-    if lost := sorted(set(areas_before) - set(guarded_areas(store))):
-        found.append(f"administrative areas would be lost ({_examples(lost)})")
+    if guards.area_lost and lost_areas:
+        found.append(f"administrative areas would be lost ({_examples(lost_areas)})")
     if guards.max_move_metres is not None:
         found += _move_findings(store, change_set_id, edits, guards.max_move_metres)
     return found
-
-
-def guarded_areas(store: Store) -> list[int]:
-    if not store.home.settings.guards.area_lost:
-        return []
-    return [key for (key,) in store.rows("SELECT area_key FROM dim_area")]
 
 
 def _class_findings(store: Store, change_set_id: int, guards: dict[str, ClassGuard]) -> Iterator[str]:
@@ -54,7 +44,9 @@ def _class_findings(store: Store, change_set_id: int, guards: dict[str, ClassGua
         remedy = f'Use "*" or one of: {", ".join(classes)}.'
         key = f"guards.classes.{unknown[0]}"
         raise invalid(store.home.settings_file, key, "the mapping has no such class", remedy)
-    for name, deleted, changed, total in store.rows(_BY_CLASS, {"id": change_set_id}):
+    totals = class_totals_before(store, change_set_id)
+    for name, deleted, changed in store.rows(_BY_CLASS, {"id": change_set_id}):
+        total = totals.get(name, 0)
         if not (guard := guards.get(name, guards.get("*"))):
             continue
         for verb, keys, most, most_percent in (

@@ -1,5 +1,6 @@
 """The first load of an extract, and a reload over an existing store."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -26,6 +27,7 @@ from osm_pipeline.sources.download import obtain
 from osm_pipeline.sources.files.extract import Extract, open_extract
 from osm_pipeline.sources.replication import credentials
 from osm_pipeline.sources.replication.feed import feed_name
+from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.rollback_detection import keep_published
 from osm_pipeline.store.wal import wal_files
@@ -81,6 +83,7 @@ def staged_in_scratch(store: Store, extract: Extract, progress: Progress) -> Ite
             staged = stage(scratch, extract, progress)
         yield scratch, staged
     scratch.path.unlink()
+    shutil.rmtree(scratch.index_folder, ignore_errors=True)
 
 
 def _first_load(home: Home, lock: WriterLock, request: _Request, source: Source) -> ChangeSet:
@@ -90,18 +93,21 @@ def _first_load(home: Home, lock: WriterLock, request: _Request, source: Source)
         draft = Draft(store)
         with store.transaction():
             staged = stage(store, request.extract, request.progress)
-            move, time = _find_place(draft, request, staged)
         with store.transaction():
+            move, time = _find_place(draft, request, staged)
             install_mapping(store, mapping)
             write_first(draft, all_batches(store, mapping, request.progress))
             draft.counts["elements_read"] = draft.counts["elements_changed"] = staged.elements
             change_set = draft.close("initial_load", request.author, replace(source, time=time), move)
-        store.execute("CHECKPOINT")
+        store.checkpoint()
+        FeatureRows(store.index)  # builds it now, so that the first diff does not wait for it
     _remember_credentials(home, request)
     if home.published_file.exists():  # the store was lost, and this is all that is left of its history
         keep_published(home)
     for stale in (home.state_file, *wal_files(home.store_file)):
         stale.unlink(missing_ok=True)
+    shutil.rmtree(home.index, ignore_errors=True)
+    store.index_folder.rename(home.index)
     move_durably(store.path, home.store_file)
     with open_locked(home, lock, is_new=True):  # writes the state file
         return change_set

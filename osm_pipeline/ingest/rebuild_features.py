@@ -5,26 +5,37 @@ from collections.abc import Iterator
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Ints
 from osm_pipeline._util.progress import Progress
 from osm_pipeline.features.dependents import dependents_of
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.features.rebuild import Batch, Rebuild
+from osm_pipeline.features.stored_rows import StoredRows
 from osm_pipeline.lineage.causes import record_causes
 from osm_pipeline.lineage.change_sets import Draft
 from osm_pipeline.lineage.feature_writer import write_batch
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.writer import Store
 
+_READ_AHEAD_KEYS = 20_000
 
-def propagate(draft: Draft, tables: ElementTables, edits: pa.Table, mapping: Mapping) -> None:
-    """Rebuilds what these edits may have changed, and records each change with its causes."""
+
+def propagate(draft: Draft, tables: ElementTables, edits: pa.Table, mapping: Mapping) -> Ints:
+    """Rebuilds what these edits may have changed, and records each change with its causes.
+
+    Returns the keys of the administrative areas that are lost.
+    """
     if not len(edits):
-        return
+        return arrays.NO_KEYS
     limits = draft.store.home.settings.limits
     dependents = dependents_of(tables, edits, limits.relation_depth)
     rebuild = Rebuild(tables, mapping, limits)
-    changed = [write_batch(draft, batch) for batch in rebuild.some(arrays.distinct(dependents.features))]
+    keys, before = arrays.distinct(dependents.features), StoredRows(draft.features)
+    if 0 < len(keys) <= _READ_AHEAD_KEYS:
+        before.read_ahead(keys)
+    changed = [write_batch(draft, batch, before) for batch in rebuild.some(keys, draft.features)]
     record_causes(draft, arrays.distinct(arrays.NO_KEYS, *changed), edits, dependents, rebuild.rekeyed)
+    return rebuild.lost_areas
 
 
 def all_batches(store: Store, mapping: Mapping, progress: Progress) -> Iterator[Batch]:
@@ -35,5 +46,6 @@ def all_batches(store: Store, mapping: Mapping, progress: Progress) -> Iterator[
 
 def rebuild_all(draft: Draft, mapping: Mapping, progress: Progress) -> None:
     """Rebuilds every feature, and records those that differ."""
+    before = StoredRows(draft.features)
     for batch in all_batches(draft.store, mapping, progress):
-        write_batch(draft, batch)
+        write_batch(draft, batch, before)

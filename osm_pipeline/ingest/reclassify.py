@@ -5,8 +5,7 @@ from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.config.home import Home, real
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features import class_views
-from osm_pipeline.features.mapping import DEFAULT_MAPPING, Mapping, mapping_of, read_mapping
-from osm_pipeline.features.rows import BUILDER_VERSION
+from osm_pipeline.features.mapping import BUILDER_VERSION, DEFAULT_MAPPING, Mapping, mapping_of, read_mapping
 from osm_pipeline.ingest.rebuild_features import rebuild_all
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Source
 from osm_pipeline.store.writer import Store

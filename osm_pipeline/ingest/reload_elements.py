@@ -10,26 +10,28 @@ from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.model.keys import NODE, RELATION, WAY, make_key
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.elements.node_blocks import NodeBlocks, decoded
+from osm_pipeline.store.elements.node_blocks import NodeBlocks
 from osm_pipeline.store.elements.tables import ElementTables
+from osm_pipeline.store.writer import Store
 
 _COMPARED_ROWS = 65_536
 _WRITTEN_ELEMENTS = 250_000
 
 
-def sync_elements(writer: ElementWriter, staged: Database) -> None:
+def sync_elements(writer: ElementWriter, staged: Store) -> None:
     """Standing corrections stay, unless the extract has a newer version of their element, or lacks it."""
-    store = writer.tables.db
-    suspects = [writer.corrected_keys()]
+    store = writer.tables.store
+    recent = (db.arrow("SELECT key FROM internal.recent_element")["key"] for db in (store, staged))
+    suspects = [writer.corrected_keys(), *map(to_numpy, recent)]
     for ours, theirs in _differing(store, staged, "internal.node_block", "block", "true"):
-        sides = (NodeBlocks.from_rows(decoded(rows)) for rows in (ours, theirs))
-        suspects.append(make_key(NODE, _differing_nodes(*sides)))
+        suspects.append(make_key(NODE, _differing_nodes(*map(NodeBlocks.from_rows, (ours, theirs)))))
     for kind in (NODE, WAY, RELATION):
         for pair in _differing(store, staged, "internal.element", "key", f"kind = {kind}"):
             suspects += [to_numpy(rows["key"]) for rows in pair]
     keys = arrays.distinct(*suspects)
+    wanted = ElementTables(staged)
     for start in range(0, len(keys), _WRITTEN_ELEMENTS):
-        writer.adopt(ElementTables(staged).current(keys[start : start + _WRITTEN_ELEMENTS]))
+        writer.adopt(wanted.current(keys[start : start + _WRITTEN_ELEMENTS]))
 
 
 def _differing(

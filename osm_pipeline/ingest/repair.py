@@ -10,8 +10,9 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline._util.progress import Progress
 from osm_pipeline.features.mapping import Mapping
-from osm_pipeline.features.row_differences import COMPARED, Differences, stored_features
+from osm_pipeline.features.row_differences import COMPARED, Differences
 from osm_pipeline.features.rows import FEATURES
+from osm_pipeline.features.stored_rows import StoredRows
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.rebuild_features import all_batches, rebuild_all
 from osm_pipeline.ingest.reclassify import mapping_in_force
@@ -20,7 +21,7 @@ from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.change_sets import NO_SOURCE, Author, ChangeSet, Draft, Source
 from osm_pipeline.lineage.checks import Discrepancy
 from osm_pipeline.lineage.feature_writer import record_changes, replace_rows
-from osm_pipeline.store.elements.tables import key_table
+from osm_pipeline.store.database import key_table
 from osm_pipeline.store.writer import Store
 
 _NAMED_IN_NOTE = 20
@@ -114,9 +115,9 @@ def _record_findings(
 def _adopt_rows(draft: Draft, keys: Ints, mapping: Mapping, progress: Progress) -> list[Discrepancy]:
     """Records these features' rows as they stand. Returns the versions that could not be recovered."""
     store, faulty, this = draft.store, key_table(keys), {"id": draft.id}
-    all_found = stored_features(store, keys)
+    all_found, _ = StoredRows(draft.features).of(keys)
     has_row, aligned = arrays.aligned(all_found, "feature_key", keys)
-    found = aligned.filter(has_row)
+    found = aligned.filter(has_row).drop_columns("row")
     rebuilt = [
         batch.features.filter(arrays.among(to_numpy(batch.features["feature_key"]), keys))
         for batch in all_batches(store, mapping, progress)
@@ -127,7 +128,7 @@ def _adopt_rows(draft: Draft, keys: Ints, mapping: Mapping, progress: Progress) 
 
     store.execute(_CLOSE_RECORDED, this, faulty=faulty, found=found, genuine=genuine, candidates=candidates)
     store.execute(_CLOSE_GENUINE, this, found=found, genuine=genuine)
-    replace_rows(draft, keys, found.select(FEATURES.names))
+    replace_rows(draft, to_numpy(all_found["row"]), found.select(FEATURES.names))
     # What exactly a hand edit changed is unknown, so no column is named.
     unknown = np.zeros((len(keys), len(COMPARED)), bool)
     record_changes(

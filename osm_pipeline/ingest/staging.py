@@ -14,12 +14,11 @@ from osm_pipeline._util.progress import Progress
 from osm_pipeline._util.read_ahead import read_ahead
 from osm_pipeline.errors import BadInput
 from osm_pipeline.ingest import extract_extent
-from osm_pipeline.model.keys import NODE, id_of, label, type_of
+from osm_pipeline.model.keys import NODE, id_of, label, rank_of, type_of
 from osm_pipeline.sources.files.element_checks import history_file
 from osm_pipeline.sources.files.extract import Extract, read_batches
-from osm_pipeline.store.elements import node_blocks
+from osm_pipeline.store.elements import node_blocks, packed_tables
 from osm_pipeline.store.elements.node_codec import Records
-from osm_pipeline.store.elements.tables import ElementTables, node_records
 from osm_pipeline.store.writer import Store
 
 
@@ -57,26 +56,25 @@ class _Writer:
 
     def __init__(self, store: Store, origin: str) -> None:
         self._store, self._origin = store, origin
-        self._tables = ElementTables(store)
         self._last_rank: int | None = -1
         self._open_ids, self._open_records = arrays.NO_KEYS, np.empty((0, 3), np.int32)
 
     def add(self, elements: pa.Table) -> None:
         keys = to_numpy(elements["key"])
-        ranks = type_of(keys) << 56 | id_of(keys)
+        ranks = rank_of(keys)
         if self._last_rank is not None and (np.diff(ranks, prepend=self._last_rank) > 0).all():
             self._last_rank = ranks[-1]
             nodes = np.count_nonzero(type_of(keys) == NODE)
-            self._append_nodes(id_of(keys[:nodes]), node_records(elements.slice(0, nodes)))
-            self._tables.append(elements)
+            self._append_nodes(id_of(keys[:nodes]), node_blocks.records_of(elements.slice(0, nodes)))
+            packed_tables.append(self._store, elements)
         else:
             self._last_rank = None
             self._merge(elements)
 
     def add_if_unknown(self, nodes: pa.Table) -> None:
         self.flush()
-        tables = ElementTables(self._store)
-        tables.write(nodes.filter(~to_numpy(tables.current(to_numpy(nodes["key"]))["visible"])))
+        stored = packed_tables.current(self._store, to_numpy(nodes["key"]))
+        packed_tables.write(self._store, nodes.filter(~to_numpy(stored["visible"])))
 
     def flush(self) -> None:
         self._store_nodes(self._open_ids, self._open_records)
@@ -92,14 +90,13 @@ class _Writer:
         self._open_ids, self._open_records = ids[cut:], records[cut:]
 
     def _store_nodes(self, ids: arrays.Ints, records: Records) -> None:
-        self._store.append("internal.node_block", node_blocks.encoded(node_blocks.pack(ids, records)))
+        self._store.append("internal.node_block", node_blocks.pack(ids, records))
 
     def _merge(self, elements: pa.Table) -> None:
         self.flush()
-        tables = ElementTables(self._store)
-        stored = tables.current(arrays.distinct(to_numpy(elements["key"])))
+        stored = packed_tables.current(self._store, arrays.distinct(to_numpy(elements["key"])))
         copies = pa.concat_tables([stored.filter(stored["visible"]), elements]).combine_chunks()
-        tables.write(_united(copies, self._origin))
+        packed_tables.write(self._store, _united(copies, self._origin))
 
 
 def _united(copies: pa.Table, origin: str) -> pa.Table:

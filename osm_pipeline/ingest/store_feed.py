@@ -1,10 +1,11 @@
 """Which feed belongs to a store, and whether it still fits. Light enough for `status` and the sensor."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, WrongFeed
+from osm_pipeline.ingest.hold_file import refuse_if_held
 from osm_pipeline.sources.location import folder_name
 from osm_pipeline.sources.replication import credentials
 from osm_pipeline.sources.replication.feed import Feed, FeedOptions, open_feed
@@ -19,6 +20,14 @@ _REMEDY = (
     "A sequence means nothing without its feed. Use the extract's own feed, "
     "or move to this one by time with `osm-pipeline switch-feed FEED`."
 )
+
+
+@dataclass(frozen=True)
+class Polled:
+    """A feed's head, and the store's position that it was checked against."""
+
+    position: Position
+    head: FeedState
 
 
 def feed_options(home: Home) -> FeedOptions:
@@ -60,6 +69,16 @@ def feed_of(home: Home, position: Position, *, quick: bool = False) -> Feed:
             "Give it one with `osm-pipeline switch-feed FEED`, or load again with --feed and --sequence.",
         )
     return feed_at(home, position.feed, quick=quick, retry_after=retry_after_of(home, position.feed))
+
+
+def checked_head(home: Home, position: Position, until: int | None) -> FeedState:
+    """The head of the store's feed. Raises OnHold if the next sequence is wanted and held, or WrongFeed."""
+    feed, sequence = feed_of(home, position), position.sequence or 0
+    if until is None or until > sequence:
+        refuse_if_held(home, sequence + 1)
+    head = feed.head()
+    check_fit(feed, position, head)
+    return head
 
 
 def check_fit(feed: Feed, position: Position, head: FeedState) -> None:

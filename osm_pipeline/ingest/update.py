@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 from osm_pipeline.ingest.apply import apply_sequence
 from osm_pipeline.ingest.diff_reader import read_diffs
-from osm_pipeline.ingest.hold_file import refuse_if_held
 from osm_pipeline.ingest.reclassify import mapping_in_force
-from osm_pipeline.ingest.store_feed import check_fit, feed_of
+from osm_pipeline.ingest.store_feed import Polled, checked_head, feed_of
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Source
+from osm_pipeline.store.elements.compaction import compact_if_due
 from osm_pipeline.store.writer import Store
+
+_ELEMENTS_BETWEEN_CHECKS = 20_000  # for a due compaction, within a long catch-up
 
 
 @dataclass(frozen=True)
@@ -26,22 +28,21 @@ def update(
     author: Author = SERVICE,
     allow_reuse: bool = False,
     on_applied: Callable[[ChangeSet], None] = lambda change_set: None,
+    polled: Polled | None = None,
 ) -> Updated:
     """Catches up to the feed's head, or to `until`. After a failure, the sequences before it stay applied.
 
-    `allow_reuse` covers the next sequence only.
+    `allow_reuse` covers the next sequence only. `polled` spares asking the feed for its head again.
     """
     home, position = store.home, store.position()
     feed = feed_of(home, position)
     assert position.sequence is not None
     sequence = position.sequence
-    if until is None or until > sequence:
-        refuse_if_held(home, sequence + 1)
     mapping = mapping_in_force(store)
-    head = feed.head()
-    check_fit(feed, position, head)
+    head = polled.head if polled and polled.position == position else checked_head(home, position, until)
     last = head.sequence if until is None else min(until, head.sequence)
     applied: list[ChangeSet] = []
+    unchecked = 0
     with read_diffs(home, feed, range(sequence + 1, last + 1)) as diffs:
         for each in diffs:
             diff = each.diff
@@ -53,6 +54,10 @@ def update(
                 applied.append(change_set)
                 on_applied(change_set)
             sequence = diff.sequence
+            unchecked += len(each.changes)
+            if sequence < last and unchecked >= _ELEMENTS_BETWEEN_CHECKS:
+                compact_if_due(store)
+                unchecked = 0
             if sequence < last and store.step_aside_if_wanted():
                 break
         else:

@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime, timedelta
+from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import structs
 
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.index.feature_rows import FeatureRows
+from osm_pipeline.store.state_file import Position
 from osm_pipeline.store.writer import Store
 
 ROW_HASH_VERSION = 2
@@ -34,6 +37,15 @@ Reason = Literal[
     "reconstruction",
     "retention",
 ]
+_OF_A_DIFF = ("replication", "reuse_override", "correction", "survey")
+_START = """
+    SELECT r, store.mapping_fingerprint, features_total, problems_total
+    FROM internal.store, replication_state AS r LEFT JOIN change_set USING (change_set_id)
+"""
+_COUNTED = """
+    SELECT mapping_fingerprint, (SELECT count(*) FROM fact_feature), (SELECT count(*) FROM feature_problem)
+    FROM internal.store
+"""
 
 
 @dataclass(frozen=True)
@@ -121,21 +133,28 @@ class Draft:
 
     def __init__(self, store: Store, started_at: datetime | None = None) -> None:
         self.store = store
-        self.before = self.after = store.position()
+        # What the transaction just before this one committed need not be read back.
+        transaction, start = store.kept.pop(Draft, (None, None))
+        if transaction != store.transactions - 1:
+            position, *more = store.rows(_START)[0]
+            start = (Position(**position), *more)
+        self.before: Position = start[0]
+        self.after, (self._built_by, *self._last_totals) = self.before, start[1:]
         self.id = self.before.change_set_id + 1
         self.counts: Counter[str] = Counter()
         self._started_at = self._after_the_last(started_at or store.clock())
+
+    @cached_property
+    def features(self) -> FeatureRows:
+        """The rows of `fact_feature` that the change set may replace."""
+        return FeatureRows(self.store.index)
 
     def close(
         self, reason: Reason, author: Author, source: Source = NO_SOURCE, move: Move | None = None
     ) -> ChangeSet:
         """Writes the change set's row and the store's new position."""
         store = self.store
-        fingerprint, features, problems = store.rows(
-            """SELECT mapping_fingerprint, (SELECT count(*) FROM fact_feature),
-                      (SELECT count(*) FROM feature_problem)
-               FROM internal.store"""
-        )[0]
+        fingerprint, features, problems = self._state_after(reason)
         applied_at = max(store.clock(), self._started_at + timedelta(microseconds=1))
         position = structs.replace(self.before, change_set_id=self.id, applied_at=applied_at)
         if move:
@@ -177,12 +196,19 @@ class Draft:
             **{name: self.counts[name] for name in IGNORED},
         )
         self.after = position
-        row, state = asdict(change_set), structs.asdict(position)
-        store.execute(f"INSERT INTO change_set ({', '.join(row)}) VALUES (${', $'.join(row)})", row)
-        store.execute(
-            f"UPDATE replication_state SET {', '.join(f'{name} = ${name}' for name in state)}", state
-        )
+        store.kept[Draft] = store.transactions, (position, fingerprint, features, problems)
+        row, state = dict(vars(change_set)), structs.asdict(position)
+        store.write(f"INSERT INTO change_set ({', '.join(row)}) VALUES (${', $'.join(row)})", row)
+        store.write(f"UPDATE replication_state SET {', '.join(f'{name} = ${name}' for name in state)}", state)
         return change_set
+
+    def _state_after(self, reason: Reason) -> tuple[Any, ...]:
+        """The mapping's fingerprint and the totals. A diff adds to the last totals, as counting is a scan."""
+        counts, (features, problems) = self.counts, self._last_totals
+        if reason not in _OF_A_DIFF or features is None:
+            return self.store.rows(_COUNTED)[0]
+        gained = counts["created"] + counts["restored"] - counts["deleted"]
+        return self._built_by, features + gained, problems + counts["problems_gained"]
 
     def _after_the_last(self, moment: datetime) -> datetime:
         """A time after the last change set's, even if the clock has stepped back."""

@@ -2,8 +2,11 @@
 
 from dataclasses import dataclass
 
+from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.model.keys import label
-from osm_pipeline.store.database import Database
+from osm_pipeline.store.database import Database, key_table
+from osm_pipeline.store.index.feature_rows import FeatureRows
+from osm_pipeline.store.writer import Store
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ _INTERVALS = """
     WITH versions AS (
         SELECT feature_key, snapshot_key, closed_by, is_deleted,
                lead(snapshot_key) OVER (PARTITION BY feature_key ORDER BY snapshot_key, closed_by) AS next
-        FROM internal.version WHERE feature_key IN ({keys}))
+        FROM {versions})
     SELECT 'interval_overlap', concat('two versions are valid at change set ', next), feature_key,
            next, coalesce(closed_by - 1, next)
     FROM versions WHERE next < closed_by OR (closed_by IS NULL AND next IS NOT NULL AND {open_rows_too})
@@ -106,6 +109,26 @@ _INTERVALS = """
     FROM versions WHERE next IS NULL AND closed_by IS NOT NULL AND is_deleted IS NOT true AND {open_rows_too}
     ORDER BY feature_key, 4
 """
+
+_RECENT_CHANGES = "FROM feature_change WHERE change_set_id BETWEEN $first AND $last"
+_RECENT_VERSIONS = """
+    SELECT feature_key, snapshot_key, closed_by, is_deleted FROM internal.superseded
+    WHERE closed_by >= $first AND feature_key IN (FROM touched)
+    UNION ALL
+    SELECT feature_key, snapshot_key, NULL, false FROM fact_feature WHERE rowid IN (FROM open_rows)
+"""
+_NEVER_CLOSED = f"""
+    SELECT 'interval_gap', concat('the version that change set ', change_set_id, ' closed is gone'),
+           feature_key, change_set_id - 1, change_set_id - 1
+    {_RECENT_CHANGES} AND action IN ('modified', 'deleted')
+      AND change_set_id NOT IN (
+          SELECT change_set_id FROM change_set WHERE change_set_id >= $first AND reconstructed)
+      AND feature_key NOT IN (SELECT feature_key FROM acknowledged_discrepancy WHERE feature_key IS NOT NULL)
+      AND (feature_key, change_set_id) NOT IN (
+          SELECT (feature_key, closed_by) FROM internal.superseded WHERE closed_by BETWEEN $first AND $last)
+    ORDER BY feature_key, change_set_id
+"""
+_CHANGE_SETS_LOOKED_BACK = 1000
 
 _CHANGE_SETS = """
     WITH steps AS (
@@ -128,16 +151,17 @@ _CHANGE_SETS = """
 _SEQUENCES = """
     WITH steps AS (
         SELECT epoch, sequence, lag(sequence) OVER (PARTITION BY epoch ORDER BY change_set_id) AS previous
-        FROM change_set WHERE sequence IS NOT NULL)
+        FROM change_set WHERE sequence IS NOT NULL AND change_set_id >= $first)
     SELECT epoch, previous, sequence FROM steps WHERE sequence <> previous + 1 ORDER BY epoch, sequence
 """
 
 _END = """
     SELECT r.sequence, last.sequence,
            r.change_set_id - last.change_set_id
-               - (SELECT count(*) FROM change_set WHERE change_set_id > last.change_set_id) AS lost_since
+               - (SELECT count(*) FROM change_set
+                  WHERE change_set_id >= $first AND change_set_id > last.change_set_id) AS lost_since
     FROM replication_state AS r
-    JOIN (FROM change_set WHERE sequence IS NOT NULL) AS last USING (epoch)
+    JOIN (FROM change_set WHERE sequence IS NOT NULL AND change_set_id >= $first) AS last USING (epoch)
     ORDER BY last.change_set_id DESC LIMIT 1
 """
 
@@ -150,20 +174,33 @@ def row_faults(db: Database) -> list[Discrepancy]:
 def history_faults(db: Database) -> list[Discrepancy]:
     """Damage to the record itself that no repair has acknowledged."""
     # `row_faults` finds a missing or doubled open row, so only features with closed versions are checked.
-    intervals = _INTERVALS.format(keys="SELECT feature_key FROM internal.superseded", open_rows_too="false")
+    versions = "internal.version WHERE feature_key IN (SELECT feature_key FROM internal.superseded)"
+    intervals = _INTERVALS.format(versions=versions, open_rows_too="false")
     found = _found(db, _CHANGE_SETS) + _found(db, intervals) + _found(db, _CLOSED_VERSIONS)
     return _unacknowledged(db, found) + sequence_faults(db)
 
 
-def recent_faults(db: Database, first_change_set: int, last_change_set: int) -> list[Discrepancy]:
-    """Broken intervals among the features that these change sets touched."""
-    keys = "SELECT feature_key FROM feature_change WHERE change_set_id BETWEEN ? AND ?"
-    rows = db.rows(_INTERVALS.format(keys=keys, open_rows_too="true"), [first_change_set, last_change_set])
-    return _unacknowledged(db, [Discrepancy(*row) for row in rows])
+def recent_faults(store: Store, first_change_set: int, last_change_set: int) -> list[Discrepancy]:
+    """Broken intervals among the features that these change sets touched, from the first of them on."""
+    bounds = {"first": first_change_set, "last": last_change_set}
+    touched = store.arrow(f"SELECT DISTINCT feature_key {_RECENT_CHANGES} ORDER BY 1", bounds)
+    open_rows = key_table(FeatureRows(store.index).of_keys(to_numpy(touched["feature_key"])))
+    intervals = _INTERVALS.format(versions=f"({_RECENT_VERSIONS})", open_rows_too="true")
+    rows = store.rows(intervals, {"first": first_change_set}, touched=touched, open_rows=open_rows)
+    faulty = {row[2] for row in rows}
+    rows += [row for row in store.rows(_NEVER_CLOSED, bounds) if row[2] not in faulty]
+    return _unacknowledged(store, [Discrepancy(*row) for row in rows])
 
 
-def sequence_faults(db: Database) -> list[Discrepancy]:
+def recent_sequence_faults(db: Database, first_change_set: int) -> list[Discrepancy]:
+    """`sequence_faults` from a little before this change set on, unless the record has lost a row."""
+    is_whole = db.value("SELECT change_set_id = (SELECT count(*) FROM change_set) FROM replication_state")
+    return sequence_faults(db, first_change_set - _CHANGE_SETS_LOOKED_BACK if is_whole else 0)
+
+
+def sequence_faults(db: Database, first_change_set: int = 0) -> list[Discrepancy]:
     """Whether each epoch's sequences are contiguous, and the last ends at `replication_state`."""
+    bound = {"first": first_change_set}
     found = [
         _missing_sequences(previous + 1, sequence - 1)
         if sequence > previous
@@ -174,9 +211,9 @@ def sequence_faults(db: Database) -> list[Discrepancy]:
             sequence,
             previous,
         )
-        for epoch, previous, sequence in db.rows(_SEQUENCES)
+        for epoch, previous, sequence in db.rows(_SEQUENCES, bound)
     ]
-    for stated, recorded, lost_since in db.rows(_END):
+    for stated, recorded, lost_since in db.rows(_END, bound):
         if stated is not None and 0 < stated - recorded <= lost_since:
             found.append(_missing_sequences(recorded + 1, stated))
         elif stated != recorded:

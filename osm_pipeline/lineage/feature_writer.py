@@ -13,48 +13,36 @@ from osm_pipeline.features.row_differences import (
     Differences,
     compare,
     differing_problems,
-    stored_features,
 )
 from osm_pipeline.features.rows import PROBLEMS
+from osm_pipeline.features.stored_rows import StoredRows
 from osm_pipeline.lineage.change_sets import ACTIONS, Draft
-from osm_pipeline.store.bbox_search import BBOX
-from osm_pipeline.store.elements.tables import key_table
+from osm_pipeline.lineage.row_hashes import measures_hashes, row_hashes
+from osm_pipeline.store.boxes import BBOX
+from osm_pipeline.store.database import key_table
+from osm_pipeline.store.index.logs import Log, LogIndex
 from osm_pipeline.store.row_order import clustered, pack_full_row_groups
 
 CREATED, MODIFIED, DELETED, RESTORED = range(4)
-_OLD_COLUMNS = ("class_key", "area_key", "classes", "subclasses", *BBOX)
-
-_RECORD = """
-    INSERT INTO feature_change
-    SELECT $id, feature_key, action, osm_version,
-           if(action = 'deleted', NULL, internal.row_hash(changed, geom)),
-           if(action = 'deleted', NULL, internal.measures_hash(changed)),
-           old_class_key, class_key, old_area_key, area_key,
-           if(old_west IS NULL, NULL, row(old_west, old_south, old_east, old_north)),
-           if(west IS NULL, NULL, row(west, south, east, north)),
-           changed_columns, changed_tags, old_classes, classes, old_subclasses, subclasses
-    FROM changed
-"""
-_RECORD_FIRST = """
-    INSERT INTO feature_change BY NAME
-    SELECT $id AS change_set_id, feature_key, 'created' AS action, osm_version,
-           internal.row_hash(changed, geom) AS row_hash, internal.measures_hash(changed) AS measures_hash,
-           class_key AS new_class_key, area_key AS new_area_key, row(west, south, east, north) AS new_bbox,
-           classes AS new_classes, subclasses AS new_subclasses
-    FROM changed
-"""
+_ON_BOTH_SIDES = ("class_key", "area_key", "classes", "subclasses")
+_DELETIONS = Log(
+    "deleted-features",
+    "(FROM feature_change WHERE action = 'deleted')",
+    pa.schema([("feature_key", pa.int64())]),
+)
 
 
-def write_batch(draft: Draft, batch: Batch) -> Ints:
+def write_batch(draft: Draft, batch: Batch, before: StoredRows) -> Ints:
     """Makes the store hold the batch, touching only what differs. Returns the changed features' keys."""
-    store = draft.store
-    differences = compare(stored_features(store, batch.keys), batch.features)
+    stored, stored_problems = before.of(batch.keys)
+    differences = compare(stored, batch.features)
     if len(differences.keys):
         had_row, has_row = differences.had_row, differences.has_row
-        _close_versions(draft, differences.old.filter(had_row), ~has_row[had_row])
-        replace_rows(draft, differences.keys[had_row], _only(differences.new, has_row))
+        _close_versions(draft, arrays.only(differences.old, had_row).drop_columns("row"), ~has_row[had_row])
+        gone = to_numpy(stored["row"])[arrays.among(to_numpy(stored["feature_key"]), differences.keys)]
+        replace_rows(draft, gone, arrays.only(differences.new, has_row))
         record_changes(draft, differences)
-    _write_problems(draft, batch)
+    _write_problems(draft, stored_problems, batch.problems)
     return differences.keys
 
 
@@ -70,9 +58,11 @@ def write_first(draft: Draft, batches: Iterator[Batch]) -> None:
     pack_full_row_groups(draft.store)
     for rows in clustered(features()):
         replace_rows(draft, arrays.NO_KEYS, rows)
-        draft.store.execute(_RECORD_FIRST, {"id": draft.id}, changed=rows)
+        _append_changes(draft, rows, np.full(len(rows), CREATED))
         draft.counts["created"] += len(rows)
-    all_problems = pa.concat_tables(problems).combine_chunks()
+    all_problems = pa.concat_tables(problems).sort_by(
+        "feature_key"
+    )  # so that a look-up skips most row groups
     draft.store.append("feature_problem", all_problems)
     draft.counts["problems_changed"] = len(all_problems)
 
@@ -84,7 +74,7 @@ def _close_versions(draft: Draft, rows: pa.Table, is_deleted: Flags) -> None:
         columns = "* REPLACE (ST_GeomFromWKB(geom) AS geom), 'kept' AS content"
     else:
         columns = "feature_key, snapshot_key, is_deleted, 'not_kept' AS content"
-    draft.store.execute(
+    draft.store.write(
         f"INSERT INTO internal.superseded BY NAME SELECT {columns}, $id AS closed_by FROM closed",
         {"id": draft.id},
         closed=arrays.with_columns(rows, is_deleted=is_deleted),
@@ -92,10 +82,11 @@ def _close_versions(draft: Draft, rows: pa.Table, is_deleted: Flags) -> None:
 
 
 def replace_rows(draft: Draft, gone: Ints, rows: pa.Table) -> None:
+    """Deletes the rows with the ids `gone`, and adds these."""
     if len(gone):
-        draft.store.execute("DELETE FROM fact_feature WHERE feature_key IN (FROM gone)", gone=key_table(gone))
+        draft.store.write("DELETE FROM fact_feature WHERE rowid IN (FROM gone)", gone=key_table(gone))
     if len(rows):
-        draft.store.execute(
+        draft.store.write(
             """INSERT INTO fact_feature BY NAME
                SELECT * REPLACE (ST_GeomFromWKB(geom) AS geom), $id AS snapshot_key FROM built""",
             {"id": draft.id},
@@ -106,23 +97,40 @@ def replace_rows(draft: Draft, gone: Ints, rows: pa.Table) -> None:
 def record_changes(draft: Draft, differences: Differences) -> None:
     keys, old = differences.keys, differences.old
     actions = np.select([~differences.has_row, differences.had_row], [DELETED, MODIFIED], CREATED)
-    if (actions == CREATED).any():
-        once_deleted = draft.store.arrow(
-            "SELECT feature_key FROM feature_change "
-            "WHERE action = 'deleted' AND feature_key IN (FROM wanted)",
-            wanted=key_table(keys[actions == CREATED]),
-        )
-        actions[arrays.among(keys, arrays.distinct(to_numpy(once_deleted["feature_key"])))] = RESTORED
+    if (actions != MODIFIED).any():
+        deletions = LogIndex.of(draft.store, _DELETIONS, 2)  # the first load deletes nothing
+        for rows in deletions.newest_rows(keys[actions == CREATED])[0]:
+            actions[np.searchsorted(keys, to_numpy(rows["feature_key"]))] = RESTORED
+        deletions.add(pa.table({"feature_key": keys[actions == DELETED]}))
     draft.counts.update(dict(zip(ACTIONS, np.bincount(actions, minlength=4).tolist(), strict=True)))
-    changed = arrays.with_columns(
-        differences.new,
-        feature_key=keys,
-        action=pa.array(ACTIONS).take(actions),
+    _append_changes(
+        draft,
+        arrays.with_columns(differences.new, feature_key=keys),
+        actions,
         changed_columns=_changed_columns(differences, actions == MODIFIED),
         changed_tags=_changed_tags(differences, actions == MODIFIED),
-        **{f"old_{name}": arrays.contiguous(old[name]) for name in _OLD_COLUMNS},
+        **_side("old", old),
     )
-    draft.store.execute(_RECORD, {"id": draft.id}, changed=changed)
+
+
+def _append_changes(draft: Draft, new: pa.Table, actions: Ints, **more: pa.Array) -> None:
+    is_deleted = actions == DELETED
+    columns = {
+        "change_set_id": np.full(len(new), draft.id),
+        "feature_key": new["feature_key"],
+        "action": pa.array(ACTIONS).take(actions),
+        "osm_version": new["osm_version"],
+        "row_hash": pa.array(row_hashes(new), mask=is_deleted),
+        "measures_hash": pa.array(measures_hashes(new), mask=is_deleted),
+    }
+    draft.store.append("feature_change", pa.table({**columns, **_side("new", new), **more}))
+
+
+def _side(side: str, rows: pa.Table) -> dict[str, pa.Array]:
+    """The columns of `feature_change` about the old rows, or about the new."""
+    corners = [arrays.contiguous(rows[name]) for name in BBOX]
+    box = pa.StructArray.from_arrays(corners, BBOX, mask=corners[0].is_null())
+    return {f"{side}_bbox": box, **{f"{side}_{name}": rows[name] for name in _ON_BOTH_SIDES}}
 
 
 def _changed_columns(differences: Differences, modified: Flags) -> pa.Array:
@@ -148,14 +156,12 @@ def _changed_tags(differences: Differences, modified: Flags) -> pa.Array:
     )
 
 
-def _write_problems(draft: Draft, batch: Batch) -> None:
-    store, problems = draft.store, batch.problems
-    changed = differing_problems(store, batch.keys, problems)
-    if len(changed):
-        store.execute("DELETE FROM feature_problem WHERE feature_key IN (FROM gone)", gone=key_table(changed))
-    store.append("feature_problem", problems.filter(np.isin(to_numpy(problems["feature_key"]), changed)))
+def _write_problems(draft: Draft, stored: pa.Table, problems: pa.Table) -> None:
+    store, changed = draft.store, differing_problems(stored, problems)
+    listed = to_numpy(stored["feature_key"])
+    if len(gone := listed[arrays.among(listed, changed)]):
+        store.write("DELETE FROM feature_problem WHERE feature_key IN (FROM gone)", gone=key_table(gone))
+    added = problems.filter(arrays.among(to_numpy(problems["feature_key"]), changed))
+    store.append("feature_problem", added)
+    draft.counts["problems_gained"] += len(added) - len(gone)
     draft.counts["problems_changed"] += len(changed)
-
-
-def _only(rows: pa.Table, wanted: Flags) -> pa.Table:
-    return rows if wanted.all() else rows.filter(wanted)

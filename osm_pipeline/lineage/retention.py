@@ -47,5 +47,6 @@ def prune_if_due(store: Store, author: Author = SERVICE) -> ChangeSet | None:
     days = store.home.settings.history.keep_days
     if days is None:
         return None
-    last = store.value("SELECT max(applied_at) FROM change_set WHERE reason = 'retention'")
-    return None if last and store.clock() - last < timedelta(days=min(days, 1)) else prune(store, author)
+    since = store.clock() - timedelta(days=min(days, 1))
+    sql = "SELECT count(*) FROM change_set WHERE applied_at > ? AND reason = 'retention'"
+    return None if store.value(sql, [since]) else prune(store, author)

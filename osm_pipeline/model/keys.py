@@ -35,6 +35,15 @@ def id_of(key: Keys) -> Keys:
     return key // 10
 
 
+def rank_of(key: Keys) -> Keys:
+    """A number that sorts as OSM files do: by type, and then by id."""
+    return type_of(key) << 56 | id_of(key)
+
+
+def key_of_rank(rank: Keys) -> Keys:
+    return make_key(rank >> 56, rank & (1 << 56) - 1)
+
+
 def type_sql(column: str) -> str:
     return f"{column} % 10"
 

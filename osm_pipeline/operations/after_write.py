@@ -5,9 +5,11 @@ from collections.abc import Collection
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.lineage.retention import prune_if_due
+from osm_pipeline.operations.idle import note_settled
 from osm_pipeline.operations.results import Finished
 from osm_pipeline.refresh.runner import refresh as refresh_products
 from osm_pipeline.store import published
+from osm_pipeline.store.elements.compaction import compact_if_due
 from osm_pipeline.store.writer import Store
 
 
@@ -29,5 +31,8 @@ def finish(
             refresh_products(store, products=products, run_id=run_id)  # moves the watermarks past the pruning
     if publish:
         published.publish(store)
+    compact_if_due(store)  # last, so that readers do not wait for it
     warnings = store.rows("SELECT warning FROM derivation_edge WHERE warning NOT NULL") if refreshed else []
-    return Finished(refreshed, [warning for (warning,) in warnings])
+    finished = Finished(refreshed, [warning for (warning,) in warnings])
+    note_settled(store.home, finished, is_refreshed=refresh and products is None)
+    return finished

@@ -17,6 +17,7 @@ from osm_pipeline.ingest.hold_file import editing_holds, read_holds
 from osm_pipeline.store import format_version
 from osm_pipeline.store.damage import damage_in
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.index.files import discard as discard_index
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.wal import copy_wal, make_room_for_wal, wal_files
 from osm_pipeline.store.writer import open_locked, open_store, writing
@@ -97,6 +98,7 @@ def restore(home: Home, source: Path, *, force: bool = False) -> tuple[Manifest,
         replaced = _move_aside(home, [*names, home.settings_file.name] if is_backup else names)
         for derived in (home.state_file, *home.path.glob(f"{home.tiles_file.name}*")):
             derived.unlink(missing_ok=True)
+        discard_index(home.index)
         # The store goes last: until it is there, the restore can simply be run again.
         for name in sorted(names, key=lambda name: name == _STORE):
             (home.path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from osm_pipeline.lineage.change_sets import ChangeSet
     from osm_pipeline.lineage.checks import Discrepancy
-    from osm_pipeline.refresh.runner import Refreshed
+    from osm_pipeline.refresh.refreshed import Refreshed
 
 
 @dataclass(frozen=True)

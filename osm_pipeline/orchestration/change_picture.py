@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import shapely
 
-from osm_pipeline._util.arrays import Floats
+from osm_pipeline._util.arrays import Floats, Objects, to_numpy
 from osm_pipeline.products.tiles import grid
-from osm_pipeline.store.bbox_search import BBOX
-from osm_pipeline.store.database import Database
+from osm_pipeline.store.boxes import BBOX, boxes_of
+from osm_pipeline.store.index.feature_rows import FeatureRows
+from osm_pipeline.store.writer import Store
 
 WIDTH, HEIGHT = 400, 260
 PAPER, TILE, TILE_EDGE, SURROUNDINGS, ADDED, CHANGED, REMOVED = range(7)
 _PALETTE = bytes.fromhex("f8f7f4 dbe9fb 6f9fdc b4b4b4 1a8a3c e07b00 d11f2f")
 _INK = {"created": ADDED, "restored": ADDED, "modified": CHANGED, "deleted": REMOVED}
-_MOST_CHANGES, _MOST_SURROUNDINGS = 2000, 400
+_MOST_CHANGES, _MOST_SURROUNDINGS, _MOST_CONSIDERED = 2000, 400, 4000
 _NARROWEST = 1 / 60_000  # of the equator: some streets
 
 _CHANGES = f"""
@@ -27,20 +28,13 @@ _CHANGES = f"""
           FROM (FROM feature_change WHERE change_set_id BETWEEN ? AND ? LIMIT {_MOST_CHANGES}))
     WHERE box IS NOT NULL
 """
-_SURROUNDINGS = f"""
-    SELECT ST_AsWKB(geom) FROM fact_feature WHERE feature_key IN (
-        SELECT feature_key FROM fact_feature
-        WHERE east >= $west AND west <= $east AND north >= $south AND south <= $north
-          AND east - west + north - south BETWEEN ($east - $west) / 200 AND ($east - $west) * 8
-        ORDER BY east - west + north - south DESC, feature_key LIMIT {_MOST_SURROUNDINGS})
-"""
 
 
 def picture_of(
-    db: Database, first: int, last: int, tile_runs: Sequence[Mapping[str, int]] = ()
+    store: Store, first: int, last: int, tile_runs: Sequence[Mapping[str, int]] = ()
 ) -> str | None:
     """Markdown for these change sets, or None if no feature changed. Tiles come as in `refresh_log`."""
-    changes = db.rows(_CHANGES, [first, last])
+    changes = store.rows(_CHANGES, [first, last])
     if not changes:
         return None
     corners = grid.projected_points(np.array([row[1:] for row in changes]).reshape(-1, 2)).reshape(-1, 2, 2)
@@ -55,7 +49,7 @@ def picture_of(
     canvas = _Canvas(np.concatenate([corners, tiles]).reshape(-1, 2))
     for tile in tiles:
         canvas.box(tile, TILE_EDGE, fill=TILE)
-    canvas.outlines(shapely.from_wkb([wkb for (wkb,) in db.rows(_SURROUNDINGS, canvas.bounds())]))
+    canvas.outlines(_surroundings(store, np.array([[canvas.bounds()[side] for side in BBOX]])))
     for (action, *_), box in zip(changes, corners, strict=True):
         canvas.box(box, _INK[action], margin=2)
     legend = "Green: created. Orange: modified. Red: deleted."
@@ -63,6 +57,18 @@ def picture_of(
         legend += f" Blue: the tiles refreshed at zoom {zoom}."
     image = base64.b64encode(canvas.png()).decode()
     return f"![Where the change fell](data:image/png;base64,{image})\n\n{legend}"
+
+
+def _surroundings(store: Store, view: Floats) -> Objects:
+    """The largest features in view that are not far larger than it."""
+    stored, width = FeatureRows(store.index), view[0, 2] - view[0, 0]
+    rows = stored.read(f"rowid AS row, {', '.join(BBOX)}", stored.near(view, most=_MOST_CONSIDERED))
+    boxes = boxes_of(rows)
+    sizes = (boxes[:, 2:] - boxes[:, :2]).sum(axis=1)
+    fitting = np.flatnonzero((sizes >= width / 200) & (sizes <= width * 8))
+    largest = to_numpy(rows["row"])[fitting[np.argsort(-sizes[fitting], kind="stable")][:_MOST_SURROUNDINGS]]
+    shapes: Objects = shapely.from_wkb(to_numpy(stored.read("ST_AsWKB(geom) AS wkb", largest)["wkb"]))
+    return shapes
 
 
 class _Canvas:

@@ -23,9 +23,12 @@ _PREVIEW = f"""
         FROM feature_change WHERE change_set_id = $id ORDER BY action <> 'deleted', feature_key DESC
         LIMIT {_PREVIEW_ROWS}),
     names AS (
-        SELECT feature_key, any_value(name) AS name FROM internal.version
-        WHERE feature_key IN (SELECT feature_key FROM shown)
-          AND (snapshot_key = $id OR (closed_by = $id AND is_deleted)) GROUP BY feature_key)
+        SELECT feature_key, any_value(name) AS name
+        FROM (SELECT feature_key, name FROM fact_feature WHERE snapshot_key = $id
+              UNION ALL
+              SELECT feature_key, name FROM internal.superseded
+              WHERE closed_by >= $id AND (snapshot_key = $id OR (closed_by = $id AND is_deleted)))
+        WHERE feature_key IN (SELECT feature_key FROM shown) GROUP BY feature_key)
     SELECT feature_key, action, coalesce(new_class_key, old_class_key), name,
            list_filter(changed_columns, lambda c: c NOT IN ('tags', 'name', 'osm_version')) || changed_tags
     FROM shown LEFT JOIN names USING (feature_key) ORDER BY action <> 'deleted', feature_key DESC

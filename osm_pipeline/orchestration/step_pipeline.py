@@ -10,6 +10,7 @@ from osm_pipeline.lineage.retention import prune_if_due
 from osm_pipeline.operations.publish_policy import is_due
 from osm_pipeline.pipeline import Pipeline
 from osm_pipeline.refresh.runner import refresh
+from osm_pipeline.store.elements.compaction import compact_if_due
 from osm_pipeline.store.published import publish
 from osm_pipeline.store.writer import Store
 
@@ -47,6 +48,7 @@ class StepPipeline(Pipeline):
         with self._open() as store:
             if not only_if_due or is_due(store.save_state(), store.home.settings.publish, datetime.now(UTC)):
                 publish(store)
+            compact_if_due(store)
 
     def prune_if_due(self) -> None:
         if self._home.settings.history.keep_days is not None:

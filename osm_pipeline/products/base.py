@@ -39,7 +39,7 @@ class Watermark:
     """How far a product has got."""
 
     change_set_id: int = 0
-    size: int = 0
+    size: int = 0  # if that is known without counting
     rebuild: str | None = None  # why it must be built in full, whatever changed
 
 
@@ -89,7 +89,7 @@ class Product(ABC):
         """Works out what a partial step covers. That may turn it into a skip or a full build."""
 
     def size_of(self, store: Store, step: Step) -> int:
-        """The exact size of a resolved partial step, for a product that only estimated it."""
+        """The exact size of a resolved step, for a product that only estimated it or did not count."""
         return step.size
 
     @abstractmethod

@@ -11,34 +11,35 @@ from osm_pipeline._util.arrays import Floats, Ints, Objects, to_numpy
 from osm_pipeline._util.sql_text import literal
 from osm_pipeline.lineage.changes import shapes_of
 from osm_pipeline.products.scope import Around
-from osm_pipeline.store.bbox_search import boxes_of, features_in
-from osm_pipeline.store.database import Database
+from osm_pipeline.store.boxes import boxes_of
+from osm_pipeline.store.index.feature_rows import FeatureRows
+from osm_pipeline.store.writer import Store
 
 # A little under the shortest degree of latitude, and of longitude on the equator. The slack
 # covers a query that measures on a sphere or a plane.
 _METRES_A_DEGREE = 109_000
 
 
-def features_around(db: Database, selections: Iterable[Around]) -> pa.Table:
-    return pa.table({"feature_key": arrays.distinct(*(_keys_around(db, each) for each in selections))})
+def features_around(store: Store, selections: Iterable[Around]) -> pa.Table:
+    return pa.table({"feature_key": arrays.distinct(*(_keys_around(store, each) for each in selections))})
 
 
-def _keys_around(db: Database, selection: Around) -> Ints:
+def _keys_around(store: Store, selection: Around) -> Ints:
     """The keys of the changed features, and of the current ones that the selection's reaches add."""
     keys = arrays.distinct(to_numpy(selection.sides["feature_key"]))
     if not selection.reaches:
         return keys
-    shapes = shapes_of(selection.sides)
+    stored, shapes = FeatureRows(store.index), shapes_of(selection.sides)
     for reach in selection.reaches:
-        found = features_near(db, shapes, reach.radius_m, of_classes(reach.classes))
+        found = features_near(stored, shapes, reach.radius_m, of_classes(reach.classes))
         keys = arrays.distinct(keys, to_numpy(found["feature_key"]))
         shapes = np.concatenate([shapes, shapely.box(*boxes_of(found).T)])
     return keys
 
 
-def features_near(db: Database, shapes: Objects, radius_m: float, condition: str) -> pa.Table:
+def features_near(stored: FeatureRows, shapes: Objects, radius_m: float, condition: str) -> pa.Table:
     """The key and box of each feature that meets `condition` and whose box is near one of `shapes`."""
-    rows = features_in(db, widened(shapely.bounds(shapes), radius_m)[1], condition=condition)
+    rows = stored.within(widened(shapely.bounds(shapes), radius_m)[1], condition=condition)
     owners, boxes = widened(boxes_of(rows), radius_m)
     hits = shapely.STRtree(np.asarray(shapely.box(*boxes.T))).query(shapes, predicate="intersects")[1]
     return rows.take(arrays.distinct(owners[hits]))

@@ -12,8 +12,9 @@ from osm_pipeline._util.sql_text import literal
 from osm_pipeline.config.products import NeighbourSettings
 from osm_pipeline.features.measures import E2, RADIUS_M
 from osm_pipeline.products import halo
-from osm_pipeline.store.bbox_search import boxes_of, features_in
+from osm_pipeline.store.boxes import boxes_of
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.index.feature_rows import FeatureRows
 
 STRIP_POLYGONS = 200_000
 _PAIRS_AT_ONCE = 100_000
@@ -47,16 +48,12 @@ def all_rows(db: Database, settings: NeighbourSettings) -> Iterator[pa.Table]:
             yield _rows(polygons, to_numpy(subjects["feature_key"]), settings.radius_m)
 
 
-def rows_for(db: Database, settings: NeighbourSettings, keys: Ints) -> pa.Table:
-    """The product's rows for those of `keys` that have one."""
+def rows_for(stored: FeatureRows, settings: NeighbourSettings, keys: Ints) -> pa.Table:
+    """The product's rows for those of these ascending keys that have one."""
     chosen = _chosen(settings)
-    subjects = db.arrow(
-        f"SELECT west, south, east, north FROM fact_feature WHERE {chosen} AND feature_key IN (FROM wanted)",
-        wanted=pa.table({"key": keys}),
-    )
-    near = features_in(db, halo.widened(boxes_of(subjects), settings.radius_m)[1], "rowid AS place", chosen)
-    # By rowid, DuckDB reads just these geometries. By key, it reads those of the whole class.
-    polygons = db.arrow(_POLYGONS.format("rowid IN (FROM wanted)"), wanted=near.select(["place"]))
+    subjects = stored.read_keys("feature_key, west, south, east, north", keys, chosen)
+    near = stored.near(halo.widened(boxes_of(subjects), settings.radius_m)[1])
+    polygons = stored.read("feature_key, st_aswkb(geom) AS wkb", near, chosen).sort_by("feature_key")
     return _rows(polygons, keys, settings.radius_m)
 
 

@@ -46,8 +46,13 @@ class Neighbours(TableProduct):
         store.execute(f"CREATE OR REPLACE {'TEMP' if temporary else ''} TABLE {table} ({columns})")
         for rows in all_rows(store, self.settings):
             store.append(table, rows)
+        # In the order of the keys, so that replacing a few rows skips most row groups.
+        kind = "TEMP" if temporary else ""
+        store.execute(f"CREATE OR REPLACE {kind} TABLE {table} AS FROM {table} ORDER BY feature_key")
 
     def insert(self, store: Store, groups: pa.Table) -> None:
         from osm_pipeline.products.neighbour_search import rows_for
+        from osm_pipeline.store.index.feature_rows import FeatureRows
 
-        store.append(self.name, rows_for(store, self.settings, groups["feature_key"].to_numpy()))
+        keys = groups["feature_key"].sort().to_numpy()
+        store.append(self.name, rows_for(FeatureRows(store.index), self.settings, keys))

@@ -1,11 +1,20 @@
 """`area_stats` and `area_ranking`: two queries, run like a user's own."""
 
-from collections.abc import Iterable
+from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from osm_pipeline._util.progress import Progress
 from osm_pipeline.config.home import Home
 from osm_pipeline.model.edges import AREAS, FEATURES, PROBLEMS, Edge, Reads
-from osm_pipeline.products.base import Column, Product
+from osm_pipeline.products.base import Built, Column, Product
+from osm_pipeline.products.scope import Step
 from osm_pipeline.products.sql import SqlProduct
+
+if TYPE_CHECKING:
+    from osm_pipeline.store.writer import Store
 
 STATS, RANKING = "area_stats", "area_ranking"
 
@@ -18,6 +27,31 @@ _STATS = """
                  admin_level IS NULL AND class_key <> 'boundary' AS summed
           FROM fact_feature)
     GROUP BY area_key, class_key
+"""
+
+# The same sums for the groups that changed since change set $first: what they were, less the rows that have
+# been closed, plus the new ones. It is `exact` if no old row's content is lost, and no sum has lost digits.
+_ADJUSTED_STATS = """
+    WITH version AS (
+        SELECT 1 AS sign, area_key, class_key, length_m, area_m2, admin_level, true AS kept
+        FROM fact_feature WHERE snapshot_key >= $first
+        UNION ALL
+        SELECT -1, area_key, class_key, length_m, area_m2, admin_level, content = 'kept'
+        FROM internal.superseded WHERE closed_by >= $first AND snapshot_key < $first),
+    term AS (
+        SELECT area_key, class_key, sign AS features, kept AS exact,
+               if(summed, sign * length_m::DECIMAL(18, 3), 0) AS length_m,
+               if(summed, sign * area_m2::DECIMAL(18, 3), 0) AS area_m2
+        FROM (SELECT *, admin_level IS NULL AND class_key <> 'boundary' AS summed FROM version)
+        UNION ALL
+        SELECT area_key, class_key, features, greatest(length_m, area_m2) < 1e12,
+               length_m::DECIMAL(24, 3), area_m2::DECIMAL(24, 3)
+        FROM area_stats AS own
+        WHERE EXISTS (FROM version WHERE version.area_key IS NOT DISTINCT FROM own.area_key
+                                     AND version.class_key = own.class_key))
+    SELECT area_key, class_key, sum(features)::BIGINT AS features, bool_and(exact) AS exact,
+           coalesce(sum(length_m), 0)::DOUBLE AS length_m, coalesce(sum(area_m2), 0)::DOUBLE AS area_m2
+    FROM term GROUP BY area_key, class_key
 """
 
 _RANKING = """
@@ -73,7 +107,7 @@ class Statistics(SqlProduct):
     @classmethod
     def configured(cls, home: Home) -> Iterable[Product]:
         settings, reads = home.settings.statistics, Reads(columns=("length_m", "area_m2", "admin_level"))
-        yield cls(
+        yield _AreaStats(
             STATS,
             "Count, length and area by administrative area and class. A feature counts wholly in one area.",
             (Edge(FEATURES, STATS, "keyed", keys=("area_key", "class_key"), reads=reads),),
@@ -93,3 +127,24 @@ class Statistics(SqlProduct):
             settings.enabled and settings.ranking,
             sql=_RANKING,
         )
+
+
+class _AreaStats(SqlProduct):
+    """A group may hold most of the store, so a change adjusts its sums instead of adding them up again."""
+
+    @contextmanager
+    def refresh(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:
+        rows = None
+        if step.scope == "partial" and not step.redo:
+            rows = store.arrow(_ADJUSTED_STATS, {"first": step.first_change_set_id})
+        if rows is None or not all(rows["exact"].to_pylist()):
+            with super().refresh(store, step, fingerprint, progress) as built:
+                yield built
+            return
+        with store.transaction():
+            self.delete(store, rows.select(["area_key", "class_key"]))
+            store.write(
+                "INSERT INTO area_stats BY NAME SELECT * EXCLUDE (exact) FROM sums WHERE features > 0",
+                sums=rows,
+            )
+            yield Built(step)

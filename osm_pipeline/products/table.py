@@ -47,10 +47,9 @@ class TableProduct(Product):
             return Watermark(rebuild=NEVER_BUILT)
         if not store.has_table(self.name):
             return Watermark(rebuild="its table is missing")
-        size = self._count(store)
         if built_as == STALE:
-            return Watermark(change_set_id, size, "a product that it reads was rebuilt")
-        return Watermark(change_set_id, size, None if built_as == fingerprint else "its definition changed")
+            return Watermark(change_set_id, rebuild="a product that it reads was rebuilt")
+        return Watermark(change_set_id, rebuild=None if built_as == fingerprint else "its definition changed")
 
     def resolve(self, store: Store, step: Step, budget: Budget) -> Step:
         """Turns every selection into groups."""
@@ -65,6 +64,10 @@ class TableProduct(Product):
             groups.append(Groups(keys))
         size = sum(len(each.values) for each in groups)
         return replace(step, selections=tuple(groups), size=size, unit=unit)
+
+    def size_of(self, store: Store, step: Step) -> int:
+        is_there = step.scope == "full" and self._recorded(store)[1] and store.has_table(self.name)
+        return self._count(store) if is_there else step.size
 
     @contextmanager
     def build(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:
@@ -81,10 +84,14 @@ class TableProduct(Product):
         with store.transaction():
             for groups in step.selections:
                 assert isinstance(groups, Groups)
-                delete = f"DELETE FROM {quoted(self.name)} AS own WHERE {in_groups(groups.values)}"
-                store.execute(delete, refresh_scope=groups.values)
+                self.delete(store, groups.values)
                 self.insert(store, groups.values)
             yield Built(step)
+
+    def delete(self, store: Store, groups: pa.Table) -> None:
+        store.execute(
+            f"DELETE FROM {quoted(self.name)} AS own WHERE {in_groups(groups)}", refresh_scope=groups
+        )
 
     def compare(self, store: Store, progress: Progress) -> tuple[int, str]:
         import duckdb

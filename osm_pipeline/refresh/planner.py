@@ -11,6 +11,7 @@ from osm_pipeline.lineage.changes import Changes, by_class, lacks_values
 from osm_pipeline.model.edges import AREAS, FEATURES, PROBLEMS, Edge
 from osm_pipeline.products.scope import Around, Groups, Reach, Scope, Selection, Step
 from osm_pipeline.refresh.graph import Graph
+from osm_pipeline.refresh.refreshed import UP_TO_DATE
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ def plan(graph: Graph, backlogs: Mapping[str, Backlog], changes: Mapping[tuple[i
         elif backlog.rebuild:
             effect = _Effect("full", backlog.rebuild)
         else:
-            effect = _Effect("skip", "it is up to date")
+            effect = _Effect("skip", UP_TO_DATE)
         step = Step(
             product.name,
             effect.scope,

@@ -41,8 +41,8 @@ class ProductStates:
         self.store = store
         self.graph = with_safe_edges(store, graph_of(store.home))
         self.head, features, *self._row_builder = store.rows(
-            """SELECT change_set_id, (SELECT count(*) FROM fact_feature), mapping_fingerprint, builder_version
-               FROM replication_state, internal.store"""
+            """SELECT change_set_id, coalesce(features_total, 0), store.mapping_fingerprint, builder_version
+               FROM internal.store, replication_state LEFT JOIN change_set USING (change_set_id)"""
         )[0]
         self.budget = Budget(store.home.settings.refresh, features)
         self.fingerprints, self.watermarks = {}, {}
@@ -99,10 +99,10 @@ class ProductStates:
         return self.graph.product(step.product).resolve(self.store, step, self.budget)
 
     def exact_plan(self, backlogs: dict[str, Backlog]) -> Plan:
-        """With the true size of each partial step."""
+        """With the true size of each step."""
         plan, steps = self.plan(backlogs), []
         for step in map(self.resolved, plan.steps):
-            if step.scope == "partial":
+            if step.scope != "skip":
                 step = replace(step, size=self.graph.product(step.product).size_of(self.store, step))
             steps.append(step)
         return replace(plan, steps=tuple(steps))

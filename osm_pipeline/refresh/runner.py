@@ -10,10 +10,11 @@ from osm_pipeline._util.interruption import is_interruption
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.products.base import Built, Product
-from osm_pipeline.products.scope import Scope, Step
+from osm_pipeline.products.scope import Step
 from osm_pipeline.refresh import watermarks
 from osm_pipeline.refresh.edge_checks import check_edges
 from osm_pipeline.refresh.product_states import ProductStates
+from osm_pipeline.refresh.refreshed import Refreshed
 from osm_pipeline.store.damage import is_damage
 from osm_pipeline.store.writer import Store
 
@@ -23,19 +24,6 @@ _LOG = """
            $change_set_id, $scope, $why, $size, $unit, $seconds, $now, $run_id, $error, {tiles},
            $warning
 """
-
-
-@dataclass(frozen=True)
-class Refreshed:
-    product: str
-    change_set_id: int  # the product's watermark afterwards
-    scope: Scope
-    why: str
-    size: int
-    unit: str  # tiles, rows, features or groups
-    seconds: float
-    error: str | None = None  # cause and remedy; the product is as it was before
-    warning: str | None = None  # what it left out, or made too large
 
 
 def refresh(

@@ -1,14 +1,16 @@
 """A connection to one DuckDB file, with Arrow tables as named parameters."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import duckdb
 
 from osm_pipeline._util.interruption import open_databases
+from osm_pipeline._util.ordered_work import OrderedWork
 from osm_pipeline._util.sql_text import literal
 
 # Readable by DuckDB 1.5, so that publishing is a file copy. Small row groups keep checkpoints short.
@@ -17,11 +19,15 @@ _WRITE_OPTIONS = f"STORAGE_VERSION 'v1.5.0', ROW_GROUP_SIZE {ROW_GROUP_SIZE}"
 _SETTINGS = {
     "autoinstall_known_extensions": False,
     "checkpoint_threshold": "128MiB",
-    "zstd_min_string_length": 512,  # reaches row groups in which a few geometries are large
+    # The rows that diffs add to fact_feature are soon read and replaced, so compressing them only takes time.
+    "zstd_min_string_length": 1 << 30,
     # DuckDB 2.0 can crash on appending to a row group that it has packed as plain coordinates.
     "geometry_minimum_shredding_size": -1,
 }
 
+_LARGE_BYTES = 4 << 20
+
+T = TypeVar("T")
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 
@@ -33,6 +39,13 @@ def where_key_in(table: str, key: str, keys: str, condition: str = "true") -> st
     """
     row_ids = f"SELECT rowid FROM {table} WHERE {condition} AND {key} IN (FROM {keys})"
     return f"FROM {table} WHERE rowid IN ({row_ids})"
+
+
+def key_table(keys: Any) -> Any:
+    """Some keys as an Arrow table, to give to a query."""
+    import pyarrow as pa
+
+    return pa.table({"key": keys})
 
 
 class _RegisteredTable:
@@ -55,9 +68,17 @@ class Database:
     """Keyword arguments to a query are Arrow tables, readable by that name for that query."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path) -> None:
-        self.connection = connection
+        self._connection = connection
         self.path = path
+        self._background: OrderedWork | None = None  # only while a transaction is open
         open_databases.add(self)
+
+    @property
+    def connection(self) -> duckdb.DuckDBPyConnection:
+        """It first waits for the statements in the background, and raises the failure of any."""
+        if self._background:
+            self._background.wait()
+        return self._connection
 
     @classmethod
     def open(
@@ -82,10 +103,10 @@ class Database:
 
     def interrupt(self) -> None:
         """Stops the running query. Another thread may call it."""
-        self.connection.interrupt()
+        self._connection.interrupt()
 
     def close(self) -> None:
-        self.connection.close()
+        self._connection.close()
 
     def __enter__(self) -> Self:
         return self
@@ -117,10 +138,30 @@ class Database:
         with self._registered(tables):
             return self.connection.sql(sql, params=parameters).to_arrow_table()
 
+    def meanwhile(self, statements: Callable[[], T]) -> Callable[[], T]:
+        """Within a transaction, runs statements on another thread, since DuckDB needs no lock of Python's.
+
+        They still run in the order in which they were given, and a later statement raises their failure.
+        Call the returned function for their result.
+        """
+        if self._background:
+            return self._background.submit(statements).result
+        result = statements()
+        return lambda: result
+
+    def write(self, sql: str, parameters: Parameters = None, **tables: Any) -> None:
+        """Like `execute`, but within a transaction it does not wait."""
+        if (
+            self._background
+            and sum(table.get_total_buffer_size() for table in tables.values()) > _LARGE_BYTES
+        ):
+            self._background.wait()  # so that large tables do not pile up in memory
+        self.meanwhile(partial(self.execute, sql, parameters, **tables))
+
     def append(self, table: str, rows: Any) -> None:
-        """Inserts an Arrow table's columns by name."""
+        """Inserts an Arrow table's columns by name, as `write` does."""
         if len(rows):
-            self.execute(f"INSERT INTO {table} BY NAME FROM appended", appended=rows)
+            self.write(f"INSERT INTO {table} BY NAME FROM appended", appended=rows)
 
     def has_table(self, name: str) -> bool:
         """Whether there is a table or view of this lower-case name."""
@@ -132,21 +173,22 @@ class Database:
         return bool(self.value(sql, [name]))
 
     def clock(self) -> datetime:
-        """The database's time. A second cursor reads it, as now() stands still inside a transaction."""
-        with self.connection.cursor() as cursor:
-            moment: datetime = cursor.execute("SELECT now()").fetchall()[0][0]
-        return moment
+        """The time to record. SQL's now() stands still inside a transaction."""
+        return datetime.now(UTC)
 
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:
         self.execute("BEGIN")
         try:
-            yield
-            self.execute("COMMIT" if commit else "ROLLBACK")
+            with OrderedWork() as self._background:
+                yield
+                self.execute("COMMIT" if commit else "ROLLBACK")
         except BaseException:
             with suppress(duckdb.Error):  # a failed commit has already rolled back
-                self.connection.execute("ROLLBACK")
+                self._connection.execute("ROLLBACK")
             raise
+        finally:
+            self._background = None
 
     @contextmanager
     def _registered(self, tables: Mapping[str, Any]) -> Iterator[None]:
@@ -158,5 +200,5 @@ class Database:
         finally:
             for name, wrapper in wrappers.items():
                 with suppress(duckdb.Error):  # must not hide the failure that aborted a transaction
-                    self.connection.unregister(name)
+                    self._connection.unregister(name)
                 wrapper.table = None

@@ -1,18 +1,29 @@
-"""The copy that readers open, so that neither they nor the writer ever wait for the other."""
+"""The copy that readers open, so that neither they nor the writer ever wait for the other.
 
-import time
+The copy before the current one stays as a spare. Once its last reader has closed it, patching the blocks that
+have changed makes it the next copy. Readers only ever get a whole file, by a rename.
+"""
+
+import os
+from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import Path
 
 import duckdb
 
-from osm_pipeline._util.files import atomic_write
+from osm_pipeline._util.file_use import take_for_sole_use
+from osm_pipeline._util.files import atomic_write, stamp_of, sync
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.store import format_version
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.file_copy import block_count, copy_blocks, with_other_checksums
+from osm_pipeline.store.file_layout import headers_hash
 from osm_pipeline.store.state_file import State, database_stamp
 from osm_pipeline.store.wal import wal_files
 from osm_pipeline.store.writer import Store, require_store
+
+_VERIFIED_BLOCKS = 32
 
 
 def publish(store: Store) -> State:
@@ -20,22 +31,59 @@ def publish(store: Store) -> State:
     state = store.save_state()
     if state.is_published and not state.damage:
         return state
-    started = time.monotonic()
-    file = store.home.published_file
-    with atomic_write(file) as temporary:
-        store.write_checked_copy(temporary)
+    file, spare = store.home.published_file, store.home.spare_file
+    store.checkpoint()
+    with atomic_write(file) as new:
+        if not (store.home.settings.publish.patch and _patch_spare(store, state, new)):
+            spare.unlink(missing_ok=True)
+            store.write_checked_copy(new)
+        with suppress(OSError):  # there is no copy yet, or the file system has no hard links
+            if store.home.settings.publish.patch:
+                os.link(file, spare)
         # A client that opened the old copy for writing may have left a log, which does not fit the new one.
         for log in wal_files(file):
             log.unlink(missing_ok=True)
     return store.save_state(
         damage=None,
+        publications=state.publications + 1,
+        spare_stamp=state.published_stamp,
         published_stamp=database_stamp(file),
         published_revision=state.revision,
         published_change_set_id=state.position.change_set_id,
         published_sequence=state.position.sequence,
         published_at=datetime.now(UTC),
-        publish_seconds=time.monotonic() - started,
     )
+
+
+def _patch_spare(store: Store, state: State, new: Path) -> bool:
+    """Makes the spare into the file `new`, unless there is none, or someone may be reading it."""
+    spare = store.home.spare_file
+    try:
+        target = spare.open("r+b")
+    except OSError:
+        return False
+    with target:
+        if not take_for_sole_use(target):
+            return False
+        is_as_left = stamp_of(spare) == state.spare_stamp and not state.damage
+        written = store.checkpoints.written_since(headers_hash(target)) if is_as_left else None
+        # It loses its name before its first byte changes, so that a kill leaves no torn spare.
+        spare.rename(new)
+        sync(new.parent)
+        blocks = None
+        if written:
+            in_use, free = written
+            blocks = in_use | with_other_checksums(store.raw, target, free) | _next_to_verify(store, state)
+        suspects = copy_blocks(store.raw, target, blocks)
+    store.refuse_if_damaged(new, suspects)
+    return True
+
+
+def _next_to_verify(store: Store, state: State) -> set[int]:
+    """Some unchanged blocks are compared too, so that in time damage to any block of any copy is found."""
+    # Two files take turns, and each must be compared in every block.
+    first, count = state.publications // 2 * _VERIFIED_BLOCKS, block_count(store.raw)
+    return {block % count for block in range(first, first + _VERIFIED_BLOCKS)}
 
 
 def open_published(home: Home) -> Database:

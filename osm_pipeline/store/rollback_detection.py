@@ -15,11 +15,15 @@ from osm_pipeline.store.state_file import Position, State
 
 def record_if_gone_back(db: Database, home: Home, state: State | None) -> bool:
     """Compares the store with the state file and the published copy. Both are written only after a commit."""
-    lost = state.position if state and not _has_reached(db, state.store_id, state.position) else None
+
+    def lacks(store_id: str, position: Position) -> bool:
+        return not has_reached(db, store_id, position.change_set_id, position.applied_at)
+
+    lost = state.position if state and lacks(state.store_id, state.position) else None
     if state and not lost and state.knows_published_file(home):
         return False
     published = _position_in(home.published_file)
-    lacks_published = published and not _has_reached(db, *published)
+    lacks_published = published and lacks(*published)
     if published and lacks_published:
         lost = lost or published[1]
     if not lost:
@@ -35,17 +39,17 @@ def record_if_gone_back(db: Database, home: Home, state: State | None) -> bool:
     return True
 
 
-def _has_reached(db: Database, store_id: str, position: Position) -> bool:
+def has_reached(db: Database, store_id: str, change_set_id: int, applied_at: datetime | None) -> bool:
     """Whether the store is or was at this position. Ids repeat after going back, but their times do not."""
     return bool(
         db.value(
             """
             SELECT store_id = $store_id AND CASE
                 WHEN r.change_set_id > $id THEN coalesce(c.applied_at = $applied_at, true)
-                ELSE r.change_set_id = $id AND r.applied_at = $applied_at END
+                ELSE r.change_set_id = $id AND r.applied_at IS NOT DISTINCT FROM $applied_at END
             FROM internal.store, replication_state AS r LEFT JOIN change_set AS c ON c.change_set_id = $id
             """,
-            {"store_id": store_id, "id": position.change_set_id, "applied_at": position.applied_at},
+            {"store_id": store_id, "id": change_set_id, "applied_at": applied_at},
         )
     )
 

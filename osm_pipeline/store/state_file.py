@@ -24,6 +24,14 @@ class Position(msgspec.Struct, frozen=True):
     may_overlap: bool = False
 
 
+class Settled(msgspec.Struct, frozen=True):
+    """Says that the last writer left nothing to do, so that a poll without news need not open the store."""
+
+    circumstances: str  # a hash of whatever could give a writer something to do
+    is_refreshed: bool
+    warnings: list[str]
+
+
 class State(msgspec.Struct, frozen=True):
     store_id: str
     position: Position
@@ -38,10 +46,12 @@ class State(msgspec.Struct, frozen=True):
     published_change_set_id: int | None = None
     published_sequence: int | None = None
     published_at: datetime | None = None
-    publish_seconds: float = 0
     # The two files as the pipeline left them, to notice that something else has changed one.
     store_stamp: str | None = None  # None while a writer has the store open
     published_stamp: str | None = None
+    spare_stamp: str | None = None
+    publications: int = 0
+    settled: Settled | None = None
     damage: str | None = None  # found in the store, with the way back
     rollback: str | None = None  # how the store went back, until a reconciliation acknowledges it
 

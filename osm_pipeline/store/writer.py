@@ -17,8 +17,12 @@ from osm_pipeline._util.files import atomic_write, is_disk_full
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, DiskFull, TryLater
 from osm_pipeline.store import damage, format_version
+from osm_pipeline.store.checkpoints import CheckpointLog
 from osm_pipeline.store.damage import StoreDamaged
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.file_copy import copy_blocks
+from osm_pipeline.store.file_layout import read_checkpoint
+from osm_pipeline.store.index.files import IndexFiles, discard
 from osm_pipeline.store.lock import WriterLock, busy
 from osm_pipeline.store.rollback_detection import record_if_gone_back
 from osm_pipeline.store.state_file import (
@@ -36,11 +40,11 @@ log = logging.getLogger(__name__)
 _TURN_WAIT_SECONDS = 3600  # a writer that let another go first waits even for a whole reload
 # Several statements, because DuckDB takes far longer to plan one with all of these subqueries.
 _STATE = (
-    """SELECT store_id, r AS position,
-              (SELECT min(sequence) FROM change_set WHERE epoch = r.epoch) AS epoch_start
-       FROM internal.store, replication_state AS r""",
-    """SELECT (SELECT count(*) FROM fact_feature) AS features,
-              (SELECT count(*) FROM feature_problem) AS problems,
+    """SELECT store_id, r AS position, features_total AS features, problems_total AS problems
+       FROM internal.store, replication_state AS r LEFT JOIN change_set USING (change_set_id)""",
+    """SELECT (SELECT sequence FROM change_set
+               WHERE epoch = (SELECT epoch FROM replication_state) AND sequence IS NOT NULL
+               LIMIT 1) AS epoch_start,
               (SELECT list((product, change_set_id, error) ORDER BY product)
                   FROM internal.watermark) AS products,
               (SELECT arg_max(detail, noticed_at) FROM internal.rollback
@@ -50,6 +54,9 @@ _STATE = (
                   + (SELECT change_set_id + format_version FROM internal.store, replication_state) AS revision
        FROM reconciliation""",
 )
+_COUNTS = """
+    SELECT (SELECT count(*) FROM fact_feature) AS features, (SELECT count(*) FROM feature_problem) AS problems
+"""
 
 
 class Store(Database):
@@ -59,13 +66,54 @@ class Store(Database):
         super().__init__(_connect(home, path, wait_seconds), path)
         self.home = home
         self.lock = lock
-        self._raw: BinaryIO | None = None
+        self.index_folder = home.index if path == home.store_file else path.with_suffix(".index")
+        self.kept: dict[object, Any] = {}
+        """What modules remember from one transaction to the next. A rollback or another writer clears it."""
+        self.transactions = 0  # how many have begun
+        self._open_files()
+
+    def _open_files(self) -> None:
+        self._index: IndexFiles | None = None
+        # Closing any descriptor of the file would drop DuckDB's lock, so this one outlives the connection.
+        self.raw: BinaryIO = self.path.open("rb", buffering=0)
+        self.checkpoints = CheckpointLog(self.index_folder / "checkpoints.json", self.path, self.raw)
+        if self.checkpoints.found_foreign_write:
+            discard(self.index_folder)
+        self.checkpoints.note()
+
+    @property
+    def index(self) -> IndexFiles:
+        self._index = self._index or IndexFiles(self, self.index_folder, self.home.scratch)
+        return self._index
+
+    def discard_index(self) -> None:
+        self.index.discard()
+        self.kept.clear()
+
+    @contextmanager
+    def transaction(self, *, commit: bool = True) -> Iterator[None]:
+        committed = False
+        self.transactions += 1
+        try:
+            with super().transaction(commit=commit):
+                yield
+            committed = commit
+        finally:
+            if not committed:
+                self.kept.clear()
+
+    def checkpoint(self) -> None:
+        self.checkpoints.note()  # DuckDB may have made one by itself
+        self.execute("CHECKPOINT")
+        self.checkpoints.note()
 
     def close(self) -> None:
-        super().close()
-        if self._raw:
-            self._raw.close()
-            self._raw = None
+        if self.raw.closed:
+            return
+        self.kept.clear()
+        with self.raw:
+            super().close()
+            self.checkpoints.note(is_closed=True)
 
     def position(self) -> Position:
         return Position(**self.records("FROM replication_state")[0])
@@ -73,13 +121,15 @@ class Store(Database):
     def save_state(self, **published: Any) -> State:
         """Rewrites the state file. Call it after each commit."""
         fields = {name: value for sql in _STATE for name, value in self.records(sql)[0].items()}
+        if fields["features"] is None:  # the last change set's record is lost
+            fields |= self.records(_COUNTS)[0]
         products = fields.pop("products") or []
         fields["position"] = Position(**fields["position"])
         fields["watermarks"] = {product: mark for product, mark, _ in products}
         fields["failures"] = {product: error for product, _, error in products if error}
         before = read_state(self.home)
         if before and before.store_id == fields["store_id"] and before.revision <= fields["revision"]:
-            state = msgspec.structs.replace(before, **fields, **published, store_stamp=None)
+            state = msgspec.structs.replace(before, **fields, **published, store_stamp=None, settled=None)
         else:
             state = State(**fields, **published)
         if not self.home.published_file.exists():
@@ -101,7 +151,8 @@ class Store(Database):
 
     def verify(self) -> None:
         """Checks every block of the file, whether or not a query has read it. Raises StoreDamaged."""
-        if any(suspects for _, suspects in self._checked_chunks()):
+        self.checkpoint()
+        if copy_blocks(self.raw, None):
             copy = self.home.scratch / "verified.duckdb"
             self.write_checked_copy(copy)
             copy.unlink()
@@ -109,19 +160,17 @@ class Store(Database):
 
     def write_checked_copy(self, path: Path) -> None:
         """Writes a consistent copy of the whole file. Raises StoreDamaged if the copy is no good."""
-        suspects: list[int] = []
-        with path.open("wb") as copy:
-            for chunk, failed in self._checked_chunks():
-                copy.write(chunk)
-                suspects += failed
-        if suspects and (evidence := damage.damage_in(path, suspects)):
-            raise StoreDamaged(self.home, evidence)
+        self.checkpoint()
+        with path.open("w+b") as copy:
+            suspects = copy_blocks(self.raw, copy)
+        self.refuse_if_damaged(path, suspects)
 
-    def _checked_chunks(self) -> Iterator[tuple[bytes, list[int]]]:
-        self.execute("CHECKPOINT")
-        # Closing any descriptor of the file would drop DuckDB's lock, so this one outlives the connection.
-        self._raw = self._raw or self.path.open("rb", buffering=0)
-        return damage.checked_chunks(self._raw)
+    def refuse_if_damaged(self, copy: Path, suspects: list[int]) -> None:
+        """`suspects` are the blocks that failed their checksum while this copy was made."""
+        now = read_checkpoint(self.raw) if suspects else None
+        suspects = sorted(set(suspects).difference(now.free_blocks if now else ()))
+        if suspects and (evidence := damage.damage_in(copy, suspects)):
+            raise StoreDamaged(self.home, evidence)
 
     def step_aside_if_wanted(self) -> bool:
         """Between transactions, gives a waiting writer its turn. If so, the position may have moved."""
@@ -131,7 +180,8 @@ class Store(Database):
         self.lock.release()
         self.lock.acquire(_TURN_WAIT_SECONDS)
         self.home.scratch.mkdir(exist_ok=True)
-        self.connection = _connect(self.home, self.path)
+        self._connection = _connect(self.home, self.path)
+        self._open_files()
         return True
 
 
@@ -178,6 +228,8 @@ def open_locked(
                     store.write_checked_copy(copy)
                 format_version.migrate(store, version)
             went_back = not is_new and record_if_gone_back(store, home, read_state(home))
+            if went_back:
+                store.discard_index()
             if is_new or went_back:  # revision numbers will repeat, so the published one is forgotten
                 state = store.save_state(
                     published_revision=None, published_stamp=database_stamp(home.published_file)

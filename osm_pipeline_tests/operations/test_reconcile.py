@@ -133,7 +133,7 @@ def test_a_hand_edit_that_a_diff_has_buried_is_still_found(town):
 
 def test_a_version_that_no_rebuild_matches_is_marked_lost(town):
     town.rows("UPDATE fact_feature SET name = 'X' WHERE osm_id = 2")
-    town.rows("UPDATE internal.element SET tags = MAP {'shop': 'other'} WHERE key = 21")
+    town.rows("UPDATE internal.recent_element SET tags = MAP {'shop': 'other'} WHERE key = 21")
     repair = check(town, repair=True)
     assert repair.passed and [each.kind for each in repair.acknowledged] == ["version_lost"]
     assert at_sequence(town, 1)
@@ -144,7 +144,7 @@ def test_a_version_that_no_rebuild_matches_is_marked_lost(town):
 def test_deep_compares_with_the_elements_and_the_products(town):
     with open_store(town.home) as store:
         finish(store)
-    town.rows("UPDATE internal.element SET tags = MAP {'shop': 'other'} WHERE key = 21")
+    town.rows("UPDATE internal.recent_element SET tags = MAP {'shop': 'other'} WHERE key = 21")
     town.rows("DELETE FROM area_ranking")
     assert check(town).details == []
     repair = check(town, deep=True, repair=True)

@@ -42,7 +42,7 @@ def spoil(file, how):
     if how == "truncated":
         del data[len(data) // 2 :]
     else:
-        data[data.index({"row": NAME.encode(), "catalog": b"relation_by_relation"}[how])] ^= 1
+        data[data.index({"row": NAME.encode(), "catalog": b"acknowledged_discrepancy"}[how])] ^= 1
     file.write_bytes(data)
 
 

@@ -109,18 +109,19 @@ def test_plain_sql_picks_up_a_new_copy_by_attaching_again(town, home):
 def test_duckdb_1_5_reads_every_table_view_and_macro(town):
     if not OLD_DUCKDB.exists():
         missing("DuckDB 1.5 (`make install` puts it in the environment)")
-    # Enough points for row groups that are packed as plain coordinates, and lines long enough for zstd.
+    # Enough lines for a row group that is packed as plain coordinates, and an old version, which gets zstd.
     town.configure("[tiles]\nenabled = false")
     town.load(
-        *(f"n{id} v1 Tshop=tea x{id / 1e6:.6f} y0" for id in range(1, 16_401)),
-        "w2 v1 Thighway=path N" + ",".join(f"n{id}" for id in range(2, 2000)),
-        "r2 v1 Ttype=route,route=hiking Mw2@",
+        "n1 v1 Tshop=tea x0.000001 y0",
+        *(f"n{id} v1 x{id / 1e6:.6f} y0" for id in range(2, 100)),
+        *(f"w{id} v1 Thighway=path Nn{2 + id % 97},n{3 + id % 97}" for id in range(2, 16_402)),
     )
     town.apply("n1 v2 Tbuilding=yes,height=3 x0 y1")
     with open_store(town.home) as store:
         finish(store)
-        sql = "SELECT list(compression) FROM pragma_storage_info('fact_feature') WHERE column_name = 'geom'"
-        assert {"ALP", "ZSTD"} <= set(store.value(sql))
+        sql = "SELECT list(compression) FROM pragma_storage_info(?) WHERE column_name = 'geom'"
+        assert "ALP" in store.value(sql, ["fact_feature"])
+        assert "ZSTD" in store.value(sql, ["internal.superseded"])
     script = """
 import duckdb, sys
 db = duckdb.connect(sys.argv[1], read_only=True)

@@ -6,13 +6,12 @@ from osm_pipeline.store.database import ROW_GROUP_SIZE
 from osm_pipeline.store.row_order import clustered
 
 
-def rows(shape, count, first_key, admin_level=None):
+def rows(shape, count, first_key):
     places = np.random.default_rng(first_key).uniform(0, 1, (2, count))
     return pa.table(
         {
             "feature_key": np.arange(first_key, first_key + count),
             "geom": [shapely.to_wkb(shapely.from_wkt(shape), byte_order=1)] * count,
-            "admin_level": pa.array([admin_level] * count, pa.int32()),
             "point_lon": places[0],
             "point_lat": places[1],
         }
@@ -21,7 +20,7 @@ def rows(shape, count, first_key, admin_level=None):
 
 def test_every_row_is_kept_and_only_the_last_row_group_is_partial():
     given = [
-        rows("POLYGON ((0 0, 1 0, 1 1, 0 0))", 10, 0, admin_level=8),
+        rows("POLYGON ((0 0, 1 0, 1 1, 0 0))", 10, 0),
         rows("POINT (0 0)", 5 * ROW_GROUP_SIZE + 3000, 100_000),
         rows("POINT (0 0)", 0, 200_000).cast(rows("POINT (0 0)", 1, 0).schema),
         rows("LINESTRING (0 0, 1 1)", ROW_GROUP_SIZE + 3000, 300_000),
@@ -30,8 +29,9 @@ def test_every_row_is_kept_and_only_the_last_row_group_is_partial():
     *whole, last = [group for table in clustered(iter(given)) for group in table.to_batches()]
     keys = np.concatenate([group["feature_key"] for group in (*whole, last)])
     assert sorted(keys) == pa.concat_tables(given)["feature_key"].to_pylist()
-    assert [(len(group), len(group["geom"].unique())) for group in whole] == [(ROW_GROUP_SIZE, 1)] * 6
-    assert last["admin_level"][:10].to_pylist() == [8] * 10
+    assert [len(group) for group in whole] == [ROW_GROUP_SIZE] * 6
+    lines = [group for group in whole if 300_000 <= group["feature_key"][0].as_py() < 400_000]
+    assert [len(group["geom"].unique()) for group in lines] == [1]
     # The bulky type is spread over all the vectors of what is left.
     bulky = np.flatnonzero(last["feature_key"].to_numpy() >= 400_000)
     assert set(bulky // 2048) >= {0, 1, 2}

@@ -4,9 +4,8 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from osm_pipeline._util import arrays
+from osm_pipeline._util import arrays, varints
 from osm_pipeline._util.arrays import Flags, Floats, Ints, Objects
-from osm_pipeline.products.tiles import varints
 from osm_pipeline.products.tiles.style import EXTENT
 
 POINT, LINE, POLYGON = 1, 2, 3  # the format's geometry types

@@ -39,6 +39,7 @@ class Stamp(msgspec.Struct, frozen=True):
     change_set_id: int
     definition: str
     tiles: int = 0
+    extent: tuple[float, float, float, float] | None = None  # of all features
 
 
 class TileFile:

@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from osm_pipeline._util import arrays
+from osm_pipeline._util import arrays, varints
 from osm_pipeline._util.arrays import Ints, to_numpy
-from osm_pipeline.products.tiles import grid, varints
+from osm_pipeline.products.tiles import grid
 from osm_pipeline.products.tiles.style import EXTENT
 
 # The format's field numbers, each with its wire type.

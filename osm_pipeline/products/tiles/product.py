@@ -49,7 +49,7 @@ class VectorTiles(Product):
         return _writer(store).estimate(step, budget)
 
     def size_of(self, store: Store, step: Step) -> int:
-        return _writer(store).count(step)
+        return _writer(store).count(step) if step.scope == "partial" else step.size
 
     @contextmanager
     def build(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from osm_pipeline._util import arrays
+from osm_pipeline._util import arrays, varints
 from osm_pipeline._util.arrays import Ints
-from osm_pipeline.products.tiles import pack, varints
+from osm_pipeline._util.varints import Bytes
+from osm_pipeline.products.tiles import pack
 from osm_pipeline.products.tiles.cut import PIECES
-from osm_pipeline.products.tiles.varints import Bytes
 
 
 def layers_of(tile: bytes) -> dict[str, bytes]:

@@ -1,6 +1,5 @@
 """Builds, refreshes and checks `tiles.mbtiles`."""
 
-import json
 import zlib
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -16,17 +15,18 @@ from osm_pipeline._util.progress import Progress
 from osm_pipeline.products.base import NEVER_BUILT, Built, Watermark
 from osm_pipeline.products.halo import of_classes
 from osm_pipeline.products.scope import Around, Budget, Step
-from osm_pipeline.products.tiles import build, cover, grid, mbtiles, pack
+from osm_pipeline.products.tiles import build, cover, grid, mbtiles, metadata, pack
 from osm_pipeline.products.tiles.cut import PIECES, Omission
 from osm_pipeline.products.tiles.mbtiles import Stamp, TileFile
 from osm_pipeline.products.tiles.splice import splice
 from osm_pipeline.products.tiles.style import Style, style_of
 from osm_pipeline.products.tiles.warnings import warning_of
 from osm_pipeline.products.tiles.workers import Workers, workers_for
-from osm_pipeline.store.bbox_search import features_in
+from osm_pipeline.store.database import key_table
+from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.writer import Store
 
-_BY_KEY = "feature_key IN (FROM wanted)"
+_BY_ROW = "rowid IN (FROM wanted)"
 _THREADS = 2
 
 
@@ -111,16 +111,17 @@ class TileWriter:
                     slots, added = _replace_features(store, style, file, step, keys, omissions)
                     count += added
                 file.note_omissions(keys.tolist(), omissions)
-            self._describe(file, fingerprint, count)
+            self._describe(file, fingerprint, count, file.stamp())
             tiles, warning = (
                 arrays.distinct(slots >> grid.LAYER_BITS),
                 warning_of(file, omissions, self.settings),
             )
             return Built(replace(step, size=len(tiles)), warning, grid.runs_of(tiles) if len(tiles) else None)
 
-    def _describe(self, file: TileFile, fingerprint: str, count: int) -> None:
-        head = self.store.position().change_set_id
-        file.describe(_metadata(self.store, self.style), Stamp(self._origin(head), head, fingerprint, count))
+    def _describe(self, file: TileFile, fingerprint: str, count: int, before: Stamp | None = None) -> None:
+        head, extent = self.store.position().change_set_id, metadata.extent_of(self.store, before)
+        stamp = Stamp(self._origin(head), head, fingerprint, count, extent)
+        file.describe(metadata.entries(self.style, extent, self.settings.attribution), stamp)
 
     def _origin(self, change_set_id: int) -> str:
         """Names one state of one store. After a restore, the same id can come to mean another change set."""
@@ -165,14 +166,11 @@ def _replace_features(
     store: Store, style: Style, file: TileFile, step: Step, keys: Ints, omissions: list[Omission]
 ) -> tuple[Ints, int]:
     """Returns the slots that it covered, and how many tiles it added."""
-    # Rows are stored roughly as they were written, so `snapshot_key` skips most of the table.
-    recent = f"snapshot_key >= {step.first_change_set_id} AND {_BY_KEY}"
+    wanted = key_table(FeatureRows(store.index).of_keys(keys))
     # Threads, since processes take longer to start than this takes. GEOS and zlib release the GIL.
     with ThreadPoolExecutor(_THREADS) as pool:
         dirty = pool.submit(_dirty_slots, step, style)
-        found = build.pieces_of_features(
-            store, style, Workers(), omissions, recent, wanted=pa.table({"key": keys})
-        )
+        found = build.pieces_of_features(store, style, Workers(), omissions, _BY_ROW, wanted=wanted)
         pieces = pa.concat_tables([PIECES.empty_table(), *found])
         slots = arrays.distinct(dirty.result(), to_numpy(pieces["slot"]))
         return slots, splice(file, style.names, slots, keys, pieces, Workers(pool, _THREADS))
@@ -183,16 +181,17 @@ def _redo(
 ) -> None:
     """Builds whole tiles from the store. Unlike a splice, this trusts nothing that they hold."""
     zooms, x, y = grid.zxy(tiles)
-    keys = [changed]
+    stored = FeatureRows(store.index)
+    row_ids = [stored.of_keys(changed)]
     for zoom in arrays.distinct(zooms).tolist():
         windows = np.stack([x, y, x, y], axis=1)[zooms == zoom]
         boxes = grid.in_degrees(grid.boxes_around(windows, zoom, cover.margin_of(style)))
-        rows = features_in(store, boxes, condition=of_classes(style.at_zooms(zoom, zoom).shown_names))
-        keys.append(to_numpy(rows["feature_key"]))
-    wanted = pa.table({"key": arrays.distinct(*keys)})
+        rows = stored.within(boxes, "rowid AS row", of_classes(style.at_zooms(zoom, zoom).shown_names))
+        row_ids.append(to_numpy(rows["row"]))
+    wanted = key_table(arrays.distinct(*row_ids))
     file.remove(tiles.tolist())
     with workers_for(store.home, len(wanted)) as workers:
-        found = build.pieces_of_features(store, style, workers, omissions, _BY_KEY, wanted=wanted)
+        found = build.pieces_of_features(store, style, workers, omissions, _BY_ROW, wanted=wanted)
         pieces = (batch.filter(arrays.among(build.tiles_of(batch), tiles)) for batch in found)
         for built in build.tiles_from(store, pieces, style, workers):
             file.write(built)
@@ -204,28 +203,3 @@ def _same(stored: bytes, built: bytes) -> bool:
         return stored == built or zlib.decompress(stored, pack.GZIP) == zlib.decompress(built, pack.GZIP)
     except zlib.error:
         return False
-
-
-def _metadata(store: Store, style: Style) -> dict[str, str]:
-    extent = store.rows("SELECT min(west), min(south), max(east), max(north) FROM fact_feature")[0]
-    west, south, east, north = (-180, -90, 180, 90) if extent[0] is None else extent
-    south, north = np.clip([south, north], -grid.MAX_LATITUDE, grid.MAX_LATITUDE).tolist()
-    fitting_zoom = int(np.log2(360 / max(east - west, north - south, 1e-4)))
-    zoom = min(max(fitting_zoom, style.min_zoom), style.max_zoom)
-    fields = dict.fromkeys((*build.OWN_PROPERTIES, *(tag for tag in style.tags if tag != "*")), "String")
-    layers = [
-        {"id": name, "fields": fields, "minzoom": first, "maxzoom": style.max_zoom}
-        for name, first in zip(style.names, style.first_zooms.tolist(), strict=True)
-        if first <= style.max_zoom
-    ]
-    return {
-        "name": "osm-pipeline",
-        "type": "baselayer",
-        "format": "pbf",
-        "minzoom": str(style.min_zoom),
-        "maxzoom": str(style.max_zoom),
-        "bounds": f"{west:.7f},{south:.7f},{east:.7f},{north:.7f}",
-        "center": f"{(west + east) / 2:.7f},{(south + north) / 2:.7f},{zoom}",
-        "attribution": store.home.settings.tiles.attribution,
-        "json": json.dumps({"vector_layers": layers}),
-    }

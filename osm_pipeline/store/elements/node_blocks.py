@@ -1,7 +1,6 @@
-"""Node versions and locations, packed 64 consecutive ids to a row so that look-ups scan little."""
+"""Node versions and locations, packed 64 consecutive ids to a row."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -10,14 +9,11 @@ from numpy.typing import NDArray
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
-from osm_pipeline._util.mapped_arrays import MappedArray
-from osm_pipeline.store.database import Database
 from osm_pipeline.store.elements import node_codec
 from osm_pipeline.store.elements.node_codec import Records
 
 BLOCK_BITS = 6
 IN_BLOCK = (1 << BLOCK_BITS) - 1
-_RECORD_BYTES = 12
 
 
 @dataclass(frozen=True)
@@ -28,25 +24,14 @@ class NodeBlocks:
     records: Records
 
     @classmethod
-    def from_rows(cls, rows: pa.Table) -> Self:
-        """From plain rows, by ascending block."""
-        starts = arrays.offsets_of(_counts(rows))[:-1]
-        return cls(to_numpy(rows["block"]), to_numpy(rows["present"]), starts, _records(rows))
+    def decoded(cls, blocks: Ints, present: NDArray[np.uint64], encoded: pa.ChunkedArray | pa.Array) -> Self:
+        """From the columns of `internal.node_block`, by ascending block."""
+        counts = np.bitwise_count(present).astype(np.int64)
+        return cls(blocks, present, arrays.offsets_of(counts)[:-1], node_codec.decode(encoded, counts))
 
     @classmethod
-    def mapped(cls, db: Database, scratch: Path) -> Self:
-        """All stored nodes, mapped from files: a whole rebuild would scan the table for every batch."""
-        types = {"blocks": np.int64, "present": np.uint64, "starts": np.int64, "records": np.int32}
-        blocks, present, starts, records = (
-            MappedArray(scratch / f"node-{n}.bin", t) for n, t in types.items()
-        )
-        for rows in db.connection.sql("FROM internal.node_block ORDER BY block").to_arrow_reader(8192):
-            counts = _counts(rows)
-            blocks.add(to_numpy(rows["block"]))
-            present.add(to_numpy(rows["present"]))
-            starts.add(records.size // 3 + arrays.offsets_of(counts)[:-1])
-            records.add(node_codec.decode(rows["records"], counts))
-        return cls(blocks.mapped(), present.mapped(), starts.mapped(), records.mapped().reshape(-1, 3))
+    def from_rows(cls, rows: pa.Table) -> Self:
+        return cls.decoded(to_numpy(rows["block"]), to_numpy(rows["present"]), rows["records"])
 
     def find(self, ids: Ints) -> tuple[Flags, Records]:
         """Whether each node exists, and its record, which means nothing if it does not."""
@@ -72,41 +57,26 @@ class NodeBlocks:
 
 
 def pack(ids: Ints, records: Records) -> pa.Table:
-    """Plain rows, from nodes with ascending, unique ids. Their `records` are whole integers."""
+    """Rows of `internal.node_block`, from nodes with ascending, unique ids."""
     starts = np.flatnonzero(arrays.starts_of_runs(ids >> BLOCK_BITS))
     return pa.table(
         {
             "block": ids[starts] >> BLOCK_BITS,
             "present": np.bitwise_or.reduceat(_bits(ids), starts),
-            "records": _as_binary(records, np.diff(starts, append=len(ids))),
+            "records": node_codec.encode(records, np.diff(starts, append=len(ids))),
         }
     )
 
 
-def encoded(rows: pa.Table) -> pa.Table:
-    """Plain rows as `internal.node_block` has them."""
-    return arrays.with_columns(rows, records=node_codec.encode(_records(rows), _counts(rows)))
+def blocks_of(ids: Ints) -> Ints:
+    """The ascending, unique blocks of these nodes."""
+    blocks = ids >> BLOCK_BITS
+    return arrays.distinct(blocks[arrays.starts_of_runs(blocks)])
 
 
-def decoded(rows: pa.Table) -> pa.Table:
-    """The reverse of `encoded`."""
-    counts = _counts(rows)
-    return arrays.with_columns(rows, records=_as_binary(node_codec.decode(rows["records"], counts), counts))
+def records_of(elements: pa.Table) -> Records:
+    return np.stack([to_numpy(elements[name]) for name in ("x", "y", "version")], axis=1)
 
 
 def _bits(ids: Ints) -> NDArray[np.uint64]:
     return np.left_shift(np.uint64(1), (ids & IN_BLOCK).astype(np.uint64))
-
-
-def _counts(rows: pa.Table | pa.RecordBatch) -> Ints:
-    counts: Ints = np.bitwise_count(to_numpy(rows["present"])).astype(np.int64)
-    return counts
-
-
-def _records(rows: pa.Table) -> Records:
-    return arrays.bytes_of(rows["records"])[0].view(np.int32).reshape(-1, 3)
-
-
-def _as_binary(records: Records, counts: Ints) -> pa.Array:
-    data = np.ascontiguousarray(records, np.int32).reshape(-1)
-    return arrays.binary_of(data, arrays.offsets_of(counts) * _RECORD_BYTES)

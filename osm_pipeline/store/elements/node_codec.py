@@ -6,7 +6,7 @@ A block has a control byte for each node, and then each node's data:
     data      x and y as zigzag steps from the node before (the first from zero), little-endian;
               then four bytes of version, if the control says 15
 
-DuckDB's own compression would make each look-up unpack the 2,047 blocks around the one it wants.
+The index holds the same bytes, so that a look-up unpacks only the blocks that it wants.
 """
 
 import numpy as np
@@ -14,7 +14,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import Flags, Ints
+from osm_pipeline._util.arrays import Ints
 
 X, Y, VERSION = range(3)
 
@@ -27,6 +27,7 @@ _FIELD_SIZES = np.stack(
     [(_CONTROLS & 3) + 1, (_CONTROLS >> 2 & 3) + 1, (_CONTROLS >> 4 == _LONG_VERSION) * 4], axis=1
 )
 _DATA_SIZES = _FIELD_SIZES.sum(axis=1).astype(np.uint8)
+_FIELD_MASKS = ((1 << 8 * _FIELD_SIZES.T) - 1).astype(np.uint32)
 _KEPT_BYTES = (np.arange(4) < _FIELD_SIZES[:, :, None]).reshape(256, 12)
 
 
@@ -43,10 +44,10 @@ def encode(records: Records, counts: Ints) -> pa.Array:
         for bits in (8, 16, 24):
             controls += (zigzag >= 1 << bits).view(np.uint8) << 2 * axis
     sizes = counts + np.add.reduceat(_DATA_SIZES.take(controls), starts, dtype=np.int64)
-    is_control = _is_control(counts, sizes)
+    is_control = np.tile([True, False], len(counts)).repeat(np.stack([counts, sizes - counts], 1).reshape(-1))
     blocks = np.empty(len(is_control), np.uint8)
     blocks[is_control] = controls
-    blocks[~is_control] = fields.view(np.uint8).reshape(-1)[_kept_bytes(controls)]
+    blocks[~is_control] = fields.view(np.uint8).reshape(-1)[_KEPT_BYTES.take(controls, axis=0).reshape(-1)]
     return arrays.binary_of(blocks, arrays.offsets_of(sizes))
 
 
@@ -55,24 +56,22 @@ def decode(column: pa.ChunkedArray | pa.Array, counts: Ints) -> Records:
     if not len(counts):
         return np.empty((0, 3), np.int32)
     blocks, offsets = arrays.bytes_of(column)
-    is_control = _is_control(counts, np.diff(offsets))
-    controls = blocks[is_control]
-    fields = np.zeros((len(controls), 3), "<u4")
-    fields.view(np.uint8).reshape(-1)[_kept_bytes(controls)] = blocks[~is_control]
-    records = np.empty(fields.shape, np.int32)
-    records[:, VERSION] = np.maximum(fields[:, VERSION], controls >> 4)
-    starts = arrays.offsets_of(counts)[:-1]
+    node_offsets = arrays.offsets_of(counts)
+    starts = node_offsets[:-1]
+    controls = blocks.take(arrays.spans(offsets[:-1], counts))
+    # Before a node's data come the data of all earlier nodes, and the controls of its block and all earlier.
+    positions = arrays.offsets_of(_DATA_SIZES.take(controls))[:-1] + np.repeat(node_offsets[1:], counts)
+    # The four bytes that start at each byte. A field is the low bytes of those.
+    words = np.ndarray(len(blocks), "<u4", np.append(blocks, np.zeros(3, np.uint8)), strides=(1,))
+    records = np.empty((len(controls), 3), np.int32)
     for axis in (X, Y):
-        steps = (fields[:, axis] >> 1 ^ -(fields[:, axis] & 1)).view(np.int32)
+        zigzag = words[positions] & _FIELD_MASKS[axis].take(controls)
+        positions += _FIELD_SIZES[:, axis].take(controls)
+        steps = (zigzag >> 1 ^ -(zigzag & 1)).view(np.int32)
         # Subtracting each block's total lets one running sum start again from zero in the next block.
         steps[starts[1:]] -= np.add.reduceat(steps, starts, dtype=np.int32)[:-1]
         np.cumsum(steps, dtype=np.int32, out=records[:, axis])
+    records[:, VERSION] = versions = controls >> 4
+    long = np.flatnonzero(versions == _LONG_VERSION)
+    records[long, VERSION] = words[positions[long]]
     return records
-
-
-def _is_control(counts: Ints, sizes: Ints) -> Flags:
-    return np.tile([True, False], len(counts)).repeat(np.stack([counts, sizes - counts], axis=1).reshape(-1))
-
-
-def _kept_bytes(controls: NDArray[np.uint8]) -> Flags:
-    return _KEPT_BYTES.take(controls, axis=0).reshape(-1)

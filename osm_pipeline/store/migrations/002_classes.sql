@@ -17,10 +17,39 @@ ALTER TABLE fact_feature ALTER classes TYPE VARCHAR[] USING [class_key];
 ALTER TABLE fact_feature ADD COLUMN subclasses VARCHAR[];
 ALTER TABLE fact_feature ALTER subclasses TYPE VARCHAR[] USING [subclass];
 
-ALTER TABLE internal.superseded ADD COLUMN classes VARCHAR[];
-ALTER TABLE internal.superseded ALTER classes TYPE VARCHAR[] USING CASE WHEN content = 'kept' THEN [class_key] END;
-ALTER TABLE internal.superseded ADD COLUMN subclasses VARCHAR[];
-ALTER TABLE internal.superseded ALTER subclasses TYPE VARCHAR[] USING CASE WHEN content = 'kept' THEN [subclass] END;
+-- History is seldom read, and a feature's versions are much alike, so its geometry is always compressed.
+ALTER TABLE internal.superseded RENAME TO superseded_1;
+CREATE TABLE internal.superseded (
+    feature_key  BIGINT,
+    snapshot_key BIGINT,
+    class_key    VARCHAR,
+    subclass     VARCHAR,
+    area_key     BIGINT,
+    osm_type     VARCHAR,
+    osm_id       BIGINT,
+    osm_version  INTEGER,
+    name         VARCHAR,
+    geom         GEOMETRY USING COMPRESSION zstd,
+    area_m2      DOUBLE,
+    length_m     DOUBLE,
+    tags         MAP(VARCHAR, VARCHAR),
+    admin_level  INTEGER,
+    west         DOUBLE,
+    south        DOUBLE,
+    east         DOUBLE,
+    north        DOUBLE,
+    point_lon    DOUBLE,
+    point_lat    DOUBLE,
+    closed_by    BIGINT,
+    is_deleted   BOOLEAN,
+    content      VARCHAR,
+    classes      VARCHAR[],
+    subclasses   VARCHAR[]
+);
+INSERT INTO internal.superseded
+SELECT *, CASE WHEN content = 'kept' THEN [class_key] END, CASE WHEN content = 'kept' THEN [subclass] END
+FROM internal.superseded_1;
+DROP TABLE internal.superseded_1;
 
 -- These stay NULL in the changes that format 1 recorded.
 ALTER TABLE feature_change ADD COLUMN old_classes VARCHAR[];
@@ -82,3 +111,59 @@ ALTER TABLE internal.watermark ALTER may_lack_edges TYPE BOOLEAN USING definitio
 
 -- `status` reports a row until a reconciliation has acknowledged it.
 CREATE TABLE internal.rollback (noticed_at TIMESTAMPTZ NOT NULL, detail VARCHAR NOT NULL, acknowledged BOOLEAN NOT NULL);
+
+-- ---------------------------------------------------------------- look-ups through the index
+
+-- The index beside the store derives these from the elements.
+DROP TABLE internal.way_by_node_block;
+DROP TABLE internal.relation_by_member;
+DROP TABLE internal.relation_by_relation;
+
+-- A tagged node's location is in its block too.
+ALTER TABLE internal.element DROP COLUMN x;
+ALTER TABLE internal.element DROP COLUMN y;
+
+-- Every element that was written since the last compaction. A key's last row hides the packed tables' row.
+CREATE TABLE internal.recent_element (
+    change_set_id BIGINT NOT NULL,
+    key           BIGINT NOT NULL,
+    version       INTEGER NOT NULL,
+    visible       BOOLEAN NOT NULL,
+    tags          MAP(VARCHAR, VARCHAR),
+    x             INTEGER,
+    y             INTEGER,
+    refs          BIGINT[],
+    roles         VARCHAR[]
+);
+ALTER TABLE internal.store ADD COLUMN compacted_through BIGINT;
+UPDATE internal.store SET compacted_through = (SELECT change_set_id FROM replication_state);
+
+ALTER TABLE internal.tombstone ADD COLUMN change_set_id BIGINT DEFAULT 0;
+
+-- What the guards compare a diff with. It is filled only while a guard on a class is set.
+CREATE TABLE internal.class_total (class VARCHAR NOT NULL, features BIGINT NOT NULL, change_set_id BIGINT NOT NULL);
+
+-- Ways, relations, tagged nodes and unlocated nodes, as they stand.
+CREATE VIEW internal.current_element AS
+SELECT kind, key, version, tags, internal.refs(ref_blocks, ref_places) AS refs, roles
+FROM internal.element ANTI JOIN internal.recent_element USING (key)
+UNION ALL
+SELECT (key % 10)::TINYINT, key, version, tags, refs, roles
+FROM internal.recent_element
+WHERE rowid IN (SELECT max(rowid) FROM internal.recent_element GROUP BY key)
+  AND visible AND (x IS NULL OR cardinality(tags) > 0);
+
+CREATE OR REPLACE VIEW way_node AS
+SELECT key // 10 AS way_id, generate_subscripts(refs, 1) AS position, unnest(refs) AS node_id
+FROM internal.current_element WHERE kind = 2;
+
+CREATE OR REPLACE VIEW osm_relation AS
+SELECT key // 10 AS relation_id, nullif(version, 0) AS version, tags
+FROM internal.current_element WHERE kind = 3;
+
+CREATE OR REPLACE VIEW relation_member AS
+SELECT relation_id, position, ['node', 'way', 'relation'][member % 10] AS member_type,
+       member // 10 AS member_id, role
+FROM (SELECT key // 10 AS relation_id, generate_subscripts(refs, 1) AS position,
+             unnest(refs) AS member, unnest(roles) AS role
+      FROM internal.current_element WHERE kind = 3);

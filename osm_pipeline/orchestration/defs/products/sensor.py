@@ -10,7 +10,7 @@ from pydantic import Field
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.features.rows import BUILDER_VERSION
+from osm_pipeline.features.mapping import BUILDER_VERSION
 from osm_pipeline.operations.publish_policy import is_due
 from osm_pipeline.orchestration import materializations, runs
 from osm_pipeline.orchestration.defs.products.assets import PRODUCT_LAG, fail_if_any_failed, lag_of

@@ -6,7 +6,7 @@ from datetime import timedelta
 import dagster as dg
 
 from osm_pipeline.lineage.change_sets import change_sets_of_sequences
-from osm_pipeline.lineage.checks import Discrepancy, recent_faults, sequence_faults
+from osm_pipeline.lineage.checks import Discrepancy, recent_faults, recent_sequence_faults
 from osm_pipeline.operations.status import current_state
 from osm_pipeline.orchestration.names import FEATURES, LINEAGE
 from osm_pipeline.orchestration.partitions import span_of
@@ -46,7 +46,11 @@ def store_checks(region: Region) -> dg.AssetChecksDefinition:
                 first, last = _change_sets_of(context.run, store)
                 results = [
                     verdict(keys[INTERVALS], recent_faults(store, first, last)),
-                    verdict(keys[AGREEMENT], sequence_faults(store), current_state(store.home).rollback),
+                    verdict(
+                        keys[AGREEMENT],
+                        recent_sequence_faults(store, first),
+                        current_state(store.home).rollback,
+                    ),
                     _unbuildable(keys[UNBUILDABLE], store, first, last),
                 ]
             results.append(_lag(keys[LAG], pipeline))

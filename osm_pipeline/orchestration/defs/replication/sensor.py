@@ -20,8 +20,6 @@ from osm_pipeline.refresh.graph import Graph
 from osm_pipeline.store.lock import WriterLock, describe_process
 from osm_pipeline.store.state_file import State, read_state
 
-_FAR_BEHIND = 30  # sequences
-_ADVICE_TAG = "osm_pipeline/advice"
 _HEADINGS: dict[type[errors.PipelineError], str] = {
     errors.FeedUnreachable: "Feed unreachable",
     errors.DiffsExpired: "Diffs expired",
@@ -43,7 +41,7 @@ class _Cursor(msgspec.Struct):
 
 
 def replication_sensor(region: Region, graph: Graph) -> dg.SensorDefinition:
-    description = "Asks for one run a sequence, in order, and for the next only once that has ended."
+    description = "Asks for one run at a time, in order: for the next sequence or, when far behind, for many."
     options = region.sensor("replication_sensor", 1, description)
 
     @dg.sensor(job_name=region.named(names.REPLICATION_JOB), **options)
@@ -96,8 +94,7 @@ class _Tick:
             run = in_flight[-1]
             if span := partitions.span_of(run):
                 doing = "applying" if span[1] >= self.next else "finishing"
-                said = f"In flight: run {run.run_id} is {doing} sequence {min(span[1], self.next)}."
-                return f"{said} {run.tags.get(_ADVICE_TAG, '')}".strip()
+                return f"In flight: run {run.run_id} is {doing} sequence {min(span[1], self.next)}."
             return f"Store busy: run {run.run_id} ({run.job_name}) is in flight."
         if (lock := WriterLock(self.home)).is_taken():
             return f"Store busy: {describe_process(lock.holder())} is writing."
@@ -172,11 +169,8 @@ class _Tick:
         self._unstuck(report=False)  # the run evaluates the check
         settings, behind, last = self.home.settings.sensor, head - self.next + 1, self.next
         tags = attempts.tags
-        if settings.catch_up_after is None and behind > _FAR_BEHIND:
-            tags[_ADVICE_TAG] = f"{behind:,} behind: set sensor.catch_up_after to apply many in one run."
-            self.context.log.warning(tags[_ADVICE_TAG])
         # After a failure, one at a time: a bad diff further on must not stop the good ones before it.
-        elif settings.catch_up_after and behind > settings.catch_up_after and not attempts.failures:
+        if behind > settings.catch_up_after and not attempts.failures:
             hold = active_hold(self.home)
             last = min(
                 partitions.last_offered(self.home, self.next - 1, head),

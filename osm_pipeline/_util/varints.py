@@ -47,6 +47,20 @@ def encode_one(value: int) -> bytes:
     return bytes(data)
 
 
+def decode(data: Bytes, offsets: Ints) -> tuple[Ints, Ints]:
+    """The reverse of `encode`: every value in `data`, and its rows' offsets among them."""
+    ends = np.flatnonzero(data < 0x80)
+    values = data[ends].astype(np.int64)
+    # From each value's last byte backwards. The byte before the very first is the very last, which ends one.
+    rows = np.flatnonzero(data[ends - 1] > 0x7F)
+    positions = ends[rows] - 1
+    while len(rows):
+        values[rows] = values[rows] << 7 | data[positions] & 0x7F
+        more = np.flatnonzero(data[positions - 1] > 0x7F)
+        rows, positions = rows[more], positions[more] - 1
+    return values, np.searchsorted(ends, offsets)
+
+
 def read(data: Bytes, positions: Ints) -> tuple[Ints, Ints]:
     """The value that starts at each position, and the position after it."""
     values, ends = np.zeros(len(positions), np.int64), positions.copy()

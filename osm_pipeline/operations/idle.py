@@ -1,0 +1,55 @@
+"""Tells from the state file alone that an update has nothing to do. It imports nothing slow."""
+
+import os
+import time
+
+import msgspec
+
+from osm_pipeline._util.files import stamp_of
+from osm_pipeline._util.version import VERSION
+from osm_pipeline.config.home import Home
+from osm_pipeline.features.mapping import BUILDER_VERSION, DEFAULT_MAPPING
+from osm_pipeline.operations.results import Finished
+from osm_pipeline.products.base import hash_of
+from osm_pipeline.refresh.graph import graph_of
+from osm_pipeline.refresh.refreshed import UP_TO_DATE, Refreshed
+from osm_pipeline.store.state_file import Settled, State, database_stamp, read_state, update_state
+
+_SECONDS_BETWEEN_PRUNING_CHECKS = 3600
+
+
+def note_settled(home: Home, finished: Finished, *, is_refreshed: bool) -> None:
+    """For a writer that has done all that follows a write. Whoever opens the store next clears it."""
+    is_refreshed = is_refreshed and not finished.failures
+    update_state(home, settled=Settled(_circumstances(home), is_refreshed, finished.warnings))
+
+
+def settled_state(home: Home, *, refresh: bool, publish: bool) -> State | None:
+    """The state, if only a new diff could give a writer something to do."""
+    state = read_state(home)
+    if not state or not state.settled or state.damage or state.store_stamp != database_stamp(home.store_file):
+        return None
+    if not os.access(home.store_file, os.W_OK):  # this user should learn of it now, not at the next diff
+        return None
+    if (refresh and not state.settled.is_refreshed) or (publish and not state.is_published):
+        return None
+    return state if state.settled.circumstances == _circumstances(home) else None
+
+
+def nothing_refreshed(home: Home, state: State) -> Finished:
+    """What a refresh of a settled store would report."""
+    assert state.settled
+    head = state.position.change_set_id
+    skips = [
+        Refreshed(each.name, head, "skip", UP_TO_DATE, 0, each.unit, 0) for each in graph_of(home).products
+    ]
+    return Finished(skips, state.settled.warnings)
+
+
+def _circumstances(home: Home) -> str:
+    settings = home.settings
+    files = stamp_of(home.path / (settings.mapping or DEFAULT_MAPPING), DEFAULT_MAPPING, home.tiles_file)
+    period = None
+    if (days := settings.history.keep_days) is not None:  # time alone makes old rows due for pruning
+        period = time.time() // min(_SECONDS_BETWEEN_PRUNING_CHECKS, days * 86_400 or 1e-6)
+    return hash_of(VERSION, BUILDER_VERSION, msgspec.to_builtins(settings), files, period)

@@ -1,0 +1,38 @@
+"""Moves the recent elements into the packed tables. What the store holds does not change."""
+
+import numpy as np
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline.store.elements import packed_tables
+from osm_pipeline.store.elements.base_index import BaseIndex, indexed_elements
+from osm_pipeline.store.writer import Store
+
+# A compaction costs by the size of the store. Waiting for a share of it spreads that evenly over the changes.
+SHARE, FEWEST_ROWS, MOST_ROWS = 0.05, 200_000, 4_000_000
+_KEYS_AT_ONCE = 100_000
+_NEWEST = """
+    FROM internal.recent_element WHERE rowid IN (
+        SELECT max(rowid) FROM internal.recent_element WHERE key BETWEEN ? AND ? GROUP BY key)
+    ORDER BY key
+"""
+
+
+def compact_if_due(store: Store) -> None:
+    """Call it outside a transaction."""
+    due_at = np.clip(SHARE * indexed_elements(store.index), FEWEST_ROWS, MOST_ROWS)
+    if store.value("SELECT count(*) FROM internal.recent_element") >= due_at:
+        compact(store)
+
+
+def compact(store: Store) -> None:
+    with store.transaction():
+        keys = arrays.distinct(to_numpy(store.arrow("SELECT key FROM internal.recent_element")["key"]))
+        for start in range(0, len(keys), _KEYS_AT_ONCE):
+            bounds = keys[start : start + _KEYS_AT_ONCE][[0, -1]].tolist()
+            packed_tables.write(store, store.arrow(_NEWEST, bounds))
+        store.execute("DELETE FROM internal.recent_element")
+        store.execute("UPDATE internal.store SET compacted_through = ?", [store.position().change_set_id])
+        store.kept.clear()
+    store.checkpoint()
+    BaseIndex(store.index)  # builds it now, so that the next diff does not wait for it

@@ -1,0 +1,48 @@
+"""Makes a file equal to the store's, and checks each block that it reads on the way."""
+
+import os
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from osm_pipeline.store.file_layout import (
+    BLOCK_BYTES,
+    BLOCKS_START,
+    CHECKSUM_BYTES,
+    HEADER_BYTES,
+    block_start,
+    failing_checksums,
+)
+
+
+def block_count(file: BinaryIO) -> int:
+    return -(-(os.fstat(file.fileno()).st_size - BLOCKS_START) // BLOCK_BYTES)
+
+
+def copy_blocks(source: BinaryIO, target: BinaryIO | None, blocks: Iterable[int] | None = None) -> list[int]:
+    """Copies the headers and these blocks, or all, where they differ. Without a target, it only checks them.
+
+    Returns the blocks that fail their checksum. The headers count as negative blocks.
+    """
+
+    def copy(start: int, length: int) -> bytes:
+        data = os.pread(source.fileno(), length, start)
+        if target and os.pread(target.fileno(), length, start) != data:
+            target.seek(start)
+            target.write(data)
+            target.flush()
+        return data
+
+    failing = [header - 3 for header in failing_checksums(copy(0, BLOCKS_START), HEADER_BYTES)]
+    for block in range(block_count(source)) if blocks is None else sorted(blocks):
+        if failing_checksums(copy(block_start(block), BLOCK_BYTES), BLOCK_BYTES):
+            failing.append(block)
+    if target:
+        target.truncate(os.fstat(source.fileno()).st_size)
+    return failing
+
+
+def with_other_checksums(source: BinaryIO, target: BinaryIO, blocks: Iterable[int]) -> set[int]:
+    def checksum(file: BinaryIO, block: int) -> bytes:
+        return os.pread(file.fileno(), CHECKSUM_BYTES, block_start(block))
+
+    return {block for block in blocks if checksum(source, block) != checksum(target, block)}

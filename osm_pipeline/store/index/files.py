@@ -1,0 +1,157 @@
+"""The index's files, and the manifest that says what each covers and that they fit the store."""
+
+import secrets
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+
+from osm_pipeline._util.files import atomic_write, stamp_of
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.rollback_detection import has_reached
+
+VERSION = 1  # raise it whenever the files' layout changes, and they are rebuilt
+_MANIFEST = "manifest.json"
+_GROWTH = 4
+_MOST_MERGED_ROWS = 1 << 20
+
+Arrays = Mapping[str, pa.Array]
+
+
+class Part(msgspec.Struct, frozen=True):
+    """One file. It covers the change sets or the row ids from `first` up to, but not including, `end`."""
+
+    first: int
+    end: int
+    rows: int
+    change_set_id: int  # the store's newest when the file was made
+    file: str
+    checksum: int
+    stamp: str
+
+
+class _Manifest(msgspec.Struct, frozen=True):
+    version: int
+    store_id: str
+    change_set_id: int
+    applied_at: datetime | None
+    parts: dict[str, list[Part]]
+
+
+class IndexFiles:
+    """The parts of each named index, oldest first. Whatever is missing, damaged or stale is left out."""
+
+    def __init__(self, db: Database, folder: Path, scratch: Path) -> None:
+        self.db, self.folder, self.scratch = db, folder, scratch
+        self._parts = self._verified_parts()
+        self._mapped: dict[str, Arrays] = {}
+
+    def parts(self, name: str) -> list[Part]:
+        return self._parts.get(name, [])
+
+    def arrays(self, part: Part) -> Arrays:
+        if part.file not in self._mapped:
+            row = pa.ipc.open_file(pa.memory_map(str(self.folder / part.file))).get_batch(0)
+            self._mapped[part.file] = {name: row[name].values for name in row.column_names}
+        return self._mapped[part.file]
+
+    @contextmanager
+    def committed(self) -> Iterator[Database]:
+        """A second view of the store, without the open transaction's changes. Parts are made from it."""
+        with Database(self.db.connection.cursor(), self.db.path) as committed:
+            committed.execute("USE osm")
+            yield committed
+
+    def put(self, name: str, kept: Sequence[Part], span: range, rows: int, arrays: Mapping[str, Any]) -> None:
+        """Makes the index `name` consist of `kept` and a new part with these arrays."""
+        file = self.folder / f"{name}-{secrets.token_hex(6)}.arrow"
+        # An Arrow file's columns are of one length, so each array is the one list in a single row.
+        row = pa.record_batch(
+            {key: pa.LargeListArray.from_arrays([0, len(values)], values) for key, values in arrays.items()}
+        )
+        with atomic_write(file) as temporary, pa.ipc.new_file(str(temporary), row.schema) as writer:
+            writer.write(row)
+        with self.committed() as db:
+            store_id, change_set_id, applied_at = db.rows(
+                "SELECT store_id, change_set_id, applied_at FROM internal.store, replication_state"
+            )[0]
+        part = Part(span.start, span.stop, rows, change_set_id, file.name, _checksum(file), stamp_of(file))
+        self._parts[name] = [*kept, part]
+        self._save(_Manifest(VERSION, store_id, change_set_id, applied_at, self._parts))
+        self._remove_unused_files()
+
+    def discard(self) -> None:
+        discard(self.folder)
+        self._parts, self._mapped = {}, {}
+
+    def drop_damaged(self) -> None:
+        """Reads every file, to find damage that left its size and time as they were."""
+        self._parts = self._verified_parts(read_all=True)
+
+    def _verified_parts(self, *, read_all: bool = False) -> dict[str, list[Part]]:
+        try:
+            manifest = msgspec.json.decode((self.folder / _MANIFEST).read_bytes(), type=_Manifest)
+        except (OSError, msgspec.DecodeError):
+            return {}
+        if manifest.version != VERSION or not has_reached(
+            self.db, manifest.store_id, manifest.change_set_id, manifest.applied_at
+        ):
+            return {}
+        whole = {name: list(self._whole_parts(parts, read_all)) for name, parts in manifest.parts.items()}
+        if whole != manifest.parts:
+            self._save(msgspec.structs.replace(manifest, parts=whole))
+        return whole
+
+    def _whole_parts(self, parts: list[Part], read_all: bool) -> Iterator[Part]:
+        """Those before the first damaged one. A file with another stamp may merely have been copied."""
+        for part in parts:
+            file = self.folder / part.file
+            stamp = stamp_of(file)
+            if not stamp or ((read_all or stamp != part.stamp) and _checksum(file) != part.checksum):
+                return
+            yield msgspec.structs.replace(part, stamp=stamp)
+
+    def _remove_unused_files(self) -> None:
+        in_use = {part.file for parts in self._parts.values() for part in parts}
+        self._mapped = {file: arrays for file, arrays in self._mapped.items() if file in in_use}
+        _remove_files(self.folder, in_use)
+
+    def _save(self, manifest: _Manifest) -> None:
+        with atomic_write(self.folder / _MANIFEST, durable=False) as temporary:
+            temporary.write_bytes(msgspec.json.encode(manifest))
+
+
+def left_unmerged(sizes: Sequence[int], new_rows: int) -> int:
+    """How many parts of these sizes stay when rows are added. The rest are small enough to join the new part.
+
+    Each part is then several times larger than the next, so there are few, and a row is seldom written again.
+    """
+    kept = len(sizes)
+    while kept and sizes[kept - 1] < _GROWTH * new_rows and sizes[kept - 1] + new_rows <= _MOST_MERGED_ROWS:
+        kept, new_rows = kept - 1, new_rows + sizes[kept - 1]
+    return kept
+
+
+def discard(folder: Path) -> None:
+    """Always safe: the next look-up builds what it needs."""
+    (folder / _MANIFEST).unlink(missing_ok=True)
+    _remove_files(folder, set())
+
+
+def _remove_files(folder: Path, but: set[str]) -> None:
+    for file in folder.glob("*.arrow*"):  # also the unfinished ones of a killed writer
+        if file.name not in but:
+            file.unlink()
+
+
+def _checksum(file: Path) -> int:
+    checksum = 0
+    with file.open("rb") as stream:
+        while chunk := stream.read(1 << 20):
+            checksum = zlib.crc32(chunk, checksum)
+    return checksum
