@@ -18,6 +18,7 @@ class Measured:
     seconds: float
     peak_mb: float
     private_mb: float = 0  # the peak without mapped files, which the system takes back when it needs to
+    output: str = ""
 
 
 @dataclass
@@ -59,7 +60,7 @@ def measure(*command: object, cwd: Path | None = None) -> Measured:
         text = output.read()
     if code:
         raise SystemExit(f"{' '.join(map(str, command))} exited {code}:\n{text[-2000:]}")
-    return Measured(seconds, peaks.resident_mb, peaks.private_mb)
+    return Measured(seconds, peaks.resident_mb, peaks.private_mb, text)
 
 
 def total(parts: list[Measured]) -> Measured:

@@ -20,6 +20,12 @@ class Source:
         return sorted(self.feed.glob("*/*/*.osc.gz"))
 
 
+def monaco() -> Source:
+    """It is dense in features, where Andorra is dense in nodes."""
+    folder = ANDORRA.with_name("monaco")
+    return Source("monaco", folder / "before.osm.pbf", folder / "updates", folder / "after.osm.pbf")
+
+
 def default_source(scratch: Path) -> Source:
     if ANDORRA.exists():
         return Source("andorra", ANDORRA / "before.osm.pbf", ANDORRA / "updates", ANDORRA / "after.osm.pbf")

@@ -4,6 +4,8 @@ import os
 from collections.abc import Iterable
 from typing import BinaryIO
 
+import numpy as np
+
 from osm_pipeline.store.file_layout import (
     BLOCK_BYTES,
     BLOCKS_START,
@@ -12,6 +14,8 @@ from osm_pipeline.store.file_layout import (
     block_start,
     failing_checksums,
 )
+
+_PAGE_BYTES = 4096
 
 
 def block_count(file: BinaryIO) -> int:
@@ -26,9 +30,10 @@ def copy_blocks(source: BinaryIO, target: BinaryIO | None, blocks: Iterable[int]
 
     def copy(start: int, length: int) -> bytes:
         data = os.pread(source.fileno(), length, start)
-        if target and os.pread(target.fileno(), length, start) != data:
-            target.seek(start)
-            target.write(data)
+        if target and (old := os.pread(target.fileno(), length, start)) != data:
+            for first, end in _differing_stretches(data, old):
+                target.seek(start + first)
+                target.write(data[first:end])
             target.flush()
         return data
 
@@ -39,6 +44,18 @@ def copy_blocks(source: BinaryIO, target: BinaryIO | None, blocks: Iterable[int]
     if target:
         target.truncate(os.fstat(source.fileno()).st_size)
     return failing
+
+
+def _differing_stretches(new: bytes, old: bytes) -> list[list[int]]:
+    """In whole pages. Many blocks are nearly empty, and a metadata block changes in only a few."""
+    if len(old) != len(new) or len(new) % _PAGE_BYTES:
+        return [[0, len(new)]]
+    new_pages, old_pages = (
+        np.frombuffer(data, np.uint64).reshape(-1, _PAGE_BYTES // 8) for data in (new, old)
+    )
+    edges = np.flatnonzero(np.diff((new_pages != old_pages).any(axis=1), prepend=False, append=False))
+    stretches: list[list[int]] = (edges * _PAGE_BYTES).reshape(-1, 2).tolist()
+    return stretches
 
 
 def with_other_checksums(source: BinaryIO, target: BinaryIO, blocks: Iterable[int]) -> set[int]:
