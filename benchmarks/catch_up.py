@@ -1,4 +1,4 @@
-"""Times the real sensor and daemon over a day of small minutely diffs, with `catch_up_after` set.
+"""Times the real sensor and daemon over a day of small minutely diffs, which it takes in ranges.
 
 python -m benchmarks.catch_up [MINUTES]
 """
@@ -43,8 +43,6 @@ def main(minutes: int) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         extract, feed = write_minutes(Path(folder), minutes)
         home = Path(folder, "home")
-        home.mkdir()
-        (home / "osm_pipeline.toml").write_text("[sensor]\ncatch_up_after = 10\n")
         with running(home, "up", extract, "--feed", feed) as service:
             began = time.monotonic()
             service.wait_for(lambda: service.has_settled_at(minutes), seconds=3600)

@@ -63,8 +63,9 @@ def main(copies: int, folder: Path, steps: tuple[str, ...]) -> None:
         shutil.rmtree(ours.home if step == "load" else output, ignore_errors=True)
         done = ours.run(*commands[step])
         print(
-            f"{step}: {done.seconds:,.0f} s, {done.peak_mb:,.0f} MB at the peak ({done.private_mb:,.0f} private);"
-            f" {Pipeline(ours.home).status().features:,} features in {ours.size_mb():,.0f} MB\n{done.output}",
+            f"{step}: {done.seconds:,.0f} s, {done.peak_mb:,.0f} MB at the peak "
+            f"({done.private_mb:,.0f} private); {Pipeline(ours.home).status().features:,} features "
+            f"in {ours.size_mb():,.0f} MB\n{done.output}",
             flush=True,
         )
     shutil.rmtree(output, ignore_errors=True)

@@ -1,5 +1,6 @@
-"""SIGKILL at 50 random moments, on real data: python -m benchmarks.kills"""
+"""SIGKILL at 300 random moments, on real data and beside a reader: python -m benchmarks.kills [KILLS]"""
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -8,6 +9,6 @@ from osm_pipeline_tests.killing import survive_kills
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        source = default_source(Path(folder))
-        phases = survive_kills(Path(folder), source.extract, source.feed, source.after, kills=50)
+        source, kills = default_source(Path(folder)), int(sys.argv[1]) if sys.argv[1:] else 300
+        phases = survive_kills(Path(folder), source.extract, source.feed, source.after, kills, compact_at=600)
     print(f"Equal to a fresh load, with a clean deep reconciliation, after kills in: {dict(phases)}")

@@ -1,10 +1,9 @@
-"""osm2pgsql in slim mode, on a PostgreSQL cluster of its own on loopback."""
+"""osm2pgsql in slim mode, on a PostgreSQL cluster of its own."""
 
 import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from pathlib import Path
 from benchmarks.measure import Measured, measure
 from osm_pipeline.features.mapping import DEFAULT_MAPPING, TagRule, read_mapping, values_of
 
-# What osm2pgsql's manual advises for an import. Commits stay durable, as ours are.
+# What osm2pgsql's manual advises, and a Unix socket, since a diff is mostly round trips.
 SETTINGS = {
     "shared_buffers": "1GB",
     "work_mem": "50MB",
@@ -26,26 +25,29 @@ SETTINGS = {
     "checkpoint_timeout": "60min",
     "random_page_cost": "1.0",
     "jit": "off",
-    "listen_addresses": "127.0.0.1",
-    "unix_socket_directories": "",
+    "listen_addresses": "",
 }
 
 
 @dataclass(frozen=True)
 class Peer:
-    port: int
-    style: Path
+    program: Path
+    folder: Path  # has the server's socket
 
     def load(self, extract: Path) -> Measured:
+        self.query("CREATE DATABASE loaded", "postgres")
+        self.query("CREATE EXTENSION postgis", "loaded")
+        return self._run("--create", extract, "loaded")
+
+    def reset(self) -> None:
+        """Goes back to the load. Its writes are not left to slow down what is timed next."""
         self.query("DROP DATABASE IF EXISTS osm", "postgres")
-        self.query("CREATE DATABASE osm", "postgres")
-        self.query("CREATE EXTENSION postgis")
-        measured = self._run("--create", extract)
-        self.query("CHECKPOINT")  # not timed, and not left to slow down what is timed next
-        return measured
+        self.query("CREATE DATABASE osm TEMPLATE loaded STRATEGY file_copy", "postgres")
+        self.query("CHECKPOINT")
+        os.sync()
 
     def append(self, diff: Path) -> Measured:
-        return self._run("--append", diff)
+        return self._run("--append", diff, "osm")
 
     def size_mb(self) -> float:
         return int(self.query("SELECT pg_database_size('osm')")) / 1e6
@@ -54,48 +56,47 @@ class Peer:
         sql = "SELECT osm_id * 10 + strpos('NWR', osm_type) FROM features"
         return set(map(int, self.query(sql).split()))
 
+    def version(self) -> str:
+        banner = subprocess.run([self.program, "--version"], capture_output=True, text=True, check=True)
+        return ", ".join(
+            re.findall(r"osm2pgsql version \S+|LuaJIT|Lua [\d.]+", banner.stdout + banner.stderr)
+        )
+
     def query(self, sql: str, database: str = "osm") -> str:
-        command = ["psql", "-XqAt", "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres", "-d", database]
+        command = ["psql", "-XqAt", "-h", self.folder, "-U", "postgres", "-d", database]
         return subprocess.run([*command, "-c", sql], check=True, capture_output=True, text=True).stdout
 
-    def _run(self, mode: str, file: Path) -> Measured:
-        database = f"postgresql://postgres@127.0.0.1:{self.port}/osm"
-        options = ["--slim", "--output=flex", f"--style={self.style}", "--cache=4000", "--log-progress=false"]
-        return measure("osm2pgsql", mode, "-d", database, *options, file)
-
-
-def version() -> str:
-    banner = subprocess.run(["osm2pgsql", "--version"], capture_output=True, text=True, check=True)
-    return (banner.stdout + banner.stderr).partition("osm2pgsql version ")[2].split()[0]
+    def _run(self, mode: str, file: Path, database: str) -> Measured:
+        style = self.folder / "style.lua"
+        options = ["--slim", "--output=flex", f"--style={style}", "--cache=4000", "--log-progress=false"]
+        return measure(
+            self.program, mode, "-H", self.folder, "-U", "postgres", "-d", database, *options, file
+        )
 
 
 @contextmanager
-def running_peer() -> Iterator[Peer]:
-    programs = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [
-        Path(shutil.which("initdb") or "")
-    ]
-    if not (programs[-1].is_file() and shutil.which("osm2pgsql")):
-        raise SystemExit("The peer is missing. On Debian: apt-get install osm2pgsql postgresql-postgis")
+def running_peer(program: str) -> Iterator[Peer]:
+    initdb = [shutil.which("initdb"), *sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"))][-1]
+    if not initdb or not (found := shutil.which(program)):
+        raise SystemExit("The peer is missing. Install PostgreSQL with PostGIS, and give --osm2pgsql.")
     user = "postgres" if os.geteuid() == 0 else None  # PostgreSQL refuses to run as root
-    with tempfile.TemporaryDirectory(prefix="osm2pgsql-") as name, socket.socket() as probe:
+    with tempfile.TemporaryDirectory(prefix="osm2pgsql-") as name:
         folder = Path(name)
         if user:
             shutil.chown(folder, user)
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-        probe.close()
 
-        def run(program: str, *arguments: str) -> None:
-            command = [programs[-1].with_name(program), "-D", folder / "data", *arguments]
+        def run(tool: str, *arguments: str) -> None:
+            command = [Path(initdb).with_name(tool), "-D", folder / "data", *arguments]
             subprocess.run(command, check=True, user=user, cwd=folder, stdout=subprocess.DEVNULL)
 
         run("initdb", "-A", "trust", "-U", "postgres", "-E", "UTF8", "--locale=C")
+        settings = {**SETTINGS, "unix_socket_directories": folder}
         with (folder / "data/postgresql.conf").open("a") as conf:
-            conf.writelines(f"{key} = '{value}'\n" for key, value in {**SETTINGS, "port": port}.items())
+            conf.writelines(f"{key} = '{value}'\n" for key, value in settings.items())
         (folder / "style.lua").write_text(_style())
         run("pg_ctl", "-w", "-l", "log", "start")
         try:
-            yield Peer(port, folder / "style.lua")
+            yield Peer(Path(found).absolute(), folder)
         finally:
             run("pg_ctl", "-m", "immediate", "stop")
 

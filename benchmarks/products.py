@@ -3,6 +3,7 @@
 import json
 import multiprocessing
 import os
+import shutil
 import sqlite3
 import statistics
 import tempfile
@@ -13,14 +14,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from benchmarks.measure import measure, watching
-from benchmarks.workload import Workload
+from benchmarks.commands import Commands
+from benchmarks.measure import measure, typical, watching
+from benchmarks.report import heading, row
+from benchmarks.workload import REAL, Workload
 from osm_pipeline.config.home import Home
 from osm_pipeline.features.mapping import mapping_of, values_of
 from osm_pipeline.ingest.update import update
 from osm_pipeline.products.tiles.style import EXTENT
 from osm_pipeline.refresh.graph import graph_of
-from osm_pipeline.refresh.runner import Refreshed, refresh
+from osm_pipeline.refresh.refreshed import Refreshed
+from osm_pipeline.refresh.runner import refresh
 from osm_pipeline.store.writer import open_store
 
 ALL = "all products"
@@ -62,6 +66,22 @@ class Build:
     seconds: float
     peak_mb: float  # resident, over the process and its workers
     size: int  # tiles or rows
+
+
+def report(ours: Commands, work: Workload, with_tilemaker: bool) -> None:
+    ours.load(work)
+    home = Home(ours.home)
+    builds = full_builds(home)
+    after_a_diff = refresh_after_diffs(home, len(REAL))
+    heading("a diff", "in full")
+    for build in builds:
+        row(build.name, after_a_diff[build.name], build.seconds, "s", build.peak_mb)
+    row(ALL, after_a_diff[ALL], sum(build.seconds for build in builds), "s")
+    print(f"\nstatus, whole process: {typical([ours.run('status') for _ in range(5)]).seconds:.2f} s")
+    if with_tilemaker and shutil.which("tilemaker"):
+        peer = tilemaker(home, work)
+        row("full tiles, against tilemaker", builds[0].seconds, peer.seconds, "s", builds[0].peak_mb)
+        print(f"{builds[0].size:,} tiles; tilemaker made {peer.size:,} in {peer.peak_mb:,.0f} MB")
 
 
 def full_builds(home: Home) -> list[Build]:

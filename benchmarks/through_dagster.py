@@ -25,6 +25,8 @@ def main(data: Path) -> bool:
     head = parse_state((feed / "state.txt").read_bytes(), "state.txt").sequence
     with tempfile.TemporaryDirectory() as folder:
         home, fresh = Home(Path(folder, "home")), Home(Path(folder, "fresh"))
+        home.path.mkdir()
+        home.settings_file.write_text("sensor.catch_up_after = 1000")
         with running(home.path, "up", data / "before.osm.pbf", "--feed", feed) as service:
             began = time.monotonic()
             service.wait_for(lambda: service.has_settled_at(head), seconds=3600)

@@ -3,6 +3,7 @@
 import random
 import shutil
 from collections import Counter
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, field
 
@@ -22,6 +23,7 @@ from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests import histories
 from osm_pipeline_tests.histories import NODES, RELATIONS, SIDE, WAYS, place, relation, ring, way
 from osm_pipeline_tests.products.outputs import in_order, in_tile_file, tiles_in
+from osm_pipeline_tests.small_limits import small_limits
 from osm_pipeline_tests.town import Town, day, features_of, stamp
 
 PRODUCTS = """
@@ -91,6 +93,7 @@ class Scenario:
 
     def __init__(self, folder, seed):
         self.random, self.start = random.Random(seed), folder / "start"
+        self.has_small_limits = seed % 2 == 1
         self.town, self.fresh = Town(folder / "town"), Town(folder / "fresh")
         self.granularity = self.random.choice(["feature", "feature", "change_set"])
         self.model, self.holds, self.backup, self.done = Model(), [], None, Counter()
@@ -99,6 +102,10 @@ class Scenario:
 
     def run(self):
         """Returns how often it took each step."""
+        with small_limits(compact_at=6) if self.has_small_limits else nullcontext():
+            return self._run()
+
+    def _run(self):
         for town in (self.town, self.fresh):
             shutil.rmtree(town.folder, ignore_errors=True)
         if not self.start.exists():
@@ -122,7 +129,8 @@ class Scenario:
         return self.done
 
     def diff(self):
-        self._announce()
+        for _ in range(self.random.choice([1, 1, 3])):  # an open store remembers much from one to the next
+            self._announce()
         self._update()
 
     def refresh(self):
@@ -273,5 +281,15 @@ class Scenario:
 
 def _contents(db, home):
     tables = {table: db.rows(f"FROM {table} ORDER BY ALL") for table in TABLES}
+    totals = db.rows(
+        "SELECT features_total, problems_total FROM change_set ORDER BY change_set_id DESC LIMIT 1"
+    )
     left_out = in_tile_file(home, "SELECT * FROM left_out ORDER BY 1")
-    return {"features": features_of(db), **tables, "tiles": tiles_in(home), "left out": left_out}
+    return {
+        "features": features_of(db),
+        **tables,
+        "tiles": tiles_in(home),
+        "left out": left_out,
+        "bounds": in_tile_file(home, "SELECT value FROM metadata WHERE name = 'bounds'"),
+        "totals": totals,
+    }

@@ -1,7 +1,6 @@
 """The `osm-pipeline` command."""
 
 import importlib
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +32,7 @@ _MODULES = {
     **{name: name for names in _SECTIONS.values() for name in names},
     **{name: module for module, names in _SHARED_MODULES.items() for name in names},
 }
+_OWN_PROCESS = object()  # as against a caller that runs the commands in its process
 
 
 class _Commands(click.Group):
@@ -82,10 +82,11 @@ def cli(home: Path | None) -> None:
     Exit codes: 0 done, 1 discrepancies or a failed check, 2 usage, 3 bad input,
     4 gap, wrong feed or expired diffs, 5 try again later.
     """
+    context = click.get_current_context()
+    if context.obj is _OWN_PROCESS and context.invoked_subcommand == "update":
+        do_without_pandas()
 
 
 def main() -> None:
     stop_on_signals()
-    if "update" in sys.argv[1:2]:
-        do_without_pandas()
-    cli(prog_name="osm-pipeline")
+    cli(prog_name="osm-pipeline", obj=_OWN_PROCESS)

@@ -79,7 +79,10 @@ def _joined(*parts: object) -> pa.Array:
 
 
 def _joined_lists(offsets: arrays.Ints, items: pa.Array) -> pa.Array:
-    return pc.binary_join(arrays.lists_of(offsets, items), _NUL)
+    """As SQL joins them: it passes over NULL, and a list of nothing else gives NULL."""
+    kept = arrays.offsets_of(arrays.to_numpy(items.is_valid()))[offsets]
+    only_nulls = (np.diff(offsets) > 0) & (np.diff(kept) == 0)
+    return pc.if_else(only_nulls, None, pc.binary_join(arrays.lists_of(kept, items.drop_null()), _NUL))
 
 
 def _digests(texts: pa.Array | pa.ChunkedArray) -> bytes:

@@ -82,7 +82,13 @@ class Database:
 
     @classmethod
     def open(
-        cls, path: Path, *, read_only: bool = False, memory_limit_mb: int = 0, spill: Path | None = None
+        cls,
+        path: Path,
+        *,
+        read_only: bool = False,
+        memory_limit_mb: int = 0,
+        spill: Path | None = None,
+        is_scratch: bool = False,
     ) -> Self:
         # A private instance each time: a shared one would go on showing a file that has been replaced.
         config: dict[str, Any] = {**_SETTINGS, "temp_directory": str(spill or "")}
@@ -91,6 +97,8 @@ class Database:
         connection = duckdb.connect(config=config)
         try:
             options = "READ_ONLY" if read_only else _WRITE_OPTIONS
+            if is_scratch:  # nobody recovers it after a crash, so a log would only write everything twice
+                options += ", RECOVERY_MODE 'no_wal_writes'"
             connection.execute(
                 f"ATTACH {literal(path)} AS osm ({options}); USE osm;"
                 "SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false;"

@@ -146,7 +146,7 @@ class Store(Database):
         if not before or before.position.change_set_id != position.change_set_id - 1:
             self.save_state()
             return
-        changed = {"position": position, "features": features, "problems": problems}
+        changed = {"position": position, "features": features, "problems": problems, "settled": None}
         write_state(self.home, msgspec.structs.replace(before, revision=before.revision + 1, **changed))
 
     def verify(self) -> None:
@@ -288,7 +288,11 @@ def _connect(home: Home, path: Path, wait_seconds: float | None = None) -> duckd
     try:
         spill = home.scratch / f"{path.name}.spill"
         return while_locked(
-            Database.open, path, memory_limit_mb=limits.memory_limit_mb, spill=spill
+            Database.open,
+            path,
+            memory_limit_mb=limits.memory_limit_mb,
+            spill=spill,
+            is_scratch=path != home.store_file,
         ).connection
     except duckdb.Error as error:
         if is_disk_full(error) or damage.is_damage(error):

@@ -123,10 +123,9 @@ class FeatureRows:
         parts, end = self._unmoved_parts(db)
         while len(rows := db.arrow(f"{_ROWS.format(end)} LIMIT {PART_ROWS}")):
             kept = parts[: left_unmerged([part.rows for part in parts], len(rows))]
-            if len(kept) < len(parts):
-                end = parts[len(kept)].first
-                rows = db.arrow(f"{_ROWS.format(end)} LIMIT {PART_ROWS}")
-            span = range(end, rows["row"][-1].as_py() + 1)
+            span = range(parts[len(kept)].first if kept != parts else end, rows["row"][-1].as_py() + 1)
+            if kept != parts:
+                rows = db.arrow(f"{_ROWS.format(span.start)} AND rowid < {span.stop}")
             self._index.put(_NAME, kept, span, len(rows), _content(rows, span.start))
             parts, end = self._index.parts(_NAME), span.stop
         return parts, end

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import pyarrow as pa
 
-from osm_pipeline._util.files import atomic_write, stamp_of
+from osm_pipeline._util.files import atomic_write, stamp_of, writing_in
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.rollback_detection import has_reached
 
@@ -74,7 +74,11 @@ class IndexFiles:
         row = pa.record_batch(
             {key: pa.LargeListArray.from_arrays([0, len(values)], values) for key, values in arrays.items()}
         )
-        with atomic_write(file) as temporary, pa.ipc.new_file(str(temporary), row.schema) as writer:
+        with (
+            writing_in(self.folder),
+            atomic_write(file) as temporary,
+            pa.ipc.new_file(str(temporary), row.schema) as writer,
+        ):
             writer.write(row)
         with self.committed() as db:
             store_id, change_set_id, applied_at = db.rows(

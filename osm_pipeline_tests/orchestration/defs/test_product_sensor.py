@@ -63,20 +63,12 @@ def test_a_change_set_without_a_sequence_is_refreshed_reported_and_published_whe
 
 
 @pytest.mark.parametrize(
-    ("since_copy", "copy_took", "since_change", "due"),
-    [
-        (29, 0, 0, False),
-        (1, 0.9, 15, True),
-        (30, 0, 0, True),
-        (80, 10, 0, False),
-        (90, 10, 0, True),
-        (20, 1, 15, True),
-        (20, 3, 15, False),
-    ],
+    ("since_copy", "since_change", "interval", "due"),
+    [(0, 0, 0, True), (29, 0, 30, False), (1, 15, 30, True), (30, 0, 30, True)],
 )
-def test_publishing_is_throttled(since_copy, copy_took, since_change, due):
+def test_only_the_settings_hold_a_copy_back(since_copy, since_change, interval, due):
     now = datetime.now(UTC)
     position = Position(None, 1, None, None, 1, 2, now - timedelta(seconds=since_change))
     published_at = now - timedelta(seconds=since_copy)
-    state = State("id", position, 0, 0, 0, published_at=published_at, publish_seconds=copy_took)
-    assert is_due(state, PublishSettings(interval_seconds=30, quiet_seconds=15), now) is due
+    state = State("id", position, 0, 0, 0, published_at=published_at)
+    assert is_due(state, PublishSettings(interval_seconds=interval, quiet_seconds=15), now) is due

@@ -188,11 +188,14 @@ def test_a_run_that_never_got_its_process_is_cleared_away(town, start, monkeypat
     assert steward.instance.get_run_by_id(run.run_id).status == dg.DagsterRunStatus.CANCELED
 
 
-def test_far_behind_it_suggests_range_runs_and_then_makes_them(town, start):
+def test_far_behind_it_makes_range_runs(town, start):
     steward = start()
-    for number in range(2, 35):
+    for number in range(2, 22):
         town.announce(shop(number))
-    assert "catch_up_after" in steward.request().tags["osm_pipeline/advice"]
+    assert steward.request().partition_key == "000000001"
+    for number in range(22, 35):
+        town.announce(shop(number))
+    assert steward.request().tags["dagster/asset_partition_range_end"] == "000000033"
 
     town.configure(NO_PRODUCTS + "sensor = {catch_up_after = 30, catch_up_batch = 3}")
     run = steward.tick()

@@ -4,9 +4,10 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
+from osm_pipeline.model.elements import CONTENT
 from osm_pipeline.model.keys import MAX_ID
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.elements import node_codec, packed_refs
+from osm_pipeline.store.elements import element_codec, node_codec, packed_refs
 
 EDGE = 1_800_000_000
 
@@ -40,6 +41,27 @@ def test_references_come_back_in_order_with_their_repeats():
     assert packed.slice(0, 1).to_pylist() == [{"ref_blocks": [0, 2], "ref_places": [66, 5, 67, 66]}]
     assert packed_refs.unpack(packed)["refs"].to_pylist() == refs
     assert packed_refs.unpack(packed.slice(2))["refs"].to_pylist() == refs[2:]
+
+
+def test_elements_come_back_from_the_index():
+    elements = [
+        {"key": 11, "version": 2**31 - 1, "tags": [("name", "茶"), ("", "")], "refs": [], "roles": []},
+        {"key": 12, "version": 0, "tags": [], "refs": [MAX_ID, 0, 127, 128, MAX_ID], "roles": []},
+        {"key": 13, "version": 1, "tags": [], "refs": [], "roles": []},
+        {
+            "key": 23,
+            "version": 128,
+            "tags": [("a", "name")],
+            "refs": [MAX_ID * 10 + 3, 12],
+            "roles": ["", "a"],
+        },
+    ]
+    encoded, strings = element_codec.encode(pa.Table.from_pylist(elements, CONTENT))
+    for rows in ([0, 1, 2, 3], [3, 1], [2]):
+        wanted = [elements[row] for row in rows]
+        keys = np.array([each["key"] for each in wanted])
+        columns = element_codec.decode(keys, encoded.take(rows), strings, np.zeros(len(rows), int))
+        assert pa.table({"key": keys, **columns}).to_pylist() == wanted
 
 
 def test_the_views_unpack_references(town):

@@ -1,0 +1,104 @@
+"""Loads and diffs, against the release, osm2pgsql and a smaller store. The sides take turns."""
+
+import subprocess
+from collections import defaultdict
+from pathlib import Path
+
+from benchmarks.commands import BARE, Commands
+from benchmarks.measure import Measured, total, typical
+from benchmarks.peer import Peer
+from benchmarks.report import heading, row
+from benchmarks.workload import LARGE, REAL, SCATTERED, TINY, Workload
+from osm_pipeline.model.keys import label
+from osm_pipeline.store.database import Database
+
+# osm2pgsql does not mend rings, follow nested relations or keep parts of cut lines alike.
+MIN_AGREEMENT = 0.995
+
+
+def against_the_release(scratch: Path, work: Workload, rounds: int) -> None:
+    sides = Commands(scratch / "ours"), Commands(scratch / "release", of_release=True)
+    runs: dict[str, tuple[list[Measured], list[Measured]]] = defaultdict(lambda: ([], []))
+    for number, side in enumerate(sides):
+        runs["load"][number].append(side.load(work))
+    for _ in range(rounds):
+        for number, side in enumerate(sides):
+            tiny = side.copy(f"{side.home.name}-updated")
+            tiny.run("switch-feed", work.feed("tiny"), "--sequence", 0, *BARE)
+            runs[f"{len(TINY)} diffs of 20 elements"][number].append(tiny.apply_until(TINY[-1]))
+            real = side.copy(f"{side.home.name}-updated")
+            runs["20 real diffs"][number].append(real.apply_until(REAL[-1]))
+    updated = [Commands(side.home.with_name(f"{side.home.name}-updated"), side.of_release) for side in sides]
+    check_equal_to_a_fresh_load(updated[0].copy("checked"), work, REAL[-1])
+    for name, until in (("20 scattered diffs", SCATTERED[-1]), ("the large diff", LARGE)):
+        for number, side in enumerate(updated):
+            runs[name][number].append(side.apply_until(until))
+    check_equal_to_a_fresh_load(updated[0], work, LARGE)
+    heading("ours", "release")
+    for name, (ours, theirs) in runs.items():
+        row(name, typical(ours).seconds, typical(theirs).seconds, "s", typical(ours).peak_mb)
+
+
+def idle_against_the_release(scratch: Path, work: Workload) -> None:
+    """With products and a published copy, since an update must find those current too."""
+    sides = Commands(scratch / "ours"), Commands(scratch / "release", of_release=True)
+    for side in sides:
+        side.load(work)
+        side.run("refresh")
+    runs = [[side.run("update", "--until", 0) for side in sides] for _ in range(7)]
+    heading("ours", "release")
+    row("an update with nothing to do", *(typical([*each]).seconds for each in zip(*runs, strict=True)), "s")
+
+
+def against_osm2pgsql(scratch: Path, work: Workload, peer: Peer, rounds: int) -> None:
+    loaded, merged = Commands(scratch / "ours"), scratch / "merged.osc.gz"
+    subprocess.run(
+        ["osmium", "merge-changes", "--simplify", *map(work.diff, REAL), "-Oo", merged], check=True
+    )
+    loads, ours, theirs = (loaded.load(work), peer.load(work.extract)), [], []
+    peer.reset()
+    at_once = peer.append(merged)
+    for _ in range(rounds):
+        updated = loaded.copy("ours-updated")
+        ours.append(updated.apply_until(REAL[-1]))
+        peer.reset()
+        theirs.append(total([peer.append(work.diff(sequence)) for sequence in REAL]))
+    with Database.open(updated.home / "osm.duckdb", read_only=True) as db:
+        keys, their_keys = (
+            {key for (key,) in db.rows("SELECT feature_key FROM fact_feature")},
+            peer.feature_keys(),
+        )
+    agreement = len(keys & their_keys) / len(keys | their_keys)
+    if agreement < MIN_AGREEMENT:
+        raise SystemExit(
+            f"The sides kept different features: {[*map(label, sorted(keys ^ their_keys)[:10])]}"
+        )
+    print(f"\n{peer.version()}; {agreement:.2%} of {len(keys):,} features are the same on both sides")
+    heading("ours", "osm2pgsql")
+    row("load", loads[0].seconds, loads[1].seconds, "s", loads[0].peak_mb)
+    row("20 real diffs", typical(ours).seconds, typical(theirs).seconds, "s", typical(ours).peak_mb)
+    row("  with osm2pgsql's merged into one", typical(ours).seconds, at_once.seconds, "s")
+    row("size, with indexes", updated.size_mb(), peer.size_mb(), "MB")
+
+
+def against_a_tenth(scratch: Path, work: Workload, tenth: Workload, rounds: int) -> None:
+    sides = Commands(scratch / "large"), Commands(scratch / "tenth")
+    loads = [side.load(each) for side, each in zip(sides, (work, tenth), strict=True)]
+    runs = [[side.copy("updated").apply_until(REAL[-1]) for side in sides] for _ in range(rounds)]
+    large, small = (typical([*each]) for each in zip(*runs, strict=True))
+    heading("ours", "a tenth")
+    row("load", loads[0].seconds, loads[1].seconds, "s", loads[0].peak_mb)
+    row("  its memory without mapped files", loads[0].private_mb, loads[1].private_mb, "MB")
+    row("size, with indexes", sides[0].size_mb(), sides[1].size_mb(), "MB")
+    row("20 real diffs", large.seconds, small.seconds, "s", large.peak_mb)
+
+
+def check_equal_to_a_fresh_load(ours: Commands, work: Workload, sequence: int) -> None:
+    """Against what osmium makes of the extract and the diffs. A discrepancy ends the benchmark."""
+    after = work.folder / f"after-{sequence}.osm.pbf"
+    if not after.exists():
+        header = f"--output-header=osmosis_replication_sequence_number={sequence}"
+        diffs = map(work.diff, range(1, sequence + 1))
+        subprocess.run(["osmium", "apply-changes", work.extract, *diffs, header, "-o", after], check=True)
+    done = ours.run("reconcile", "--against", after, *BARE)
+    print(f"After sequence {sequence}, against a fresh load: {' '.join(done.output.split())}", flush=True)

@@ -1,0 +1,22 @@
+"""Makes a store of a few rows do what only a large one would: write index files, merge them and compact."""
+
+from contextlib import ExitStack
+from unittest.mock import patch
+
+from osm_pipeline.ingest import update
+from osm_pipeline.store.elements import base_index, compaction
+from osm_pipeline.store.index import feature_rows, logs
+
+
+def small_limits(compact_at=12):
+    limits = {
+        logs: {"TAIL_ROWS": 2, "HELD_ROWS": 6, "TAIL_CHANGE_SETS": 3},
+        feature_rows: {"TAIL_ROWS": 2, "PROBED_ROWS": 2, "PART_ROWS": 64 * compact_at},
+        compaction: {"FEWEST_ROWS": compact_at, "SHARE": 0, "_KEYS_AT_ONCE": compact_at // 2},
+        base_index: {"_BATCH_ROWS": 2 * compact_at},
+        update: {"_ELEMENTS_BETWEEN_CHECKS": 1},
+    }
+    stack = ExitStack()
+    for module, values in limits.items():
+        stack.enter_context(patch.multiple(module, **values))
+    return stack
