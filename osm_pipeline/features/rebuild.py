@@ -34,8 +34,7 @@ _VERTICES_PER_MEMBER = 40
 _BUILDERS = 2
 _FEW_ELEMENTS = 100
 _ALL_KEYS = """
-    SELECT key FROM internal.element
-    UNION SELECT key FROM internal.recent_element WHERE x IS NULL OR cardinality(tags) > 0
+    SELECT key FROM internal.current_element
     UNION SELECT feature_key FROM fact_feature
     UNION SELECT feature_key FROM feature_problem WHERE feature_key IS NOT NULL
     ORDER BY key

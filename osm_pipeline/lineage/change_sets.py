@@ -13,7 +13,7 @@ from osm_pipeline._util.version import VERSION
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.state_file import Position
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.writer import COUNTS, Store
 
 ROW_HASH_VERSION = 2
 ACTIONS = ("created", "modified", "deleted", "restored")
@@ -41,10 +41,6 @@ _OF_A_DIFF = ("replication", "reuse_override", "correction", "survey")
 _START = """
     SELECT r, store.mapping_fingerprint, features_total, problems_total
     FROM internal.store, replication_state AS r LEFT JOIN change_set USING (change_set_id)
-"""
-_COUNTED = """
-    SELECT mapping_fingerprint, (SELECT count(*) FROM fact_feature), (SELECT count(*) FROM feature_problem)
-    FROM internal.store
 """
 
 
@@ -206,7 +202,7 @@ class Draft:
         """The mapping's fingerprint and the totals. A diff adds to the last totals, as counting is a scan."""
         counts, (features, problems) = self.counts, self._last_totals
         if reason not in _OF_A_DIFF or features is None:
-            return self.store.rows(_COUNTED)[0]
+            return self.store.rows(f"SELECT mapping_fingerprint, {COUNTS} FROM internal.store")[0]
         gained = counts["created"] + counts["restored"] - counts["deleted"]
         return self._built_by, features + gained, problems + counts["problems_gained"]
 

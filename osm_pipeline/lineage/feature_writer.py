@@ -23,7 +23,7 @@ from osm_pipeline.store.database import key_table
 from osm_pipeline.store.index.logs import Log, LogIndex
 from osm_pipeline.store.row_order import clustered, pack_full_row_groups
 
-CREATED, MODIFIED, DELETED, RESTORED = range(4)
+CREATED, MODIFIED, DELETED, RESTORED = map(ACTIONS.index, ("created", "modified", "deleted", "restored"))
 _ON_BOTH_SIDES = ("class_key", "area_key", "classes", "subclasses")
 _DELETIONS = Log(
     "deleted-features",

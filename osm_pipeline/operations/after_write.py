@@ -34,5 +34,6 @@ def finish(
     compact_if_due(store)  # last, so that readers do not wait for it
     warnings = store.rows("SELECT warning FROM derivation_edge WHERE warning NOT NULL") if refreshed else []
     finished = Finished(refreshed, [warning for (warning,) in warnings])
-    note_settled(store.home, finished, is_refreshed=refresh and products is None)
+    built_by = store.value("SELECT mapping_fingerprint FROM internal.store")
+    note_settled(store.home, finished, built_by, is_refreshed=refresh and products is None)
     return finished

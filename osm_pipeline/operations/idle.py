@@ -2,13 +2,15 @@
 
 import os
 import time
+from contextlib import suppress
 
 import msgspec
 
 from osm_pipeline._util.files import stamp_of
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.config.home import Home
-from osm_pipeline.features.mapping import BUILDER_VERSION, DEFAULT_MAPPING
+from osm_pipeline.errors import BadInput
+from osm_pipeline.features.mapping import BUILDER_VERSION, DEFAULT_MAPPING, mapping_of
 from osm_pipeline.operations.results import Finished
 from osm_pipeline.products.base import hash_of
 from osm_pipeline.refresh.graph import graph_of
@@ -18,10 +20,12 @@ from osm_pipeline.store.state_file import Settled, State, database_stamp, read_s
 _SECONDS_BETWEEN_PRUNING_CHECKS = 3600
 
 
-def note_settled(home: Home, finished: Finished, *, is_refreshed: bool) -> None:
+def note_settled(home: Home, finished: Finished, mapping_fingerprint: str, *, is_refreshed: bool) -> None:
     """For a writer that has done all that follows a write. Whoever opens the store next clears it."""
-    is_refreshed = is_refreshed and not finished.failures
-    update_state(home, settled=Settled(_circumstances(home), is_refreshed, finished.warnings))
+    settled = Settled(_circumstances(home), is_refreshed, finished.warnings)
+    with suppress(BadInput):  # an update must report a mapping that is not the store's
+        if mapping_of(home).fingerprint == mapping_fingerprint:
+            update_state(home, settled=settled)
 
 
 def settled_state(home: Home, *, refresh: bool, publish: bool) -> State | None:
@@ -31,7 +35,8 @@ def settled_state(home: Home, *, refresh: bool, publish: bool) -> State | None:
         return None
     if not os.access(home.store_file, os.W_OK):  # this user should learn of it now, not at the next diff
         return None
-    if (refresh and not state.settled.is_refreshed) or (publish and not state.is_published):
+    is_refreshed = state.settled.is_refreshed and not state.failures and not state.lagging_products
+    if (refresh and not is_refreshed) or (publish and not state.is_published):
         return None
     return state if state.settled.circumstances == _circumstances(home) else None
 

@@ -4,6 +4,7 @@ DuckDB writes only to blocks that were free at its last checkpoint, to new block
 block's checksum would be a weaker witness: it does not change if two equal words change alike.
 """
 
+import secrets
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -19,6 +20,7 @@ _MOST_KEPT = 32
 
 
 class _Record(msgspec.Struct):
+    chain: str = ""
     checkpoints: list[Checkpoint] = []  # consecutive, oldest first
     closed_stamp: str | None = None  # of the file, if the last writer closed it in order
 
@@ -34,33 +36,46 @@ class CheckpointLog:
         except (OSError, msgspec.DecodeError):
             record = _Record()
         is_as_left = record.checkpoints[-1:] == [read_checkpoint(raw)]
-        self.found_foreign_write = bool(record.closed_stamp and (wal_files(store_file) or not is_as_left))
-        """Whether another program has changed the tables since the pipeline closed the store."""
-        is_untouched = is_as_left and record.closed_stamp in (None, database_stamp(store_file))
-        self._checkpoints = record.checkpoints if is_untouched else []
+        has_foreign_log = record.closed_stamp and wal_files(store_file)
+        self.may_have_foreign_writes = bool(has_foreign_log or (record.checkpoints and not is_as_left))
+        """Whether another program may have changed the tables since the pipeline last had the store."""
+        self._chain, self._checkpoints = record.chain, record.checkpoints
+        if not is_as_left or record.closed_stamp not in (None, database_stamp(store_file)):
+            self.start_again()
+
+    @property
+    def newest(self) -> str | None:
+        """A name for the newest checkpoint, which no checkpoint of another file or history has."""
+        return self._name(self._checkpoints[-1]) if self._checkpoints else None
+
+    def start_again(self) -> None:
+        self._chain, self._checkpoints = secrets.token_hex(8), []
 
     def note(self, *, is_closed: bool = False) -> None:
         """Call it after a checkpoint. One that goes unnoticed makes all earlier ones useless."""
         now = read_checkpoint(self._raw)
-        if not now or not self._checkpoints or now.iteration > self._checkpoints[-1].iteration + 1:
-            self._checkpoints = []
-        if now and self._checkpoints[-1:] != [now]:
-            self._checkpoints = [*self._checkpoints, now][-_MOST_KEPT:]
+        if self._checkpoints[-1:] != [now]:
+            if not now or [each.iteration + 1 for each in self._checkpoints[-1:]] != [now.iteration]:
+                self.start_again()
+            self._checkpoints = [*self._checkpoints, now][-_MOST_KEPT:] if now else []
         stamp = database_stamp(self._store_file) if is_closed and not wal_files(self._store_file) else None
         with suppress(OSError):  # a full disk must not fail a reader of the store
             self._file.unlink(missing_ok=True)
             with atomic_write(self._file, durable=False) as temporary:
-                temporary.write_bytes(msgspec.json.encode(_Record(self._checkpoints, stamp)))
+                temporary.write_bytes(msgspec.json.encode(_Record(self._chain, self._checkpoints, stamp)))
 
-    def written_since(self, headers: str) -> tuple[set[int], set[int]] | None:
-        """The blocks that may differ from those of the file with these headers, or None if any may.
+    def written_since(self, name: str | None) -> tuple[set[int], set[int]] | None:
+        """The blocks that may differ from those at the checkpoint of this name, or None if any may.
 
         Those in use come first, and then those that are free now, whose content does not matter.
         """
-        hashes = [each.headers for each in self._checkpoints]
-        if headers not in hashes:
+        names = [*map(self._name, self._checkpoints)]
+        if name not in names:
             return None
-        since, now = self._checkpoints[hashes.index(headers) :], self._checkpoints[-1]
+        since, now = self._checkpoints[names.index(name) :], self._checkpoints[-1]
         written = set(range(min(each.block_count for each in since), now.block_count))
         written.update(*(each.free_blocks + each.metadata_blocks for each in since))
         return written.difference(now.free_blocks), written.intersection(now.free_blocks)
+
+    def _name(self, checkpoint: Checkpoint) -> str:
+        return f"{self._chain}/{checkpoint.iteration}"

@@ -31,16 +31,6 @@ T = TypeVar("T")
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 
-def where_key_in(table: str, key: str, keys: str, condition: str = "true") -> str:
-    """A FROM clause for the wide rows of a few keys.
-
-    A join on the key filters the scan through a Bloom filter, whose false hits make it decode nearly every
-    vector. A join on row ids is exact.
-    """
-    row_ids = f"SELECT rowid FROM {table} WHERE {condition} AND {key} IN (FROM {keys})"
-    return f"FROM {table} WHERE rowid IN ({row_ids})"
-
-
 def key_table(keys: Any) -> Any:
     """Some keys as an Arrow table, to give to a query."""
     import pyarrow as pa

@@ -4,7 +4,6 @@ The file has three headers of 4 KiB, and then blocks of 256 KiB. Each starts wit
 the last two headers, the one with the higher `iteration` describes the newest checkpoint.
 """
 
-import hashlib
 import os
 import struct
 from collections.abc import Iterator
@@ -22,8 +21,9 @@ _SLOT_BYTES, _NO_POINTER = 4088, 2**64 - 1
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
+    """It says nothing of the content: two histories that branch from one backup can have equal ones."""
+
     iteration: int
-    headers: str  # their hash, which tells two files at the same iteration apart
     block_count: int
     free_blocks: list[int]
     metadata_blocks: list[int]
@@ -31,10 +31,6 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
 def block_start(block: int) -> int:
     return BLOCKS_START + block * BLOCK_BYTES
-
-
-def headers_hash(file: BinaryIO) -> str:
-    return hashlib.sha256(os.pread(file.fileno(), BLOCKS_START, 0)).hexdigest()[:16]
 
 
 def failing_checksums(data: bytes, size: int) -> list[int]:
@@ -71,7 +67,7 @@ def read_checkpoint(file: BinaryIO) -> Checkpoint | None:
         free, _, metadata = items("<q"), items("<qI"), items("<qQ")
     except (struct.error, StopIteration, ValueError, OSError, OverflowError):
         return None
-    return Checkpoint(iteration, headers_hash(file), block_count, free, metadata)
+    return Checkpoint(iteration, block_count, free, metadata)
 
 
 def _slots(file: BinaryIO, pointer: int) -> Iterator[bytes]:

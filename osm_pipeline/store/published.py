@@ -18,7 +18,6 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.store import format_version
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.file_copy import block_count, copy_blocks, with_other_checksums
-from osm_pipeline.store.file_layout import headers_hash
 from osm_pipeline.store.state_file import State, database_stamp
 from osm_pipeline.store.wal import wal_files
 from osm_pipeline.store.writer import Store, require_store
@@ -47,6 +46,8 @@ def publish(store: Store) -> State:
         damage=None,
         publications=state.publications + 1,
         spare_stamp=state.published_stamp,
+        spare_checkpoint=state.published_checkpoint,
+        published_checkpoint=store.checkpoints.newest,
         published_stamp=database_stamp(file),
         published_revision=state.revision,
         published_change_set_id=state.position.change_set_id,
@@ -66,7 +67,7 @@ def _patch_spare(store: Store, state: State, new: Path) -> bool:
         if not take_for_sole_use(target):
             return False
         is_as_left = stamp_of(spare) == state.spare_stamp and not state.damage
-        written = store.checkpoints.written_since(headers_hash(target)) if is_as_left else None
+        written = store.checkpoints.written_since(state.spare_checkpoint) if is_as_left else None
         # It loses its name before its first byte changes, so that a kill leaves no torn spare.
         spare.rename(new)
         sync(new.parent)

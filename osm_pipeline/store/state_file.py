@@ -50,6 +50,9 @@ class State(msgspec.Struct, frozen=True):
     store_stamp: str | None = None  # None while a writer has the store open
     published_stamp: str | None = None
     spare_stamp: str | None = None
+    # The store's checkpoint of which each is a copy, by the name that `CheckpointLog` gave it.
+    published_checkpoint: str | None = None
+    spare_checkpoint: str | None = None
     publications: int = 0
     settled: Settled | None = None
     damage: str | None = None  # found in the store, with the way back

@@ -39,6 +39,7 @@ log = logging.getLogger(__name__)
 
 _TURN_WAIT_SECONDS = 3600  # a writer that let another go first waits even for a whole reload
 # Several statements, because DuckDB takes far longer to plan one with all of these subqueries.
+# Change sets lie in the order in which they were written, so the first of an epoch is found without a sort.
 _STATE = (
     """SELECT store_id, r AS position, features_total AS features, problems_total AS problems
        FROM internal.store, replication_state AS r LEFT JOIN change_set USING (change_set_id)""",
@@ -54,9 +55,7 @@ _STATE = (
                   + (SELECT change_set_id + format_version FROM internal.store, replication_state) AS revision
        FROM reconciliation""",
 )
-_COUNTS = """
-    SELECT (SELECT count(*) FROM fact_feature) AS features, (SELECT count(*) FROM feature_problem) AS problems
-"""
+COUNTS = "(SELECT count(*) FROM fact_feature) AS features, (SELECT count(*) FROM feature_problem) AS problems"
 
 
 class Store(Database):
@@ -77,7 +76,7 @@ class Store(Database):
         # Closing any descriptor of the file would drop DuckDB's lock, so this one outlives the connection.
         self.raw: BinaryIO = self.path.open("rb", buffering=0)
         self.checkpoints = CheckpointLog(self.index_folder / "checkpoints.json", self.path, self.raw)
-        if self.checkpoints.found_foreign_write:
+        if self.checkpoints.may_have_foreign_writes:
             discard(self.index_folder)
         self.checkpoints.note()
 
@@ -122,7 +121,7 @@ class Store(Database):
         """Rewrites the state file. Call it after each commit."""
         fields = {name: value for sql in _STATE for name, value in self.records(sql)[0].items()}
         if fields["features"] is None:  # the last change set's record is lost
-            fields |= self.records(_COUNTS)[0]
+            fields |= self.records(f"SELECT {COUNTS}")[0]
         products = fields.pop("products") or []
         fields["position"] = Position(**fields["position"])
         fields["watermarks"] = {product: mark for product, mark, _ in products}
@@ -231,6 +230,7 @@ def open_locked(
             if went_back:
                 store.discard_index()
             if is_new or went_back:  # revision numbers will repeat, so the published one is forgotten
+                store.checkpoints.start_again()
                 state = store.save_state(
                     published_revision=None, published_stamp=database_stamp(home.published_file)
                 )

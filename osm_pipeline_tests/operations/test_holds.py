@@ -163,3 +163,18 @@ def test_a_release_does_not_hide_who_applied_the_sequence(town):
         "operator",
         "Released from hold: lifted by checker (Fine). Held by steward",
     )
+
+
+def test_a_guards_totals_follow_diffs_and_corrections(town):
+    town.configure('guards.classes."*".max_changed = 100')
+    town.load(*(f"n{id} v1 Tshop=tea x0 y0" for id in range(1, 6)))
+    counted = "SELECT class, count(*) FROM (SELECT unnest(classes) AS class FROM fact_feature) GROUP BY 1"
+    for step in (
+        lambda: town.apply("n1 v2 dD", "n2 v2 Tshop=tea,amenity=cafe x0 y0"),
+        lambda: town.correct("n3 v1 Tamenity=cafe x0 y0"),
+        lambda: town.apply("n1 v3 Tamenity=bar x0 y0", "n2 v3 dD"),
+    ):
+        step()
+        expected = town.rows(f"{counted} ORDER BY 1")
+        town.apply("n5 v9 Tshop=tea,name=" + str(town.sequence) + " x0 y0")
+        assert town.rows("SELECT class, features FROM internal.class_total ORDER BY 1") == expected

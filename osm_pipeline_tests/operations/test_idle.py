@@ -71,5 +71,6 @@ def test_it_notices_a_lost_file_new_settings_a_hold_and_a_new_diff(town, pipelin
     pipeline.resume()
     assert rebuilt() == []
     (town.home.path / "mapping.toml").write_text(DEFAULT_MAPPING.read_text().replace('"shop"', '"store"'))
+    pipeline.refresh()
     with pytest.raises(BadInput, match="mapping has changed"):
         pipeline.update()

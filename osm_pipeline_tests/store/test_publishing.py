@@ -7,6 +7,7 @@ import sys
 import duckdb
 import pytest
 
+from osm_pipeline import Pipeline
 from osm_pipeline.store import published
 from osm_pipeline.store.file_layout import BLOCK_BYTES, block_start, read_checkpoint
 from osm_pipeline.store.published import open_published, publish
@@ -127,6 +128,31 @@ def test_checkpoints_that_went_unnoticed_and_a_clients_write_do_no_harm(town, mo
         client.execute("UPDATE noise SET value = 0")
     for _ in range(2):
         add_a_shop(town)
+
+
+@pytest.mark.parametrize("way_back", ["restore", "an older file"])
+def test_a_copy_from_an_abandoned_history_is_not_trusted(town, monkeypatch, way_back):
+    """Both histories have writes of the same shape, so their files have the same headers."""
+    monkeypatch.setattr(published, "_VERIFIED_BLOCKS", 0)
+    town.configure("tiles.enabled = false\nneighbours.enabled = false\nstatistics.enabled = false")
+    pipeline, home = Pipeline(town.home.path), town.home
+    pipeline.refresh()
+    backup = pipeline.backup(town.folder / "backup").path
+
+    def correct(name):
+        file = town.file(".osc", f"n1 v1 Tshop=tea,name={name} x0 y0")
+        pipeline.apply(file, reason="correction", actor="steward")
+        assert home.published_file.read_bytes() == home.store_file.read_bytes()
+        return home.store_file.read_bytes()[: block_start(0)]
+
+    headers = correct("Bad")
+    if way_back == "restore":
+        pipeline.restore(backup, force=True)
+    else:
+        home.store_file.write_bytes((backup / "osm.duckdb").read_bytes())
+        pipeline.refresh()
+    assert correct("Fit") == headers or way_back != "restore"
+    correct("Now")
 
 
 def test_patching_can_be_switched_off(town):

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from osm_pipeline._util.child_python import start_module
 from osm_pipeline._util.without_pandas import do_without_pandas
 from osm_pipeline.config.settings import Limits
 from osm_pipeline.errors import TryLater
@@ -20,9 +21,8 @@ if TYPE_CHECKING:
 @contextmanager
 def reading_in_a_child() -> Iterator[Callable[[Path, str, Limits], "pa.Table"]]:
     """Gives a function like `read_changes`. The child ends with its input, even if this process is killed."""
-    command = [sys.executable, "-P", "-m", __name__]
     pipe = subprocess.PIPE
-    with subprocess.Popen(command, bufsize=0, stdin=pipe, stdout=pipe, start_new_session=True) as child:
+    with start_module(__name__, bufsize=0, stdin=pipe, stdout=pipe, start_new_session=True) as child:
 
         def read(path: Path, origin: str, limits: Limits) -> "pa.Table":
             assert child.stdin and child.stdout

@@ -16,6 +16,7 @@ import osmium
 import pyarrow as pa
 
 from osm_pipeline._util.arrays import distinct, to_numpy
+from osm_pipeline._util.child_python import start_module
 from osm_pipeline._util.progress import Progress
 from osm_pipeline.config.settings import Limits
 from osm_pipeline.errors import BadInput
@@ -105,19 +106,12 @@ def _osmium_batches(extract: Extract, progress: Progress) -> Iterator[Batch]:
 
 
 def _converted(file: OsmFile, output_format: str, progress: Progress) -> Iterator[bytes]:
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "osm_pipeline.sources.files.opl_converter",
-        file.osmium_format,
-        output_format,
-    ]
+    command = (opl_converter.__name__, file.osmium_format, output_format)
     size = file.path.stat().st_size
     with (
         file.path.open("rb", buffering=0) as source,
         tempfile.TemporaryFile() as complaints,
-        subprocess.Popen(command, stdin=source, stdout=subprocess.PIPE, stderr=complaints) as child,
+        start_module(*command, stdin=source, stdout=subprocess.PIPE, stderr=complaints) as child,
     ):
         assert child.stdout
         _widen(child.stdout)

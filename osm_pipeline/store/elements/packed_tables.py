@@ -10,16 +10,21 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.model.elements import as_elements
 from osm_pipeline.model.keys import NODE, id_of, type_of
-from osm_pipeline.store.database import Database, key_table, where_key_in
+from osm_pipeline.store.database import Database, key_table
 from osm_pipeline.store.elements import node_blocks, packed_refs
 from osm_pipeline.store.elements.node_blocks import NodeBlocks
 from osm_pipeline.store.elements.node_codec import VERSION, Records, X, Y
 
+# A join on the key would unpack nearly every row, for its Bloom filter's false hits. One on row ids is exact.
+_ROWS_OF_KEYS = """
+    SELECT * EXCLUDE (kind) FROM internal.element
+    WHERE rowid IN (SELECT rowid FROM internal.element WHERE key IN (FROM wanted))
+"""
+
 
 def current(db: Database, keys: Ints) -> pa.Table:
     """A row for each of these ascending, unique keys; not `visible` where the tables have none."""
-    sql = f"SELECT * EXCLUDE (kind) {where_key_in('internal.element', 'key', 'wanted')}"
-    rows = packed_refs.unpack(db.arrow(sql, wanted=key_table(keys)))
+    rows = packed_refs.unpack(db.arrow(_ROWS_OF_KEYS, wanted=key_table(keys)))
     ids = id_of(keys[type_of(keys) == NODE])
     return with_plain_nodes(keys, rows, *_nodes(db, ids).find(ids))
 

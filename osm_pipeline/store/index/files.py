@@ -28,7 +28,7 @@ class Part(msgspec.Struct, frozen=True):
 
     first: int
     end: int
-    rows: int
+    rows: int  # how many things can be looked up in it
     change_set_id: int  # the store's newest when the file was made
     file: str
     checksum: int

@@ -75,8 +75,13 @@ def test_the_index_of_a_future_that_was_undone_is_not_used(town):
     assert_the_next_diff_is_right(town)
 
 
-def test_another_programs_write_to_the_store_is_seen(town):
+@pytest.mark.parametrize("last_writer", ["closed it", "was killed"])
+def test_another_programs_write_to_the_store_is_seen(town, last_writer):
     files_of(town)
+    if last_writer == "was killed":
+        with open_store(town.home):
+            left = (log := town.home.index / "checkpoints.json").read_bytes()
+        log.write_bytes(left)
     with duckdb.connect(town.home.store_file) as db:
         db.execute("UPDATE internal.recent_element SET y = 60000000 WHERE key = 11")
     assert_the_next_diff_is_right(town, road="1 6, 2 5")
