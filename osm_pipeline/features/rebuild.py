@@ -32,7 +32,7 @@ _BATCH_ELEMENTS = 32_768
 _BATCH_VERTICES = 500_000
 _VERTICES_PER_MEMBER = 40
 _BUILDERS = 2
-_FEW_ELEMENTS = 100
+_FEW_ELEMENTS = 1500
 _ALL_KEYS = """
     SELECT key FROM internal.current_element
     UNION SELECT feature_key FROM fact_feature
