@@ -1,5 +1,6 @@
 """Small bridges between NumPy and Arrow, for ragged and sorted data."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,14 @@ def to_numpy(column: pa.ChunkedArray | pa.Array, null: Any = 0) -> NDArray[Any]:
     """A NumPy view, or a copy with `null` in place of each NULL."""
     array = contiguous(column)
     if array.null_count:
-        array = array.fill_null(pa.scalar(null).cast(array.type))
+        array = pc.call_function("coalesce", [array, _scalar(null, array.type)])
     values: NDArray[Any] = array.to_numpy(zero_copy_only=False)
     return values
+
+
+@lru_cache(maxsize=64, typed=True)
+def _scalar(value: Any, of_type: pa.DataType) -> pa.Scalar:
+    return pa.scalar(value).cast(of_type)
 
 
 def offsets_of(counts: NDArray[Any]) -> Ints:
@@ -159,6 +165,8 @@ def differs(left: pa.ChunkedArray | pa.Array, right: pa.ChunkedArray | pa.Array)
         fields: Flags = np.logical_or.reduce([differs(a, b) for a, b in pairs])
         return fields
     if not pa.types.is_nested(left.type):
+        if left.equals(right):  # as most columns are, and one call tells
+            return np.zeros(len(left), bool)
         if not left.null_count and not right.null_count:
             return to_numpy(pc.not_equal(left, right))
         one_null: Flags = to_numpy(left.is_null()) != to_numpy(right.is_null())

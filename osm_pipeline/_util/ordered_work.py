@@ -4,25 +4,23 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-_MOST_PENDING = 16
+_MOST_PENDING = 32
 
 
 class OrderedWork:
-    """For the thread that made it. Leaving the `with` block drops the work that has not begun."""
+    """For the thread that made it."""
 
     def __init__(self) -> None:
         self._owner = threading.current_thread()
         self._worker = ThreadPoolExecutor(1)
         self._pending: deque[Future[Any]] = deque()
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *failure: object) -> None:
+    def stop(self) -> None:
+        """Drops the work that has not begun, and waits for the rest."""
         self._worker.shutdown(cancel_futures=True)
 
     def submit(self, work: Callable[[], T]) -> Future[T]:

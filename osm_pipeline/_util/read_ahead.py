@@ -1,14 +1,16 @@
 """Overlaps producing the next item with using the last one."""
 
 import threading
-from collections.abc import Generator, Iterable
+from collections.abc import Callable, Generator, Iterable
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 
-def read_ahead(items: Iterable[T], depth: int = 2) -> Generator[T, None, None]:
+def read_ahead(
+    items: Iterable[T], depth: int = 2, before_waiting: Callable[[], None] = lambda: None
+) -> Generator[T, None, None]:
     """Yields `items`, made on another thread. A failure is raised in its turn, after the items before it."""
     ready: SimpleQueue[tuple[str, Any]] = SimpleQueue()
     room = threading.Semaphore(depth - 1)
@@ -35,6 +37,8 @@ def read_ahead(items: Iterable[T], depth: int = 2) -> Generator[T, None, None]:
         while (message := ready.get())[0] == "item":
             room.release()
             yield message[1]
+            if ready.empty():
+                before_waiting()
         if message[0] == "error":
             raise message[1]
     finally:

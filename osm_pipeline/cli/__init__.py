@@ -7,8 +7,8 @@ from typing import Any
 import click
 
 from osm_pipeline._util.interruption import is_interruption, stop_on_signals
+from osm_pipeline._util.own_process import tune_for_diffs
 from osm_pipeline._util.version import VERSION
-from osm_pipeline._util.without_pandas import do_without_pandas
 from osm_pipeline.cli.formatting import say
 from osm_pipeline.errors import PipelineError
 
@@ -84,7 +84,7 @@ def cli(home: Path | None) -> None:
     """
     context = click.get_current_context()
     if context.obj is _OWN_PROCESS and context.invoked_subcommand == "update":
-        do_without_pandas()
+        tune_for_diffs()
 
 
 def main() -> None:

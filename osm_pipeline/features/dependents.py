@@ -66,8 +66,11 @@ def _rings_of_boundaries(tables: ElementTables, edits: pa.Table) -> tuple[Ints, 
     members, boundaries = to_numpy(items), np.repeat(to_numpy(edits["key"]), np.diff(offsets))
     if not len(members):
         return arrays.NO_KEYS, arrays.NO_KEYS
-    ways = tables.fetch(arrays.distinct(members[type_of(members) == WAY]))
-    tagged = are_closed_ways(ways) & Tags(ways["tags"]).has("boundary", "administrative")
+    ways = tables.fetch_refs(arrays.distinct(members[type_of(members) == WAY]))
+    if not len(closed := to_numpy(ways["key"])[are_closed_ways(ways)]):
+        return arrays.NO_KEYS, arrays.NO_KEYS
+    ways = tables.fetch(closed)
+    tagged = Tags(ways["tags"]).has("boundary", "administrative")
     hits = arrays.among(members, to_numpy(ways["key"])[tagged])
     return members[hits], boundaries[hits]
 

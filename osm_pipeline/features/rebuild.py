@@ -1,7 +1,7 @@
 """Rebuilds chosen features, or all of them, in bounded batches with their area keys."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,7 +29,7 @@ from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.index.feature_rows import FeatureRows
 
 _BATCH_ELEMENTS = 32_768
-_BATCH_VERTICES = 500_000
+_BATCH_VERTICES = 1_000_000
 _VERTICES_PER_MEMBER = 40
 _BUILDERS = 2
 _FEW_ELEMENTS = 1500
@@ -62,17 +62,17 @@ class Rebuild:
         self.lost_areas = arrays.NO_KEYS
         """The keys among those given to `some` that were areas, and are no longer."""
 
-    def some(self, keys: Ints, stored: FeatureRows) -> Iterator[Batch]:
+    def some(self, keys: Ints, stored: Callable[[], FeatureRows]) -> Iterator[Batch]:
         """These ascending, unique keys, and then the features whose area they change."""
         if not len(keys):
             return
-        areas = Areas.of(self._tables.store, stored)
         first = keys
         if len(keys) > _BATCH_ELEMENTS:
-            were_areas = stored.areas(np.empty((0, 4)), keys)
+            were_areas = stored().areas(np.empty((0, 4)), keys)
             boundaries = (_may_be_areas(self._tables.fetch(chunk)) for chunk in _chunks(keys))
             first = arrays.distinct(were_areas, *boundaries)
         held = list(self._built(first))
+        areas = Areas.of(self._tables.store, stored())
         boxes = areas.replace(first, _features_of(held))
         self.lost_areas = areas.lost
         if len(boxes):

@@ -7,7 +7,7 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints
 from osm_pipeline.features.rows import FEATURES, PROBLEMS
-from osm_pipeline.store.database import key_table
+from osm_pipeline.store.database import Database, key_table
 from osm_pipeline.store.index.feature_rows import FeatureRows
 
 _STORED = pa.schema([*FEATURES, ("snapshot_key", pa.int64()), ("row", pa.int64())])
@@ -20,13 +20,13 @@ Stored = tuple[pa.Table, pa.Table]
 class StoredRows:
     """Keys given to its methods are ascending and unique."""
 
-    def __init__(self, rows: FeatureRows) -> None:
-        self._rows = rows
+    def __init__(self, db: Database, rows: Callable[[], FeatureRows]) -> None:
+        self._db, self._rows = db, rows
         self._early: tuple[Ints, Callable[[], Stored]] | None = None
 
     def read_ahead(self, keys: Ints) -> None:
         """Reads in the background, for a next call of `of` that has at least these keys."""
-        self._early = keys, self._rows.db.meanwhile(lambda: self._read(keys))
+        self._early = keys, self._db.meanwhile(lambda: self._read(keys))
 
     def of(self, keys: Ints) -> Stored:
         early, self._early = self._early, None
@@ -38,6 +38,6 @@ class StoredRows:
         return pa.concat_tables([features, rest[0]]), pa.concat_tables([problems, rest[1]])
 
     def _read(self, keys: Ints) -> Stored:
-        features = self._rows.read_keys("* REPLACE (ST_AsWKB(geom) AS geom), rowid AS row", keys)
-        problems = self._rows.db.arrow(_PROBLEMS, wanted=key_table(keys))
+        features = self._rows().read_keys("* REPLACE (ST_AsWKB(geom) AS geom), rowid AS row", keys)
+        problems = self._db.arrow(_PROBLEMS, wanted=key_table(keys))
         return features.select(_STORED.names).cast(_STORED), problems.cast(PROBLEMS)

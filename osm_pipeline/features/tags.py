@@ -19,7 +19,7 @@ class Tags:
         offsets, pairs = arrays.ragged(column)
         keys, self._values = pairs.flatten()
         coded = keys.dictionary_encode()
-        codes = to_numpy(coded.indices)
+        codes = self._tag_codes = to_numpy(coded.indices)
         self.rows = len(offsets) - 1
         self._owners = arrays.owners_of(offsets)
         self._codes = {key: code for code, key in enumerate(coded.dictionary.to_pylist())}
@@ -43,9 +43,9 @@ class Tags:
             tags = self._with_key(key) if "*" not in key else self._with_key_like(key, ignored)
             if len(tags) and values != "*":
                 codes, texts = self._coded_values
-                used, which = np.unique(codes[tags], return_inverse=True)
-                fits = _matcher(*values_of(values))
-                tags = tags[np.array([fits(texts[code].as_py()) for code in used.tolist()])[which]]
+                used, fits = arrays.distinct(codes[tags]), _matcher(*values_of(values))
+                verdicts = np.array([fits(texts[code].as_py()) for code in used.tolist()])
+                tags = tags[verdicts[np.searchsorted(used, codes[tags])]]
             found.append(tags)
         return self._first_of_each_row(np.concatenate(found))
 
@@ -65,13 +65,14 @@ class Tags:
 
     def _with_key_like(self, pattern: str, ignored: Sequence[str]) -> Ints:
         fits = _matcher(pattern, *(f"!{key}" for key in ignored))
-        return np.sort(np.concatenate([arrays.NO_KEYS, *map(self._with_key, filter(fits, self._codes))]))
+        return np.flatnonzero(np.fromiter(map(fits, self._codes), bool, len(self._codes))[self._tag_codes])
 
     def _first_of_each_row(self, tags: Ints) -> Ints:
         result = np.full(self.rows, -1)
         if len(tags):
-            rows, first = np.unique(self._owners[tags], return_index=True)
-            result[rows] = tags[first]
+            order = np.argsort(owners := self._owners[tags], kind="stable")
+            first = order[arrays.starts_of_runs(owners[order])]
+            result[owners[first]] = tags[first]
         return result
 
 

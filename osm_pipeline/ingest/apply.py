@@ -1,6 +1,6 @@
 """One change file, one transaction: a sequence of the feed, a local correction, or a dry run."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -76,8 +76,12 @@ def apply_sequence(
     sequence: int,
     author: Author,
     allow_reuse: bool = False,
+    before_commit: Callable[[], None] = lambda: None,
 ) -> ChangeSet | None:
-    """None if the store already has the sequence. Raises OnHold, with nothing changed, if it is held."""
+    """None if the store already has the sequence. Raises OnHold, with nothing changed, if it is held.
+
+    Within `Store.overlapping`, it returns while the commit is still running.
+    """
     home = store.home
     if allow_reuse and not author.actor:
         raise UsageError(
@@ -91,6 +95,7 @@ def apply_sequence(
         released = released_holds(home, sequence)
         author = recording_releases(author, released)
         trial = _write(draft, mapping, changes, source, sequence, author, allow_reuse)
+        before_commit()
         # A guard's release covers only the diff that it saw.
         if trial.findings and not any(hold.source_sha256 == source.sha256 for hold in released):
             with editing_holds(home) as holds:
@@ -105,8 +110,14 @@ def apply_sequence(
                     )
                 )
         refuse_if_held(home, sequence)  # also by a steward, while the diff was being applied
-    forget(home, released)
-    store.save_position(draft.after, trial.change_set.features_total, trial.change_set.problems_total)
+
+    def after_commit() -> None:
+        forget(home, released)
+        store.save_position(draft.after, trial.change_set.features_total, trial.change_set.problems_total)
+
+    store.meanwhile(after_commit)
+    if released:  # or the next sequence would find them, and record them too
+        store.wait()
     return trial.change_set
 
 

@@ -1,6 +1,6 @@
 """Reading a feed's diffs ahead of their use, and joining a feed by time."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
 from datetime import datetime, timedelta
@@ -31,7 +31,9 @@ class ReadDiff:
 
 
 @contextmanager
-def read_diffs(home: Home, feed: Feed, sequences: range) -> Iterator[Iterator[ReadDiff]]:
+def read_diffs(
+    home: Home, feed: Feed, sequences: range, before_waiting: Callable[[], None] = lambda: None
+) -> Iterator[Iterator[ReadDiff]]:
     """Fetches and parses these sequences in order, ahead of their use."""
     in_child = len(sequences) >= _DIFFS_WORTH_A_PROCESS
     with reading_in_a_child() if in_child else nullcontext(read_changes) as read_later_ones:
@@ -46,7 +48,7 @@ def read_diffs(home: Home, feed: Feed, sequences: range) -> Iterator[Iterator[Re
                 feed.forget(sequence)
                 raise
 
-        with closing(read_ahead(map(read, sequences))) as diffs:
+        with closing(read_ahead(map(read, sequences), 3, before_waiting)) as diffs:
             yield diffs
 
 

@@ -133,6 +133,8 @@ class ElementWriter:
 
     def edits(self) -> pa.Table:
         """What happened to each element written, by ascending key. Of several, the largest effect counts."""
+        if len(self._edits) == 2:  # one write, as most change sets have
+            return self._edits[1]
         edits = pa.concat_tables(self._edits).combine_chunks()
         keys = to_numpy(edits["key"])
         order = np.lexsort((to_numpy(edits["effect"]), keys))
@@ -250,15 +252,13 @@ def _parts_of(users: pa.Table) -> Ints:
 def _boundary_members(old: pa.Table, new: pa.Table) -> pa.Array:
     """For each administrative boundary, its old and its new members. For other elements, none."""
     relations = np.flatnonzero(type_of(to_numpy(new["key"])) == RELATION)
-    owners, members = [arrays.NO_KEYS], [arrays.NO_KEYS]
-    for side in (old, new) if len(relations) else ():
-        rows = relations[are_boundaries(side.take(relations))]
-        offsets, refs = arrays.ragged(side["refs"].take(rows))
-        owners.append(np.repeat(rows, np.diff(offsets)))
-        members.append(to_numpy(refs))
-    all_owners = np.concatenate(owners)
-    offsets = arrays.offsets_of(np.bincount(all_owners, minlength=len(new)))
-    return arrays.lists_of(offsets, np.concatenate(members)[np.argsort(all_owners, kind="stable")])
+    # Each relation's old version and then its new, so that the members come in the order of their owners.
+    both = pa.concat_tables([side.select(["key", "tags", "refs"]).take(relations) for side in (old, new)])
+    rows = np.arange(len(both)).reshape(2, -1).T.reshape(-1)
+    rows = rows[are_boundaries(both)[rows]] if len(rows) else rows
+    offsets, members = arrays.ragged(both["refs"].take(rows))
+    counts = np.bincount(np.tile(relations, 2)[rows], np.diff(offsets), len(new)).astype(np.int64)
+    return arrays.lists_of(arrays.offsets_of(counts), members)
 
 
 @cache

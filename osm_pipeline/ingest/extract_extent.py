@@ -1,7 +1,6 @@
 """Where on the globe the extract lies, to notice a diff from a wider feed."""
 
 import zlib
-from functools import lru_cache
 
 import numpy as np
 import pyarrow as pa
@@ -9,9 +8,10 @@ import pyarrow as pa
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.errors import WrongFeed
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
-from osm_pipeline.store.database import Database
+from osm_pipeline.store.writer import Store
 
 _MIN_NODES = 1000
+_NEAR = "cells near the extract"
 
 
 def nowhere() -> Flags:
@@ -25,15 +25,18 @@ def cells_of(elements: pa.Table) -> tuple[Ints, Ints]:
     return (x + 180) % 360, y + 90
 
 
-def save(db: Database, covered: Flags) -> None:
-    db.execute("UPDATE internal.store SET coverage = ?", [zlib.compress(covered.tobytes())])
+def save(store: Store, covered: Flags) -> None:
+    store.kept.pop(_NEAR, None)
+    store.execute("UPDATE internal.store SET coverage = ?", [zlib.compress(covered.tobytes())])
 
 
-def refuse_if_far_outside(db: Database, changes: pa.Table, origin: str) -> None:
+def refuse_if_far_outside(store: Store, changes: pa.Table, origin: str) -> None:
     cells = cells_of(changes)
     if len(cells[0]) <= _MIN_NODES:
         return
-    near = _near_the_extract(db.value("SELECT coverage FROM internal.store"))
+    if _NEAR not in store.kept:
+        store.kept[_NEAR] = _near_the_extract(store.value("SELECT coverage FROM internal.store"))
+    near = store.kept[_NEAR]
     outside = np.count_nonzero(~near[cells])
     if near.any() and outside * 2 > len(cells[0]):
         raise WrongFeed(
@@ -44,7 +47,6 @@ def refuse_if_far_outside(db: Database, changes: pa.Table, origin: str) -> None:
         )
 
 
-@lru_cache(maxsize=1)
 def _near_the_extract(coverage: bytes) -> Flags:
     near = np.frombuffer(zlib.decompress(coverage), bool).reshape(nowhere().shape)
     for axis in (0, 1):

@@ -30,7 +30,7 @@ def propagate(draft: Draft, tables: ElementTables, edits: pa.Table, mapping: Map
     limits = draft.store.home.settings.limits
     dependents = dependents_of(tables, edits, limits.relation_depth)
     rebuild = Rebuild(tables, mapping, limits)
-    keys, before = arrays.distinct(dependents.features), StoredRows(draft.features)
+    keys, before = arrays.distinct(dependents.features), StoredRows(draft.store, draft.features)
     if 0 < len(keys) <= _READ_AHEAD_KEYS:
         before.read_ahead(keys)
     changed = [write_batch(draft, batch, before) for batch in rebuild.some(keys, draft.features)]
@@ -46,6 +46,6 @@ def all_batches(store: Store, mapping: Mapping, progress: Progress) -> Iterator[
 
 def rebuild_all(draft: Draft, mapping: Mapping, progress: Progress) -> None:
     """Rebuilds every feature, and records those that differ."""
-    before = StoredRows(draft.features)
+    before = StoredRows(draft.store, draft.features)
     for batch in all_batches(draft.store, mapping, progress):
         write_batch(draft, batch, before)

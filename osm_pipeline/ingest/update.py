@@ -1,6 +1,7 @@
 """Applies a feed's pending sequences in order."""
 
 from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from osm_pipeline.ingest.apply import apply_sequence
@@ -11,7 +12,7 @@ from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Source
 from osm_pipeline.store.elements.compaction import compact_if_due
 from osm_pipeline.store.writer import Store
 
-_ELEMENTS_BETWEEN_CHECKS = 20_000  # for a due compaction, within a long catch-up
+_ELEMENTS_BETWEEN_CHECKS = 200_000  # for a due compaction, within a long catch-up
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,32 @@ class Updated:
     applied: list[ChangeSet]
     sequence: int
     head: int
+
+
+class _Commits:
+    """Reports each change set once it has committed, and always before the next one does."""
+
+    def __init__(self, store: Store, on_applied: Callable[[ChangeSet], None]) -> None:
+        self._store, self._on_applied = store, on_applied
+        self._last: Callable[[], ChangeSet] | None = None
+        self.reported: list[ChangeSet] = []
+
+    def add(self, change_set: ChangeSet | None) -> None:
+        if change_set:
+            self._last = self._store.meanwhile(lambda: change_set)  # it is reached only after the commit
+
+    def report(self) -> None:
+        if last := self._last:
+            self._last = None
+            self.reported.append(last())
+            self._on_applied(self.reported[-1])
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, failure: object, *details: object) -> None:
+        with suppress(Exception) if failure else nullcontext():  # its own commit may be what failed
+            self.report()
 
 
 def update(
@@ -41,27 +68,29 @@ def update(
     mapping = mapping_in_force(store)
     head = polled.head if polled and polled.position == position else checked_head(home, position, until)
     last = head.sequence if until is None else min(until, head.sequence)
-    applied: list[ChangeSet] = []
-    unchecked = 0
-    with read_diffs(home, feed, range(sequence + 1, last + 1)) as diffs:
+    commits, unchecked = _Commits(store, on_applied), 0
+    with (
+        commits,
+        store.overlapping(),
+        read_diffs(home, feed, range(sequence + 1, last + 1), commits.report) as diffs,
+    ):
         for each in diffs:
-            diff = each.diff
+            diff, sequence = each.diff, each.diff.sequence
             source = Source(diff.source, diff.sha256, diff.timestamp)
-            reuse = allow_reuse and diff.sequence == position.sequence + 1
-            if change_set := apply_sequence(
-                store, mapping, each.changes, source, diff.sequence, author, reuse
-            ):
-                applied.append(change_set)
-                on_applied(change_set)
-            sequence = diff.sequence
+            reuse = allow_reuse and sequence == position.sequence + 1
+            commits.add(
+                apply_sequence(store, mapping, each.changes, source, sequence, author, reuse, commits.report)
+            )
             unchecked += len(each.changes)
             if sequence < last and unchecked >= _ELEMENTS_BETWEEN_CHECKS:
                 compact_if_due(store)
                 unchecked = 0
-            if sequence < last and store.step_aside_if_wanted():
+            if store.lock.is_wanted():
                 break
-        else:
-            return Updated(applied, sequence, head.sequence)
-    # Another writer has had the store, and may have moved it anywhere.
+    applied = commits.reported
+    if sequence >= last:
+        return Updated(applied, sequence, head.sequence)
+    store.step_aside_if_wanted()
+    # Another writer may have had the store, and moved it anywhere.
     rest = update(store, until=until, author=author, on_applied=on_applied)
     return Updated(applied + rest.applied, rest.sequence, rest.head)

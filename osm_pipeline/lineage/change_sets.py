@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import Any, Literal
 
 from msgspec import structs
@@ -137,13 +136,16 @@ class Draft:
         self.before: Position = start[0]
         self.after, (self._built_by, *self._last_totals) = self.before, start[1:]
         self.id = self.before.change_set_id + 1
+        self._features: FeatureRows | None = None
         self.counts: Counter[str] = Counter()
         self._started_at = self._after_the_last(started_at or store.clock())
 
-    @cached_property
     def features(self) -> FeatureRows:
         """The rows of `fact_feature` that the change set may replace."""
-        return FeatureRows(self.store.index)
+        if not self._features:
+            self.store.wait()  # the statements in the background may be about to ask for them
+        self._features = self._features or FeatureRows(self.store.index)
+        return self._features
 
     def close(
         self, reason: Reason, author: Author, source: Source = NO_SOURCE, move: Move | None = None

@@ -60,15 +60,18 @@ class Database:
     def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path) -> None:
         self._connection = connection
         self.path = path
-        self._background: OrderedWork | None = None  # only while a transaction is open
+        self._background: OrderedWork | None = None  # only within `overlapping`
         open_databases.add(self)
 
     @property
     def connection(self) -> duckdb.DuckDBPyConnection:
-        """It first waits for the statements in the background, and raises the failure of any."""
+        self.wait()
+        return self._connection
+
+    def wait(self) -> None:
+        """Waits for the statements in the background, and raises the failure of any."""
         if self._background:
             self._background.wait()
-        return self._connection
 
     @classmethod
     def open(
@@ -176,17 +179,37 @@ class Database:
 
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:
-        self.execute("BEGIN")
+        with self.overlapping():
+            self.write("BEGIN")
+            yield
+            self.write("COMMIT" if commit else "ROLLBACK")
+
+    @contextmanager
+    def overlapping(self) -> Iterator[None]:
+        """Lets a transaction in this block begin its work in Python while the one before is still committing.
+
+        All have ended when the block does. A failure in one must be left to end the block.
+        """
+        if self._background:
+            yield
+            return
+        self._background = background = OrderedWork()
+        succeeded = False
         try:
-            with OrderedWork() as self._background:
+            try:
                 yield
-                self.execute("COMMIT" if commit else "ROLLBACK")
-        except BaseException:
-            with suppress(duckdb.Error):  # a failed commit has already rolled back
-                self._connection.execute("ROLLBACK")
-            raise
+            finally:
+                background.wait()  # an earlier transaction commits even if this one has failed
+            succeeded = True
         finally:
+            background.stop()  # first, or a statement that came after the rollback would commit by itself
             self._background = None
+            if not succeeded:
+                self._roll_back()
+
+    def _roll_back(self) -> None:
+        with suppress(duckdb.Error):  # a failed commit has already rolled back
+            self._connection.execute("ROLLBACK")
 
     @contextmanager
     def _registered(self, tables: Mapping[str, Any]) -> Iterator[None]:

@@ -91,15 +91,15 @@ class Store(Database):
 
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:
-        committed = False
         self.transactions += 1
-        try:
-            with super().transaction(commit=commit):
-                yield
-            committed = commit
-        finally:
-            if not committed:
-                self.kept.clear()
+        with super().transaction(commit=commit):
+            yield
+        if not commit:
+            self.kept.clear()
+
+    def _roll_back(self) -> None:
+        self.kept.clear()
+        super()._roll_back()
 
     def checkpoint(self) -> None:
         self.checkpoints.note()  # DuckDB may have made one by itself

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from osm_pipeline._util.child_python import start_module
-from osm_pipeline._util.without_pandas import do_without_pandas
+from osm_pipeline._util.own_process import tune_for_diffs
 from osm_pipeline.config.settings import Limits
 from osm_pipeline.errors import TryLater
 
@@ -46,7 +46,7 @@ def reading_in_a_child() -> Iterator[Callable[[Path, str, Limits], "pa.Table"]]:
 
 
 def main() -> None:
-    do_without_pandas()
+    tune_for_diffs()
     from osm_pipeline.sources.files.change_file import read_changes
 
     os.nice(5)  # it works ahead, so the parent's threads come first

@@ -57,6 +57,8 @@ class ElementTables:
 
     def fetch_refs(self, keys: Ints) -> pa.Table:
         """A quicker `fetch` of ways and relations, with `key` and `refs` alone."""
+        if not len(keys):
+            return _NO_ELEMENTS.select(["key", "refs"])
         recent, rest = self._recent.newest_rows(keys, ["key", "refs", "visible"])
         parts = [arrays.only(rows.drop_columns("visible"), to_numpy(rows["visible"])) for rows in recent]
         return _by_key([*parts, self._base.fetch_refs(rest)])

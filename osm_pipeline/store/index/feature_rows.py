@@ -4,6 +4,7 @@ A row keeps its id until a checkpoint drops deleted rows before it, which moves 
 if one row is still where the index has it, every row before it is too. The index is trusted up to such a row.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,8 @@ _ROWS = f"""
     FROM fact_feature WHERE rowid >= {{}}
 """
 
+_Content = dict[str, NDArray[Any]]
+
 
 class FeatureRows:
     """Knows the rows that the table had when it was made. Make a new one after a commit."""
@@ -42,46 +45,40 @@ class FeatureRows:
             with index.committed() as db:
                 parts, end = self._catch_up(db)
             rows = self.db.arrow(_ROWS.format(end))
-        self._tail = rows.slice(np.searchsorted(to_numpy(rows["row"]), end))
+        tail = rows.slice(np.searchsorted(to_numpy(rows["row"]), end))
         ends = [*(part.first for part in parts[1:]), end] if parts else []
         # The arrays are mapped now, since a later catching up may remove their files.
         self._parts = [
             ({name: to_numpy(values) for name, values in index.arrays(part).items()}, part.first, end)
             for part, end in zip(parts, ends, strict=True)
         ]
+        if len(tail):
+            self._parts.append((_content(tail, end), end, tail["row"][-1].as_py() + 1))
 
     def of_keys(self, keys: Ints) -> Ints:
         """The ids of the rows of these ascending, unique keys, and of some deleted rows."""
-        found = [to_numpy(self._tail["row"])[arrays.among(to_numpy(self._tail["feature_key"]), keys)]]
-        for content, first, end in self._parts:
-            places = content["places"][arrays.matches(keys, content["keys"])]
-            found.append(places[places < end - first].astype(np.int64) + first)
-        return np.concatenate(found)
+        return self._row_ids(lambda content: content["places"][arrays.matches(keys, content["keys"])])
 
     def near(self, boxes: Floats, most: int | None = None) -> Ints:
         """The ids of at least all the rows whose bounding box meets one of `boxes`.
 
         With `most`, each part of the index gives only so many, and prefers large ones.
         """
-        found = [to_numpy(_near(self._tail, boxes)["row"])]
-        for content, first, end in self._parts:
-            places = content["box_places"][
+
+        def places(content: _Content) -> NDArray[Any]:
+            return content["box_places"][
                 box_tree.search(content["box_tree"], len(content["keys"]), boxes, most)
             ]
-            found.append(places[places < end - first].astype(np.int64) + first)
-        return np.concatenate(found)
+
+        return self._row_ids(places)
 
     def areas(self, boxes: Floats, keys: Ints) -> Ints:
         """The ascending keys of at least all the areas that meet these boxes or have these keys."""
-        tail = self._tail.filter(self._tail["is_area"])
-        found = [
-            to_numpy(_near(tail, boxes)["feature_key"]),
-            np.intersect1d(to_numpy(tail["feature_key"]), keys),
-        ]
+        found = [arrays.NO_KEYS]
         for content, _, _ in self._parts:
-            leaves, ascending = content["area_leaves"], content["area_keys"]
-            found.append(leaves[box_tree.search(content["area_tree"], len(leaves), boxes)])
-            found.append(keys[arrays.among(keys, ascending)])
+            if len(leaves := content["area_leaves"]):
+                found.append(leaves[box_tree.search(content["area_tree"], len(leaves), boxes)])
+                found.append(keys[arrays.among(keys, content["area_keys"])])
         return arrays.distinct(*found)
 
     def read(self, columns: str, row_ids: Ints, condition: str = "true") -> pa.Table:
@@ -104,6 +101,13 @@ class FeatureRows:
         """`columns` and the bounding box of each feature whose box meets one of `boxes`."""
         rows = self.read(f"{columns}, {', '.join(BBOX)}", self.near(boxes), condition)
         return rows.take(arrays.distinct(box_tree_of(boxes).query(shapely.box(*boxes_of(rows).T))[0]))
+
+    def _row_ids(self, places_in: Callable[[_Content], NDArray[Any]]) -> Ints:
+        found = [arrays.NO_KEYS]
+        for content, first, end in self._parts:
+            row_ids = places_in(content).astype(np.int64) + first
+            found.append(row_ids[row_ids < end])
+        return np.concatenate(found)
 
     def _confirmed_end(self, part: Part, rows: pa.Table) -> int | None:
         """The id after the last of these rows that is still where `part` has it.
@@ -143,12 +147,7 @@ class FeatureRows:
         return [], 0
 
 
-def _near(rows: pa.Table, boxes: Floats) -> pa.Table:
-    order, tree = box_tree.build(boxes_of(rows))
-    return rows.take(order[box_tree.search(tree, len(rows), boxes)])
-
-
-def _content(rows: pa.Table, first: int) -> dict[str, NDArray[Any]]:
+def _content(rows: pa.Table, first: int) -> _Content:
     keys, places = to_numpy(rows["feature_key"]), arrays.narrowed(to_numpy(rows["row"]) - first)
     by_key, boxes, is_area = np.argsort(keys), boxes_of(rows), to_numpy(rows["is_area"])
     by_box, all_boxes = box_tree.build(boxes)

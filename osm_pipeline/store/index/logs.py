@@ -13,7 +13,7 @@ from osm_pipeline.store.writer import Store
 
 TAIL_ROWS = 2048  # up to so many new rows are read when the store is opened, and more go into a file
 TAIL_CHANGE_SETS = 64
-HELD_ROWS = 50_000  # an open store holds so many of the rows that it adds, before they go into a file
+HELD_ROWS = 200_000  # an open store holds so many of the rows that it adds, before they go into a file
 _NEWEST_CHANGE_SET = "SELECT change_set_id FROM replication_state"
 
 

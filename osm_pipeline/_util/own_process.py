@@ -1,0 +1,21 @@
+"""Settings for a whole process that applies diffs. A library must leave these to the program that uses it."""
+
+import atexit
+import gc
+import os
+import sys
+
+
+class _RefusePandas:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        if name == "pandas":
+            raise ModuleNotFoundError("This process does without pandas.", name=name)
+
+
+def tune_for_diffs() -> None:
+    """Call it before NumPy and pyarrow are imported, in a process that runs no code of the user's."""
+    sys.meta_path.insert(0, _RefusePandas())  # pyarrow imports it if it can, which takes longer than a diff
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and nothing here needs them
+    sys.setswitchinterval(0.001)  # each statement in the background needs Python's lock several times
+    gc.set_threshold(20_000)
+    atexit.register(gc.freeze)  # spares the exit a walk through all objects
