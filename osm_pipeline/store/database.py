@@ -33,7 +33,7 @@ Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 def key_table(keys: Any) -> Any:
     """Some keys as an Arrow table, to give to a query."""
-    import pyarrow as pa
+    import pyarrow as pa  # not at the top, since a reader that needs no Arrow starts faster without it
 
     return pa.table({"key": keys})
 
@@ -152,11 +152,8 @@ class Database:
 
     def write(self, sql: str, parameters: Parameters = None, **tables: Any) -> None:
         """Like `execute`, but within a transaction it does not wait."""
-        if (
-            self._background
-            and sum(table.get_total_buffer_size() for table in tables.values()) > _LARGE_BYTES
-        ):
-            self._background.wait()  # so that large tables do not pile up in memory
+        if sum(table.get_total_buffer_size() for table in tables.values()) > _LARGE_BYTES:
+            self.wait()  # so that large tables do not pile up in memory
         self.meanwhile(partial(self.execute, sql, parameters, **tables))
 
     def append(self, table: str, rows: Any) -> None:

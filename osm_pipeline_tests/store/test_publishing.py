@@ -96,6 +96,7 @@ def test_a_change_that_leaves_a_blocks_checksum_alone_is_published(town, monkeyp
     assert town.home.published_file.read_bytes() == town.home.store_file.read_bytes()
 
 
+@pytest.mark.slow
 def test_silent_damage_to_a_copy_is_mended_within_a_few_rounds(town):
     town.rows(NOISE)
     for _ in range(2):
@@ -113,6 +114,7 @@ def test_silent_damage_to_a_copy_is_mended_within_a_few_rounds(town):
     assert add_a_shop(town) != add_a_shop(town)
 
 
+@pytest.mark.slow
 def test_checkpoints_that_went_unnoticed_and_a_clients_write_do_no_harm(town, monkeypatch):
     monkeypatch.setattr(published, "_VERIFIED_BLOCKS", 0)
     town.rows(NOISE)

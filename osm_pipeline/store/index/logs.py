@@ -12,7 +12,7 @@ from osm_pipeline.store.index.files import Arrays, IndexFiles, Part, left_unmerg
 from osm_pipeline.store.writer import Store
 
 TAIL_ROWS = 2048  # up to so many new rows are read when the store is opened, and more go into a file
-TAIL_CHANGE_SETS = 64
+TAIL_CHANGE_SETS = 64  # likewise, however few rows they have added
 HELD_ROWS = 200_000  # an open store holds so many of the rows that it adds, before they go into a file
 _NEWEST_CHANGE_SET = "SELECT change_set_id FROM replication_state"
 
@@ -110,6 +110,7 @@ def _save_committed_rows(
         added = db.arrow(f"{log.query(first)} AND change_set_id < {end}")
     if end <= first:
         return parts, first
+    # Counting at least a full tail makes nearly empty parts merge too.
     kept = left_unmerged([part.rows for part in parts], max(len(added), TAIL_ROWS))
     run = Run.merged(log, [Run(log, files.arrays(part)) for part in parts[kept:]], added)
     span = range(parts[kept].first if parts[kept:] else first, end)

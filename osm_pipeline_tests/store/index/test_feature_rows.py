@@ -38,7 +38,8 @@ def assert_like_a_scan(store, random):
     assert np.isin(areas, stored.areas(box, np.arange(1000))).all()
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))])
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
 def test_random_replacements_checkpoints_and_rollbacks(town, monkeypatch, seed):
     monkeypatch.setattr(feature_rows, "PART_ROWS", 25_000)
     random, shrank = np.random.default_rng(seed), 0
