@@ -3,6 +3,7 @@ import sqlite3
 from contextlib import closing
 
 import mapbox_vector_tile
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
@@ -37,6 +38,7 @@ def nodes(version, tag_sets):
     return [f"n{id} v{version} T{written(tags)} x9.01 y47.01" for id, tags in enumerate(tag_sets, start=1)]
 
 
+@pytest.mark.slow
 @settings(max_examples=6)
 @given(tag_sets, tag_sets)
 @example(
