@@ -96,6 +96,12 @@ def starts_of_runs(values: NDArray[Any]) -> Flags:
     return starts
 
 
+def last_of_each(keys: Ints) -> Ints:
+    """The position of each key's last occurrence, by ascending key."""
+    order = np.argsort(keys, kind="stable")
+    return order[np.roll(starts_of_runs(keys[order]), -1)]
+
+
 def look_up(wanted: Ints, ordered: Ints) -> tuple[Flags, Ints]:
     """Whether each wanted value is in `ordered`, and where. A position means nothing if not found."""
     if not len(ordered):

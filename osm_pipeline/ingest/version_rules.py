@@ -30,9 +30,7 @@ def newest_versions(changes: pa.Table, origin: str, allow_reuse: bool) -> tuple[
 
 def last_versions(changes: pa.Table) -> pa.Table:
     """One row for each element, by ascending key: the last in the file, whatever its version."""
-    keys = to_numpy(changes["key"])
-    order = np.argsort(keys, kind="stable")
-    return changes.take(order[np.roll(arrays.starts_of_runs(keys[order]), -1)])
+    return changes.take(arrays.last_of_each(to_numpy(changes["key"])))
 
 
 def reuses(incoming: pa.Table, deleted: pa.Table) -> Flags:

@@ -60,9 +60,8 @@ def write_first(draft: Draft, batches: Iterator[Batch]) -> None:
         replace_rows(draft, arrays.NO_KEYS, rows)
         _append_changes(draft, rows, np.full(len(rows), CREATED))
         draft.counts["created"] += len(rows)
-    all_problems = pa.concat_tables(problems).sort_by(
-        "feature_key"
-    )  # so that a look-up skips most row groups
+    # Sorted, so that a look-up skips most row groups.
+    all_problems = pa.concat_tables(problems).sort_by("feature_key")
     draft.store.append("feature_problem", all_problems)
     draft.counts["problems_changed"] = len(all_problems)
 

@@ -49,7 +49,7 @@ def picture_of(
     canvas = _Canvas(np.concatenate([corners, tiles]).reshape(-1, 2))
     for tile in tiles:
         canvas.box(tile, TILE_EDGE, fill=TILE)
-    canvas.outlines(_surroundings(store, np.array([[canvas.bounds()[side] for side in BBOX]])))
+    canvas.outlines(_surroundings(store, canvas.bounds()))
     for (action, *_), box in zip(changes, corners, strict=True):
         canvas.box(box, _INK[action], margin=2)
     legend = "Green: created. Orange: modified. Red: deleted."
@@ -59,9 +59,10 @@ def picture_of(
     return f"![Where the change fell](data:image/png;base64,{image})\n\n{legend}"
 
 
-def _surroundings(store: Store, view: Floats) -> Objects:
+def _surroundings(store: Store, bounds: dict[str, float]) -> Objects:
     """The largest features in view that are not far larger than it."""
-    stored, width = FeatureRows(store.index), view[0, 2] - view[0, 0]
+    view, width = np.array([[bounds[side] for side in BBOX]]), bounds["east"] - bounds["west"]
+    stored = FeatureRows(store.index)
     rows = stored.read(f"rowid AS row, {', '.join(BBOX)}", stored.near(view, most=_MOST_CONSIDERED))
     boxes = boxes_of(rows)
     sizes = (boxes[:, 2:] - boxes[:, :2]).sum(axis=1)

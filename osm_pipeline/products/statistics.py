@@ -18,20 +18,22 @@ if TYPE_CHECKING:
 
 STATS, RANKING = "area_stats", "area_ranking"
 
+_SUMMED = "admin_level IS NULL AND class_key <> 'boundary'"
+
 # Decimals, because a sum of doubles varies with the order of the rows.
-_STATS = """
+_STATS = f"""
     SELECT area_key, class_key, count(*) AS features,
            coalesce(sum(length_m::DECIMAL(18, 3)) FILTER (summed), 0)::DOUBLE AS length_m,
            coalesce(sum(area_m2::DECIMAL(18, 3)) FILTER (summed), 0)::DOUBLE AS area_m2
     FROM (SELECT area_key, class_key, length_m, area_m2,
-                 admin_level IS NULL AND class_key <> 'boundary' AS summed
+                 {_SUMMED} AS summed
           FROM fact_feature)
     GROUP BY area_key, class_key
 """
 
 # The same sums for the groups that changed since change set $first: what they were, less the rows that have
 # been closed, plus the new ones. It is `exact` if no old row's content is lost, and no sum has lost digits.
-_ADJUSTED_STATS = """
+_ADJUSTED_STATS = f"""
     WITH version AS (
         SELECT 1 AS sign, area_key, class_key, length_m, area_m2, admin_level, true AS kept
         FROM fact_feature WHERE snapshot_key >= $first
@@ -42,7 +44,7 @@ _ADJUSTED_STATS = """
         SELECT area_key, class_key, sign AS features, kept AS exact,
                if(summed, sign * length_m::DECIMAL(18, 3), 0) AS length_m,
                if(summed, sign * area_m2::DECIMAL(18, 3), 0) AS area_m2
-        FROM (SELECT *, admin_level IS NULL AND class_key <> 'boundary' AS summed FROM version)
+        FROM (SELECT *, {_SUMMED} AS summed FROM version)
         UNION ALL
         SELECT area_key, class_key, features, greatest(length_m, area_m2) < 1e12,
                length_m::DECIMAL(24, 3), area_m2::DECIMAL(24, 3)

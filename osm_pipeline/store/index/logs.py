@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import numpy as np
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
@@ -43,9 +42,7 @@ class Run:
         rows = pa.concat_tables(
             [*(run.rows for run in runs), added.select(log.schema.names).cast(log.schema)]
         )
-        keys = to_numpy(rows[0])
-        order = np.argsort(keys, kind="stable")
-        newest = rows.take(order[np.roll(arrays.starts_of_runs(keys[order]), -1)])
+        newest = rows.take(arrays.last_of_each(to_numpy(rows[0])))
         columns = {name: arrays.contiguous(newest[name]) for name in log.schema.names}
         return cls(log, {**columns, **log.derived(newest)})
 
