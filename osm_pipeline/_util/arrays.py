@@ -39,7 +39,7 @@ def _scalar(value: Any, of_type: pa.DataType) -> pa.Scalar:
 
 def offsets_of(counts: NDArray[Any]) -> Ints:
     offsets = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=offsets[1:])
+    counts.cumsum(out=offsets[1:])
     return offsets
 
 
@@ -51,7 +51,8 @@ def owners_of(offsets: Ints) -> Ints:
 def spans(starts: Ints, counts: Ints) -> Ints:
     """The ranges [start, start + count), joined."""
     offsets = offsets_of(counts)
-    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], counts)
+    ranges: Ints = np.arange(offsets[-1]) + (starts - offsets[:-1]).repeat(counts)
+    return ranges
 
 
 def ragged(column: pa.ChunkedArray | pa.Array) -> tuple[Ints, pa.Array]:
@@ -91,8 +92,8 @@ def distinct(*parts: Ints) -> Ints:
 
 
 def starts_of_runs(values: NDArray[Any]) -> Flags:
-    starts = np.ones(len(values), bool)
-    starts[1:] = values[1:] != values[:-1]
+    starts = np.empty(len(values), bool)
+    starts[:1], starts[1:] = True, values[1:] != values[:-1]
     return starts
 
 
@@ -104,9 +105,9 @@ def last_of_each(keys: Ints) -> Ints:
 
 def look_up(wanted: Ints, ordered: Ints) -> tuple[Flags, Ints]:
     """Whether each wanted value is in `ordered`, and where. A position means nothing if not found."""
-    if not len(ordered):
+    if not len(ordered) or not len(wanted):
         return np.zeros(len(wanted), bool), np.zeros(len(wanted), np.int64)
-    positions = np.minimum(np.searchsorted(ordered, wanted), len(ordered) - 1)
+    positions = np.minimum(ordered.searchsorted(wanted), len(ordered) - 1)
     return ordered[positions] == wanted, positions
 
 
@@ -166,13 +167,13 @@ def with_columns(table: pa.Table, **columns: Any) -> pa.Table:
 def differs(left: pa.ChunkedArray | pa.Array, right: pa.ChunkedArray | pa.Array) -> Flags:
     """IS DISTINCT FROM, row by row. A NULL list or map counts as empty."""
     left, right = contiguous(left), contiguous(right)
+    if left.equals(right):  # as most columns are, and one call tells
+        return np.zeros(len(left), bool)
     if pa.types.is_struct(left.type):
         pairs = zip(left.flatten(), right.flatten(), strict=True)
         fields: Flags = np.logical_or.reduce([differs(a, b) for a, b in pairs])
         return fields
     if not pa.types.is_nested(left.type):
-        if left.equals(right):  # as most columns are, and one call tells
-            return np.zeros(len(left), bool)
         if not left.null_count and not right.null_count:
             return to_numpy(pc.not_equal(left, right))
         one_null: Flags = to_numpy(left.is_null()) != to_numpy(right.is_null())

@@ -90,7 +90,9 @@ def _ways_using(tables: ElementTables, node_keys: Ints) -> tuple[Ints, Ints]:
 
 def _relations_using(tables: ElementTables, members: Ints, max_depth: int) -> tuple[Ints, Ints]:
     """Pairs of a relation and each way or relation that its geometry uses, for all above `members`."""
-    rows = tables.fetch(tables.possible_relations(members))
+    if not len(candidates := tables.possible_relations(members)):
+        return arrays.NO_KEYS, arrays.NO_KEYS
+    rows = tables.fetch(candidates)
     shapes = relation_shapes(Tags(rows["tags"]))
     rows, shapes = rows.filter(shapes != NO_SHAPE), shapes[shapes != NO_SHAPE]
     used = members_of(tables, rows, shapes == LINE, max_depth)

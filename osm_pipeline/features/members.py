@@ -23,8 +23,14 @@ class Members:
     too_deep: Ints  # the rows whose relations nest beyond the limit
 
 
+_NONE = arrays.NO_KEYS
+_NO_MEMBERS = Members(_NONE, _NONE, _NONE, _NONE, _NONE.astype(bool), _NONE)
+
+
 def members_of(tables: ElementTables, relations: pa.Table, follow_nested: Flags, max_depth: int) -> Members:
     """Each relation's ways, once each and in order, then those of its nested relations if it follows them."""
+    if not len(relations):
+        return _NO_MEMBERS
     roots = to_numpy(relations["key"])
     seen = {(row, key) for row, key in enumerate(roots.tolist())}
     level, level_owners = relations, np.arange(len(relations))

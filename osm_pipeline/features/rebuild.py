@@ -1,7 +1,7 @@
 """Rebuilds chosen features, or all of them, in bounded batches with their area keys."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -26,7 +26,7 @@ from osm_pipeline.features.tags import Tags
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, type_of
 from osm_pipeline.store.elements.tables import ElementTables
-from osm_pipeline.store.index.feature_rows import FeatureRows
+from osm_pipeline.store.index.rows_before import RowsBefore
 
 _BATCH_ELEMENTS = 32_768
 _BATCH_VERTICES = 1_000_000
@@ -61,21 +61,22 @@ class Rebuild:
         """The features that `some` found in another area than before."""
         self.lost_areas = arrays.NO_KEYS
         """The keys among those given to `some` that were areas, and are no longer."""
+        self.has_areas = False
+        """Whether any of those keys is or was an area."""
 
-    def some(self, keys: Ints, stored: Callable[[], FeatureRows]) -> Iterator[Batch]:
+    def some(self, keys: Ints, stored: RowsBefore) -> Iterator[Batch]:
         """These ascending, unique keys, and then the features whose area they change."""
-        if not len(keys):
-            return
         first = keys
         if len(keys) > _BATCH_ELEMENTS:
-            were_areas = stored().areas(np.empty((0, 4)), keys)
+            were_areas = stored.of(keys)().areas(np.empty((0, 4)), keys)
             boundaries = (_may_be_areas(self._tables.fetch(chunk)) for chunk in _chunks(keys))
             first = arrays.distinct(were_areas, *boundaries)
         held = list(self._built(first))
-        areas = Areas.of(self._tables.store, stored())
+        areas = Areas.of(self._tables.store, stored.of(keys)())
         boxes = areas.replace(first, _features_of(held))
-        self.lost_areas = areas.lost
+        self.lost_areas, self.has_areas = areas.lost, areas.were_replaced
         if len(boxes):
+            areas.stored = stored.of()()
             self.rekeyed = areas.rekeyed_within(boxes)
         rest = arrays.distinct(keys, to_numpy(self.rekeyed["feature_key"]))
         held += self._built(rest[~arrays.among(rest, first)]) if len(rest) <= _BATCH_ELEMENTS else []

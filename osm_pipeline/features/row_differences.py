@@ -36,7 +36,8 @@ def compare(old: pa.Table, new: pa.Table) -> Differences:
     if (had_row & has_row).any():
         columns = np.stack([arrays.differs(old[name], new[name]) for name in COMPARED], axis=1)
         # Rounding alone rewrites no row. But a row that is rewritten lists every column that differs at all.
-        for index, name in enumerate(COMPARED):
+        for index in np.flatnonzero(columns.any(axis=0)).tolist():
+            name = COMPARED[index]
             changed |= columns[:, index] & ~_only_rounding(name, old[name], new[name])
     if changed.all():
         return Differences(keys, old, new, had_row, has_row, columns)

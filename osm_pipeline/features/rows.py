@@ -120,13 +120,14 @@ def _geometries(inputs: RowInputs, complete: Flags) -> tuple[Objects, Floats]:
     rows = np.flatnonzero((shapes == POINT) & to_numpy(elements["x"].is_valid()))
     geometries[rows] = shapely.points(*(to_numpy(elements[axis])[rows] / UNITS_PER_DEGREE for axis in "xy"))
     for kind in (WAY, RELATION):
-        rows = np.flatnonzero((shapes == LINE) & (kinds == kind))
-        members, offsets = inputs.ways_of(rows)
-        geometries[rows], sizes[rows] = geometry.lines(ways.take(members), offsets, always_multi=kind != WAY)
-    rows = np.flatnonzero((shapes == POLYGON) & (kinds == WAY) & complete)
-    geometries[rows], sizes[rows] = geometry.rings(ways.take(inputs.ways_of(rows)[0]))
-    rows = np.flatnonzero((shapes == POLYGON) & (kinds == RELATION) & complete)
-    geometries[rows], sizes[rows] = geometry.multipolygons(ways, *inputs.ways_of(rows))
+        if len(rows := np.flatnonzero((shapes == LINE) & (kinds == kind))):
+            members, offsets = inputs.ways_of(rows)
+            lines = geometry.lines(ways.take(members), offsets, always_multi=kind != WAY)
+            geometries[rows], sizes[rows] = lines
+    if len(rows := np.flatnonzero((shapes == POLYGON) & (kinds == WAY) & complete)):
+        geometries[rows], sizes[rows] = geometry.rings(ways.take(inputs.ways_of(rows)[0]))
+    if len(rows := np.flatnonzero((shapes == POLYGON) & (kinds == RELATION) & complete)):
+        geometries[rows], sizes[rows] = geometry.multipolygons(ways, *inputs.ways_of(rows))
     return geometries, sizes
 
 

@@ -24,6 +24,7 @@ from osm_pipeline.lineage.change_sets import Draft, Source
 from osm_pipeline.lineage.checks import Discrepancy
 from osm_pipeline.sources.download import obtain
 from osm_pipeline.sources.files.extract import Extract, open_extract
+from osm_pipeline.store.index.rows_before import RowsBefore
 from osm_pipeline.store.writer import Store
 
 _ELEMENT_WORDS = {
@@ -72,7 +73,7 @@ def against_extract(store: Store, reference: Store, progress: Progress) -> list[
 
 def _against_rebuild(store: Store, kind: str, reference: str, progress: Progress) -> list[Discrepancy]:
     found, mapping = [], mapping_in_force(store)
-    stored = StoredRows(store, Draft(store).features)
+    stored = StoredRows(RowsBefore(store))
     for batch in all_batches(store, mapping, progress):
         stored_features, stored_problems = stored.of(batch.keys)
         differences = compare(stored_features, batch.features)

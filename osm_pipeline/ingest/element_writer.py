@@ -14,7 +14,7 @@ from osm_pipeline.ingest import version_rules
 from osm_pipeline.lineage.change_sets import Draft
 from osm_pipeline.model.elements import AUTHORSHIP, CONTENT, ELEMENTS, as_elements
 from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, label, make_key, type_of
-from osm_pipeline.store.database import key_table
+from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.elements.packed_tables import needs_a_row
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.elements.tombstones import add_tombstones, drop_tombstones, tombstones_of
@@ -252,10 +252,12 @@ def _parts_of(users: pa.Table) -> Ints:
 def _boundary_members(old: pa.Table, new: pa.Table) -> pa.Array:
     """For each administrative boundary, its old and its new members. For other elements, none."""
     relations = np.flatnonzero(type_of(to_numpy(new["key"])) == RELATION)
+    if not len(relations):
+        return arrays.lists_of(np.zeros(len(new) + 1, np.int64), arrays.NO_KEYS)
     # Each relation's old version and then its new, so that the members come in the order of their owners.
     both = pa.concat_tables([side.select(["key", "tags", "refs"]).take(relations) for side in (old, new)])
     rows = np.arange(len(both)).reshape(2, -1).T.reshape(-1)
-    rows = rows[are_boundaries(both)[rows]] if len(rows) else rows
+    rows = rows[are_boundaries(both)[rows]]
     offsets, members = arrays.ragged(both["refs"].take(rows))
     counts = np.bincount(np.tile(relations, 2)[rows], np.diff(offsets), len(new)).astype(np.int64)
     return arrays.lists_of(arrays.offsets_of(counts), members)

@@ -25,16 +25,17 @@ def propagate(draft: Draft, tables: ElementTables, edits: pa.Table, mapping: Map
 
     Returns the keys of the administrative areas that are lost.
     """
-    if not len(edits):
-        return arrays.NO_KEYS
     limits = draft.store.home.settings.limits
-    dependents = dependents_of(tables, edits, limits.relation_depth)
-    rebuild = Rebuild(tables, mapping, limits)
-    keys, before = arrays.distinct(dependents.features), StoredRows(draft.store, draft.features)
-    if 0 < len(keys) <= _READ_AHEAD_KEYS:
+    dependents = dependents_of(tables, edits, limits.relation_depth) if len(edits) else None
+    if not dependents or not len(keys := arrays.distinct(dependents.features)):
+        draft.features.finish(None)  # the next one may well need no rows either
+        return arrays.NO_KEYS
+    rebuild, before = Rebuild(tables, mapping, limits), StoredRows(draft.features)
+    if len(keys) <= _READ_AHEAD_KEYS:
         before.read_ahead(keys)
     changed = [write_batch(draft, batch, before) for batch in rebuild.some(keys, draft.features)]
     record_causes(draft, arrays.distinct(arrays.NO_KEYS, *changed), edits, dependents, rebuild.rekeyed)
+    draft.features.finish(None if rebuild.has_areas else keys)
     return rebuild.lost_areas
 
 
@@ -46,6 +47,6 @@ def all_batches(store: Store, mapping: Mapping, progress: Progress) -> Iterator[
 
 def rebuild_all(draft: Draft, mapping: Mapping, progress: Progress) -> None:
     """Rebuilds every feature, and records those that differ."""
-    before = StoredRows(draft.store, draft.features)
+    before = StoredRows(draft.features)
     for batch in all_batches(draft.store, mapping, progress):
         write_batch(draft, batch, before)

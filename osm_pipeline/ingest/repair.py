@@ -21,7 +21,7 @@ from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.change_sets import NO_SOURCE, Author, ChangeSet, Draft, Source
 from osm_pipeline.lineage.checks import Discrepancy
 from osm_pipeline.lineage.feature_writer import record_changes, replace_rows
-from osm_pipeline.store.database import key_table
+from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.writer import Store
 
 _NAMED_IN_NOTE = 20
@@ -115,7 +115,7 @@ def _record_findings(
 def _adopt_rows(draft: Draft, keys: Ints, mapping: Mapping, progress: Progress) -> list[Discrepancy]:
     """Records these features' rows as they stand. Returns the versions that could not be recovered."""
     store, faulty, this = draft.store, key_table(keys), {"id": draft.id}
-    all_found, _ = StoredRows(store, draft.features).of(keys)
+    all_found, _ = StoredRows(draft.features).of(keys)
     has_row, aligned = arrays.aligned(all_found, "feature_key", keys)
     found = aligned.filter(has_row).drop_columns("row")
     rebuilt = [

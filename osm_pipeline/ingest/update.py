@@ -13,6 +13,7 @@ from osm_pipeline.store.elements.compaction import compact_if_due
 from osm_pipeline.store.writer import Store
 
 _ELEMENTS_BETWEEN_CHECKS = 200_000  # for a due compaction, within a long catch-up
+_FEW_ELEMENTS = 100
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,9 @@ def update(
         for each in diffs:
             diff, sequence = each.diff, each.diff.sequence
             source = Source(diff.source, diff.sha256, diff.timestamp)
-            reuse = allow_reuse and sequence == position.sequence + 1
+            is_first = sequence == position.sequence + 1  # it may have to build the index
+            store.use_threads(is_first or len(each.changes) > _FEW_ELEMENTS)
+            reuse = allow_reuse and is_first
             commits.add(
                 apply_sequence(store, mapping, each.changes, source, sequence, author, reuse, commits.report)
             )
@@ -85,6 +88,7 @@ def update(
             if sequence < last and unchecked >= _ELEMENTS_BETWEEN_CHECKS:
                 compact_if_due(store)
                 unchecked = 0
+            store.checkpoint_if_due()
             if store.lock.is_wanted():
                 break
     applied = commits.reported

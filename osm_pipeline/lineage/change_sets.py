@@ -10,7 +10,7 @@ from msgspec import structs
 
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.index.feature_rows import FeatureRows
+from osm_pipeline.store.index.rows_before import RowsBefore
 from osm_pipeline.store.state_file import Position
 from osm_pipeline.store.writer import COUNTS, Store
 
@@ -136,16 +136,9 @@ class Draft:
         self.before: Position = start[0]
         self.after, (self._built_by, *self._last_totals) = self.before, start[1:]
         self.id = self.before.change_set_id + 1
-        self._features: FeatureRows | None = None
+        self.features = RowsBefore(store)
         self.counts: Counter[str] = Counter()
         self._started_at = self._after_the_last(started_at or store.clock())
-
-    def features(self) -> FeatureRows:
-        """The rows of `fact_feature` that the change set may replace."""
-        if not self._features:
-            self.store.wait()  # the statements in the background may be about to ask for them
-        self._features = self._features or FeatureRows(self.store.index)
-        return self._features
 
     def close(
         self, reason: Reason, author: Author, source: Source = NO_SOURCE, move: Move | None = None

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.model.keys import label
-from osm_pipeline.store.database import Database, key_table
+from osm_pipeline.store.arrow_views import key_table
+from osm_pipeline.store.database import Database
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.writer import Store
 

@@ -18,8 +18,8 @@ from osm_pipeline.features.rows import PROBLEMS
 from osm_pipeline.features.stored_rows import StoredRows
 from osm_pipeline.lineage.change_sets import ACTIONS, Draft
 from osm_pipeline.lineage.row_hashes import measures_hashes, row_hashes
+from osm_pipeline.store.arrow_views import among_keys
 from osm_pipeline.store.boxes import BBOX
-from osm_pipeline.store.database import key_table
 from osm_pipeline.store.index.logs import Log, LogIndex
 from osm_pipeline.store.row_order import clustered, pack_full_row_groups
 
@@ -82,8 +82,7 @@ def _close_versions(draft: Draft, rows: pa.Table, is_deleted: Flags) -> None:
 
 def replace_rows(draft: Draft, gone: Ints, rows: pa.Table) -> None:
     """Deletes the rows with the ids `gone`, and adds these."""
-    if len(gone):
-        draft.store.write("DELETE FROM fact_feature WHERE rowid IN (FROM gone)", gone=key_table(gone))
+    _delete(draft, "fact_feature", "rowid", gone)
     if len(rows):
         draft.store.write(
             """INSERT INTO fact_feature BY NAME
@@ -91,6 +90,12 @@ def replace_rows(draft: Draft, gone: Ints, rows: pa.Table) -> None:
             {"id": draft.id},
             built=rows,
         )
+
+
+def _delete(draft: Draft, table: str, column: str, values: Ints) -> None:
+    if len(values):
+        condition, tables = among_keys(column, values)
+        draft.store.write(f"DELETE FROM {table} WHERE {condition}", None, **tables)
 
 
 def record_changes(draft: Draft, differences: Differences) -> None:
@@ -158,8 +163,7 @@ def _changed_tags(differences: Differences, modified: Flags) -> pa.Array:
 def _write_problems(draft: Draft, stored: pa.Table, problems: pa.Table) -> None:
     store, changed = draft.store, differing_problems(stored, problems)
     listed = to_numpy(stored["feature_key"])
-    if len(gone := listed[arrays.among(listed, changed)]):
-        store.write("DELETE FROM feature_problem WHERE feature_key IN (FROM gone)", gone=key_table(gone))
+    _delete(draft, "feature_problem", "feature_key", gone := listed[arrays.among(listed, changed)])
     added = problems.filter(arrays.among(to_numpy(problems["feature_key"]), changed))
     store.append("feature_problem", added)
     draft.counts["problems_gained"] += len(added) - len(gone)

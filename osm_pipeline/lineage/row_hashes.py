@@ -59,10 +59,13 @@ def _other_classes(rows: pa.Table) -> pa.Array:
     """NULL for a row whose lists hold just its one class and subclass."""
     differs, parts = np.zeros(len(rows), bool), []
     for plural, single in (("classes", "class_key"), ("subclasses", "subclass")):
+        only_one = arrays.lists_of(np.arange(len(rows) + 1), arrays.contiguous(rows[single]))
+        differs |= arrays.differs(rows[plural], only_one)
+    if not differs.any():
+        return pa.nulls(len(rows), pa.string())
+    for plural in ("classes", "subclasses"):
         lists = arrays.contiguous(rows[plural])
         offsets, items = arrays.ragged(lists)
-        only_one = arrays.lists_of(np.arange(len(rows) + 1), arrays.contiguous(rows[single]))
-        differs |= arrays.differs(lists, only_one)
         joined = _joined_lists(offsets, _marked(items) if plural == "subclasses" else items)
         parts += [pc.list_value_length(lists).cast(pa.string()), pc.if_else(lists.is_null(), None, joined)]
     # A row with no list at all joins to the empty text, which Arrow would leave out.

@@ -1,7 +1,8 @@
 """A connection to one DuckDB file, with Arrow tables as named parameters."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -12,13 +13,15 @@ import duckdb
 from osm_pipeline._util.interruption import open_databases
 from osm_pipeline._util.ordered_work import OrderedWork
 from osm_pipeline._util.sql_text import literal
+from osm_pipeline.store.arrow_views import ArrowViews
 
 # Readable by DuckDB 1.5, so that publishing is a file copy. Small row groups keep checkpoints short.
 ROW_GROUP_SIZE = 16384
+CHECKPOINT_BYTES = 128 << 20  # the size of the write-ahead log at which a checkpoint is due
 _WRITE_OPTIONS = f"STORAGE_VERSION 'v1.5.0', ROW_GROUP_SIZE {ROW_GROUP_SIZE}"
 _SETTINGS = {
     "autoinstall_known_extensions": False,
-    "checkpoint_threshold": "128MiB",
+    "checkpoint_threshold": f"{CHECKPOINT_BYTES}B",
     # The rows that diffs add to fact_feature are soon read and replaced, so compressing them only takes time.
     "zstd_min_string_length": 1 << 30,
     # DuckDB 2.0 can crash on appending to a row group that it has packed as plain coordinates.
@@ -31,36 +34,16 @@ T = TypeVar("T")
 Parameters = Sequence[Any] | Mapping[str, Any] | None
 
 
-def key_table(keys: Any) -> Any:
-    """Some keys as an Arrow table, to give to a query."""
-    import pyarrow as pa  # not at the top, since a reader that needs no Arrow starts faster without it
-
-    return pa.table({"key": keys})
-
-
-class _RegisteredTable:
-    """Wraps an Arrow table, so that its memory can be freed after its query.
-
-    DuckDB keeps whatever was registered until the transaction ends, which for a load is all of its data.
-    """
-
-    def __init__(self, table: Any) -> None:
-        self.table = table
-
-    def __arrow_c_schema__(self) -> object:
-        return self.table.schema.__arrow_c_schema__()
-
-    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
-        return self.table.__arrow_c_stream__(requested_schema)
-
-
 class Database:
     """Keyword arguments to a query are Arrow tables, readable by that name for that query."""
 
     def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path) -> None:
         self._connection = connection
         self.path = path
-        self._background: OrderedWork | None = None  # only within `overlapping`
+        self._background: OrderedWork | None = None  # only within a transaction, or `overlapping`
+        self._kept_views: ArrowViews | None = None  # only within `overlapping`
+        self.second_connection: Database | None = None  # likewise; it has a thread of its own
+        self._uses_threads = True
         open_databases.add(self)
 
     @property
@@ -101,6 +84,12 @@ class Database:
             connection.close()
             raise
         return cls(connection, path)
+
+    def cursor(self) -> "Database":
+        """Another connection, which does not see the changes of this one's open transaction."""
+        other = Database(self.connection.cursor(), self.path)
+        other.execute("USE osm; SET enable_progress_bar = false")
+        return other
 
     def interrupt(self) -> None:
         """Stops the running query. Another thread may call it."""
@@ -159,7 +148,8 @@ class Database:
     def append(self, table: str, rows: Any) -> None:
         """Inserts an Arrow table's columns by name, as `write` does."""
         if len(rows):
-            self.write(f"INSERT INTO {table} BY NAME FROM appended", appended=rows)
+            view = "_new_" + re.sub(r"\W", "_", table)  # one for each table, so that it can be used again
+            self.write(f"INSERT INTO {table} BY NAME FROM {view}", None, **{view: rows})
 
     def has_table(self, name: str) -> bool:
         """Whether there is a table or view of this lower-case name."""
@@ -176,17 +166,39 @@ class Database:
 
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:
-        with self.overlapping():
+        with self._in_the_background():
             self.write("BEGIN")
             yield
             self.write("COMMIT" if commit else "ROLLBACK")
 
     @contextmanager
     def overlapping(self) -> Iterator[None]:
-        """Lets a transaction in this block begin its work in Python while the one before is still committing.
+        """Lets a transaction in this block begin its work while the one before is still committing.
 
-        All have ended when the block does. A failure in one must be left to end the block.
+        All have ended when the block does. A failure in one must be left to end the block. DuckDB makes no
+        checkpoint by itself meanwhile, so the row ids that `second_connection` reads stay valid.
         """
+        self.execute("SET checkpoint_threshold = '1TiB'")
+        views = self._kept_views = ArrowViews(self._connection)  # making one costs a third of a small INSERT
+        try:
+            with closing(views), self._in_the_background(), self.cursor() as second:
+                self.second_connection = second
+                with second._in_the_background():
+                    yield
+        finally:
+            self._kept_views = self.second_connection = None
+            with suppress(duckdb.Error):  # must not hide a failure that left the database unusable
+                self.execute(f"SET checkpoint_threshold = '{CHECKPOINT_BYTES}B'")
+                self.use_threads(True)
+
+    def use_threads(self, wanted: bool) -> None:
+        """Within `overlapping`. For a few rows, waking DuckDB's threads costs more than they save."""
+        if wanted != self._uses_threads:
+            self._uses_threads = wanted
+            self.write("RESET threads" if wanted else "SET threads = 1")
+
+    @contextmanager
+    def _in_the_background(self) -> Iterator[None]:
         if self._background:
             yield
             return
@@ -210,13 +222,8 @@ class Database:
 
     @contextmanager
     def _registered(self, tables: Mapping[str, Any]) -> Iterator[None]:
-        wrappers = {name: _RegisteredTable(table) for name, table in tables.items()}
-        try:
-            for name, wrapper in wrappers.items():
-                self.connection.register(name, wrapper)
+        if tables:
+            self.wait()
+        views = nullcontext(self._kept_views) if self._kept_views else closing(ArrowViews(self._connection))
+        with views as ready, ready.showing(tables):
             yield
-        finally:
-            for name, wrapper in wrappers.items():
-                with suppress(duckdb.Error):  # must not hide the failure that aborted a transaction
-                    self._connection.unregister(name)
-                wrapper.table = None

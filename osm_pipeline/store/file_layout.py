@@ -44,8 +44,7 @@ def failing_checksums(data: bytes, size: int) -> list[int]:
 def read_checkpoint(file: BinaryIO) -> Checkpoint | None:
     """None if the file is not laid out as expected."""
     try:
-        headers = (os.pread(file.fileno(), 40, n * HEADER_BYTES + CHECKSUM_BYTES) for n in (1, 2))
-        iteration, _, pointer, block_count, block_bytes = max(struct.unpack("<5Q", each) for each in headers)
+        iteration, _, pointer, block_count, block_bytes = _newest_header(file)
         if block_bytes != BLOCK_BYTES:
             return None
         slots, unread = _slots(file, pointer), b""
@@ -68,6 +67,16 @@ def read_checkpoint(file: BinaryIO) -> Checkpoint | None:
     except (struct.error, StopIteration, ValueError, OSError, OverflowError):
         return None
     return Checkpoint(iteration, block_count, free, metadata)
+
+
+def read_iteration(file: BinaryIO) -> int:
+    """A number that each checkpoint raises."""
+    return _newest_header(file)[0]
+
+
+def _newest_header(file: BinaryIO) -> tuple[int, ...]:
+    headers = (os.pread(file.fileno(), 40, n * HEADER_BYTES + CHECKSUM_BYTES) for n in (1, 2))
+    return max(struct.unpack("<5Q", each) for each in headers)
 
 
 def _slots(file: BinaryIO, pointer: int) -> Iterator[bytes]:

@@ -19,7 +19,7 @@ from osm_pipeline.errors import BadInput, DiskFull, TryLater
 from osm_pipeline.store import damage, format_version
 from osm_pipeline.store.checkpoints import CheckpointLog
 from osm_pipeline.store.damage import StoreDamaged
-from osm_pipeline.store.database import Database
+from osm_pipeline.store.database import CHECKPOINT_BYTES, Database
 from osm_pipeline.store.file_copy import copy_blocks
 from osm_pipeline.store.file_layout import read_checkpoint
 from osm_pipeline.store.index.files import IndexFiles, discard
@@ -33,7 +33,7 @@ from osm_pipeline.store.state_file import (
     update_state,
     write_state,
 )
-from osm_pipeline.store.wal import make_room_for_wal
+from osm_pipeline.store.wal import make_room_for_wal, wal_files
 
 log = logging.getLogger(__name__)
 
@@ -105,6 +105,11 @@ class Store(Database):
         self.checkpoints.note()  # DuckDB may have made one by itself
         self.execute("CHECKPOINT")
         self.checkpoints.note()
+
+    def checkpoint_if_due(self) -> None:
+        """Call it between two transactions within `overlapping`."""
+        if sum(file.stat().st_size for file in wal_files(self.path)) > CHECKPOINT_BYTES:
+            self.checkpoint()
 
     def close(self) -> None:
         if self.raw.closed:

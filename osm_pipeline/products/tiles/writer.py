@@ -22,7 +22,7 @@ from osm_pipeline.products.tiles.splice import splice
 from osm_pipeline.products.tiles.style import Style, style_of
 from osm_pipeline.products.tiles.warnings import warning_of
 from osm_pipeline.products.tiles.workers import Workers, workers_for
-from osm_pipeline.store.database import key_table
+from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.writer import Store
 

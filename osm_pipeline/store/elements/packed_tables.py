@@ -10,7 +10,8 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.model.elements import as_elements
 from osm_pipeline.model.keys import NODE, id_of, type_of
-from osm_pipeline.store.database import Database, key_table
+from osm_pipeline.store.arrow_views import key_table
+from osm_pipeline.store.database import Database
 from osm_pipeline.store.elements import node_blocks, packed_refs
 from osm_pipeline.store.elements.node_blocks import NodeBlocks
 from osm_pipeline.store.elements.node_codec import VERSION, Records, X, Y

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Floats, Ints, to_numpy
 from osm_pipeline.errors import TryLater
+from osm_pipeline.store.arrow_views import among_keys
 from osm_pipeline.store.boxes import BBOX, box_tree_of, boxes_of
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.index import box_tree
@@ -35,15 +36,22 @@ _Content = dict[str, NDArray[Any]]
 class FeatureRows:
     """Knows the rows that the table had when it was made. Make a new one after a commit."""
 
-    def __init__(self, index: IndexFiles) -> None:
-        self.db, self._index = index.db, index
+    def __init__(
+        self,
+        index: IndexFiles,
+        db: Database | None = None,
+        before_indexing: Callable[[], None] = lambda: None,
+    ) -> None:
+        """With another connection as `db`, `before_indexing` must wait for any commit that is under way."""
+        self.db, self._index = db or index.db, index
         parts = index.parts(_NAME)
         probe = max(parts[-1].first, parts[-1].end - PROBED_ROWS) if parts else 0
         rows = self.db.arrow(f"{_ROWS.format(probe)} LIMIT {PROBED_ROWS + TAIL_ROWS}")
         end = self._confirmed_end(parts[-1], rows) if parts else 0
         if end is None or len(rows) == PROBED_ROWS + TAIL_ROWS:
-            with index.committed() as db:
-                parts, end = self._catch_up(db)
+            before_indexing()
+            with index.committed() as committed:
+                parts, end = self._catch_up(committed)
             rows = self.db.arrow(_ROWS.format(end))
         tail = rows.slice(np.searchsorted(to_numpy(rows["row"]), end))
         ends = [*(part.first for part in parts[1:]), end] if parts else []
@@ -83,8 +91,8 @@ class FeatureRows:
 
     def read(self, columns: str, row_ids: Ints, condition: str = "true") -> pa.Table:
         """A join on row ids skips every row group, and every vector, that has none of them."""
-        sql = f"SELECT {columns} FROM fact_feature WHERE rowid IN (FROM wanted) AND ({condition})"
-        return self.db.arrow(sql, wanted=pa.table({"row": row_ids}))
+        wanted, tables = among_keys("rowid", row_ids, as_join=True)
+        return self.db.arrow(f"SELECT {columns} FROM fact_feature WHERE {wanted} AND ({condition})", **tables)
 
     def read_keys(self, columns: str, keys: Ints, condition: str = "true") -> pa.Table:
         """`columns`, among them `feature_key`, of the rows of these ascending, unique keys."""

@@ -1,9 +1,9 @@
 """The index's files, and the manifest that says what each covers and that they fit the store."""
 
 import secrets
+import threading
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -50,25 +50,30 @@ class IndexFiles:
         self.db, self.folder, self.scratch = db, folder, scratch
         self._parts = self._verified_parts()
         self._mapped: dict[str, Arrays] = {}
+        self._lock = threading.Lock()  # two threads may each be adding to another index
 
     def parts(self, name: str) -> list[Part]:
         return self._parts.get(name, [])
 
     def arrays(self, part: Part) -> Arrays:
-        if part.file not in self._mapped:
-            row = pa.ipc.open_file(pa.memory_map(str(self.folder / part.file))).get_batch(0)
-            self._mapped[part.file] = {name: row[name].values for name in row.column_names}
-        return self._mapped[part.file]
+        with self._lock:
+            if part.file not in self._mapped:
+                row = pa.ipc.open_file(pa.memory_map(str(self.folder / part.file))).get_batch(0)
+                self._mapped[part.file] = {name: row[name].values for name in row.column_names}
+            return self._mapped[part.file]
 
-    @contextmanager
-    def committed(self) -> Iterator[Database]:
+    def committed(self) -> Database:
         """A second view of the store, without the open transaction's changes. Parts are made from it."""
-        with Database(self.db.connection.cursor(), self.db.path) as committed:
-            committed.execute("USE osm")
-            yield committed
+        return self.db.cursor()
 
     def put(self, name: str, kept: Sequence[Part], span: range, rows: int, arrays: Mapping[str, Any]) -> None:
         """Makes the index `name` consist of `kept` and a new part with these arrays."""
+        with self._lock:
+            self._put(name, kept, span, rows, arrays)
+
+    def _put(
+        self, name: str, kept: Sequence[Part], span: range, rows: int, arrays: Mapping[str, Any]
+    ) -> None:
         file = self.folder / f"{name}-{secrets.token_hex(6)}.arrow"
         # An Arrow file's columns are of one length, so each array is the one list in a single row.
         row = pa.record_batch(
