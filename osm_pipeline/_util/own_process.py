@@ -1,9 +1,12 @@
 """Settings for a whole process that applies diffs. A library must leave these to the program that uses it."""
 
 import atexit
+import ctypes
 import gc
 import os
 import sys
+
+_M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 class _RefusePandas:
@@ -16,6 +19,10 @@ def tune_for_diffs() -> None:
     """Call it before NumPy and pyarrow are imported, in a process that runs no code of the user's."""
     sys.meta_path.insert(0, _RefusePandas())  # pyarrow imports it if it can, which takes longer than a diff
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and nothing here needs them
+    # Each arena of glibc, and the pool of Arrow, keeps what it once held. A few shared arenas keep less.
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_ARENA_MAX, os.cpu_count() or 1)
     sys.setswitchinterval(0.001)  # each statement in the background needs Python's lock several times
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)  # spares the exit a walk through all objects

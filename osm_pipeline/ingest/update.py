@@ -9,11 +9,11 @@ from osm_pipeline.ingest.diff_reader import read_diffs
 from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.ingest.store_feed import Polled, checked_head, feed_of
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Source
+from osm_pipeline.store.diff_resources import DiffResources
 from osm_pipeline.store.elements.compaction import compact_if_due
 from osm_pipeline.store.writer import Store
 
 _ELEMENTS_BETWEEN_CHECKS = 200_000  # for a due compaction, within a long catch-up
-_FEW_ELEMENTS = 100
 
 
 @dataclass(frozen=True)
@@ -72,20 +72,22 @@ def update(
     commits, unchecked = _Commits(store, on_applied), 0
     with (
         commits,
+        DiffResources(store) as resources,
         store.overlapping(),
         read_diffs(home, feed, range(sequence + 1, last + 1), commits.report) as diffs,
     ):
         for each in diffs:
             diff, sequence = each.diff, each.diff.sequence
             source = Source(diff.source, diff.sha256, diff.timestamp)
-            is_first = sequence == position.sequence + 1  # it may have to build the index
-            store.use_threads(is_first or len(each.changes) > _FEW_ELEMENTS)
+            if not (is_first := sequence == position.sequence + 1):  # that one may have to build the index
+                resources.fit(len(each.changes))
             reuse = allow_reuse and is_first
             commits.add(
                 apply_sequence(store, mapping, each.changes, source, sequence, author, reuse, commits.report)
             )
             unchecked += len(each.changes)
             if sequence < last and unchecked >= _ELEMENTS_BETWEEN_CHECKS:
+                resources.restore()
                 compact_if_due(store)
                 unchecked = 0
             store.checkpoint_if_due()

@@ -43,7 +43,6 @@ class Database:
         self._background: OrderedWork | None = None  # only within a transaction, or `overlapping`
         self._kept_views: ArrowViews | None = None  # only within `overlapping`
         self.second_connection: Database | None = None  # likewise; it has a thread of its own
-        self._uses_threads = True
         open_databases.add(self)
 
     @property
@@ -189,13 +188,6 @@ class Database:
             self._kept_views = self.second_connection = None
             with suppress(duckdb.Error):  # must not hide a failure that left the database unusable
                 self.execute(f"SET checkpoint_threshold = '{CHECKPOINT_BYTES}B'")
-                self.use_threads(True)
-
-    def use_threads(self, wanted: bool) -> None:
-        """Within `overlapping`. For a few rows, waking DuckDB's threads costs more than they save."""
-        if wanted != self._uses_threads:
-            self._uses_threads = wanted
-            self.write("RESET threads" if wanted else "SET threads = 1")
 
     @contextmanager
     def _in_the_background(self) -> Iterator[None]:

@@ -67,7 +67,7 @@ def test_a_catch_up_makes_its_own_checkpoints_and_then_leaves_them_to_duckdb(tow
         for node in (1, 2):
             town.announce(f"n{node} v{version} Tshop=tea x9 y{node}")
     with open_store(town.home) as store:
-        settings = "SELECT current_setting('checkpoint_threshold'), current_setting('threads')"
+        settings = "SELECT name, value FROM duckdb_settings() ORDER BY name"
         checkpoints, before = read_iteration(store.raw), store.rows(settings)
         update(store)
         assert read_iteration(store.raw) >= checkpoints + 2
