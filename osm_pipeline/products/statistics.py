@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from osm_pipeline._util.progress import Progress
@@ -56,9 +57,20 @@ _ADJUSTED_STATS = f"""
     FROM term GROUP BY area_key, class_key
 """
 
+_AREAS = "SELECT area_key, parent_key, name, admin_level FROM dim_area"
+# The same without a scan of all features: the areas of the last ranking, and those written since.
+_AREAS_SINCE = """
+    SELECT DISTINCT area_key, parent_key, name, admin_level FROM area_ranking
+    WHERE admin_level IS NOT NULL AND NOT boundary_broken
+      AND area_key NOT IN (SELECT feature_key FROM feature_change WHERE change_set_id >= {first})
+    UNION ALL
+    SELECT feature_key, area_key, name, admin_level FROM fact_feature
+    WHERE snapshot_key >= {first} AND admin_level IS NOT NULL
+"""
+
 _RANKING = """
     WITH RECURSIVE
-    area AS MATERIALIZED (SELECT area_key, parent_key, name, admin_level FROM dim_area),
+    area AS MATERIALIZED ({areas}),
     within (inner_key, outer_key) AS (
         SELECT area_key, area_key FROM area
         UNION
@@ -117,7 +129,7 @@ class Statistics(SqlProduct):
             settings.enabled,
             sql=_STATS,
         )
-        yield cls(
+        yield _Ranking(
             RANKING,
             "Totals rolled up through parent areas, with each area's share and rank.",
             (
@@ -127,8 +139,24 @@ class Statistics(SqlProduct):
             ),
             _RANKING_COLUMNS,
             settings.enabled and settings.ranking,
-            sql=_RANKING,
+            sql=_RANKING.format(areas=_AREAS),
         )
+
+
+class _Ranking(SqlProduct):
+    @contextmanager
+    def build(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:
+        from osm_pipeline.lineage.changes import read_changes
+
+        first, product = step.first_change_set_id, self
+        if (
+            first > 1
+            and not step.redo
+            and not read_changes(store, first, step.change_set_id, limit=-1).unknown
+        ):
+            product = replace(self, sql=_RANKING.format(areas=_AREAS_SINCE.format(first=first)))
+        with SqlProduct.build(product, store, step, fingerprint, progress) as built:
+            yield built
 
 
 class _AreaStats(SqlProduct):

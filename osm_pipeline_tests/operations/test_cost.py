@@ -25,7 +25,9 @@ def corner(house, number, version=1, shift=0):
 
 def building(house, version=1):
     first = 3 * house + 1
-    return f"w{house + 1} v{version} Tbuilding=yes Nn{first},n{first + 1},n{first + 2},n{first}"
+    # With areas all over the table, DuckDB cannot skip a row group for having none.
+    tags = "building=yes" if house % 999 else "boundary=administrative,admin_level=10"
+    return f"w{house + 1} v{version} T{tags} Nn{first},n{first + 1},n{first + 2},n{first}"
 
 
 def edits(house):
@@ -36,7 +38,8 @@ def edits(house):
 @pytest.mark.slow
 def test_no_statement_of_an_update_scans_a_large_table(town, monkeypatch):
     town.configure(SETTINGS)
-    town.load(*(corner(house, n) for house in range(HOUSES) for n in range(3)), *map(building, range(HOUSES)))
+    corners = (corner(house, n) for house in range(HOUSES) for n in range(3))
+    town.load(*corners, *map(building, range(HOUSES)))
     pipeline = Pipeline(town.home.path)
     pipeline.refresh()
     for house in (80_000, 80_002):
