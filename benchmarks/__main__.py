@@ -1,5 +1,6 @@
 """Times osm-pipeline against its release, osm2pgsql and a smaller store, and prints the ratios."""
 
+import compileall
 import os
 import platform
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 import click
 import psutil
 
+import osm_pipeline
 from benchmarks import products, updates, whole_path, workload
 from benchmarks.commands import Commands
 from benchmarks.peer import running_peer
@@ -43,6 +45,7 @@ def main(
 ) -> None:
     if (extract is None) != (feed is None):
         raise click.UsageError("--extract and --feed go together.")
+    compileall.compile_dir(osm_pipeline.__path__[0], quiet=1)  # as pip does for the release
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.absolute()) as name:
         source = Source(extract.name, extract, feed) if extract and feed else default_source(Path(name))

@@ -12,6 +12,7 @@ import psutil
 from benchmarks.measure import Measured, measure
 from benchmarks.workload import Workload
 from osm_pipeline import Pipeline
+from osm_pipeline.store.database import Database
 
 BARE = ("--no-refresh", "--no-publish")
 RELEASE = Path(sys.prefix, "release-1")  # where `make install` builds it from git
@@ -41,6 +42,14 @@ class Commands:
         shutil.copytree(self.home, other.home)
         other.apply_until(0)
         return other
+
+    def seconds_between_sequences(self) -> float:
+        """The mean time from one diff's change set to the next, which leaves out the process's start."""
+        with Database.open(self.home / "osm.duckdb", read_only=True) as db:
+            return db.value(
+                """SELECT epoch(max(applied_at) - min(applied_at)) / (count(*) - 1)
+                   FROM change_set WHERE reason = 'replication'"""
+            )
 
     def size_mb(self) -> float:
         """Of the store and its index."""

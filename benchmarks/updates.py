@@ -26,6 +26,7 @@ def against_the_release(scratch: Path, work: Workload, rounds: int) -> None:
             tiny = side.copy(f"{side.home.name}-updated")
             tiny.run("switch-feed", work.feed("tiny"), "--sequence", 0, *BARE)
             runs[f"{len(TINY)} diffs of 20 elements"][number].append(tiny.apply_until(TINY[-1]))
+            runs["  each after the first"][number].append(Measured(tiny.seconds_between_sequences(), 0))
             real = side.copy(f"{side.home.name}-updated")
             runs["20 real diffs"][number].append(real.apply_until(REAL[-1]))
     updated = [Commands(side.home.with_name(f"{side.home.name}-updated"), side.of_release) for side in sides]

@@ -149,11 +149,8 @@ class _Ranking(SqlProduct):
         from osm_pipeline.lineage.changes import read_changes
 
         first, product = step.first_change_set_id, self
-        if (
-            first > 1
-            and not step.redo
-            and not read_changes(store, first, step.change_set_id, limit=-1).unknown
-        ):
+        follows_on = first > 1 and not step.redo
+        if follows_on and not read_changes(store, first, step.change_set_id, limit=-1).unknown:
             product = replace(self, sql=_RANKING.format(areas=_AREAS_SINCE.format(first=first)))
         with SqlProduct.build(product, store, step, fingerprint, progress) as built:
             yield built
