@@ -6,7 +6,7 @@ import sys
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from osm_pipeline.cli.formatting import print_json, say
+from osm_pipeline.cli.formatting import print_json, say, size_of_work
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import TryLater
 from osm_pipeline.ingest.hold_file import active_holds
@@ -89,7 +89,7 @@ class Printer(ExitStack):
                     err=True,
                 )
             elif each.scope != "skip" and not self._as_json:
-                work = f"{each.scope}, {each.size:,} {each.unit} in {each.seconds:.1f} s"
+                work = f"{each.scope}, {size_of_work(each.size, each.unit)} in {each.seconds:.1f} s"
                 say(f"  {each.product}: {work} ({each.why})")
             if each.warning:
                 say(f"Warning: {each.product}: {each.warning}", err=True)

@@ -13,6 +13,7 @@ from decimal import Decimal
 from typing import Any
 
 from osm_pipeline._util.csv_text import write_csv
+from osm_pipeline._util.plurals import counted
 from osm_pipeline.model.keys import MAX_ID
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
@@ -32,6 +33,10 @@ def one_line(value: Any) -> str:
         return f"{value:%Y-%m-%d %H:%M:%S}"
     text = _CONTROL.sub(lambda found: ascii(found[0])[1:-1], _as_text(value))
     return text.replace("\n", "\\n").replace("\t", "\\t")
+
+
+def size_of_work(size: int, unit: str) -> str:
+    return counted(size, unit.removesuffix("s"))
 
 
 def print_json(value: Any) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import click
 
 from osm_pipeline.cli.event_printer import describe
-from osm_pipeline.cli.formatting import one_line, print_json, print_table, say
+from osm_pipeline.cli.formatting import one_line, print_json, print_table, say, size_of_work
 from osm_pipeline.cli.options import SEQUENCE, as_json, recorded_write, with_pipeline
 from osm_pipeline.pipeline import Pipeline
 
@@ -37,7 +37,9 @@ def impact(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
         for finding in found.findings:
             say(f"A guard would hold it: {finding}.")
         say()
-    steps = [(s.product, s.scope, f"{s.size:,} {s.unit}" if s.size else "", s.why) for s in found.plan.steps]
+    steps = [
+        (s.product, s.scope, size_of_work(s.size, s.unit) if s.size else "", s.why) for s in found.plan.steps
+    ]
     print_table(("product", "scope", "size", "why"), steps)
     for warning in found.plan.warnings:
         say(f"Warning: {warning}", err=True)

@@ -4,15 +4,12 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
+from osm_pipeline._util.plurals import counted
 from osm_pipeline.model.keys import label
 
 
 def number(value: float | None) -> str:
     return "–" if value is None else f"{value:,.0f}"
-
-
-def counted(value: int, noun: str, plural: str | None = None) -> str:
-    return f"{value:,} {noun if value == 1 else plural or noun + 's'}"
 
 
 def moment(value: datetime | None) -> str:
