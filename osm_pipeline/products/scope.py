@@ -55,6 +55,8 @@ class Step:
     redo: bool = False  # some of these change sets were refreshed before
     selections: tuple[Selection, ...] = field(default=(), compare=False, repr=False)
     product_size: int = field(default=0, compare=False)
+    # Whether the product is right up to the first change set, and every change since is on record.
+    follows_on: bool = field(default=False, compare=False)
 
     def as_full(self, why: str) -> Step:
         return replace(self, scope="full", why=why, size=self.product_size, selections=())

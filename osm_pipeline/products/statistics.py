@@ -67,6 +67,11 @@ _AREAS_SINCE = """
     SELECT feature_key, area_key, name, admin_level FROM fact_feature
     WHERE snapshot_key >= {first} AND admin_level IS NOT NULL
 """
+# That happens only if someone has deleted rows of the ranking.
+_LACKS_AN_AREA = """
+    SELECT count(*) > 0 FROM (SELECT DISTINCT area_key FROM area_stats WHERE area_key IS NOT NULL)
+    ANTI JOIN ({areas}) USING (area_key)
+"""
 
 _RANKING = """
     WITH RECURSIVE
@@ -146,12 +151,9 @@ class Statistics(SqlProduct):
 class _Ranking(SqlProduct):
     @contextmanager
     def build(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:
-        from osm_pipeline.lineage.changes import read_changes
-
-        first, product = step.first_change_set_id, self
-        follows_on = first > 1 and not step.redo
-        if follows_on and not read_changes(store, first, step.change_set_id, limit=-1).unknown:
-            product = replace(self, sql=_RANKING.format(areas=_AREAS_SINCE.format(first=first)))
+        areas, product = _AREAS_SINCE.format(first=step.first_change_set_id), self
+        if step.follows_on and not store.value(_LACKS_AN_AREA.format(areas=areas)):
+            product = replace(self, sql=_RANKING.format(areas=areas))
         with SqlProduct.build(product, store, step, fingerprint, progress) as built:
             yield built
 

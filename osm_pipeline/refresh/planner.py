@@ -57,8 +57,11 @@ def plan(graph: Graph, backlogs: Mapping[str, Backlog], changes: Mapping[tuple[i
     for product in graph.products:
         if (backlog := backlogs.get(product.name)) is None:
             continue
+        follows_on = False
         if backlog.needs_changes:
-            effect = _effect_on(product.name, graph, changes[backlog.first, backlog.last])
+            since = changes[backlog.first, backlog.last]
+            effect = _effect_on(product.name, graph, since)
+            follows_on = not backlog.redo and not since.unknown and since.sides is not None
         elif backlog.rebuild:
             effect = _Effect("full", backlog.rebuild)
         else:
@@ -74,6 +77,7 @@ def plan(graph: Graph, backlogs: Mapping[str, Backlog], changes: Mapping[tuple[i
             redo=backlog.redo,
             selections=effect.selections,
             product_size=backlog.size,
+            follows_on=follows_on,
         )
         steps.append(step)
     return Plan(tuple(steps), graph.warnings)

@@ -113,6 +113,20 @@ def test_statistics_roll_up_and_a_broken_boundary_is_flagged(town):
     ]
 
 
+@pytest.mark.parametrize(
+    "loss", ["feature_change WHERE change_set_id = 2", "area_ranking WHERE area_key = 12"]
+)
+def test_the_ranking_does_not_build_on_rows_that_someone_has_deleted(town, loss):
+    area = "boundary=administrative,admin_level=8,name="
+    town.configure(NO_TILES)
+    town.load(*in_order(SHOP, *polygon(1, f"{area}West", 0, 0, 2), *polygon(2, f"{area}East", 3, 0, 2)))
+    checked(town)
+    town.apply("w2 v2 dD")
+    town.rows(f"DELETE FROM {loss}")
+    checked(town)
+    assert town.rows("SELECT DISTINCT name FROM area_ranking WHERE area_key IS NOT NULL") == [("West",)]
+
+
 def test_the_documented_products_refresh_by_their_rules(town):
     town.configure(OWN + DOCUMENTED_PRODUCTS)
     road = ["n2 v1 x9 y48", "n3 v1 x9.01 y48", "w3 v1 Thighway=path Nn2,n3"]
