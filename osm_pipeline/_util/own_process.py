@@ -6,7 +6,7 @@ import gc
 import os
 import sys
 
-_M_ARENA_MAX = -8  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 
 
 class _RefusePandas:
@@ -23,6 +23,9 @@ def tune_for_diffs() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_ARENA_MAX, os.cpu_count() or 1)
+        # Left alone, glibc raises these two until even the largest arrays stay with the process once freed.
+        mallopt(_M_MMAP_THRESHOLD, 16 << 20)
+        mallopt(_M_TRIM_THRESHOLD, 32 << 20)
     sys.setswitchinterval(0.001)  # each statement in the background needs Python's lock several times
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)  # spares the exit a walk through all objects

@@ -26,7 +26,7 @@ class Areas:
     def __init__(self) -> None:
         self.stored: FeatureRows | None = None
         self.lost = arrays.NO_KEYS  # the keys that the last `replace` took away
-        self.were_replaced = False  # whether it was given any area
+        self.replaced_any = False  # whether it was given any area
         self._known = arrays.NO_KEYS  # the keys that were read or replaced, whether or not they are areas
         self._outlines: dict[int, shapely.Geometry | bytes] = {}  # WKB until it is needed
         self._outline_bytes = 0
@@ -52,8 +52,8 @@ class Areas:
         before = self._rows.filter(arrays.among(self._keys, keys))
         self._known = arrays.distinct(self._known, to_numpy(after["feature_key"]))
         self.lost = np.setdiff1d(to_numpy(before["feature_key"]), to_numpy(after["feature_key"]))
-        self.were_replaced = bool(len(before) or len(after))
-        if not self.were_replaced:
+        self.replaced_any = bool(len(before) or len(after))
+        if not self.replaced_any:
             return np.empty((0, 4))
         old_outlines = self._outlines_of(to_numpy(before["feature_key"]))
         new_outlines = shapely.from_wkb(to_numpy(after["geom"]))

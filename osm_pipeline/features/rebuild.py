@@ -61,28 +61,29 @@ class Rebuild:
         """The features that `some` found in another area than before."""
         self.lost_areas = arrays.NO_KEYS
         """The keys among those given to `some` that were areas, and are no longer."""
-        self.has_areas = False
+        self.replaced_areas = False
         """Whether any of those keys is or was an area."""
 
     def some(self, keys: Ints, stored: RowsBefore) -> Iterator[Batch]:
         """These ascending, unique keys, and then the features whose area they change."""
         first = keys
         if len(keys) > _BATCH_ELEMENTS:
-            were_areas = stored.of(keys)().areas(np.empty((0, 4)), keys)
+            were_areas = stored.right_for(keys).areas(np.empty((0, 4)), keys)
             boundaries = (_may_be_areas(self._tables.fetch(chunk)) for chunk in _chunks(keys))
             first = arrays.distinct(were_areas, *boundaries)
         held = list(self._built(first))
-        areas = Areas.of(self._tables.store, stored.of(keys)())
+        areas = Areas.of(self._tables.store, stored.right_for(keys))
         boxes = areas.replace(first, _features_of(held))
-        self.lost_areas, self.has_areas = areas.lost, areas.were_replaced
+        self.lost_areas, self.replaced_areas = areas.lost, areas.replaced_any
         if len(boxes):
-            areas.stored = stored.of()()
+            areas.stored = stored.right_for()
             self.rekeyed = areas.rekeyed_within(boxes)
         rest = arrays.distinct(keys, to_numpy(self.rekeyed["feature_key"]))
         held += self._built(rest[~arrays.among(rest, first)]) if len(rest) <= _BATCH_ELEMENTS else []
         done = arrays.distinct(arrays.NO_KEYS, *(batch.keys for batch in held))
         if held:
-            yield _located(_merged(held), areas)
+            held = [_merged(held)]  # which frees the parts
+            yield _located(held.pop(), areas)
         for batch in self._built(rest[~arrays.among(rest, done)]):
             yield _located(batch, areas)
 

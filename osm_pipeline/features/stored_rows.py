@@ -27,17 +27,17 @@ class StoredRows:
 
     def read_ahead(self, keys: Ints) -> None:
         """Reads in the background, for a next call of `of` that has at least these keys."""
-        rows = self._rows.of(keys)
+        rows = self._rows.start_finding(keys)
         self._early = keys, self._db.meanwhile(lambda: self._read(keys, rows()))
 
     def of(self, keys: Ints) -> Stored:
         early, self._early = self._early, None
         if not early or not arrays.among(early[0], keys).all():
-            return self._read(keys, self._rows.of(keys)())
+            return self._read(keys, self._rows.right_for(keys))
         if len(keys) == len(early[0]):
             return early[1]()
         features, problems = early[1]()
-        rest = self._read(keys[~arrays.among(keys, early[0])], self._rows.of(keys)())
+        rest = self._read(keys[~arrays.among(keys, early[0])], self._rows.right_for(keys))
         return pa.concat_tables([features, rest[0]]), pa.concat_tables([problems, rest[1]])
 
     def _read(self, keys: Ints, rows: FeatureRows) -> Stored:

@@ -25,17 +25,19 @@ def propagate(draft: Draft, tables: ElementTables, edits: pa.Table, mapping: Map
 
     Returns the keys of the administrative areas that are lost.
     """
-    limits = draft.store.home.settings.limits
-    dependents = dependents_of(tables, edits, limits.relation_depth) if len(edits) else None
-    if not dependents or not len(keys := arrays.distinct(dependents.features)):
-        draft.features.finish(None)  # the next one may well need no rows either
+    if not len(edits):
         return arrays.NO_KEYS
-    rebuild, before = Rebuild(tables, mapping, limits), StoredRows(draft.features)
+    limits = draft.store.home.settings.limits
+    dependents = dependents_of(tables, edits, limits.relation_depth)
+    if not len(keys := arrays.distinct(dependents.features)):
+        return arrays.NO_KEYS
+    rebuild, before = Rebuild(tables, mapping, limits), StoredRows(draft.old_rows)
     if len(keys) <= _READ_AHEAD_KEYS:
         before.read_ahead(keys)
-    changed = [write_batch(draft, batch, before) for batch in rebuild.some(keys, draft.features)]
+    changed = [write_batch(draft, batch, before) for batch in rebuild.some(keys, draft.old_rows)]
     record_causes(draft, arrays.distinct(arrays.NO_KEYS, *changed), edits, dependents, rebuild.rekeyed)
-    draft.features.finish(None if rebuild.has_areas else keys)
+    if not rebuild.replaced_areas:  # an area bears on the features inside it too
+        draft.old_rows.let_the_next_read_early(keys)
     return rebuild.lost_areas
 
 
@@ -47,6 +49,6 @@ def all_batches(store: Store, mapping: Mapping, progress: Progress) -> Iterator[
 
 def rebuild_all(draft: Draft, mapping: Mapping, progress: Progress) -> None:
     """Rebuilds every feature, and records those that differ."""
-    before = StoredRows(draft.features)
+    before = StoredRows(draft.old_rows)
     for batch in all_batches(draft.store, mapping, progress):
         write_batch(draft, batch, before)

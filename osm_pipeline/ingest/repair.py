@@ -115,7 +115,7 @@ def _record_findings(
 def _adopt_rows(draft: Draft, keys: Ints, mapping: Mapping, progress: Progress) -> list[Discrepancy]:
     """Records these features' rows as they stand. Returns the versions that could not be recovered."""
     store, faulty, this = draft.store, key_table(keys), {"id": draft.id}
-    all_found, _ = StoredRows(draft.features).of(keys)
+    all_found, _ = StoredRows(draft.old_rows).of(keys)
     has_row, aligned = arrays.aligned(all_found, "feature_key", keys)
     found = aligned.filter(has_row).drop_columns("row")
     rebuilt = [

@@ -31,9 +31,8 @@ class _Commits:
         self._last: Callable[[], ChangeSet] | None = None
         self.reported: list[ChangeSet] = []
 
-    def add(self, change_set: ChangeSet | None) -> None:
-        if change_set:
-            self._last = self._store.meanwhile(lambda: change_set)  # it is reached only after the commit
+    def add(self, change_set: ChangeSet) -> None:
+        self._last = self._store.meanwhile(lambda: change_set)  # it is reached only after the commit
 
     def report(self) -> None:
         if last := self._last:
@@ -79,15 +78,15 @@ def update(
         for each in diffs:
             diff, sequence = each.diff, each.diff.sequence
             source = Source(diff.source, diff.sha256, diff.timestamp)
-            if not (is_first := sequence == position.sequence + 1):  # that one may have to build the index
+            if not (is_first := sequence == position.sequence + 1):  # one diff alone would not repay it
                 resources.fit(len(each.changes))
             reuse = allow_reuse and is_first
-            commits.add(
-                apply_sequence(store, mapping, each.changes, source, sequence, author, reuse, commits.report)
+            apply_sequence(
+                store, mapping, each.changes, source, sequence, author, reuse, commits.report, commits.add
             )
             unchecked += len(each.changes)
             if sequence < last and unchecked >= _ELEMENTS_BETWEEN_CHECKS:
-                resources.restore()
+                resources.use_one_thread(False)
                 compact_if_due(store)
                 unchecked = 0
             store.checkpoint_if_due()

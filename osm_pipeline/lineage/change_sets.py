@@ -136,7 +136,7 @@ class Draft:
         self.before: Position = start[0]
         self.after, (self._built_by, *self._last_totals) = self.before, start[1:]
         self.id = self.before.change_set_id + 1
-        self.features = RowsBefore(store)
+        self.old_rows = RowsBefore(store)
         self.counts: Counter[str] = Counter()
         self._started_at = self._after_the_last(started_at or store.clock())
 
@@ -145,6 +145,7 @@ class Draft:
     ) -> ChangeSet:
         """Writes the change set's row and the store's new position."""
         store = self.store
+        self.old_rows.confirm()
         fingerprint, features, problems = self._state_after(reason)
         applied_at = max(store.clock(), self._started_at + timedelta(microseconds=1))
         position = structs.replace(self.before, change_set_id=self.id, applied_at=applied_at)

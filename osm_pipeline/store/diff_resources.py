@@ -1,4 +1,4 @@
-"""The threads and the memory that DuckDB gets for the diffs of a catch-up."""
+"""Fits DuckDB's threads and its cache to the diffs of a catch-up."""
 
 from contextlib import suppress
 from typing import Self
@@ -8,42 +8,44 @@ import duckdb
 from osm_pipeline.store.writer import Store
 
 _FEW_ELEMENTS = 100
-_LEAST_MB = 256  # as in the setting
+_MEGABYTES_IN_USE = "SELECT sum(memory_usage_bytes) >> 20 FROM duckdb_memory()"
 
 
 class DiffResources:
-    """Call its methods between transactions. At the end of a `with` block, DuckDB has all of them again."""
+    """Call its methods between transactions. When its `with` block ends, DuckDB's settings are as before."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self._limit_mb = store, store.home.settings.store.memory_limit_mb
-        self._now = self._all = {"threads": "RESET threads", "memory": _limit(self._limit_mb)}
+        self._store, self._has_one_thread = store, False
+        self._was_used = False
 
     def fit(self, elements: int) -> None:
-        """Half the memory does, since most of it would only fill up with the rows of earlier diffs.
+        """Prepares for a diff of this size."""
+        self._was_used = True
+        # For a few rows, waking other threads costs more than they save.
+        self.use_one_thread(elements <= _FEW_ELEMENTS)
+        if elements > _FEW_ELEMENTS:
+            self._shrink_a_full_cache()
 
-        For a few rows, waking other threads costs more than they save.
-        """
-        threads = "SET threads = 1" if elements <= _FEW_ELEMENTS else self._all["threads"]
-        megabytes = max(self._limit_mb // 2, _LEAST_MB)
-        self._set({"threads": threads, "memory": _limit(megabytes)})
-
-    def restore(self) -> None:
-        self._set(self._all)
+    def use_one_thread(self, wanted: bool) -> None:
+        if wanted != self._has_one_thread:
+            self._has_one_thread = wanted
+            self._store.write("SET threads = 1" if wanted else "RESET threads")
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *failure: object) -> None:
-        self._now = {}  # a failure may have dropped a statement that was waiting its turn
-        with suppress(duckdb.Error):  # must not hide a failure that left the database unusable
-            self.restore()
+        if self._was_used:
+            with suppress(duckdb.Error):  # must not hide a failure that left the database unusable
+                self._store.execute("RESET threads")
 
-    def _set(self, statements: dict[str, str]) -> None:
-        for name, sql in statements.items():
-            if sql != self._now.get(name):
-                self._store.write(sql)
-        self._now = statements
-
-
-def _limit(megabytes: int) -> str:
-    return f"SET memory_limit = '{megabytes}MiB'"
+    def _shrink_a_full_cache(self) -> None:
+        """The rows of earlier diffs are seldom read again. Lowering the limit for a moment drops them."""
+        store, limit = self._store, self._store.home.settings.store.memory_limit_mb
+        if (store.second_connection or store).value(_MEGABYTES_IN_USE) > limit // 2:
+            store.wait()
+            try:
+                with suppress(duckdb.OutOfMemoryException):  # what cannot be dropped stays
+                    store.execute(f"SET memory_limit = '{limit // 4}MiB'")
+            finally:
+                store.execute(f"SET memory_limit = '{limit}MiB'")

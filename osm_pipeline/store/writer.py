@@ -315,16 +315,23 @@ def _is_locked(error: BaseException) -> bool:
     return bool(re.search("set lock|already (attached|open)|in use", str(error)))
 
 
+def _is_out_of_memory(error: BaseException) -> bool:
+    """In a commit or a checkpoint, DuckDB gives it another type and keeps only the words."""
+    if isinstance(error, duckdb.TransactionException | duckdb.FatalException):
+        return bool(re.search(r"Out of Memory|(failed to|could not) (pin|allocate) .*used\)", str(error)))
+    return isinstance(error, duckdb.OutOfMemoryException)
+
+
 @contextmanager
 def _explained(home: Home) -> Iterator[None]:
     try:
         yield
-    except duckdb.OutOfMemoryException as error:
-        raise TryLater(
-            f"DuckDB ran out of memory: {str(error).splitlines()[0]}",
-            f"Raise store.memory_limit_mb in {home.settings_file}. Nothing was lost.",
-        ) from None
     except (OSError, duckdb.Error) as error:
+        if _is_out_of_memory(error):
+            raise TryLater(
+                f"DuckDB ran out of memory: {str(error).splitlines()[0]}",
+                f"Raise store.memory_limit_mb in {home.settings_file}. Nothing was lost.",
+            ) from None
         if not is_disk_full(error):
             raise
         raise DiskFull(

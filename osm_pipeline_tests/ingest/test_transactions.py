@@ -3,7 +3,7 @@ from contextlib import suppress
 
 import pytest
 
-from osm_pipeline.errors import BadInput, SequenceGap
+from osm_pipeline.errors import BadInput, SequenceGap, TryLater
 from osm_pipeline.ingest import load as load_module
 from osm_pipeline.ingest.apply import apply_file
 from osm_pipeline.ingest.update import update
@@ -101,6 +101,19 @@ def test_a_failure_at_any_statement_leaves_data_and_sequence_agreeing(town, monk
     assert town.features() == ["way/1", "relation/1", "way/2", "node/9"]
     assert town.get("node/9", "area_key") == 12
     assert read_state(town.home).position.sequence == 1
+
+
+def test_running_out_of_memory_in_a_commit_names_the_setting_and_changes_nothing(town):
+    town.load(*MAP)
+    before = everything_in(town.home)
+    with (
+        pytest.raises(TryLater, match=r"(?s)Failed to commit.*store\.memory_limit_mb"),
+        open_store(town.home) as store,
+        store.transaction(),
+    ):
+        store.execute("CREATE TABLE large AS SELECT repeat(md5(range::VARCHAR), 10_000) FROM range(120)")
+        store.execute("SET memory_limit = '16MB'")
+    assert everything_in(town.home) == before
 
 
 def test_an_interrupted_load_leaves_no_store(town, monkeypatch):

@@ -95,8 +95,9 @@ class IndexFiles:
         self._remove_unused_files()
 
     def discard(self) -> None:
-        discard(self.folder)
-        self._parts, self._mapped = {}, {}
+        with self._lock:
+            discard(self.folder)
+            self._parts, self._mapped = {}, {}
 
     def drop_damaged(self) -> None:
         """Reads every file, to find damage that left its size and time as they were."""

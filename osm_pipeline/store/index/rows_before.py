@@ -1,7 +1,7 @@
 """The rows of `fact_feature` that a change set may replace.
 
-In a catch-up, a second connection reads them while the change set before is still being written. That is safe
-as long as the two touch different features, and no checkpoint moves rows to other ids in between.
+In a catch-up, a second connection reads them while the previous change set is still being written. That is
+safe as long as the two touch different features, and no checkpoint moves rows to other ids in between.
 """
 
 from collections.abc import Callable
@@ -19,41 +19,45 @@ class RowsBefore:
 
     def __init__(self, store: Store) -> None:
         self._store, self.db = store, store.second_connection or store
-        self._wait_for_the_last = store.meanwhile(lambda: None)
+        self._wait_for_previous_commit = store.meanwhile(lambda: None)
         self._checkpoint: int | None = None
         self._rows: Callable[[], FeatureRows] | None = None
         self._unsure: Ints | None = None  # the keys for which `_rows` may be out of date
         transaction, written = store.kept.pop(RowsBefore, (None, None))
-        if store.second_connection and transaction == store.transactions - 1 and written is not None:
-            self._rows, self._unsure = self.db.meanwhile(self._found), written
+        if store.second_connection and transaction == store.transactions - 1:
+            self._rows, self._unsure = self.db.meanwhile(self._find), written
 
-    def of(self, keys: Ints | None = None) -> Callable[[], FeatureRows]:
-        """Finds in the background rows that are right for these keys and for the areas. None asks for all."""
+    def right_for(self, keys: Ints | None = None) -> FeatureRows:
+        """Rows that are right for these keys and for the areas. Without keys, they are right for all."""
+        return self.start_finding(keys)()
+
+    def start_finding(self, keys: Ints | None) -> Callable[[], FeatureRows]:
+        """Like `right_for`, in the background."""
         if self._unsure is not None and (keys is None or arrays.among(keys, self._unsure).any()):
             self._rows = self._unsure = None
-        self._rows = self._rows or self.db.meanwhile(self._found_after_the_last)
+        self._rows = self._rows or self.db.meanwhile(self._find_after_previous_commit)
         return self._rows
 
-    def finish(self, written: Ints | None) -> None:
-        """Lets the next change set read ahead, given the ascending keys that this one wrote.
+    def let_the_next_read_early(self, written: Ints) -> None:
+        """Takes the ascending keys that this change set wrote. None of them may be an area, or have been."""
+        self._store.kept[RowsBefore] = self._store.transactions, written
 
-        Give None if any of them is or was an area, since that bears on other features.
-        """
-        self._wait_for_the_last()
-        if self._store.second_connection:
-            self._store.second_connection.wait()
+    def confirm(self) -> None:
+        """Call it before the commit. Raises TryLater if the row ids that were read may have gone stale."""
+        if second := self._store.second_connection:
+            self._wait_for_previous_commit()
+            second.wait()
         if self._checkpoint not in (None, read_iteration(self._store.raw)):
             raise TryLater(
                 "DuckDB made a checkpoint while a diff was being applied, so the diff was rolled back.",
                 "Run the command again.",
             )
-        self._store.kept[RowsBefore] = self._store.transactions, written
 
-    def _found(self) -> FeatureRows:
+    def _find(self) -> FeatureRows:
         if self._checkpoint is None and self.db is not self._store:
             self._checkpoint = read_iteration(self._store.raw)
-        return FeatureRows(self._store.index, self.db, self._wait_for_the_last)
+        return FeatureRows(self._store.index, self.db, self._wait_for_previous_commit)
 
-    def _found_after_the_last(self) -> FeatureRows:
-        self._wait_for_the_last()
-        return self._found()
+    def _find_after_previous_commit(self) -> FeatureRows:
+        self._wait_for_previous_commit()
+        return self._find()
