@@ -29,10 +29,11 @@ from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.index.rows_before import RowsBefore
 
 _BATCH_ELEMENTS = 32_768
-_BATCH_VERTICES = 1_000_000
+_BATCH_VERTICES = 500_000
 _VERTICES_PER_MEMBER = 40
 _BUILDERS = 2
 _FEW_ELEMENTS = 1500
+_MANY_BYTES = 8 << 20
 _ALL_KEYS = """
     SELECT key FROM internal.current_element
     UNION SELECT feature_key FROM fact_feature
@@ -72,6 +73,8 @@ class Rebuild:
             boundaries = (_may_be_areas(self._tables.fetch(chunk)) for chunk in _chunks(keys))
             first = arrays.distinct(were_areas, *boundaries)
         held = list(self._built(first))
+        if sum(batch.features.nbytes for batch in held) > _MANY_BYTES:
+            self._tables.store.index.release_pages()  # writing these rows needs the memory
         areas = Areas.of(self._tables.store, stored.right_for(keys))
         boxes = areas.replace(first, _features_of(held))
         self.lost_areas, self.replaced_areas = areas.lost, areas.replaced_any

@@ -42,10 +42,10 @@ class DiffResources:
     def _shrink_a_full_cache(self) -> None:
         """The rows of earlier diffs are seldom read again. Lowering the limit for a moment drops them."""
         store, limit = self._store, self._store.home.settings.store.memory_limit_mb
-        if (store.second_connection or store).value(_MEGABYTES_IN_USE) > limit // 2:
+        if (store.second_connection or store).value(_MEGABYTES_IN_USE) > limit * 3 // 8:
             store.wait()
             try:
                 with suppress(duckdb.OutOfMemoryException):  # what cannot be dropped stays
-                    store.execute(f"SET memory_limit = '{limit // 4}MiB'")
+                    store.execute(f"SET memory_limit = '{limit // 8}MiB'")
             finally:
                 store.execute(f"SET memory_limit = '{limit}MiB'")

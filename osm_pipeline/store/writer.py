@@ -115,6 +115,7 @@ class Store(Database):
         if self.raw.closed:
             return
         self.kept.clear()
+        self._index = None  # it refers back to the store, so its files would stay mapped
         with self.raw:
             super().close()
             self.checkpoints.note(is_closed=True)

@@ -1,5 +1,6 @@
 """The index's files, and the manifest that says what each covers and that they fit the store."""
 
+import mmap
 import secrets
 import threading
 import zlib
@@ -49,7 +50,7 @@ class IndexFiles:
     def __init__(self, db: Database, folder: Path, scratch: Path) -> None:
         self.db, self.folder, self.scratch = db, folder, scratch
         self._parts = self._verified_parts()
-        self._mapped: dict[str, Arrays] = {}
+        self._mapped: dict[str, tuple[mmap.mmap, Arrays]] = {}
         self._lock = threading.Lock()  # two threads may each be adding to another index
 
     def parts(self, name: str) -> list[Part]:
@@ -58,9 +59,17 @@ class IndexFiles:
     def arrays(self, part: Part) -> Arrays:
         with self._lock:
             if part.file not in self._mapped:
-                row = pa.ipc.open_file(pa.memory_map(str(self.folder / part.file))).get_batch(0)
-                self._mapped[part.file] = {name: row[name].values for name in row.column_names}
-            return self._mapped[part.file]
+                with (self.folder / part.file).open("rb") as stream:
+                    pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+                row = pa.ipc.open_file(pa.py_buffer(pages)).get_batch(0)
+                self._mapped[part.file] = pages, {name: row[name].values for name in row.column_names}
+            return self._mapped[part.file][1]
+
+    def release_pages(self) -> None:
+        """Leaves the pages that look-ups have touched to the system's cache. The arrays stay usable."""
+        with self._lock:
+            for pages, _ in self._mapped.values():
+                pages.madvise(mmap.MADV_DONTNEED)
 
     def committed(self) -> Database:
         """A second view of the store, without the open transaction's changes. Parts are made from it."""
@@ -128,7 +137,7 @@ class IndexFiles:
 
     def _remove_unused_files(self) -> None:
         in_use = {part.file for parts in self._parts.values() for part in parts}
-        self._mapped = {file: arrays for file, arrays in self._mapped.items() if file in in_use}
+        self._mapped = {file: mapped for file, mapped in self._mapped.items() if file in in_use}
         _remove_files(self.folder, in_use)
 
     def _save(self, manifest: _Manifest) -> None:

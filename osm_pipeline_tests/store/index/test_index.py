@@ -3,6 +3,7 @@
 import shutil
 
 import duckdb
+import psutil
 import pytest
 
 from osm_pipeline import Pipeline
@@ -43,6 +44,21 @@ def files_of(town):
     files = sorted(town.home.index.glob("*.arrow"))
     assert {"elements", "recent-elements"} <= {file.name.rpartition("-")[0] for file in files}
     return files
+
+
+def test_released_pages_leave_the_process_and_come_back_when_needed(town):
+    def resident_bytes():
+        maps = psutil.Process().memory_maps()
+        return [each.rss for each in maps if each.path.startswith(str(town.home.index))]
+
+    with open_store(town.home) as store:
+        apply_file(store, town.announce("n2 v3 x2 y6"), 3)
+        assert any(resident_bytes())
+        store.index.release_pages()
+        assert not any(resident_bytes())
+        apply_file(store, town.announce("n3 v2 x3 y5"), 4)
+    assert town.wkt("w1") == "LINESTRING (1 5, 2 6, 3 5)"
+    assert resident_bytes() == []  # a follower opens the store for each diff
 
 
 @pytest.mark.parametrize("harm", ["removed", "cut short", "overwritten", "without a manifest"])
