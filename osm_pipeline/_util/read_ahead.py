@@ -9,9 +9,15 @@ T = TypeVar("T")
 
 
 def read_ahead(
-    items: Iterable[T], depth: int = 2, before_waiting: Callable[[], None] = lambda: None
+    items: Iterable[T],
+    depth: int = 2,
+    before_waiting: Callable[[], None] = lambda: None,
+    weight: Callable[[T], int] = lambda item: 1,
 ) -> Generator[T, None, None]:
-    """Yields `items`, made on another thread. A failure is raised in its turn, after the items before it."""
+    """Yields `items`, made on another thread. A failure is raised in its turn, after the items before it.
+
+    No item is begun while the weights of those that wait add up to `depth`.
+    """
     ready: SimpleQueue[tuple[str, Any]] = SimpleQueue()
     room = threading.Semaphore(depth - 1)
     unwanted = threading.Event()
@@ -20,7 +26,8 @@ def read_ahead(
         try:
             for item in items:
                 ready.put(("item", item))
-                room.acquire()
+                for _ in range(weight(item)):
+                    room.acquire()
                 if unwanted.is_set():
                     break
             ready.put(("end", None))
@@ -35,7 +42,7 @@ def read_ahead(
     producer.start()
     try:
         while (message := ready.get())[0] == "item":
-            room.release()
+            room.release(weight(message[1]))
             yield message[1]
             if ready.empty():
                 before_waiting()
@@ -43,5 +50,5 @@ def read_ahead(
             raise message[1]
     finally:
         unwanted.set()
-        room.release()
+        room.release(depth)
         producer.join(2)

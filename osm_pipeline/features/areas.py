@@ -45,6 +45,10 @@ class Areas:
     def forget(cls, store: Store) -> None:
         store.kept.pop(cls, None)
 
+    def read_around(self, features: pa.Table) -> None:
+        """Reads now the areas that a rebuild of these stored rows is likely to ask for."""
+        self._read_areas(_points_of(features))
+
     def replace(self, keys: Ints, features: pa.Table) -> Floats:
         """Takes the rebuilt rows of these keys. Returns boxes that hold every point whose area may differ."""
         after = features.filter(features["admin_level"].is_valid())

@@ -48,6 +48,10 @@ def classify(elements: pa.Table, mapping: Mapping) -> pa.Table:
     # For each class, the rows that fit it and the tag that gives each its subclass.
     rows, subclass_tags = [], []
     for each in mapping.classes:
+        if not tags.may_fit(each.match):  # as most classes do not, in a small diff
+            rows.append(arrays.NO_KEYS)
+            subclass_tags.append(arrays.NO_KEYS)
+            continue
         found = tags.find(each.match, mapping.bookkeeping)
         if any("*" in key for key in each.match) and (candidates.kinds == RELATION).any():
             # A relation's `type` says how to build it, not what it is.

@@ -60,6 +60,12 @@ def dependents_of(tables: ElementTables, edits: pa.Table, max_depth: int) -> Dep
     )
 
 
+def likely_dependents(tables: ElementTables, keys: Ints, max_depth: int) -> Ints:
+    """A guess made before these elements are written: they themselves, and what uses the nodes among them."""
+    ways = arrays.distinct(_ways_using(tables, keys[type_of(keys) == NODE])[0])
+    return arrays.distinct(keys, ways, _relations_using(tables, ways, max_depth)[0])
+
+
 def _rings_of_boundaries(tables: ElementTables, edits: pa.Table) -> tuple[Ints, Ints]:
     """Pairs of a way that looks like an area, and an edited boundary that it was or is a member of."""
     offsets, items = arrays.ragged(edits["boundary_members"])

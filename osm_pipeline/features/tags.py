@@ -33,6 +33,10 @@ class Tags:
     def has(self, key: str, *values: str) -> Flags:
         return self.fits({key: list(values)})
 
+    def may_fit(self, rule: TagRule) -> bool:
+        """False if no row has any of the rule's keys."""
+        return any("*" in key or key in self._codes for key in rule)
+
     def fits(self, rule: TagRule, ignored: Sequence[str] = ()) -> Flags:
         return self.find(rule, ignored) >= 0
 

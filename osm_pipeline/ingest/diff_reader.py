@@ -22,12 +22,25 @@ from osm_pipeline.store.writer import Store
 # An edit can reach a diff some time after its own timestamp, as its upload has to finish first.
 _OVERLAP = timedelta(hours=1)
 _DIFFS_WORTH_A_PROCESS = 8
+SMALL_DIFFS_AHEAD, _LARGE_DIFFS_AHEAD = 30, 3
+_SMALL_DIFF_ELEMENTS = 300
 
 
-@dataclass(frozen=True)
+@dataclass
 class ReadDiff:
     diff: Diff
     changes: pa.Table
+    next: "ReadDiff | None" = None  # once that has been read
+
+    def is_small(self) -> bool:
+        return len(self.changes) <= _SMALL_DIFF_ELEMENTS
+
+    def and_later_ones(self) -> Iterator["ReadDiff"]:
+        """As far as they have been read by now."""
+        each: ReadDiff | None = self
+        while each:
+            yield each
+            each = each.next
 
 
 @contextmanager
@@ -48,8 +61,21 @@ def read_diffs(
                 feed.forget(sequence)
                 raise
 
-        with closing(read_ahead(map(read, sequences), 3, before_waiting)) as diffs:
+        linked = _linked(map(read, sequences))
+        with closing(read_ahead(linked, SMALL_DIFFS_AHEAD, before_waiting, _places_taken)) as diffs:
             yield diffs
+
+
+def _linked(diffs: Iterator[ReadDiff]) -> Iterator[ReadDiff]:
+    last = None
+    for each in diffs:
+        if last:
+            last.next = each
+        yield (last := each)
+
+
+def _places_taken(each: ReadDiff) -> int:
+    return 1 if each.is_small() else SMALL_DIFFS_AHEAD // _LARGE_DIFFS_AHEAD
 
 
 def fold_overlap(store: Store, writer: ElementWriter, feed: Feed, moment: datetime) -> FeedState:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from osm_pipeline.ingest.apply import apply_sequence
 from osm_pipeline.ingest.diff_reader import read_diffs
 from osm_pipeline.ingest.reclassify import mapping_in_force
+from osm_pipeline.ingest.shared_reads import SharedReads
 from osm_pipeline.ingest.store_feed import Polled, checked_head, feed_of
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Source
 from osm_pipeline.store.diff_resources import DiffResources
@@ -73,11 +74,15 @@ def update(
         commits,
         DiffResources(store) as resources,
         store.overlapping(),
+        SharedReads(store) as shared_reads,
         read_diffs(home, feed, range(sequence + 1, last + 1), commits.report) as diffs,
     ):
         for each in diffs:
             diff, sequence = each.diff, each.diff.sequence
             source = Source(diff.source, diff.sha256, diff.timestamp)
+            if run := shared_reads.run_from(each):
+                resources.use_one_thread(False)
+                shared_reads.read_for(run)
             if not (is_first := sequence == position.sequence + 1):  # one diff alone would not repay it
                 resources.fit(len(each.changes))
             reuse = allow_reuse and is_first

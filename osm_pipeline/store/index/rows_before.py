@@ -18,7 +18,7 @@ class RowsBefore:
     """For one transaction. Make it before that writes to the table."""
 
     def __init__(self, store: Store) -> None:
-        self._store, self.db = store, store.second_connection or store
+        self.store, self.db = store, store.second_connection or store
         self._wait_for_previous_commit = store.meanwhile(lambda: None)
         self._checkpoint: int | None = None
         self._rows: Callable[[], FeatureRows] | None = None
@@ -38,25 +38,33 @@ class RowsBefore:
         self._rows = self._rows or self.db.meanwhile(self._find_after_previous_commit)
         return self._rows
 
+    def may_use_ids_from(self, checkpoint: int) -> bool:
+        """Whether row ids that were read after that checkpoint still hold. `confirm` then asks again."""
+        self._note_the_checkpoint()
+        return self._checkpoint == checkpoint
+
     def let_the_next_read_early(self, written: Ints) -> None:
         """Takes the ascending keys that this change set wrote. None of them may be an area, or have been."""
-        self._store.kept[RowsBefore] = self._store.transactions, written
+        self.store.kept[RowsBefore] = self.store.transactions, written
 
     def confirm(self) -> None:
         """Call it before the commit. Raises TryLater if the row ids that were read may have gone stale."""
-        if second := self._store.second_connection:
+        if second := self.store.second_connection:
             self._wait_for_previous_commit()
             second.wait()
-        if self._checkpoint not in (None, read_iteration(self._store.raw)):
+        if self._checkpoint not in (None, read_iteration(self.store.raw)):
             raise TryLater(
                 "DuckDB made a checkpoint while a diff was being applied, so the diff was rolled back.",
                 "Run the command again.",
             )
 
+    def _note_the_checkpoint(self) -> None:
+        if self._checkpoint is None and self.db is not self.store:
+            self._checkpoint = read_iteration(self.store.raw)
+
     def _find(self) -> FeatureRows:
-        if self._checkpoint is None and self.db is not self._store:
-            self._checkpoint = read_iteration(self._store.raw)
-        return FeatureRows(self._store.index, self.db, self._wait_for_previous_commit)
+        self._note_the_checkpoint()
+        return FeatureRows(self.store.index, self.db, self._wait_for_previous_commit)
 
     def _find_after_previous_commit(self) -> FeatureRows:
         self._wait_for_previous_commit()

@@ -6,6 +6,7 @@ import pytest
 
 from osm_pipeline.errors import TryLater
 from osm_pipeline.features import areas
+from osm_pipeline.ingest.shared_reads import SharedReads
 from osm_pipeline.ingest.update import update
 from osm_pipeline.lineage import checks
 from osm_pipeline.store import writer
@@ -19,6 +20,11 @@ AREA = "Tboundary=administrative,admin_level=8"
 WEST, EAST = square(10, 0, 0), square(20, 2, 0)
 START = ("n1 v1 Tshop=tea x9 y9", "n2 v1 Tshop=tea x9 y8", *WEST[0], *EAST[0])
 SHOPS = "SELECT osm_id, osm_version, area_key // 10 FROM fact_feature WHERE osm_type = 'node' ORDER BY ALL"
+
+
+@pytest.fixture(autouse=True)
+def each_diff_reads_for_itself(monkeypatch):
+    monkeypatch.setattr(SharedReads, "run_from", lambda self, first: [])
 
 
 def on_commit(monkeypatch, before=lambda: None, after=lambda db: None):
