@@ -30,7 +30,8 @@ def read_stored(rows: FeatureRows, keys: Ints) -> Stored:
 class SharedRows:
     """What was read once for several change sets. It lies in `Store.kept` while they are written.
 
-    Whoever takes a key's rows may replace them, so each key is given out only once.
+    Whoever takes a key's rows may replace them, so each key is given out only once. That is enough only
+    because every diff gets the rows and problems that it replaces from `StoredRows.of`.
     """
 
     keys: Ints
@@ -52,7 +53,7 @@ class StoredRows:
         self._rows = rows
         self._early: tuple[Ints, Callable[[], Stored]] | None = None
         shared: SharedRows | None = rows.store.kept.get(SharedRows)
-        self._shared = shared if shared and rows.may_use_ids_from(shared.checkpoint) else None
+        self._shared = shared if shared and rows.adopt_ids_from(shared.checkpoint) else None
 
     def read_ahead(self, keys: Ints) -> None:
         """Reads in the background, for a next call of `of` that has at least these keys."""

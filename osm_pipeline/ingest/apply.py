@@ -77,12 +77,12 @@ def apply_sequence(
     author: Author,
     allow_reuse: bool = False,
     before_commit: Callable[[], None] = lambda: None,
-    committing: Callable[[ChangeSet], None] = lambda change_set: None,
+    on_commit_queued: Callable[[ChangeSet], None] = lambda change_set: None,
 ) -> ChangeSet | None:
     """None if the store already has the sequence. Raises OnHold, with nothing changed, if it is held.
 
-    Within `Store.overlapping`, it returns while the commit is still running. What `committing` gives to
-    `Store.meanwhile` runs straight after the commit, and only if that succeeds.
+    Within `Store.overlapping`, it returns while the commit is still running. `on_commit_queued` is called
+    before anything else is queued, so work that it queues runs straight after a successful commit.
     """
     home = store.home
     if allow_reuse and not author.actor:
@@ -117,7 +117,7 @@ def apply_sequence(
         forget(home, released)
         store.save_position(draft.after, trial.change_set.features_total, trial.change_set.problems_total)
 
-    committing(trial.change_set)
+    on_commit_queued(trial.change_set)
     store.meanwhile(after_commit)
     if released:  # or the next sequence would find them, and record them too
         store.wait()

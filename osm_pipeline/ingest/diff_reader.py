@@ -22,7 +22,7 @@ from osm_pipeline.store.writer import Store
 # An edit can reach a diff some time after its own timestamp, as its upload has to finish first.
 _OVERLAP = timedelta(hours=1)
 _DIFFS_WORTH_A_PROCESS = 8
-SMALL_DIFFS_AHEAD, _LARGE_DIFFS_AHEAD = 30, 3
+SMALL_DIFFS_AHEAD, _LARGE_DIFFS_AHEAD = 30, 3  # how many parsed diffs of each size may wait for their turn
 _SMALL_DIFF_ELEMENTS = 300
 
 

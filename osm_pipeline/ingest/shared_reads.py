@@ -1,6 +1,6 @@
 """Reads once what a run of small diffs will need, since a query for a few rows costs nearly as much."""
 
-from itertools import islice, takewhile
+from itertools import accumulate, islice, takewhile
 from typing import Self
 
 from osm_pipeline._util import arrays
@@ -15,6 +15,7 @@ from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.writer import Store
 
 _FEWEST_DIFFS = 4
+_MOST_ELEMENTS = 2000  # in one run
 _MOST_KEYS = 5000
 
 
@@ -25,15 +26,18 @@ class SharedReads:
         self._store, self._last_sequence = store, -1
 
     def run_from(self, first: ReadDiff) -> list[ReadDiff]:
-        """The diffs from this one on that should now share a read. Mostly there are none."""
+        """The diffs from this one on that should now share a read, or none if no new run starts here."""
         if first.diff.sequence <= self._last_sequence:
             return []
         run = list(islice(takewhile(ReadDiff.is_small, first.and_later_ones()), SMALL_DIFFS_AHEAD))
+        sizes = accumulate(len(each.changes) for each in run)
+        run = run[: sum(size <= _MOST_ELEMENTS for size in sizes)]
         return run if len(run) >= _FEWEST_DIFFS else []
 
     def read_for(self, run: list[ReadDiff]) -> None:
-        """Call it between transactions."""
+        """Call it between transactions. It reads nothing if the run would touch too many features."""
         store, self._last_sequence = self._store, run[-1].diff.sequence
+        store.kept.pop(SharedRows, None)
         edited = arrays.distinct(*(to_numpy(each.changes["key"]) for each in run))
         keys = likely_dependents(ElementTables(store), edited, store.home.settings.limits.relation_depth)
         if len(keys) <= _MOST_KEYS:

@@ -10,7 +10,7 @@ from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.ingest.shared_reads import SharedReads
 from osm_pipeline.ingest.store_feed import Polled, checked_head, feed_of
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Source
-from osm_pipeline.store.diff_resources import DiffResources
+from osm_pipeline.store.diff_threads import DiffThreads
 from osm_pipeline.store.elements.compaction import compact_if_due
 from osm_pipeline.store.writer import Store
 
@@ -72,7 +72,7 @@ def update(
     commits, unchecked = _Commits(store, on_applied), 0
     with (
         commits,
-        DiffResources(store) as resources,
+        DiffThreads(store) as threads,
         store.overlapping(),
         SharedReads(store) as shared_reads,
         read_diffs(home, feed, range(sequence + 1, last + 1), commits.report) as diffs,
@@ -81,17 +81,25 @@ def update(
             diff, sequence = each.diff, each.diff.sequence
             source = Source(diff.source, diff.sha256, diff.timestamp)
             if run := shared_reads.run_from(each):
-                resources.use_one_thread(False)
+                threads.use_all()
                 shared_reads.read_for(run)
-            if not (is_first := sequence == position.sequence + 1):  # one diff alone would not repay it
-                resources.fit(len(each.changes))
-            reuse = allow_reuse and is_first
+            is_first = sequence == position.sequence + 1
+            if not is_first:  # changing the threads costs more than a single diff gains
+                threads.fit(len(each.changes))
             apply_sequence(
-                store, mapping, each.changes, source, sequence, author, reuse, commits.report, commits.add
+                store,
+                mapping,
+                each.changes,
+                source,
+                sequence,
+                author,
+                allow_reuse=allow_reuse and is_first,
+                before_commit=commits.report,
+                on_commit_queued=commits.add,
             )
             unchecked += len(each.changes)
             if sequence < last and unchecked >= _ELEMENTS_BETWEEN_CHECKS:
-                resources.use_one_thread(False)
+                threads.use_all()
                 compact_if_due(store)
                 unchecked = 0
             store.checkpoint_if_due()

@@ -67,7 +67,7 @@ _AREAS_SINCE = """
     SELECT feature_key, area_key, name, admin_level FROM fact_feature
     WHERE snapshot_key >= {first} AND admin_level IS NOT NULL
 """
-# That happens only if someone has deleted rows of the ranking.
+# Whether that list lacks an area with features, as it does if someone has deleted rows of the ranking.
 _LACKS_AN_AREA = """
     SELECT count(*) > 0 FROM (SELECT DISTINCT area_key FROM area_stats WHERE area_key IS NOT NULL)
     ANTI JOIN ({areas}) USING (area_key)

@@ -1,17 +1,20 @@
 """A run of small diffs reads its old rows once, and must end as if each diff had read its own."""
 
 import threading
+import time
 
 import pytest
 from hypothesis import given, settings
 
 from osm_pipeline._util.read_ahead import read_ahead
+from osm_pipeline.errors import TryLater
 from osm_pipeline.features import stored_rows
 from osm_pipeline.ingest import diff_reader, shared_reads
 from osm_pipeline.ingest.update import update
 from osm_pipeline.lineage import checks
 from osm_pipeline.store import writer
 from osm_pipeline.store.writer import open_store
+from osm_pipeline_tests.commit_hooks import on_commit
 from osm_pipeline_tests.histories import histories
 from osm_pipeline_tests.small_limits import small_limits
 from osm_pipeline_tests.town import Town, contents, square
@@ -20,7 +23,9 @@ AREA = "Tboundary=administrative,admin_level=8"
 WEST, EAST = square(10, 0, 0), square(20, 2, 0)
 SHOPS = [f"n{number} v1 Tshop=tea x0.{number} y0.5" for number in range(1, 6)]
 START = (*SHOPS, *WEST[0], *EAST[0], f"w2 v1 {AREA} {EAST[1]}", "w3 v1 Thighway=path Nn10,n99")
-RECORD = """SELECT sequence, feature_key, action, old_area_key, new_area_key, old_bbox, new_bbox
+RETAGS = [[shop.replace("v1", "v2").replace("tea", "books")] for shop in SHOPS]
+RECORD = """SELECT sequence, feature_key, action, old_area_key, new_area_key, old_bbox, new_bbox,
+                   problems_total
             FROM feature_change JOIN change_set USING (change_set_id) ORDER BY ALL"""
 DIFFS = [
     ["n1 v2 Tshop=tea x0.1 y0.6"],
@@ -53,16 +58,47 @@ def catch_up(town, diffs):
         assert checks.row_faults(store) + checks.history_faults(store) == []
 
 
-def test_diffs_of_different_features_make_one_read_in_all(town, monkeypatch):
-    town.load(*START)
+@pytest.fixture
+def reads(monkeypatch):
+    """How many keys each read of old rows asks for."""
     reads, read_stored = [], stored_rows.read_stored
     for module in (stored_rows, shared_reads):
         monkeypatch.setattr(
             module, "read_stored", lambda rows, keys: reads.append(len(keys)) or read_stored(rows, keys)
         )
-    catch_up(town, [[shop.replace("v1", "v2").replace("tea", "books")] for shop in SHOPS])
+    return reads
+
+
+def test_diffs_of_different_features_make_one_read_in_all(town, reads):
+    town.load(*START)
+    catch_up(town, RETAGS)
     assert reads == [len(SHOPS)]
     assert town.rows("SELECT count(*) FROM fact_feature WHERE subclass = 'books'") == [(len(SHOPS),)]
+
+
+def test_a_run_with_too_many_elements_is_cut_short(town, reads, monkeypatch):
+    monkeypatch.setattr(shared_reads, "_MOST_ELEMENTS", 4)
+    town.load(*START)
+    catch_up(town, RETAGS)
+    assert reads == [4, 1]
+
+
+def test_a_problem_that_was_read_for_a_run_is_removed_when_it_is_mended(town):
+    town.load(*START)
+    catch_up(town, [*RETAGS, ["n99 v1 x0 y2"]])
+    assert town.problems() == []
+
+
+def test_shared_rows_are_not_replaced_after_an_unexpected_checkpoint(town, monkeypatch):
+    town.load(*START)
+    new_area = f"w1 v1 {AREA} {EAST[1]}"  # after it, the next diff reads nothing early
+    with monkeypatch.context() as patched:
+        on_commit(patched, lambda: time.sleep(0.5), lambda db: db.connection.execute("CHECKPOINT"))
+        with pytest.raises(TryLater, match="made a checkpoint"):
+            catch_up(town, [["n1 v2 dD", new_area], *RETAGS[1:]])
+    catch_up(town, [])
+    shops = "SELECT osm_id, subclass FROM fact_feature WHERE osm_type = 'node' ORDER BY ALL"
+    assert town.rows(shops) == [(number, "books") for number in range(2, 6)]
 
 
 @pytest.mark.parametrize("between", ["nothing", "checkpoints", "compactions"])

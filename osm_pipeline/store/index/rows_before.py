@@ -20,7 +20,7 @@ class RowsBefore:
     def __init__(self, store: Store) -> None:
         self.store, self.db = store, store.second_connection or store
         self._wait_for_previous_commit = store.meanwhile(lambda: None)
-        self._checkpoint: int | None = None
+        self._checkpoints: set[int] = set()  # those after which row ids were read; two threads add to it
         self._rows: Callable[[], FeatureRows] | None = None
         self._unsure: Ints | None = None  # the keys for which `_rows` may be out of date
         transaction, written = store.kept.pop(RowsBefore, (None, None))
@@ -38,10 +38,11 @@ class RowsBefore:
         self._rows = self._rows or self.db.meanwhile(self._find_after_previous_commit)
         return self._rows
 
-    def may_use_ids_from(self, checkpoint: int) -> bool:
-        """Whether row ids that were read after that checkpoint still hold. `confirm` then asks again."""
-        self._note_the_checkpoint()
-        return self._checkpoint == checkpoint
+    def adopt_ids_from(self, checkpoint: int) -> bool:
+        """Whether row ids that were read after that checkpoint still hold. If so, `confirm` covers them."""
+        if holds := checkpoint == read_iteration(self.store.raw):
+            self._checkpoints.add(checkpoint)
+        return holds
 
     def let_the_next_read_early(self, written: Ints) -> None:
         """Takes the ascending keys that this change set wrote. None of them may be an area, or have been."""
@@ -52,18 +53,15 @@ class RowsBefore:
         if second := self.store.second_connection:
             self._wait_for_previous_commit()
             second.wait()
-        if self._checkpoint not in (None, read_iteration(self.store.raw)):
+        if self._checkpoints - {read_iteration(self.store.raw)}:
             raise TryLater(
                 "DuckDB made a checkpoint while a diff was being applied, so the diff was rolled back.",
                 "Run the command again.",
             )
 
-    def _note_the_checkpoint(self) -> None:
-        if self._checkpoint is None and self.db is not self.store:
-            self._checkpoint = read_iteration(self.store.raw)
-
     def _find(self) -> FeatureRows:
-        self._note_the_checkpoint()
+        if self.db is not self.store:
+            self._checkpoints.add(read_iteration(self.store.raw))
         return FeatureRows(self.store.index, self.db, self._wait_for_previous_commit)
 
     def _find_after_previous_commit(self) -> FeatureRows:

@@ -10,9 +10,9 @@ from osm_pipeline.ingest.shared_reads import SharedReads
 from osm_pipeline.ingest.update import update
 from osm_pipeline.lineage import checks
 from osm_pipeline.store import writer
-from osm_pipeline.store.database import Database
 from osm_pipeline.store.file_layout import read_iteration
 from osm_pipeline.store.writer import open_store
+from osm_pipeline_tests.commit_hooks import on_commit
 from osm_pipeline_tests.small_limits import small_limits
 from osm_pipeline_tests.town import square
 
@@ -25,19 +25,6 @@ SHOPS = "SELECT osm_id, osm_version, area_key // 10 FROM fact_feature WHERE osm_
 @pytest.fixture(autouse=True)
 def each_diff_reads_for_itself(monkeypatch):
     monkeypatch.setattr(SharedReads, "run_from", lambda self, first: [])
-
-
-def on_commit(monkeypatch, before=lambda: None, after=lambda db: None):
-    execute = Database.execute
-
-    def with_hooks(db, sql, *arguments, **tables):
-        if sql == "COMMIT":
-            before()
-        execute(db, sql, *arguments, **tables)
-        if sql == "COMMIT":
-            after(db)
-
-    monkeypatch.setattr(Database, "execute", with_hooks)
 
 
 def catch_up(town):
