@@ -28,7 +28,7 @@ _PATIENCE_SECONDS = 2
 class Workers:
     executor: Executor | None = None  # None means this process
     count: int = 1
-    insist_on_workers: Callable[[], None] | None = None  # raises if there is nobody left to wait for
+    insist_on_workers: Callable[[], None] | None = None  # raises if waiting longer is of no use
 
     def run(
         self, function: Callable[[Task], Result], next_task: Callable[[], Task | None]
@@ -60,17 +60,32 @@ def workers_for(home: Home, features: int) -> Iterator[Workers]:
     elif count <= 1 or multiprocessing.current_process().daemon:  # a daemon may have no children
         yield Workers()
     else:
-        # Spawned, as a fork would inherit DuckDB's threads and the store's lock.
-        pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
-        try:
-            yield Workers(pool, count)
-        except BrokenProcessPool:
-            raise TryLater(
-                "A process that was building tiles died, perhaps for lack of memory.",
-                f"Refresh again, or set tiles.workers = 1 in {home.settings_file}.",
-            ) from None
-        finally:
-            pool.shutdown(cancel_futures=True)
+        with _local_processes(home, count) as workers:
+            yield workers
+
+
+@contextmanager
+def _local_processes(home: Home, count: int) -> Iterator[Workers]:
+    """Python's pool can wait for ever once a process has died, so this watches and ends them itself."""
+    # Spawned, as a fork would inherit DuckDB's threads and the store's lock.
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _follow_parent)
+
+    def insist_on_workers() -> None:
+        if not all(process.is_alive() for process in pool._processes.values()):
+            raise BrokenProcessPool
+
+    try:
+        yield Workers(pool, count, insist_on_workers)
+    except BrokenProcessPool:
+        for process in pool._processes.values():  # the pool misses one that it was just starting
+            process.kill()
+        pool._result_queue._writer.close()  # type: ignore[attr-defined]  # ends its wait for half a result
+        raise TryLater(
+            "A process that was building tiles died, perhaps for lack of memory.",
+            f"Refresh again, or set tiles.workers = 1 in {home.settings_file}.",
+        ) from None
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 @contextmanager

@@ -1,16 +1,21 @@
 """Full builds on local processes, and on a real Dask scheduler on loopback."""
 
 import json
+import os
+import signal
 import socket
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from multiprocessing.connection import Connection
 
 import psutil
 import pytest
 
+from osm_pipeline.errors import TryLater
 from osm_pipeline.products.tiles import build
+from osm_pipeline.products.tiles.workers import workers_for
 from osm_pipeline_tests import needs
 from osm_pipeline_tests.products.outputs import ONLY_TILES, checked, in_order, polygon, refreshed, tiles_in
 
@@ -54,6 +59,34 @@ def test_local_processes_build_the_same_tiles_and_a_killed_one_is_reported(town,
     workers.clear()
     assert "died" in refreshed(town, full=True, progress=kill_one)["vector_tiles"].error
     assert tiles_in(town.home) == expected
+
+
+def die_within_the_result(mark):
+    def send_a_part(connection, data):
+        os.write(connection.fileno(), data[:10])
+        signal.raise_signal(signal.SIGKILL)
+
+    Connection._send = send_a_part
+
+
+def die_beside_a_process_that_the_pool_does_not_end(mark):
+    try:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        mark.mkdir()
+    except FileExistsError:
+        signal.raise_signal(signal.SIGKILL)
+    time.sleep(600)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(120)
+@pytest.mark.parametrize("task", [die_within_the_result, die_beside_a_process_that_the_pool_does_not_end])
+def test_a_build_ends_at_whatever_moment_a_process_dies(town, tmp_path, task):
+    town.configure(ONLY_TILES + "workers = 2")
+    marks = iter([tmp_path / "mark"] * 2)
+    with pytest.raises(TryLater, match="died"), workers_for(town.home, 0) as workers:
+        list(workers.run(task, lambda: next(marks, None)))
+    assert not [each for each in psutil.Process().children() if "spawn_main" in " ".join(each.cmdline())]
 
 
 @pytest.fixture
