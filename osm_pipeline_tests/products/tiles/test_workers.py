@@ -33,6 +33,10 @@ def expected(town, monkeypatch):
     return tiles
 
 
+def worker_processes():
+    return [each for each in psutil.Process().children() if "spawn_main" in " ".join(each.cmdline())]
+
+
 def test_the_size_of_blocks_makes_no_difference(town, expected):
     checked(town)
     assert tiles_in(town.home) == expected
@@ -44,9 +48,7 @@ def test_local_processes_build_the_same_tiles_and_a_killed_one_is_reported(town,
     workers = set()
 
     def note_workers(step, done, total):
-        workers.update(
-            each for each in psutil.Process().children() if "spawn_main" in " ".join(each.cmdline())
-        )
+        workers.update(worker_processes())
 
     assert refreshed(town, progress=note_workers)["vector_tiles"].error is None
     assert (len(workers), tiles_in(town.home)) == (2, expected)
@@ -86,7 +88,7 @@ def test_a_build_ends_at_whatever_moment_a_process_dies(town, tmp_path, task):
     marks = iter([tmp_path / "mark"] * 2)
     with pytest.raises(TryLater, match="died"), workers_for(town.home, 0) as workers:
         list(workers.run(task, lambda: next(marks, None)))
-    assert not [each for each in psutil.Process().children() if "spawn_main" in " ".join(each.cmdline())]
+    assert not worker_processes()
 
 
 @pytest.fixture
