@@ -20,6 +20,7 @@ from osm_pipeline.config.settings import Limits
 from osm_pipeline.features.areas import Areas
 from osm_pipeline.features.classify import are_closed_ways
 from osm_pipeline.features.mapping import Mapping
+from osm_pipeline.features.members import members_of
 from osm_pipeline.features.row_inputs import gather
 from osm_pipeline.features.rows import FEATURES, build
 from osm_pipeline.features.tags import Tags
@@ -131,17 +132,34 @@ class Rebuild:
         kinds = type_of(to_numpy(elements["key"]))
         # A way goes with one of its nodes, and a relation with one of its ways that the store has.
         node_ids = np.where(kinds == NODE, id_of(to_numpy(elements["key"])), _middle_refs(elements))
-        offsets, members = arrays.ragged(elements["refs"].filter(kinds == RELATION))
-        ways, owners = to_numpy(members), np.flatnonzero(kinds == RELATION)[arrays.owners_of(offsets)]
-        usable = np.flatnonzero((type_of(ways) == WAY) & arrays.among(ways, all_keys))
-        first = usable[arrays.starts_of_runs(owners[usable])]
-        chosen = arrays.aligned(tables.fetch_refs(arrays.distinct(ways[first])), "key", ways[first])[1]
-        node_ids[owners[first]] = _middle_refs(chosen)
+        ways = self._one_way_of_each(elements.filter(kinds == RELATION), all_keys)
+        chosen = arrays.aligned(tables.fetch_refs(arrays.distinct(ways[ways > 0])), "key", ways)[1]
+        node_ids[kinds == RELATION] = _middle_refs(chosen)
         located, records = tables.locate(node_ids)
         places = np.zeros(len(keys), np.int64)
         degrees = records[:, :2] * located[:, None] / UNITS_PER_DEGREE
         places[np.searchsorted(keys, to_numpy(elements["key"]))] = z_order(degrees[:, 0], degrees[:, 1], 16)
         return places, _may_be_areas(elements)
+
+    def _one_way_of_each(self, relations: pa.Table, all_keys: Ints) -> Ints:
+        """The key of a stored way in each relation or in those below it, or 0.
+
+        Without a place, all routes of routes would be stored together. They are the largest rows, and
+        DuckDB would unpack 2,048 of them to read one.
+        """
+        found = np.zeros(len(relations), np.int64)
+
+        def choose(members: Ints, owners: Ints) -> None:
+            usable = np.flatnonzero((type_of(members) == WAY) & arrays.among(members, all_keys))
+            first = usable[arrays.starts_of_runs(owners[usable])]
+            found[owners[first]] = members[first]
+
+        offsets, members = arrays.ragged(relations["refs"])
+        choose(to_numpy(members), arrays.owners_of(offsets))
+        rest = np.flatnonzero(found == 0)
+        below = members_of(self._tables, relations.take(rest), found[rest] == 0, self._limits.relation_depth)
+        choose(below.ways, rest[below.way_owners])
+        return found
 
     def _built(self, keys: Ints) -> Iterator[Batch]:
         portions = self._portions(_chunks(keys))

@@ -2,8 +2,13 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from osm_pipeline.features.rebuild import Rebuild
+from osm_pipeline.ingest.reclassify import mapping_in_force
+from osm_pipeline.model.keys import id_of
 from osm_pipeline.store.database import ROW_GROUP_SIZE
+from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.row_order import clustered
+from osm_pipeline.store.writer import open_store
 
 
 def rows(shape, count, first_key):
@@ -35,3 +40,22 @@ def test_every_row_is_kept_and_only_the_last_row_group_is_partial():
     # The bulky type is spread over all the vectors of what is left.
     bulky = np.flatnonzero(last["feature_key"].to_numpy() >= 400_000)
     assert set(bulky // 2048) >= {0, 1, 2}
+
+
+def test_a_route_of_routes_is_built_among_its_neighbours(town):
+    """They are the largest rows, so reading one is slow wherever many of them lie together."""
+    lines = []
+    for base, lon in ((100, 10), (200, 20), (300, 30)):
+        lines += [
+            f"n{base} v1 x{lon} y10",
+            f"n{base + 1} v1 x{lon} y10.001",
+            f"w{base} v1 Thighway=path Nn{base},n{base + 1}",
+            f"r{base} v1 Ttype=route,route=hiking Mw999@,w{base}@",
+            f"r{base + 1} v1 Ttype=route,route=hiking Mr{base}@",
+            f"r{base + 2} v1 Ttype=route,route=hiking Mw999@,r{base + 1}@,r{base + 2}@",
+        ]
+    town.load(*sorted(lines, key=lambda line: "nwr".index(line[0])))
+    with open_store(town.home) as store:
+        rebuild = Rebuild(ElementTables(store), mapping_in_force(store), town.home.settings.limits)
+        _, keys = rebuild._keys_by_place(town.home.scratch)
+        assert (id_of(keys) // 100).tolist() == [1] * 4 + [2] * 4 + [3] * 4
