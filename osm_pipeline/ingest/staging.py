@@ -19,6 +19,7 @@ from osm_pipeline.sources.files.element_checks import history_file
 from osm_pipeline.sources.files.extract import Extract, read_batches
 from osm_pipeline.store.elements import node_blocks, packed_tables
 from osm_pipeline.store.elements.node_codec import Records
+from osm_pipeline.store.row_order import WholeRowGroups
 from osm_pipeline.store.writer import Store
 
 
@@ -56,6 +57,8 @@ class _Writer:
 
     def __init__(self, store: Store, origin: str) -> None:
         self._store, self._origin = store, origin
+        self._blocks = WholeRowGroups(store, "internal.node_block")
+        self._elements = WholeRowGroups(store, "internal.element")
         self._last_rank: int | None = -1
         self._open_ids, self._open_records = arrays.NO_KEYS, np.empty((0, 3), np.int32)
 
@@ -66,7 +69,7 @@ class _Writer:
             self._last_rank = ranks[-1]
             nodes = np.count_nonzero(type_of(keys) == NODE)
             self._append_nodes(id_of(keys[:nodes]), node_blocks.records_of(elements.slice(0, nodes)))
-            packed_tables.append(self._store, elements)
+            self._elements.append(packed_tables.rows_of(elements))
         else:
             self._last_rank = None
             self._merge(elements)
@@ -79,6 +82,8 @@ class _Writer:
     def flush(self) -> None:
         self._store_nodes(self._open_ids, self._open_records)
         self._open_ids, self._open_records = self._open_ids[:0], self._open_records[:0]
+        self._blocks.flush()
+        self._elements.flush()
 
     def _append_nodes(self, ids: arrays.Ints, records: Records) -> None:
         if not len(ids):
@@ -90,7 +95,7 @@ class _Writer:
         self._open_ids, self._open_records = ids[cut:], records[cut:]
 
     def _store_nodes(self, ids: arrays.Ints, records: Records) -> None:
-        self._store.append("internal.node_block", node_blocks.pack(ids, records))
+        self._blocks.append(node_blocks.pack(ids, records))
 
     def _merge(self, elements: pa.Table) -> None:
         self.flush()

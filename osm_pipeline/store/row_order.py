@@ -1,4 +1,4 @@
-"""Orders a load's feature rows for storage.
+"""Orders a load's rows for storage.
 
 DuckDB packs a row group of one geometry type as plain coordinates, in a third of the space of WKB. And
 with neighbours stored together, one edit or one tile reads few row groups.
@@ -24,6 +24,26 @@ def pack_full_row_groups(db: Database) -> None:
     """Lets this connection pack geometry, in full row groups alone: nothing is ever appended to those."""
     db.execute(f"SET geometry_minimum_shredding_size = {ROW_GROUP_SIZE}")
     db.execute("SET zstd_min_string_length = 128")  # reaches row groups in which a few geometries are large
+
+
+class WholeRowGroups:
+    """Fills a table without leaving partial row groups, which the checkpoints of later updates would merge."""
+
+    def __init__(self, db: Database, table: str) -> None:
+        self._db, self._table = db, table
+        self._held: list[pa.Table] = []
+
+    def append(self, rows: pa.Table) -> None:
+        self._held += [rows] if len(rows) else []
+        if sum(map(len, self._held)) >= ROW_GROUP_SIZE:
+            rows = pa.concat_tables(self._held).combine_chunks()
+            self._held = [_copy(rows.slice(_in_whole_groups(rows)))]
+            self._db.append(self._table, rows.slice(0, _in_whole_groups(rows)))
+
+    def flush(self) -> None:
+        if self._held:
+            self._db.append(self._table, pa.concat_tables(self._held).combine_chunks())
+        self._held = []
 
 
 def clustered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:

@@ -5,6 +5,7 @@ import shapely
 from osm_pipeline.features.rebuild import Rebuild
 from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.model.keys import id_of
+from osm_pipeline.sources.files import extract
 from osm_pipeline.store.database import ROW_GROUP_SIZE
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.row_order import clustered
@@ -40,6 +41,16 @@ def test_every_row_is_kept_and_only_the_last_row_group_is_partial():
     # The bulky type is spread over all the vectors of what is left.
     bulky = np.flatnonzero(last["feature_key"].to_numpy() >= 400_000)
     assert set(bulky // 2048) >= {0, 1, 2}
+
+
+def test_a_load_leaves_no_partial_row_groups_of_elements_for_an_update_to_merge(town, monkeypatch):
+    monkeypatch.setattr(extract, "_BATCH_BYTES", 900_000)  # a little more than one row group
+    town.load(*(f"n{64 * id} v1 Tcreated_by=x x9.1234567 y47.1234567" for id in range(1, 70_001)))
+    for table in ("internal.element", "internal.node_block"):
+        sizes = town.rows(f"""
+            SELECT sum(count) FROM pragma_storage_info('{table}')
+            WHERE column_id = 0 AND segment_type <> 'VALIDITY' GROUP BY row_group_id ORDER BY row_group_id""")
+        assert sizes == [(ROW_GROUP_SIZE,)] * 4 + [(70_000 - 4 * ROW_GROUP_SIZE,)]
 
 
 def test_a_route_of_routes_is_built_among_its_neighbours(town):

@@ -37,14 +37,14 @@ def write(db: Database, changes: pa.Table) -> None:
         nodes = changes.select(["visible", "x", "y", "version"]).filter(is_node)
         _write_nodes(db, id_of(keys[is_node]), node_blocks.records_of(nodes), is_located(nodes))
     db.execute("DELETE FROM internal.element WHERE key IN (FROM gone)", gone=key_table(keys))
-    append(db, changes)
+    db.append("internal.element", rows_of(changes))
 
 
-def append(db: Database, elements: pa.Table) -> None:
-    """Adds the elements that need a row of their own. None may be stored yet."""
+def rows_of(elements: pa.Table) -> pa.Table:
+    """Rows of `internal.element`, for those that need one."""
     rows = elements.select(["key", "version", "tags", "refs", "roles"]).filter(needs_a_row(elements))
     kinds = type_of(to_numpy(rows["key"])).astype(np.int8)
-    db.append("internal.element", arrays.with_columns(packed_refs.pack(rows), kind=kinds))
+    return arrays.with_columns(packed_refs.pack(rows), kind=kinds)
 
 
 def needs_a_row(elements: pa.Table) -> Flags:
