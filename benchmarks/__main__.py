@@ -11,12 +11,12 @@ import click
 import psutil
 
 import osm_pipeline
-from benchmarks import products, updates, whole_path, workload
+from benchmarks import products, regions, updates, whole_path, workload
 from benchmarks.commands import Commands
 from benchmarks.peer import running_peer
 from benchmarks.source import Source, default_source
 
-PARTS = ("release", "idle", "peer", "scale", "path", "products")
+PARTS = ("release", "idle", "peer", "scale", "path", "region", "products")
 _EXISTING = click.Path(exists=True, path_type=Path)
 
 
@@ -78,6 +78,8 @@ def main(
                 updates.against_a_tenth(scratch, work, tenth, rounds)
             elif part == "path":
                 whole_path.with_products(scratch, work, tenth)
+            elif part == "region":
+                regions.report(scratch, work, source, rounds)
             else:
                 products.report(Commands(scratch / "home"), work, tilemaker)
             shutil.rmtree(scratch)

@@ -6,6 +6,7 @@ from pathlib import Path
 from osm_pipeline.sample import write_sample
 
 ANDORRA = Path(__file__).resolve().parents[2] / "shared" / "data" / "andorra"
+PLANET_MINUTE = ANDORRA.with_name("odd") / "planet-minute.osc.gz"
 
 
 @dataclass(frozen=True)

@@ -97,10 +97,10 @@ def build(extract: Path, diffs: list[Path], copies: int, folder: Path, *feeds: s
                 _write(db, osmium.io.File(temporary, "pbf"), _extract_chunks(db))
         for name in missing:
             shutil.rmtree(workload.feed(name), ignore_errors=True)
-            state = _write_state(workload.diff(0, name), 0)
+            state = write_state(workload.diff(0, name), 0)
             make = {"updates": _diffs, "tiny": _tiny_diffs, "minutely": _minutely_diffs}[name]
             for sequence, elements in enumerate(make(db, copies), start=1):
-                state = _write_state(workload.diff(sequence, name), sequence)
+                state = write_state(workload.diff(sequence, name), sequence)
                 _write(db, osmium.io.File(workload.diff(sequence, name)), iter([elements]))
             (workload.feed(name) / "state.txt").write_text(state)
     return workload
@@ -224,7 +224,7 @@ def _write(db: duckdb.DuckDBPyConnection, target: osmium.io.File, queries: Itera
                 osmium.apply(osmium.io.FileBuffer(text.encode(), "opl"), writer)
 
 
-def _write_state(diff: Path, sequence: int) -> str:
+def write_state(diff: Path, sequence: int) -> str:
     state = f"sequenceNumber={sequence}\ntimestamp={START + timedelta(hours=sequence):%Y-%m-%dT%H:%M:%SZ}\n"
     diff.parent.mkdir(parents=True, exist_ok=True)
     diff.with_name(diff.name.replace(".osc.gz", ".state.txt")).write_text(state)

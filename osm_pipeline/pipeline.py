@@ -84,6 +84,8 @@ class Pipeline:
         *,
         feed: Location | None = None,
         sequence: int | None = None,
+        region: Location | None = None,
+        buffer_km: float | None = None,
         actor: str | None = None,
         note: str | None = None,
         no_refresh: bool = False,
@@ -95,9 +97,12 @@ class Pipeline:
             extract: The path or URL of an .osm.pbf or OSM XML file.
             feed: The folder or URL of its replication feed. The default is in the extract's header.
             sequence: The sequence that the extract is current to. The default is in its header.
+            region: The part to keep: a .geojson or .poly file, `W,S,E,N`, or `relation/ID` in the extract.
+                The default is the setting, or else the store's region. `none` keeps the whole extract.
+            buffer_km: How far around the region elements are kept. The default is 2.
 
         Raises:
-            PipelineError: If the extract cannot be read, or a hold stops a reload.
+            PipelineError: If the extract or the region cannot be read, or a hold stops a reload.
         """
         from osm_pipeline.ingest.load import load
 
@@ -107,6 +112,8 @@ class Pipeline:
             os.fspath(extract),
             feed=feed,
             sequence=_valid_sequence(sequence),
+            region=_valid_region(region),
+            buffer_km=buffer_km,
             author=author,
             progress=self._progress,
         )
@@ -288,7 +295,8 @@ class Pipeline:
 
         Args:
             deep: Also compare the table and the products with a full rebuild.
-            against: Also compare with this extract, which must be at the store's sequence.
+            against: Also compare with this extract, which must be at the store's sequence. For a store with a
+                region, it may also be older.
             repair: Mend what is found, in new change sets.
 
         Raises:
@@ -517,6 +525,14 @@ def _valid_actor(actor: str | None) -> str | None:
     if actor is not None and not (isinstance(actor, str) and actor.strip()):
         raise UsageError(f"{actor!r} cannot be an actor.", "Give --actor a name, or leave it out.")
     return actor
+
+
+def _valid_region(region: Location | None) -> str | None:
+    if region is not None and not isinstance(region, str | os.PathLike):
+        raise UsageError(
+            f"{region!r} cannot be a region.", 'Give a path or a text, such as "7.40,43.72,7.44,43.75".'
+        )
+    return None if region is None else os.fspath(region)
 
 
 def _valid_sequence(sequence: int | None) -> int | None:

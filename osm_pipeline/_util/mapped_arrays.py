@@ -1,5 +1,7 @@
-"""Arrays that grow with the store, kept in scratch files so that the system can page them out."""
+"""Arrays that grow with the store, kept in files so that the system can page them out."""
 
+import mmap
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -50,3 +52,20 @@ class MappedBinary:
     def mapped(self) -> pa.Array:
         values = arrays.binary_of(self._bytes.mapped(), self._offsets.mapped())
         return values.cast(pa.binary()) if self._bytes.size < 1 << 31 else values  # with half the offsets
+
+
+def write_arrays(file: Path, named: Mapping[str, Any]) -> None:
+    # An Arrow file's columns are of one length, so each array is the one list in a single row.
+    row = pa.record_batch(
+        {name: pa.LargeListArray.from_arrays([0, len(values)], values) for name, values in named.items()}
+    )
+    with pa.ipc.new_file(str(file), row.schema) as writer:
+        writer.write(row)
+
+
+def map_arrays(file: Path) -> tuple[mmap.mmap, dict[str, pa.Array]]:
+    """What `write_arrays` wrote, and the pages that it lies in."""
+    with file.open("rb") as stream:
+        pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
+    row = pa.ipc.open_file(pa.py_buffer(pages)).get_batch(0)
+    return pages, {name: row[name].values for name in row.column_names}

@@ -51,6 +51,19 @@ def place_in_feed(command: Command) -> Command:
     return feed(sequence(command))
 
 
+def with_region(command: Command) -> Command:
+    """Adds --region and --buffer-km."""
+    region = click.option(
+        "--region",
+        help="Keep only this part of the extract: a .geojson or .poly file, W,S,E,N, or relation/ID. "
+        "The feed may then cover more, up to the planet. `none` removes a region.",
+    )
+    buffer = click.option(
+        "--buffer-km", type=float, help="Keep elements this far around the region.  [default: 2]"
+    )
+    return region(buffer(command))
+
+
 def with_actor(command: Command) -> Command:
     """Adds --actor and --note."""
     actor = click.option("--actor", help="Who is responsible for this.  [default: the setting `actor`]")

@@ -28,7 +28,7 @@ def _duration(context: click.Context, option: click.Parameter, text: str | None)
 @click.option(
     "--check",
     is_flag=True,
-    help="Exit 1 on lag, a hold, a lagging product, damage or a failed reconciliation.",
+    help="Exit 1 on lag, a hold, a lagging product, unknown features, damage or a failed reconciliation.",
 )
 @click.option(
     "--max-lag",
@@ -70,6 +70,9 @@ def _lines(found: Status) -> dict[str, str]:
         lines["lag"] = f"{found.lag:,} sequences{_span(found.lag_seconds)}" if found.lag else "none"
     lines["change set"] = f"{found.change_set_id} (applied {one_line(found.applied_at)} UTC)"
     lines["features"] = f"{found.features:,}; {found.problems:,} elements cannot be built whole"
+    if found.region:
+        unknown = f"{found.unknown_features:,} features are listed as unknown"
+        lines["region"] = f"{found.region}, with a buffer of {found.buffer_km:g} km; {unknown}"
     for name, product in found.products.items():
         state = (
             f"failed: {product.error}"
@@ -89,6 +92,7 @@ def _lines(found: Status) -> dict[str, str]:
     if found.discrepancies is not None:
         lines["reconciliation"] = f"{found.discrepancies:,} discrepancies"
     notices = {"hold": found.hold, "damage": found.damage, "went back": found.rollback}
+    notices["warning"] = " ".join(filter(None, [found.region_alert, *found.warnings]))
     return lines | {name: text for name, text in notices.items() if text}
 
 

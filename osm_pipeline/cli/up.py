@@ -9,7 +9,7 @@ import click
 
 from osm_pipeline.cli.event_printer import Printer, describe
 from osm_pipeline.cli.formatting import say
-from osm_pipeline.cli.options import Command, given_home, place_in_feed, with_home
+from osm_pipeline.cli.options import Command, given_home, place_in_feed, with_home, with_region
 from osm_pipeline.config.home import HOME_VARIABLE, Home
 from osm_pipeline.errors import UsageError
 from osm_pipeline.pipeline import Pipeline
@@ -27,9 +27,10 @@ def _with_ports(command: Command) -> Command:
 @click.command()
 @click.argument("extract", required=False)
 @place_in_feed
+@with_region
 @_with_ports
 @with_home
-def up(home: Home, extract: str | None, port: int | None, map_port: int | None, **in_feed: Any) -> None:
+def up(home: Home, extract: str | None, port: int | None, map_port: int | None, **of_extract: Any) -> None:
     """Keep a store current, with Dagster and the map running.
 
     Loads EXTRACT, a path or URL, if there is no store yet. Listens on 127.0.0.1 only.
@@ -41,10 +42,11 @@ def up(home: Home, extract: str | None, port: int | None, map_port: int | None, 
     from osm_pipeline.orchestration.build import build_definitions
     from osm_pipeline.service.supervisor import serve, sole_service
 
-    if not extract and any(value is not None for value in in_feed.values()):
+    if not extract and any(value is not None for value in of_extract.values()):
         raise UsageError(
-            "--feed and --sequence describe an extract, and none is given.",
-            "To move a store to another feed, use `osm-pipeline switch-feed FEED`.",
+            "--feed, --sequence, --region and --buffer-km describe an extract, and none is given.",
+            "To move a store to another feed, use `osm-pipeline switch-feed FEED`. "
+            "To change its region, use `osm-pipeline load`.",
         )
     build_definitions(home.path)  # a mistake in the settings is clearer here than in Dagster's log
     with sole_service(home):
@@ -52,7 +54,7 @@ def up(home: Home, extract: str | None, port: int | None, map_port: int | None, 
         if extract and home.store_file.exists():
             say(f"{home.path} has a store, which stays as it is. `osm-pipeline load` reloads one.")
         elif extract:
-            _load(home, extract, **in_feed)
+            _load(home, extract, **of_extract)
         elif not home.store_file.exists():
             say(f"{home.path} has no store yet. Launch load_job in Dagster, or run `osm-pipeline load`.")
         serve(home, choose_ports(port, map_port), say)
@@ -98,6 +100,6 @@ def demo(home: Path | None, headless: bool, port: int | None, map_port: int | No
             serve(place, choose_ports(port, map_port), say)
 
 
-def _load(home: Home, extract: str | Path, **in_feed: Any) -> None:
+def _load(home: Home, extract: str | Path, **of_extract: Any) -> None:
     with Printer(home) as printer:
-        printer.pipeline.load(extract, **in_feed)
+        printer.pipeline.load(extract, **of_extract)

@@ -14,6 +14,7 @@ from osm_pipeline.cli.options import (
     recorded_write,
     with_allow_reuse,
     with_pipeline,
+    with_region,
 )
 from osm_pipeline.pipeline import Pipeline
 
@@ -21,6 +22,7 @@ from osm_pipeline.pipeline import Pipeline
 @click.command()
 @click.argument("extract")
 @place_in_feed
+@with_region
 @recorded_write
 def load(pipeline: Pipeline, **options: Any) -> None:
     """Load an extract, or reload and record the differences.
@@ -30,6 +32,7 @@ def load(pipeline: Pipeline, **options: Any) -> None:
     \b
     Example:
       osm-pipeline load https://download.geofabrik.de/europe/monaco-latest.osm.pbf
+      osm-pipeline load andorra-latest.osm.pbf --region 1.49,42.49,1.55,42.52
     """
     if not pipeline.load(**options).feed:
         say("  The extract names no feed. To follow one: `osm-pipeline switch-feed FEED`.")

@@ -79,6 +79,10 @@ class Home:
         return self.path / "cache"
 
     @property
+    def recent_diffs(self) -> Path:
+        return self.cache / "recent-diffs"
+
+    @property
     def index(self) -> Path:
         """All of it is derived from the store, and is built again if it is missing."""
         return self.path / "index"

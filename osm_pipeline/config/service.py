@@ -32,6 +32,7 @@ class PublishSettings(Section, frozen=True):
 class CheckSettings(Section, frozen=True):
     max_lag_minutes: _Amount = 60
     max_new_problems: Annotated[int, Meta(ge=0)] = 25  # unbuildable features that one change set may add
+    max_unknown_features: Annotated[int, Meta(ge=0)] = 0  # that a regional store may list
     fresh_within_hours: Annotated[float, Meta(ge=1, le=10**6)] = 48
     reconcile_cron: str = "30 3 * * *"
     reconcile_deep: bool = False

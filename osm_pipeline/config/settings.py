@@ -11,6 +11,9 @@ Positive = Annotated[int, Meta(gt=0)]
 Count = Annotated[int, Meta(ge=0)]
 Amount = Annotated[float, Meta(ge=0)]
 
+NO_REGION = "none"  # as a region, it stands for the whole extract
+DEFAULT_BUFFER_KM, MOST_BUFFER_KM = 2, 500
+
 
 class StoreSettings(Section, frozen=True):
     memory_limit_mb: Annotated[int, Meta(ge=256)] = 512
@@ -62,6 +65,8 @@ class OpenLineageSettings(Section, frozen=True):
 class Settings(ServiceSettings, frozen=True):
     actor: Annotated[str, Meta(pattern=r"\S")] = "osm-pipeline"
     mapping: str | None = None
+    region: Annotated[str, Meta(pattern=r"\S")] | None = None  # as `--region` takes it
+    buffer_km: Annotated[float, Meta(ge=0, le=MOST_BUFFER_KM)] | None = None
     store: StoreSettings = StoreSettings()
     feed: FeedSettings = FeedSettings()
     history: HistorySettings = HistorySettings()

@@ -6,6 +6,8 @@ import shapely
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Floats, Ints, Objects, to_numpy
+from osm_pipeline.features.region.outside_areas import OutsideAreas
+from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.features.rows import FEATURES
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.store.boxes import BBOX, box_tree_of, boxes_of
@@ -25,6 +27,7 @@ class Areas:
 
     def __init__(self) -> None:
         self.stored: FeatureRows | None = None
+        self._outside: OutsideAreas | None = None  # in a regional store, the areas that are not in the table
         self.lost = arrays.NO_KEYS  # the keys that the last `replace` took away
         self.replaced_any = False  # whether it was given any area
         self._known = arrays.NO_KEYS  # the keys that were read or replaced, whether or not they are areas
@@ -38,7 +41,7 @@ class Areas:
         areas: Areas | None = store.kept.get(cls)
         if not areas or areas._outline_bytes > _MOST_KEPT_BYTES:
             areas = store.kept[cls] = cls()
-        areas.stored = stored
+        areas.stored, areas._outside = stored, OutsideAreas.of(store) if Zones.of(store) else None
         return areas
 
     @classmethod
@@ -119,14 +122,20 @@ class Areas:
 
     def _read_areas(self, boxes: Floats, keys: Ints = arrays.NO_KEYS) -> None:
         """Adds the stored areas that meet these boxes or have these keys, unless they are known."""
-        wanted = self.stored.areas(boxes, keys) if self.stored else arrays.NO_KEYS
-        if self.stored and len(unread := wanted[~arrays.among(wanted, self._known)]):
-            columns = f"{', '.join(_INDEX.names)}, ST_AsWKB(geom) AS wkb"
-            rows = self.stored.read_keys(columns, unread, "admin_level IS NOT NULL")
-            self._known = arrays.distinct(self._known, unread)
-            self._outlines.update(zip(rows["feature_key"].to_pylist(), rows["wkb"].to_pylist(), strict=True))
-            self._outline_bytes += rows["wkb"].nbytes
-            self._index(pa.concat_tables([self._rows, rows.select(_INDEX.names).cast(_INDEX)]))
+        columns = f"{', '.join(_INDEX.names)}, ST_AsWKB(geom) AS wkb"
+        if self._outside and len(unread := self._unread(self._outside.find(boxes, keys))):
+            self._add(unread, self._outside.read(columns, unread))
+        if self.stored and len(unread := self._unread(self.stored.areas(boxes, keys))):
+            self._add(unread, self.stored.read_keys(columns, unread, "admin_level IS NOT NULL"))
+
+    def _unread(self, keys: Ints) -> Ints:
+        return keys[~arrays.among(keys, self._known)]
+
+    def _add(self, keys: Ints, rows: pa.Table) -> None:
+        self._known = arrays.distinct(self._known, keys)
+        self._outlines.update(zip(rows["feature_key"].to_pylist(), rows["wkb"].to_pylist(), strict=True))
+        self._outline_bytes += rows["wkb"].nbytes
+        self._index(pa.concat_tables([self._rows, rows.select(_INDEX.names).cast(_INDEX)]))
 
     def _outlines_of(self, keys: Ints) -> Objects:
         for key in keys.tolist():

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.features.classify import LINE, NO_SHAPE, are_closed_ways, relation_shapes
 from osm_pipeline.features.members import members_of
 from osm_pipeline.features.tags import Tags
@@ -28,6 +28,9 @@ class Effect(IntEnum):
     CREATED = 5
     DELETED = 6
     BOUNDARY_CHANGED = 7
+    FIRST_SEEN = 8  # an old element that a regional store did not hold before
+    ENTERED_REGION = 9  # these two happen to a feature
+    LEFT_REGION = 10
 
 
 @dataclass(frozen=True)
@@ -67,6 +70,21 @@ def likely_dependents(tables: ElementTables, keys: Ints, max_depth: int) -> Ints
     """
     ways = arrays.distinct(_ways_using(tables, keys[type_of(keys) == NODE])[0])
     return arrays.distinct(keys, ways, _relations_using(tables, ways, max_depth)[0])
+
+
+def users_of(tables: ElementTables, keys: Ints, max_depth: int) -> Ints:
+    """The ways and relations whose geometry uses these ascending keys, at any depth."""
+    ways = arrays.distinct(_ways_using(tables, keys[type_of(keys) == NODE])[0])
+    members = arrays.distinct(ways, keys[type_of(keys) != NODE])
+    relations, used = _relations_using(tables, members, max_depth)
+    return arrays.distinct(ways, relations[arrays.among(used, members)])
+
+
+def are_in_use(tables: ElementTables, keys: Ints, max_depth: int) -> Flags:
+    """Whether the geometry of a stored element uses each of these ascending keys."""
+    nodes = _ways_using(tables, keys[type_of(keys) == NODE])[1]
+    members = _relations_using(tables, keys[type_of(keys) != NODE], max_depth)[1]
+    return arrays.among(keys, arrays.distinct(nodes, members))
 
 
 def _rings_of_boundaries(tables: ElementTables, edits: pa.Table) -> tuple[Ints, Ints]:

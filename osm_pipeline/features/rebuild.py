@@ -21,8 +21,11 @@ from osm_pipeline.features.areas import Areas
 from osm_pipeline.features.classify import are_closed_ways
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.features.members import members_of
-from osm_pipeline.features.row_inputs import gather
-from osm_pipeline.features.rows import FEATURES, build
+from osm_pipeline.features.region.clipped_rows import Outside, RowClipper
+from osm_pipeline.features.region.outside_areas import OutsideAreas
+from osm_pipeline.features.region.zones import Zones
+from osm_pipeline.features.row_inputs import gather, portions
+from osm_pipeline.features.rows import FEATURES, Rows, build
 from osm_pipeline.features.tags import Tags
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, type_of
@@ -30,15 +33,15 @@ from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.index.rows_before import RowsBefore
 
 _BATCH_ELEMENTS = 32_768
-_BATCH_VERTICES = 500_000
-_VERTICES_PER_MEMBER = 40
 _BUILDERS = 2
 _FEW_ELEMENTS = 1500
 _MANY_BYTES = 8 << 20
-_ALL_KEYS = """
+ALL_KEYS = """
     SELECT key FROM internal.current_element
     UNION SELECT feature_key FROM fact_feature
     UNION SELECT feature_key FROM feature_problem WHERE feature_key IS NOT NULL
+    UNION SELECT feature_key FROM internal.outside_area
+    UNION SELECT key FROM internal.region_unknown
     ORDER BY key
 """
 
@@ -52,6 +55,7 @@ class Batch:
     keys: Ints
     features: pa.Table
     problems: pa.Table
+    outside: Outside | None = None  # what a region leaves out
 
 
 class Rebuild:
@@ -59,6 +63,8 @@ class Rebuild:
 
     def __init__(self, tables: ElementTables, mapping: Mapping, limits: Limits) -> None:
         self._tables, self._mapping, self._limits = tables, mapping, limits
+        zones = Zones.of(tables.store)
+        self._clipper = RowClipper(tables, zones, limits.relation_depth) if zones else None
         self.rekeyed = NO_MOVES
         """The features that `some` found in another area than before."""
         self.lost_areas = arrays.NO_KEYS
@@ -72,12 +78,13 @@ class Rebuild:
         if len(keys) > _BATCH_ELEMENTS:
             were_areas = stored.right_for(keys).areas(np.empty((0, 4)), keys)
             boundaries = (_may_be_areas(self._tables.fetch(chunk)) for chunk in _chunks(keys))
-            first = arrays.distinct(were_areas, *boundaries)
+            outside = OutsideAreas.of(self._tables.store).find(np.empty((0, 4)), keys)
+            first = arrays.distinct(were_areas, outside, *boundaries)
         held = list(self._built(first))
         if sum(batch.features.nbytes for batch in held) > _MANY_BYTES:
             self._tables.store.index.release_pages()  # writing these rows needs the memory
         areas = Areas.of(self._tables.store, stored.right_for(keys))
-        boxes = areas.replace(first, _features_of(held))
+        boxes = areas.replace(first, _with_outside_areas(held))
         self.lost_areas, self.replaced_areas = areas.lost, areas.replaced_any
         if len(boxes):
             areas.stored = stored.right_for()
@@ -100,7 +107,7 @@ class Rebuild:
         first, keys = self._keys_by_place(scratch)
         progress("Building features", 0, len(keys))
         areas, done = Areas(), 0
-        areas.replace(first, _features_of(list(self._built(first))))
+        areas.replace(first, _with_outside_areas(list(self._built(first))))
         for batch in self._built(keys):  # builds the areas again, so that they too come in their place
             yield _located(batch, areas)
             done += len(batch.keys)
@@ -112,7 +119,7 @@ class Rebuild:
         keys, ranks, ordered = (
             MappedArray(scratch / f"{n}.bin", np.int64) for n in ("keys", "ranks", "order")
         )
-        for rows in self._tables.store.connection.sql(_ALL_KEYS).to_arrow_reader(_BATCH_ELEMENTS):
+        for rows in self._tables.store.connection.sql(ALL_KEYS).to_arrow_reader(_BATCH_ELEMENTS):
             keys.add(to_numpy(rows["key"]))
         all_keys = keys.mapped()
         with ThreadPoolExecutor(_BUILDERS) as pool:
@@ -162,13 +169,20 @@ class Rebuild:
         return found
 
     def _built(self, keys: Ints) -> Iterator[Batch]:
-        portions = self._portions(_chunks(keys))
+        for batch in self._built_whole(keys):
+            if self._clipper:
+                rows, outside = self._clipper.clip(batch.keys, Rows(batch.features, batch.problems))
+                batch = Batch(batch.keys, rows.features, rows.problems, outside)
+            yield batch
+
+    def _built_whole(self, keys: Ints) -> Iterator[Batch]:
+        work = self._portions(_chunks(keys))
         if len(keys) <= _FEW_ELEMENTS:  # too little work to be worth a thread
-            yield from starmap(self._batch, portions)
+            yield from starmap(self._batch, work)
             return
         pending: deque[Future[Batch]] = deque()
         with ThreadPoolExecutor(_BUILDERS) as builders:
-            for portion in portions:
+            for portion in work:
                 pending.append(builders.submit(self._batch, *portion))
                 if len(pending) > _BUILDERS:
                     yield pending.popleft().result()
@@ -181,14 +195,9 @@ class Rebuild:
 
     def _portions(self, chunks: Iterable[Ints]) -> Iterator[tuple[Ints, pa.Table]]:
         for chunk in map(np.sort, filter(len, chunks)):
-            elements = self._tables.fetch(chunk)
-            present = to_numpy(elements["key"])
-            weights = np.diff(arrays.ragged(elements["refs"])[0])
-            weights[type_of(present) == RELATION] *= _VERTICES_PER_MEMBER
-            cuts = np.flatnonzero(arrays.starts_of_runs(np.cumsum(weights) // _BATCH_VERTICES))[1:]
-            parts = np.split(chunk, np.searchsorted(chunk, present[cuts]))
-            for part, first, after in zip(parts, [0, *cuts], [*cuts, len(present)], strict=True):
-                yield part, elements.slice(first, after - first)
+            slices = portions(self._tables.fetch(chunk))
+            cuts = np.searchsorted(chunk, [each["key"][0].as_py() for each in slices[1:]])
+            yield from zip(np.split(chunk, cuts), slices, strict=True)
 
 
 def _chunks(keys: Ints) -> Iterator[Ints]:
@@ -213,6 +222,12 @@ def _features_of(batches: list[Batch]) -> pa.Table:
     return pa.concat_tables([FEATURES.empty_table(), *(batch.features for batch in batches)])
 
 
+def _with_outside_areas(batches: list[Batch]) -> pa.Table:
+    return pa.concat_tables(
+        [_features_of(batches), *(each.outside.areas for each in batches if each.outside)]
+    )
+
+
 def _merged(batches: list[Batch]) -> Batch:
     """One batch, since each costs the writer the same few statements however small it is."""
     if len(batches) == 1:
@@ -221,6 +236,7 @@ def _merged(batches: list[Batch]) -> Batch:
         arrays.distinct(*(batch.keys for batch in batches)),
         _features_of(batches).sort_by("feature_key"),
         pa.concat_tables([batch.problems for batch in batches]).sort_by("feature_key"),
+        Outside.joined([batch.outside for batch in batches if batch.outside]),
     )
 
 

@@ -1,6 +1,7 @@
 """Reads from the store all that some elements' rows depend on."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +16,9 @@ from osm_pipeline.features.members import members_of
 from osm_pipeline.features.node_paths import Paths
 from osm_pipeline.model.keys import NODE, RELATION, WAY, type_of
 from osm_pipeline.store.elements.tables import ElementTables
+
+_BATCH_VERTICES = 500_000
+_VERTICES_PER_MEMBER = 40
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,14 @@ class RowInputs:
         """These elements' rows in `ways`, and the offsets that group them."""
         counts = np.diff(self.way_offsets)[rows]
         return self.way_rows[arrays.spans(self.way_offsets[rows], counts)], arrays.offsets_of(counts)
+
+
+def portions(elements: pa.Table) -> list[pa.Table]:
+    """The same elements, in slices that each have a bounded number of vertices."""
+    weights = np.diff(arrays.ragged(elements["refs"])[0])
+    weights[type_of(to_numpy(elements["key"])) == RELATION] *= _VERTICES_PER_MEMBER
+    cuts = np.flatnonzero(arrays.starts_of_runs(np.cumsum(weights) // _BATCH_VERTICES))[1:]
+    return [elements.slice(first, after - first) for first, after in pairwise([0, *cuts, len(elements)])]
 
 
 def gather(tables: ElementTables, elements: pa.Table, mapping: Mapping, limits: Limits) -> RowInputs:

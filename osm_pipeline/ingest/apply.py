@@ -12,7 +12,8 @@ import pyarrow as pa
 from osm_pipeline._util.files import sha256_of
 from osm_pipeline.errors import BadInput, SequenceGap, UsageError
 from osm_pipeline.features.mapping import Mapping
-from osm_pipeline.ingest import extract_extent, guards
+from osm_pipeline.features.region.zones import Zones
+from osm_pipeline.ingest import guards
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.hold_file import (
     Hold,
@@ -24,11 +25,14 @@ from osm_pipeline.ingest.hold_file import (
 )
 from osm_pipeline.ingest.rebuild_features import propagate
 from osm_pipeline.ingest.reclassify import mapping_in_force
+from osm_pipeline.ingest.region import recent_diffs
+from osm_pipeline.ingest.region.diff_clipper import DiffClipper
+from osm_pipeline.ingest.upstream import write_diff
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
 from osm_pipeline.sources.files.change_file import read_changes
 from osm_pipeline.sources.replication.state import parse_state
 from osm_pipeline.store.state_file import Position
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.writer import UNKNOWN_FEATURES, Store
 
 LocalReason = Literal["correction", "survey"]
 
@@ -97,6 +101,8 @@ def apply_sequence(
         released = released_holds(home, sequence)
         author = recording_releases(author, released)
         trial = _write(draft, mapping, changes, source, sequence, author, allow_reuse)
+        done = trial.change_set
+        unknown = store.value(UNKNOWN_FEATURES) if done.problems_changed and Zones.of(store) else None
         before_commit()
         # A guard's release covers only the diff that it saw.
         if trial.findings and not any(hold.source_sha256 == source.sha256 for hold in released):
@@ -115,13 +121,14 @@ def apply_sequence(
 
     def after_commit() -> None:
         forget(home, released)
-        store.save_position(draft.after, trial.change_set.features_total, trial.change_set.problems_total)
+        totals = done.features_total, done.problems_total, unknown
+        store.save_position(draft.after, *totals, done.stray_elements or 0, done.elements_changed)
 
-    on_commit_queued(trial.change_set)
+    on_commit_queued(done)
     store.meanwhile(after_commit)
     if released:  # or the next sequence would find them, and record them too
         store.wait()
-    return trial.change_set
+    return done
 
 
 @contextmanager
@@ -145,8 +152,10 @@ def apply_correction(store: Store, path: Path, reason: LocalReason, author: Auth
     with store.transaction():
         draft = Draft(store)
         writer = ElementWriter(draft)
+        if zones := Zones.of(store):
+            DiffClipper(writer, zones).note_correction(changes)
         writer.correct(changes, str(path))
-        propagate(draft, writer.tables, writer.edits(), mapping)
+        propagate(writer, mapping)
         change_set = draft.close(reason, author, source)
     store.save_state()
     return change_set
@@ -174,13 +183,10 @@ def _write(
     author: Author,
     allow_reuse: bool,
 ) -> Trial:
-    store, origin = draft.store, str(source.name)
-    if store.home.settings.feed.check_extent:
-        extract_extent.refuse_if_far_outside(store, changes, origin)
-    writer = ElementWriter(draft)
-    reused = writer.apply_diff(changes, origin, allow_reuse) if len(changes) else False
-    edits = writer.edits()
-    lost_areas = propagate(draft, writer.tables, edits, mapping)
+    store, writer = draft.store, ElementWriter(draft)
+    recent = recent_diffs.folder_for(store.home, draft.before.feed)
+    reused = write_diff(writer, changes, str(source.name), sequence or 0, recent, allow_reuse)
+    lost_areas = propagate(writer, mapping)
     move = Move(draft.before.feed, sequence, source.time, new_epoch=False)
     change_set = draft.close("reuse_override" if reused else "replication", author, source, move)
-    return Trial(change_set, guards.findings(store, draft.id, edits, lost_areas.tolist()))
+    return Trial(change_set, guards.findings(store, draft.id, writer.edits(), lost_areas.tolist()))

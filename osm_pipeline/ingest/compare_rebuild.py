@@ -5,26 +5,34 @@ from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
+import pyarrow as pa
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline._util.arrays import Flags, to_numpy
 from osm_pipeline._util.files import sha256_of
 from osm_pipeline._util.progress import Progress
 from osm_pipeline.errors import OutOfStep
 from osm_pipeline.features.dependents import Effect, dependents_of
+from osm_pipeline.features.region.footprints import Footprints
+from osm_pipeline.features.region.outside_areas import OutsideAreas
+from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.features.row_differences import compare, differing_problems
 from osm_pipeline.features.stored_rows import StoredRows
+from osm_pipeline.ingest.diff_reader import fold_overlap
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.load import staged_in_scratch
 from osm_pipeline.ingest.rebuild_features import all_batches
 from osm_pipeline.ingest.reclassify import mapping_in_force
+from osm_pipeline.ingest.region.request import RegionRequest
+from osm_pipeline.ingest.region.staging import adopt_region
 from osm_pipeline.ingest.reload_elements import sync_elements
-from osm_pipeline.ingest.store_feed import feed_options
+from osm_pipeline.ingest.store_feed import feed_of, feed_options
 from osm_pipeline.lineage.change_sets import Draft, Source
 from osm_pipeline.lineage.checks import Discrepancy
 from osm_pipeline.sources.download import obtain
 from osm_pipeline.sources.files.extract import Extract, open_extract
 from osm_pipeline.store.index.rows_before import RowsBefore
+from osm_pipeline.store.state_file import Position
 from osm_pipeline.store.writer import Store
 
 _ELEMENT_WORDS = {
@@ -35,19 +43,33 @@ _ELEMENT_WORDS = {
 
 @contextmanager
 def reference_extract(store: Store, location: str, progress: Progress) -> Iterator[tuple[Store, Source]]:
-    """The extract's elements in a scratch store. Refuses one whose header shows another sequence."""
-    home = store.home
+    """The extract's elements in a scratch store. Refuses one whose header shows another sequence.
+
+    A regional store may follow a feed that no extract is in step with, so an older one is brought up to it.
+    """
+    home, zones, position = store.home, Zones.of(store), store.position()
     obtained = obtain(location, home.cache, feed_options(home), partial(progress, "Downloading"))
     extract = open_extract(obtained.path, obtained.source, home.scratch)
-    _refuse_another_sequence(store, extract)
-    with staged_in_scratch(store, extract, progress) as (scratch, _):
+    is_behind = bool(zones) and _can_catch_up(position, extract)
+    if not is_behind:
+        _refuse_another_sequence(position, extract, is_regional=bool(zones))
+    with staged_in_scratch(store, extract, RegionRequest.keeping(zones) if zones else None, progress) as (
+        scratch,
+        _,
+    ):
+        if is_behind and extract.timestamp:
+            progress("Bringing the extract up to the store", 0, None)
+            with scratch.transaction():
+                writer = ElementWriter(Draft(scratch))
+                fold_overlap(writer, feed_of(home, position), extract.timestamp, position.sequence)
         yield scratch, Source(obtained.source, sha256_of(obtained.path))
     if obtained.downloaded:
         obtained.path.unlink(missing_ok=True)
 
 
 def against_elements(store: Store, progress: Progress) -> list[Discrepancy]:
-    return _against_rebuild(store, "differs_from_elements", "a rebuild from the stored elements", progress)
+    reference = "a rebuild from the stored elements"
+    return _against_rebuild(store, "differs_from_elements", reference, progress, with_outside_areas=True)
 
 
 def against_extract(store: Store, reference: Store, progress: Progress) -> list[Discrepancy]:
@@ -56,13 +78,16 @@ def against_extract(store: Store, reference: Store, progress: Progress) -> list[
     with store.transaction(commit=False):
         writer = ElementWriter(Draft(store))
         sync_elements(writer, reference)
+        if zones := Zones.of(reference):
+            adopt_region(store, reference)
         edits = writer.edits()
         dependents = dependents_of(writer.tables, edits, store.home.settings.limits.relation_depth)
         found = _against_rebuild(store, "differs_from_extract", "the extract", progress)
+        matters = _concern_the_region(writer, edits, zones) if zones else np.ones(len(edits), bool)
     reported = np.array(sorted(each.feature_key or 0 for each in found), np.int64)
     explained = arrays.distinct(dependents.causes[arrays.among(dependents.features, reported)])
     # An element that shapes no feature today still matters: to the views, and to later diffs.
-    others = edits.filter(~arrays.among(to_numpy(edits["key"]), explained))
+    others = edits.filter(~arrays.among(to_numpy(edits["key"]), explained) & matters)
     return found + [
         Discrepancy(
             "element_differs", _ELEMENT_WORDS.get(effect, "the element differs from the extract's"), key
@@ -71,7 +96,21 @@ def against_extract(store: Store, reference: Store, progress: Progress) -> list[
     ]
 
 
-def _against_rebuild(store: Store, kind: str, reference: str, progress: Progress) -> list[Discrepancy]:
+def _concern_the_region(writer: ElementWriter, edits: pa.Table, zones: Zones) -> Flags:
+    """Around the region, either side may hold a little more than the other, and neither is wrong."""
+    keys, depth = to_numpy(edits["key"]), writer.tables.store.home.settings.limits.relation_depth
+    on_one_side = np.isin(to_numpy(edits["effect"]), (Effect.CREATED, Effect.DELETED))
+    sides = (
+        Footprints.of_keys(each, keys[on_one_side], depth) for each in (writer.tables_before, writer.tables)
+    )
+    return ~on_one_side | arrays.among(
+        keys, arrays.distinct(*(each.keys[each.meet(zones.outline)] for each in sides))
+    )
+
+
+def _against_rebuild(
+    store: Store, kind: str, reference: str, progress: Progress, *, with_outside_areas: bool = False
+) -> list[Discrepancy]:
     found, mapping = [], mapping_in_force(store)
     stored = StoredRows(RowsBefore(store))
     for batch in all_batches(store, mapping, progress):
@@ -88,11 +127,23 @@ def _against_rebuild(store: Store, kind: str, reference: str, progress: Progress
         problems = differing_problems(stored_problems, batch.problems)
         for key in problems[~arrays.among(problems, differences.keys)].tolist():
             found.append(Discrepancy(kind, f"{reference} differs in feature_problem", key))
+        if with_outside_areas and batch.outside:
+            for key in OutsideAreas.of(store).differing(batch.keys, batch.outside.areas).tolist():
+                found.append(Discrepancy(kind, f"{reference} differs in outside_area", key))
     return sorted(found, key=lambda each: each.feature_key or 0)
 
 
-def _refuse_another_sequence(store: Store, extract: Extract) -> None:
-    position, name = store.position(), extract.file.origin
+def _can_catch_up(position: Position, extract: Extract) -> bool:
+    if not (position.feed and position.source_time and extract.timestamp) or position.sequence in (
+        None,
+        extract.sequence,
+    ):
+        return False
+    return extract.timestamp <= position.source_time
+
+
+def _refuse_another_sequence(position: Position, extract: Extract, *, is_regional: bool) -> None:
+    name = extract.file.origin
     if extract.sequence is not None and position.sequence is not None:
         if extract.sequence == position.sequence:
             return
@@ -101,6 +152,14 @@ def _refuse_another_sequence(store: Store, extract: Extract) -> None:
         cause = f"{name} is of {extract.timestamp}, and the store of {position.source_time}."
     else:
         return
+    if (
+        is_regional
+        and position.source_time
+        and extract.timestamp
+        and extract.timestamp > position.source_time
+    ):
+        cause = f"{name} is of {extract.timestamp}, and the store only of {position.source_time}."
+        raise OutOfStep(cause, "Run `osm-pipeline update` first.")
     raise OutOfStep(
         cause,
         "Only equal sequences can be compared. Bring the store to the extract's with "

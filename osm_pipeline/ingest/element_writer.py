@@ -10,6 +10,7 @@ from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.boundary_rings import are_boundaries
 from osm_pipeline.features.dependents import Effect
+from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.ingest import version_rules
 from osm_pipeline.lineage.change_sets import Draft
 from osm_pipeline.model.elements import AUTHORSHIP, CONTENT, ELEMENTS, as_elements
@@ -18,6 +19,7 @@ from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.elements.packed_tables import needs_a_row
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.elements.tombstones import add_tombstones, drop_tombstones, tombstones_of
+from osm_pipeline.store.writer import Store
 
 _UPSTREAM_COLUMNS = [*CONTENT.names, "visible"]
 _CORRECTED = "corrected keys"
@@ -28,17 +30,21 @@ class ElementWriter:
     """Writes elements. For a corrected one, the tables hold the correction and keep upstream's apart."""
 
     def __init__(self, draft: Draft) -> None:
-        self._draft = draft
+        self.draft = draft
         self._db = draft.store
         self.tables = ElementTables(draft.store)
         self._edits = [_no_edits()]
+        # The rest is for a regional store. Keys ascend.
+        self.tables_before, self.zones_before = self.tables.as_now(), Zones.of(draft.store)
+        self.first_seen = arrays.NO_KEYS  # old elements that the store did not hold before
+        self.newly_unknown = arrays.NO_KEYS  # what the store could know before the change set, and cannot now
 
     def apply_diff(
         self, changes: pa.Table, origin: str, allow_reuse: bool = False, *, replayed: bool = False
-    ) -> bool:
-        """Applies upstream changes by the version rules. Returns whether an identifier was reused.
+    ) -> tuple[bool, Ints]:
+        """Applies upstream changes by the version rules. A `replayed` diff is one that the store may have.
 
-        A `replayed` diff is one whose changes the store may have already.
+        Returns whether an identifier was reused, and the keys of the elements that the store had never seen.
         """
         incoming, reused_in_file = version_rules.newest_versions(changes, origin, allow_reuse)
         keys, version, visible = (to_numpy(incoming[name]) for name in ("key", "version", "visible"))
@@ -71,8 +77,8 @@ class ElementWriter:
         deletes = arrays.with_columns(
             incoming.select(["key", "edited_at"]),
             version=np.maximum(version, known_version),
-            backdated=version_rules.backdated(incoming, self._draft.before.source_time),
-            change_set_id=np.full(len(keys), self._draft.id),
+            backdated=version_rules.backdated(incoming, self.draft.before.source_time),
+            change_set_id=np.full(len(keys), self.draft.id),
         )
         add_tombstones(self._db, deletes.filter(accepted & ~visible))
         written = self._write_upstream(incoming, stored, upstream, corrected, accepted)
@@ -81,7 +87,7 @@ class ElementWriter:
         unknown = ~stale & ~accepted
         counted = ~(unknown & arrays.among(keys, created))
         self._count(changes, written[counted], stale=stale[counted], unknown=unknown[counted])
-        return bool(reused.any())
+        return bool(reused.any()), keys[visible & ~live & ~was_deleted]
 
     def adopt(self, wanted: pa.Table) -> None:
         """Makes upstream's elements be these, whatever their versions. Keys are ascending and unique."""
@@ -106,7 +112,9 @@ class ElementWriter:
             raise BadInput(
                 f"{origin}: {label(new_keys[0])} is not in the store, "
                 "and a correction can only change known elements.",
-                "Check the id. Add new things to OpenStreetMap itself, and they arrive with the feed.",
+                "Check the id, and that the element lies in the store's region."
+                if self.zones_before
+                else "Check the id. Add new things to OpenStreetMap itself, and they arrive with the feed.",
             )
         version = np.where(was_deleted, to_numpy(tombstones["version"]), to_numpy(upstream["version"]))
         local = arrays.with_columns(local, version=version)
@@ -114,7 +122,7 @@ class ElementWriter:
         self._end_corrections(keys[changed & corrected & overlays], "replaced by a later correction")
         self._end_corrections(keys[changed & corrected & ~overlays], "withdrawn")
         covered = arrays.with_columns(
-            upstream, version=version, change_set_id=np.full(len(keys), self._draft.id)
+            upstream, version=version, change_set_id=np.full(len(keys), self.draft.id)
         )
         self._db.append(
             "internal.correction",
@@ -149,7 +157,7 @@ class ElementWriter:
 
     def _count(self, changes: pa.Table, written: Flags, *, stale: Flags, unknown: Flags) -> None:
         """Accounts for every version in a file: it was either written, or ignored for one reason."""
-        self._draft.counts.update(
+        self.draft.counts.update(
             elements_read=len(changes),
             ignored_superseded=len(changes) - len(written),
             ignored_stale=int(stale.sum()),
@@ -181,13 +189,11 @@ class ElementWriter:
 
     def _upstream(self, stored: pa.Table) -> tuple[Flags, pa.Table]:
         """Which of the stored elements are corrected, and all of them as upstream has them."""
-        sql = f"SELECT {', '.join(_UPSTREAM_COLUMNS)} FROM internal.correction WHERE ended_by IS NULL"
         corrected, positions = arrays.look_up(to_numpy(stored["key"]), self.corrected_keys())
         if not corrected.any():
             return corrected, stored
-        covered = as_elements(self._db.arrow(sql + " ORDER BY key"))
         rows = np.where(corrected, len(stored) + positions, np.arange(len(stored)))
-        return corrected, pa.concat_tables([stored, covered]).take(rows)
+        return corrected, pa.concat_tables([stored, covered_by_corrections(self._db)]).take(rows)
 
     def _write_upstream(
         self, incoming: pa.Table, stored: pa.Table, upstream: pa.Table, corrected: Flags, accepted: Flags
@@ -222,7 +228,7 @@ class ElementWriter:
             self._db.execute(
                 """UPDATE internal.correction SET ended_by = ?, ended_because = ?
                    WHERE ended_by IS NULL AND key IN (FROM ended)""",
-                [self._draft.id, because],
+                [self.draft.id, because],
                 ended=key_table(keys),
             )
             self._db.kept.pop(_CORRECTED, None)
@@ -230,9 +236,17 @@ class ElementWriter:
     def _write(self, new: pa.Table, old: pa.Table, chosen: Flags) -> None:
         if chosen.any():
             new, old = arrays.only(new, chosen), arrays.only(old, chosen)
-            self.tables.write(new, self._draft.id)
+            self.tables.write(new, self.draft.id)
             self._edits.append(_described(old, new))
-            self._draft.counts["elements_changed"] += len(new)
+            self.draft.counts["elements_changed"] += len(new)
+
+
+def covered_by_corrections(store: Store) -> pa.Table:
+    """Upstream's elements that lie under a standing correction, by ascending key."""
+    columns = ", ".join(_UPSTREAM_COLUMNS)
+    return as_elements(
+        store.arrow(f"SELECT {columns} FROM internal.correction WHERE ended_by IS NULL ORDER BY key")
+    )
 
 
 def _substance_differs(left: pa.Table, right: pa.Table) -> Flags:

@@ -7,20 +7,27 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
 
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline._util.files import move_durably, sha256_of
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import BadInput
+from osm_pipeline.errors import BadInput, PipelineError, WrongFeed
 from osm_pipeline.features.mapping import mapping_of
+from osm_pipeline.features.rebuild import ALL_KEYS
+from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.ingest import extract_extent
 from osm_pipeline.ingest.diff_reader import fold_overlap
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.hold_file import forget, recording_releases, refuse_if_held, released_holds
 from osm_pipeline.ingest.rebuild_features import all_batches, propagate
 from osm_pipeline.ingest.reclassify import install_mapping, mapping_in_force
+from osm_pipeline.ingest.region import recent_diffs
+from osm_pipeline.ingest.region.request import RegionRequest
+from osm_pipeline.ingest.region.staging import adopt_region, record_region, stage_region
 from osm_pipeline.ingest.reload_elements import sync_elements
 from osm_pipeline.ingest.staging import Staged, stage
-from osm_pipeline.ingest.store_feed import feed_at, feed_options
+from osm_pipeline.ingest.store_feed import check_fit, feed_at, feed_options
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
 from osm_pipeline.lineage.feature_writer import write_first
 from osm_pipeline.sources.download import obtain
@@ -30,8 +37,9 @@ from osm_pipeline.sources.replication.feed import feed_name
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.rollback_detection import keep_published
+from osm_pipeline.store.state_file import Position
 from osm_pipeline.store.wal import wal_files
-from osm_pipeline.store.writer import Store, new_store, open_locked, writing
+from osm_pipeline.store.writer import Store, new_store, open_locked, scratch_store, writing
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class _Request:
     extract: Extract
     feed: str | None  # with its credentials, if any
     sequence: int | None
+    region: RegionRequest
     author: Author
     progress: Progress
 
@@ -49,6 +58,8 @@ def load(
     *,
     feed: str | None = None,
     sequence: int | None = None,
+    region: str | None = None,
+    buffer_km: float | None = None,
     author: Author = SERVICE,
     progress: Progress = silent,
 ) -> ChangeSet:
@@ -57,13 +68,16 @@ def load(
     The feed and sequence default to the extract's header. The feed is read only if neither gives a sequence.
     """
     mapping_of(home)  # a mistake in it should not wait for the download
+    wanted = RegionRequest.read(home, region, buffer_km)
+    if not home.store_file.exists():
+        wanted.settled(home, None)
     if feed:
         feed_name(feed)
     obtained = obtain(location, home.cache, feed_options(home), partial(progress, "Downloading"))
     with writing(home) as lock:
         try:
             extract = open_extract(obtained.path, obtained.source, home.scratch)
-            request = _Request(extract, feed or extract.feed, sequence, author, progress)
+            request = _Request(extract, feed or extract.feed, sequence, wanted, author, progress)
             source = Source(obtained.source, sha256_of(obtained.path))
             change_set = (_reload if home.store_file.exists() else _first_load)(home, lock, request, source)
         except BadInput as error:
@@ -76,14 +90,17 @@ def load(
 
 
 @contextmanager
-def staged_in_scratch(store: Store, extract: Extract, progress: Progress) -> Iterator[tuple[Store, Staged]]:
-    """The extract's elements in a scratch store."""
-    with new_store(store.home, store.lock, "staged.duckdb") as scratch:
-        with scratch.transaction():
-            staged = stage(scratch, extract, progress)
-        yield scratch, staged
-    scratch.path.unlink()
-    shutil.rmtree(scratch.index_folder, ignore_errors=True)
+def staged_in_scratch(
+    store: Store, extract: Extract, region: RegionRequest | None, progress: Progress
+) -> Iterator[tuple[Store, Staged]]:
+    """The extract's elements, or those that the region needs, in a scratch store."""
+    with scratch_store(store, "staged.duckdb") as scratch:
+        yield scratch, _stage(scratch, extract, region, progress)
+
+
+def _stage(store: Store, extract: Extract, region: RegionRequest | None, progress: Progress) -> Staged:
+    with store.transaction():
+        return stage_region(store, extract, region, progress) if region else stage(store, extract, progress)
 
 
 def _first_load(home: Home, lock: WriterLock, request: _Request, source: Source) -> ChangeSet:
@@ -91,13 +108,15 @@ def _first_load(home: Home, lock: WriterLock, request: _Request, source: Source)
     # It is built in the scratch folder and then renamed, so that an interrupted load leaves no store at all.
     with new_store(home, lock, "loading.duckdb") as store:
         draft = Draft(store)
-        with store.transaction():
-            staged = stage(store, request.extract, request.progress)
+        staged = _stage(store, request.extract, request.region.settled(home, None), request.progress)
         with store.transaction():
             move, time = _find_place(draft, request, staged)
             install_mapping(store, mapping)
             write_first(draft, all_batches(store, mapping, request.progress))
-            draft.counts["elements_read"] = draft.counts["elements_changed"] = staged.elements
+            draft.counts["elements_changed"] = staged.elements
+            _count_elements(draft, staged)
+            if Zones.of(store):
+                record_region(store, draft.id)
             change_set = draft.close("initial_load", request.author, replace(source, time=time), move)
         store.checkpoint()
         FeatureRows(store.index)  # builds it now, so that the first diff does not wait for it
@@ -120,7 +139,8 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
         mapping = mapping_in_force(store)
         draft = Draft(store)
         request = replace(request, feed=request.feed or draft.before.feed)
-        with staged_in_scratch(store, request.extract, request.progress) as (scratch, staged):
+        region = request.region.settled(home, Zones.of(store))
+        with staged_in_scratch(store, request.extract, region, request.progress) as (scratch, staged):
             with scratch.transaction():
                 move, time = _find_place(Draft(scratch), request, staged)
             with store.transaction():
@@ -131,8 +151,13 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
                 writer = ElementWriter(draft)
                 request.progress("Comparing with the store", 0, None)
                 sync_elements(writer, scratch)
-                propagate(draft, writer.tables, writer.edits(), mapping)
-                draft.counts["elements_read"] = staged.elements
+                unedited = arrays.NO_KEYS
+                if region or writer.zones_before:
+                    adopt_region(store, scratch)
+                    record_region(store, draft.id)
+                    unedited = to_numpy(store.arrow(ALL_KEYS)["key"])
+                propagate(writer, mapping, unedited)
+                _count_elements(draft, staged)
                 _remember_credentials(home, request)
                 author = recording_releases(request.author, released)
                 change_set = draft.close("reload", author, replace(source, time=time), move)
@@ -141,16 +166,22 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
     return change_set
 
 
+def _count_elements(draft: Draft, staged: Staged) -> None:
+    draft.counts["elements_read"] = staged.elements + staged.left_out
+    draft.counts["ignored_outside"] = staged.left_out
+
+
 def _find_place(draft: Draft, request: _Request, staged: Staged) -> tuple[Move, datetime | None]:
     """The staged elements' place in the feed, and their time. Finding it by time may apply some diffs."""
     store, extract = draft.store, request.extract
     extract_extent.save(store, staged.covered)
+    recent_diffs.forget(store.home)
     name = feed_name(request.feed) if request.feed else None
     if request.sequence is not None and request.sequence != extract.sequence:
         return Move(
             name, request.sequence, extract.timestamp, new_epoch=True, may_overlap=True
         ), staged.timestamp
-    if extract.sequence is not None:
+    if extract.sequence is not None and not (Zones.of(store) and _has_other_numbers(store.home, request)):
         return Move(name, extract.sequence, extract.timestamp, new_epoch=True), staged.timestamp
     if not request.feed:
         return Move(None, None, None, new_epoch=True), staged.timestamp
@@ -160,9 +191,23 @@ def _find_place(draft: Draft, request: _Request, staged: Staged) -> tuple[Move, 
             "Give the sequence that it is current to with --sequence.",
         )
     request.progress("Finding the place in the feed", 0, None)
-    reached = fold_overlap(store, ElementWriter(draft), feed_at(store.home, request.feed), staged.timestamp)
+    reached = fold_overlap(ElementWriter(draft), feed_at(store.home, request.feed), staged.timestamp)
     time = max(staged.timestamp, reached.timestamp or staged.timestamp)
     return Move(name, reached.sequence, reached.timestamp, new_epoch=True), time
+
+
+def _has_other_numbers(home: Home, request: _Request) -> bool:
+    """Whether the header's sequence belongs to another feed than the one that was asked for."""
+    extract, sequence = request.extract, request.extract.sequence or 0
+    if not request.feed or request.feed == extract.feed or request.sequence is not None:
+        return False
+    feed = feed_at(home, request.feed, quick=True)
+    try:
+        head = feed.head()
+        check_fit(feed, Position(feed.name, sequence, None, extract.timestamp, 0, 0, None), head)
+        return head.sequence > sequence and not feed.has_diff(sequence + 1)
+    except PipelineError as error:  # the first update reports any other failure
+        return isinstance(error, WrongFeed)
 
 
 def _remember_credentials(home: Home, request: _Request) -> None:

@@ -16,6 +16,7 @@ from osm_pipeline.features.stored_rows import StoredRows
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.rebuild_features import all_batches, rebuild_all
 from osm_pipeline.ingest.reclassify import mapping_in_force
+from osm_pipeline.ingest.region.staging import adopt_region
 from osm_pipeline.ingest.reload_elements import sync_elements
 from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.change_sets import NO_SOURCE, Author, ChangeSet, Draft, Source
@@ -80,6 +81,7 @@ def repair(
         draft = Draft(store)
         if reference:
             sync_elements(ElementWriter(draft), reference[0])
+            adopt_region(store, reference[0])
         rebuild_all(draft, mapping, progress)
         origin = "the extract" if reference else "the stored elements"
         note = f"Rebuilt from {origin} what change set {found.change_set_id} found"

@@ -1,5 +1,6 @@
 """Fills an empty store's element tables from an extract."""
 
+from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -17,6 +18,7 @@ from osm_pipeline.ingest import extract_extent
 from osm_pipeline.model.keys import NODE, id_of, label, rank_of, type_of
 from osm_pipeline.sources.files.element_checks import history_file
 from osm_pipeline.sources.files.extract import Extract, read_batches
+from osm_pipeline.sources.files.xml_extract import Batch
 from osm_pipeline.store.elements import node_blocks, packed_tables
 from osm_pipeline.store.elements.node_codec import Records
 from osm_pipeline.store.row_order import WholeRowGroups
@@ -28,28 +30,43 @@ class Staged:
     elements: int
     covered: Flags
     timestamp: datetime | None  # the header's, else the newest element's
+    left_out: int = 0  # the elements that a region does not need
 
 
 def stage(store: Store, extract: Extract, progress: Progress) -> Staged:
+    staged = stage_batches(store, extract, read_batches(extract, store.home.settings.limits, progress))
+    refuse_if_empty(extract, staged.elements)
+    return staged
+
+
+def stage_batches(store: Store, extract: Extract, batches: Iterator[Batch]) -> Staged:
+    """`batches` are all or some of the extract's elements."""
     writer = _Writer(store, extract.file.origin)
     count, covered, newest = 0, extract_extent.nowhere(), extract.timestamp
-    with closing(read_ahead(read_batches(extract, store.home.settings.limits, progress))) as batches:
-        for batch in batches:
-            writer.add(batch.elements)
-            covered[extract_extent.cells_of(batch.elements)] = True
+    with closing(read_ahead(batches)) as ready:
+        for batch in ready:
+            if batch.elements:
+                writer.add(batch.elements)
+                covered[extract_extent.cells_of(batch.elements)] = True
             if batch.nodes_on_ways:
                 writer.add_if_unknown(batch.nodes_on_ways)
                 covered[extract_extent.cells_of(batch.nodes_on_ways)] = True
             count += len(batch.elements)
             if not extract.timestamp:
-                times = (newest, pc.max(batch.elements["edited_at"]).as_py())
-                newest = max(filter(None, times), default=None)
+                newest = newest_time(newest, batch.elements)
     writer.flush()
-    if not count:
+    return Staged(count, covered, newest)
+
+
+def newest_time(so_far: datetime | None, elements: pa.Table) -> datetime | None:
+    return max(filter(None, (so_far, pc.max(elements["edited_at"]).as_py())), default=None)
+
+
+def refuse_if_empty(extract: Extract, elements: int) -> None:
+    if not elements:
         raise BadInput(
             f"{extract.file.origin} is empty: it holds no elements.", "Check the file or its bounds."
         )
-    return Staged(count, covered, newest)
 
 
 class _Writer:

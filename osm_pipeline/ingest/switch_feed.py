@@ -6,6 +6,7 @@ from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.hold_file import forget, recording_releases, refuse_if_held, released_holds
 from osm_pipeline.ingest.rebuild_features import propagate
 from osm_pipeline.ingest.reclassify import mapping_in_force
+from osm_pipeline.ingest.region import recent_diffs
 from osm_pipeline.ingest.store_feed import feed_at
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
 from osm_pipeline.sources.replication import credentials
@@ -22,6 +23,7 @@ def switch_feed(
     mapping = mapping_in_force(store)
     feed = feed_at(store.home, location)
     head = feed.head()
+    recent_diffs.forget(store.home)
     with store.transaction():
         draft = Draft(store)
         before = draft.before
@@ -43,8 +45,8 @@ def switch_feed(
             )
         else:
             writer = ElementWriter(draft)
-            reached = fold_overlap(store, writer, feed, before.source_time)
-            propagate(draft, writer.tables, writer.edits(), mapping)
+            reached = fold_overlap(writer, feed, before.source_time)
+            propagate(writer, mapping)
         credentials.remember(store.home.credentials_file, location)
         source = Source(feed.name, None, reached.timestamp or before.source_time)
         move = Move(feed.name, reached.sequence, reached.timestamp, new_epoch=True)

@@ -5,13 +5,13 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 
 from osm_pipeline.ingest.apply import apply_sequence
+from osm_pipeline.ingest.compaction import compact_if_due
 from osm_pipeline.ingest.diff_reader import read_diffs
 from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.ingest.shared_reads import SharedReads
 from osm_pipeline.ingest.store_feed import Polled, checked_head, feed_of
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Source
 from osm_pipeline.store.diff_threads import DiffThreads
-from osm_pipeline.store.elements.compaction import compact_if_due
 from osm_pipeline.store.writer import Store
 
 _ELEMENTS_BETWEEN_CHECKS = 200_000  # for a due compaction, within a long catch-up

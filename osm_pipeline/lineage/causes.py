@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline._util.files import atomic_write
 from osm_pipeline.features.dependents import Dependents, Effect
 from osm_pipeline.lineage.change_sets import Draft
@@ -16,9 +16,18 @@ from osm_pipeline.store.writer import Store
 
 
 def record_causes(
-    draft: Draft, changed: Ints, edits: pa.Table, dependents: Dependents, rekeyed: pa.Table
+    draft: Draft,
+    changed: Ints,
+    edits: pa.Table,
+    dependents: Dependents,
+    rekeyed: pa.Table,
+    entered: Ints,
+    left: Ints,
 ) -> None:
-    """`changed` are the ascending keys of the features that did change; the rest leave no trace."""
+    """`changed` are the ascending keys of the features that did change; the rest leave no trace.
+
+    A feature that has `entered` or `left` the region is also a cause of its own, with its last editor.
+    """
     edit_keys = to_numpy(edits["key"])
     features, causes = dependents.features, dependents.causes
     sources = np.searchsorted(edit_keys, causes)
@@ -31,13 +40,21 @@ def record_causes(
     order = np.lexsort((causes, features))
     first = arrays.starts_of_runs(features[order]) | arrays.starts_of_runs(causes[order])
     rows = order[first & arrays.among(features[order], changed)]
-    authors = edits.take(sources[rows])
+    features, causes, effects, sources = features[rows], causes[rows], effects[rows], pa.array(sources[rows])
+    if len(crossed := np.concatenate([entered, left])):
+        has_edit, latest = _latest_edits(crossed, features, to_numpy(sources), edits)
+        features, causes = np.concatenate([features, crossed]), np.concatenate([causes, crossed])
+        effects = np.append(
+            effects, np.repeat([Effect.ENTERED_REGION, Effect.LEFT_REGION], [len(entered), len(left)])
+        )
+        sources = pa.concat_arrays([sources, pa.array(latest, mask=~has_edit)])
+    authors = edits.take(sources)
     table = {
-        "change_set_id": np.full(len(rows), draft.id),
-        "feature_key": features[rows],
-        "cause_type": pa.array(TYPE_NAMES).take(type_of(causes[rows])),
-        "cause_id": id_of(causes[rows]),
-        "effect": pa.array([effect.name.lower() for effect in Effect]).take(effects[rows]),
+        "change_set_id": np.full(len(features), draft.id),
+        "feature_key": features,
+        "cause_type": pa.array(TYPE_NAMES).take(type_of(causes)),
+        "cause_id": id_of(causes),
+        "effect": pa.array([effect.name.lower() for effect in Effect]).take(effects),
         "osm_changeset": authors["changeset"],
         "mapper": _as_kept(draft.store, arrays.contiguous(authors["mapper"])),
         "edited_at": authors["edited_at"],
@@ -49,13 +66,19 @@ def _boundaries(
     rekeyed: pa.Table, dependents: Dependents, sources: Ints, edits: pa.Table
 ) -> tuple[Ints, Ints, Ints]:
     """For each feature, the changed areas that it left or joined, each with the last edit to that area."""
-    times = to_numpy(edits["edited_at"].cast(pa.int64()))[sources]
-    order = np.lexsort((-times, dependents.features))
-    latest = order[arrays.starts_of_runs(dependents.features[order])]
     features = np.tile(to_numpy(rekeyed["feature_key"]), 2)
     areas = np.concatenate([to_numpy(rekeyed[side], -1) for side in ("old_area", "new_area")])
-    edited, positions = arrays.look_up(areas, dependents.features[latest])
-    return features[edited], areas[edited], sources[latest][positions[edited]]
+    edited, latest = _latest_edits(areas, dependents.features, sources, edits)
+    return features[edited], areas[edited], latest[edited]
+
+
+def _latest_edits(wanted: Ints, features: Ints, sources: Ints, edits: pa.Table) -> tuple[Flags, Ints]:
+    """Whether each wanted key is among `features`, and the row in `edits` of the newest of its `sources`."""
+    times = to_numpy(edits["edited_at"].cast(pa.int64()))[sources]
+    order = np.lexsort((-times, features))
+    latest = order[arrays.starts_of_runs(features[order])]
+    found, positions = arrays.look_up(wanted, features[latest])
+    return found, np.append(sources[latest], 0)[positions]
 
 
 def _as_kept(store: Store, mappers: pa.Array) -> pa.Array:

@@ -22,6 +22,7 @@ IGNORED = {
     "ignored_unknown_deletes": ("delete of an unknown element", "deletes of unknown elements"),
     "ignored_superseded": ("version superseded in the same file", "versions superseded in the same file"),
     "ignored_unchanged": ("element that the store had already", "elements that the store had already"),
+    "ignored_outside": ("element outside the region", "elements outside the region"),
 }
 
 Reason = Literal[
@@ -105,10 +106,12 @@ class ChangeSet:
     problems_changed: int
     features_total: int
     problems_total: int
-    ignored_stale: int | None  # these four are None in a change set that store format 1 recorded
+    ignored_stale: int | None  # this and the rest are None in a change set that store format 1 recorded
     ignored_unknown_deletes: int | None
     ignored_superseded: int | None
     ignored_unchanged: int | None
+    ignored_outside: int | None
+    stray_elements: int | None  # signs of a feed that is wider than the extract
 
     @property
     def by_action(self) -> dict[str, int]:
@@ -185,7 +188,7 @@ class Draft:
             problems_changed=self.counts["problems_changed"],
             features_total=features,
             problems_total=problems,
-            **{name: self.counts[name] for name in IGNORED},
+            **{name: self.counts[name] for name in (*IGNORED, "stray_elements")},
         )
         self.after = position
         store.kept[Draft] = store.transactions, (position, fingerprint, features, problems)

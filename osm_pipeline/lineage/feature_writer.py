@@ -8,6 +8,7 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.features.rebuild import Batch
+from osm_pipeline.features.region.outside_areas import OutsideAreas
 from osm_pipeline.features.row_differences import (
     COMPARED,
     Differences,
@@ -32,8 +33,8 @@ _DELETIONS = Log(
 )
 
 
-def write_batch(draft: Draft, batch: Batch, before: StoredRows) -> Ints:
-    """Makes the store hold the batch, touching only what differs. Returns the changed features' keys."""
+def write_batch(draft: Draft, batch: Batch, before: StoredRows) -> Differences:
+    """Makes the store hold the batch, touching only what differs."""
     stored, stored_problems = before.of(batch.keys)
     differences = compare(stored, batch.features)
     if len(differences.keys):
@@ -43,7 +44,8 @@ def write_batch(draft: Draft, batch: Batch, before: StoredRows) -> Ints:
         replace_rows(draft, gone, arrays.only(differences.new, has_row))
         record_changes(draft, differences)
     _write_problems(draft, stored_problems, batch.problems)
-    return differences.keys
+    _write_outside_areas(draft, batch)
+    return differences
 
 
 def write_first(draft: Draft, batches: Iterator[Batch]) -> None:
@@ -53,6 +55,7 @@ def write_first(draft: Draft, batches: Iterator[Batch]) -> None:
     def features() -> Iterator[pa.Table]:
         for batch in batches:
             problems.append(batch.problems)
+            _write_outside_areas(draft, batch)
             yield batch.features
 
     pack_full_row_groups(draft.store)
@@ -158,6 +161,11 @@ def _changed_tags(differences: Differences, modified: Flags) -> pa.Array:
     return pa.ListArray.from_arrays(
         arrays.offsets_of(counts).astype(np.int32), names, mask=pa.array(~modified)
     )
+
+
+def _write_outside_areas(draft: Draft, batch: Batch) -> None:
+    if batch.outside:
+        OutsideAreas.of(draft.store).write(batch.keys, batch.outside.areas)
 
 
 def _write_problems(draft: Draft, stored: pa.Table, problems: pa.Table) -> None:

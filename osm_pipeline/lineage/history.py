@@ -38,6 +38,9 @@ _EFFECT_WORDS = {
     "nodes_changed": "had its nodes changed",
     "members_changed": "had its members changed",
     "boundary_changed": "changed as a boundary",
+    "first_seen": "came into the store",
+    "entered_region": "entered the region",
+    "left_region": "left the region",
 }
 
 

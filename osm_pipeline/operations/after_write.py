@@ -3,13 +3,15 @@
 from collections.abc import Collection
 
 from osm_pipeline._util.progress import Progress, silent
+from osm_pipeline.ingest.compaction import compact_if_due
+from osm_pipeline.ingest.region.notices import warnings_for
 from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.lineage.retention import prune_if_due
 from osm_pipeline.operations.idle import note_settled
 from osm_pipeline.operations.results import Finished
 from osm_pipeline.refresh.runner import refresh as refresh_products
 from osm_pipeline.store import published
-from osm_pipeline.store.elements.compaction import compact_if_due
+from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.writer import Store
 
 
@@ -33,7 +35,11 @@ def finish(
         published.publish(store)
     compact_if_due(store)  # last, so that readers do not wait for it
     warnings = store.rows("SELECT warning FROM derivation_edge WHERE warning NOT NULL") if refreshed else []
-    finished = Finished(refreshed, [warning for (warning,) in warnings])
+    state = read_state(store.home)
+    finished = Finished(
+        refreshed,
+        [*(warning for (warning,) in warnings), *(warnings_for(store.home, state) if state else [])],
+    )
     built_by = store.value("SELECT mapping_fingerprint FROM internal.store")
     note_settled(store.home, finished, built_by, is_refreshed=refresh and products is None)
     return finished

@@ -18,7 +18,7 @@ class Finished:
     """The refresh that follows a write."""
 
     refreshed: list[Refreshed] = field(default_factory=list)  # in dependency order
-    warnings: list[str] = field(default_factory=list)  # about edges without a rule
+    warnings: list[str] = field(default_factory=list)  # such as about edges without a rule
 
     @property
     def failures(self) -> list[Refreshed]:

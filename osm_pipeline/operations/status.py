@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError, StoreBusy
 from osm_pipeline.ingest.hold_file import active_holds, describe_holds
+from osm_pipeline.ingest.region import notices
 from osm_pipeline.ingest.store_feed import feed_of
 from osm_pipeline.refresh.graph import graph_of
 from osm_pipeline.sources.replication.state import FeedState
@@ -43,6 +44,11 @@ class Status:
     busy: bool
     damage: str | None
     rollback: str | None
+    region: str | None  # as it was given; None if the store holds a whole extract
+    buffer_km: float | None
+    unknown_features: int  # those of the problems that lie in what a regional store cannot know
+    region_alert: str | None  # about those, or about a feed that is wider than the extract
+    warnings: list[str]
 
     def lag_alert(self, max_lag: timedelta) -> str | None:
         if self.lag and (self.lag_seconds is None or self.lag_seconds > max_lag.total_seconds()):
@@ -51,7 +57,7 @@ class Status:
 
     def alerts(self, max_lag: timedelta, max_age: timedelta | None = None) -> list[str]:
         """A sentence for each thing that a monitor should report."""
-        found = [self.damage, self.rollback, self.hold, self.lag_alert(max_lag)]
+        found = [self.damage, self.rollback, self.hold, self.region_alert, self.lag_alert(max_lag)]
         if max_age and self.source_time and datetime.now(UTC) - self.source_time > max_age:
             found.append(f"The newest data is of {self.source_time:%Y-%m-%d %H:%M} UTC.")
         for name, product in self.products.items():
@@ -102,6 +108,11 @@ def status(home: Home, ask_feed: bool = True, state: State | None = None) -> Sta
         busy=busy,
         damage=state.damage,
         rollback=state.rollback,
+        region=state.region.source if state.region else None,
+        buffer_km=state.region.buffer_km if state.region else None,
+        unknown_features=state.region.unknown_features if state.region else 0,
+        region_alert=notices.too_many_unknown(home, state) or notices.wider_feed(home, state),
+        warnings=[*filter(None, [notices.other_region_in_settings(home, state)])],
     )
 
 

@@ -6,6 +6,7 @@ import dagster as dg
 from pydantic import Field
 
 from osm_pipeline.errors import UsageError
+from osm_pipeline.ingest.region.request import names_a_file
 from osm_pipeline.orchestration.build import build_definitions
 from osm_pipeline.orchestration.defs.replication.load import LoadConfig, load_sensor
 from osm_pipeline.orchestration.region import Region
@@ -24,22 +25,31 @@ class OsmPipelineComponent(dg.Component, dg.Model, dg.Resolvable):
         default=None, description="What the extract is current to. Default: its header."
     )
 
+    region: str | None = Field(
+        default=None,
+        description="The part of the extract to keep: a .geojson or .poly file, W,S,E,N, or relation/ID.",
+    )
+    buffer_km: float | None = Field(
+        default=None, description="How far around it elements are kept. Default: 2."
+    )
+
     def build_defs(self, context: dg.ComponentLoadContext) -> dg.Definitions:
         def located(place: str) -> str:
             return place if "://" in place else str((context.path / Path(place).expanduser()).resolve())
 
         home = Path(located(self.home))
         definitions = build_definitions(home, self.name)
-        if not self.extract and (self.feed or self.sequence is not None):
+        region = located(self.region) if self.region and names_a_file(self.region) else self.region
+        feed = located(self.feed) if self.feed else None
+        of_extract = {"feed": feed, "sequence": self.sequence, "region": region, "buffer_km": self.buffer_km}
+        if not self.extract and any(value is not None for value in of_extract.values()):
             raise UsageError(
-                "`feed` and `sequence` describe an extract, and none is given.", "Add `extract`."
+                "`feed`, `sequence`, `region` and `buffer_km` describe an extract, and none is given.",
+                "Add `extract`.",
             )
         if not self.extract:
             return definitions
-        feed = located(self.feed) if self.feed else None
-        first_load = LoadConfig.model_validate(
-            {"extract": located(self.extract), "feed": feed, "sequence": self.sequence}
-        )
+        first_load = LoadConfig.model_validate({"extract": located(self.extract), **of_extract})
         return dg.Definitions.merge(
             definitions, dg.Definitions(sensors=[load_sensor(Region(home, self.name), first_load)])
         )

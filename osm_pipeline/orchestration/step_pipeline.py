@@ -6,11 +6,11 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from osm_pipeline.config.home import Home
+from osm_pipeline.ingest.compaction import compact_if_due
 from osm_pipeline.lineage.retention import prune_if_due
 from osm_pipeline.operations.publish_policy import is_due
 from osm_pipeline.pipeline import Pipeline
 from osm_pipeline.refresh.runner import refresh
-from osm_pipeline.store.elements.compaction import compact_if_due
 from osm_pipeline.store.published import publish
 from osm_pipeline.store.writer import Store
 

@@ -70,7 +70,7 @@ _AREAS_SINCE = """
 # Whether that list lacks an area with features, as it does if someone has deleted rows of the ranking.
 _LACKS_AN_AREA = """
     SELECT count(*) > 0 FROM (SELECT DISTINCT area_key FROM area_stats WHERE area_key IS NOT NULL)
-    ANTI JOIN ({areas}) USING (area_key)
+    ANTI JOIN ({areas}) USING (area_key) ANTI JOIN internal.outside_area ON feature_key = area_key
 """
 
 _RANKING = """

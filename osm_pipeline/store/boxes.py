@@ -1,10 +1,13 @@
 """Bounding boxes of features, as arrays."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import shapely
+from numpy.typing import NDArray
 
-from osm_pipeline._util.arrays import Floats, to_numpy
+from osm_pipeline._util.arrays import Floats, Ints, Objects, to_numpy
 
 BBOX = ("west", "south", "east", "north")
 
@@ -15,4 +18,19 @@ def boxes_of(rows: pa.Table) -> Floats:
 
 
 def box_tree_of(boxes: Floats) -> shapely.STRtree:
-    return shapely.STRtree(shapely.box(boxes[:, 0], boxes[:, 1], boxes[:, 2], boxes[:, 3]))
+    return shapely.STRtree(shapes_of(boxes))
+
+
+def shapes_of(boxes: Floats) -> Objects:
+    shapes: Objects = shapely.box(boxes[:, 0], boxes[:, 1], boxes[:, 2], boxes[:, 3])
+    return shapes
+
+
+def boxes_around(boxes: NDArray[Any], offsets: Ints) -> Floats:
+    """One box round each run of boxes, or of points. NaN stands for none."""
+    filled = np.diff(offsets) > 0
+    around, starts = np.full((len(filled), 4), np.nan), offsets[:-1][filled]
+    if len(starts):
+        around[filled, :2] = np.fmin.reduceat(boxes[:, :2], starts)
+        around[filled, 2:] = np.fmax.reduceat(boxes[:, -2:], starts)
+    return around

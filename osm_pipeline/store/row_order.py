@@ -27,7 +27,7 @@ def pack_full_row_groups(db: Database) -> None:
 
 
 class WholeRowGroups:
-    """Fills a table without leaving partial row groups, which the checkpoints of later updates would merge."""
+    """Fills a table without leaving partial row groups, which later checkpoints would merge."""
 
     def __init__(self, db: Database, table: str) -> None:
         self._db, self._table = db, table

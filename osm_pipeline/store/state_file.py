@@ -32,6 +32,12 @@ class Settled(msgspec.Struct, frozen=True):
     warnings: list[str]
 
 
+class RegionState(msgspec.Struct, frozen=True):
+    source: str
+    buffer_km: float
+    unknown_features: int  # the rows of `feature_problem` that the cut has caused
+
+
 class State(msgspec.Struct, frozen=True):
     store_id: str
     position: Position
@@ -57,6 +63,10 @@ class State(msgspec.Struct, frozen=True):
     settled: Settled | None = None
     damage: str | None = None  # found in the store, with the way back
     rollback: str | None = None  # how the store went back, until a reconciliation acknowledges it
+    region: RegionState | None = None
+    # Of the elements that the last 1,000 change sets changed, those that seem to lie outside the extract.
+    stray_elements: int = 0
+    recent_elements: int = 0
 
     def knows_published_file(self, home: Home) -> bool:
         return self.published_stamp == database_stamp(home.published_file)

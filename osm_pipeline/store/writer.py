@@ -27,6 +27,7 @@ from osm_pipeline.store.lock import WriterLock, busy
 from osm_pipeline.store.rollback_detection import record_if_gone_back
 from osm_pipeline.store.state_file import (
     Position,
+    RegionState,
     State,
     database_stamp,
     read_state,
@@ -54,7 +55,14 @@ _STATE = (
               count(*) + (SELECT count(*) FROM refresh_log)
                   + (SELECT change_set_id + format_version FROM internal.store, replication_state) AS revision
        FROM reconciliation""",
+    """SELECT (SELECT {source: source, buffer_km: buffer_km} FROM internal.region_zones) AS region,
+              coalesce(sum(stray_elements), 0) AS stray_elements,
+              coalesce(sum(elements_changed), 0) AS recent_elements
+       FROM change_set
+       WHERE change_set_id > (SELECT change_set_id - 1000 FROM replication_state)
+         AND epoch = (SELECT epoch FROM replication_state) AND reason = 'replication'""",
 )
+UNKNOWN_FEATURES = "SELECT count(*) FROM feature_problem WHERE starts_with(problem, 'unknown_')"
 COUNTS = "(SELECT count(*) FROM fact_feature) AS features, (SELECT count(*) FROM feature_problem) AS problems"
 
 
@@ -128,6 +136,8 @@ class Store(Database):
         fields = {name: value for sql in _STATE for name, value in self.records(sql)[0].items()}
         if fields["features"] is None:  # the last change set's record is lost
             fields |= self.records(f"SELECT {COUNTS}")[0]
+        if fields["region"]:
+            fields["region"] = RegionState(**fields["region"], unknown_features=self.value(UNKNOWN_FEATURES))
         products = fields.pop("products") or []
         fields["position"] = Position(**fields["position"])
         fields["watermarks"] = {product: mark for product, mark, _ in products}
@@ -145,13 +155,28 @@ class Store(Database):
             write_state(self.home, state)
         return state
 
-    def save_position(self, position: Position, features: int, problems: int) -> None:
-        """A cheaper `save_state`, for a commit that added one change set within the epoch."""
+    def save_position(
+        self,
+        position: Position,
+        features: int,
+        problems: int,
+        unknown: int | None,
+        strays: int,
+        elements: int,
+    ) -> None:
+        """A cheaper `save_state`, for a commit that added one change set within the epoch.
+
+        `strays` and `elements` are that change set's counts. `unknown` is None if the total is as before.
+        """
         before = read_state(self.home)
         if not before or before.position.change_set_id != position.change_set_id - 1:
             self.save_state()
             return
         changed = {"position": position, "features": features, "problems": problems, "settled": None}
+        changed["stray_elements"] = before.stray_elements + strays
+        changed["recent_elements"] = before.recent_elements + elements
+        if before.region and unknown is not None:
+            changed["region"] = msgspec.structs.replace(before.region, unknown_features=unknown)
         write_state(self.home, msgspec.structs.replace(before, revision=before.revision + 1, **changed))
 
     def verify(self) -> None:
@@ -270,6 +295,15 @@ def new_store(home: Home, lock: WriterLock, name: str) -> Store:
     store = Store(home, lock, home.scratch / name)
     format_version.migrate(store, 0)
     return store
+
+
+@contextmanager
+def scratch_store(beside: Store, name: str) -> Iterator[Store]:
+    """An empty store, which is removed afterwards."""
+    with new_store(beside.home, beside.lock, name) as store:
+        yield store
+    store.path.unlink()
+    shutil.rmtree(store.index_folder, ignore_errors=True)
 
 
 def require_store(home: Home) -> None:

@@ -6,7 +6,7 @@ import shapely
 from hypothesis import given, settings
 
 from osm_pipeline.config.home import Home
-from osm_pipeline.features import rebuild
+from osm_pipeline.features import rebuild, row_inputs
 from osm_pipeline.ingest.load import load
 from osm_pipeline.ingest.update import update
 from osm_pipeline.lineage import checks
@@ -60,7 +60,7 @@ def updated(place, tmp_path_factory):
 def test_real_feeds_end_equal_to_a_fresh_load_however_it_is_batched(updated, place, tmp_path, monkeypatch):
     monkeypatch.setattr(extract, "_BATCH_BYTES", 300_000)
     monkeypatch.setattr(rebuild, "_BATCH_ELEMENTS", 2_000)
-    monkeypatch.setattr(rebuild, "_BATCH_VERTICES", 30_000)
+    monkeypatch.setattr(row_inputs, "_BATCH_VERTICES", 30_000)
     assert contents(updated) == contents(loaded(tmp_path, shared(place) / "after.osm.pbf", place))
 
 

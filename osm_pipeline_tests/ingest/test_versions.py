@@ -112,7 +112,7 @@ def test_whatever_a_diff_carries_in_vain_is_counted_and_shown(town):
     ) in run(town.home, "update", "--no-refresh").stdout
     assert town.rows(
         "SELECT elements_read, elements_changed, COLUMNS('ignored_.*') FROM change_set WHERE sequence = 2"
-    ) == [(6, 1, 1, 2, 1, 1)]
+    ) == [(6, 1, 1, 2, 1, 1, 0)]
 
 
 def test_an_element_that_one_diff_creates_and_deletes_is_no_unknown_delete(town):

@@ -24,7 +24,11 @@ def test_the_asset_graph_is_pinned(town):
     }
     assert assets == {
         "osm_diff": ("feed", [], []),
-        "fact_feature": ("store", ["osm_diff"], ["replication_lag", "unbuildable_features"]),
+        "fact_feature": (
+            "store",
+            ["osm_diff"],
+            ["region_complete", "replication_lag", "unbuildable_features"],
+        ),
         "change_set_lineage": ("store", ["osm_diff"], ["interval_continuity", "sequence_agreement"]),
         "vector_tiles": ("products", ["fact_feature"], ["product_lag"]),
         "feature_neighbours": ("products", ["fact_feature"], ["product_lag"]),

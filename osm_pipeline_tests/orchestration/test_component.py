@@ -107,3 +107,13 @@ def test_a_feed_without_an_extract_is_refused(tmp_path):
     component = OsmPipelineComponent(home=str(tmp_path), feed=str(tmp_path))
     with pytest.raises(PipelineError, match="describe an extract"):
         component.build_defs(SimpleNamespace(path=tmp_path))
+
+
+@pytest.mark.parametrize("region", ["city.poly", "relation/7", "-1,2,3,4"])
+def test_the_component_gives_its_region_to_the_first_load(tmp_path, region):
+    component = OsmPipelineComponent(home="home", extract="a.osm.pbf", region=region, buffer_km=3)
+    sensor = component.build_defs(SimpleNamespace(path=tmp_path)).resolve_sensor_def("load_sensor")
+    with dg.DagsterInstance.ephemeral() as instance:
+        config = sensor(dg.build_sensor_context(instance=instance)).run_config["ops"]["load"]["config"]
+    expected = str(tmp_path / region) if region.endswith(".poly") else region
+    assert (config["region"], config["buffer_km"]) == (expected, 3)

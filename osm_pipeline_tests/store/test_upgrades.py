@@ -70,6 +70,18 @@ def test_a_released_store_opens_whole_and_updates(town, fixture):
         assert store.rows("SELECT ended_because FROM correction") == [("withdrawn",)]
 
 
+@pytest.mark.parametrize("is_upgraded", [False, True])
+def test_a_product_keeps_a_name_that_a_view_has_been_given_since(town, is_upgraded):
+    town.configure('[tiles]\nenabled = false\n[products.region]\nsql = "SELECT 7 AS n"')
+    if is_upgraded:
+        town.home.store_file.write_bytes(lzma.decompress((FORMATS / "1.duckdb.xz").read_bytes()))
+        with Database.open(town.home.store_file) as db:
+            db.execute("CREATE TABLE region AS SELECT 7 AS n")
+            db.execute("INSERT INTO internal.watermark VALUES ('region', 1, 'built', NULL)")
+    run(town.home, "load", town.extract("n1 v1 Tshop=tea x0 y0"), "--region", "-1,-1,1,1")
+    assert town.rows("FROM region") == [(7,)]
+
+
 def test_a_newer_format_is_refused_untouched(town):
     town.load("n1 v1 Tshop=tea x0 y0")
     town.rows("UPDATE internal.store SET format_version = 99")

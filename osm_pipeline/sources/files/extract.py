@@ -43,6 +43,7 @@ class Extract:
     timestamp: datetime | None
     locations_on_ways: bool
     suits_osmium: bool = True
+    box: tuple[float, float, float, float] | None = None  # what its header says that it covers
 
 
 def open_extract(path: Path, origin: str, scratch: Path) -> Extract:
@@ -73,6 +74,9 @@ def open_extract(path: Path, origin: str, scratch: Path) -> Extract:
         timestamp=_moment(header.get("osmosis_replication_timestamp")),
         locations_on_ways=file.encoding != "pbf"
         or any(header.get(f"pbf_optional_feature_{n}") == "LocationsOnWays" for n in range(8)),
+        box=(box.bottom_left.lon, box.bottom_left.lat, box.top_right.lon, box.top_right.lat)
+        if (box := header.box()).valid()
+        else None,
     )
 
 

@@ -67,6 +67,10 @@ class BaseIndex:
             {"key": keys, "refs": element_codec.decode_refs(self._content["elements"].take(rows))}
         )
 
+    def existing(self, keys: Ints) -> Ints:
+        """Those that `fetch` would give."""
+        return self._find(keys)[0]
+
     def parents(self, children: Ints) -> Ints:
         return key_of_rank(
             self._arrays["ranks"][reverse_refs.parents(self._arrays["reverse_refs"], children)]

@@ -1,9 +1,11 @@
-"""Moves the recent elements into the packed tables. What the store holds does not change."""
+"""Moves the recent elements into the packed tables. No feature changes."""
 
 import numpy as np
+import pyarrow as pa
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline.model.elements import as_elements
 from osm_pipeline.store.elements import packed_tables
 from osm_pipeline.store.elements.base_index import BaseIndex, indexed_elements
 from osm_pipeline.store.writer import Store
@@ -18,19 +20,23 @@ _NEWEST = """
 """
 
 
-def compact_if_due(store: Store) -> None:
-    """Call it outside a transaction."""
+def is_due(store: Store) -> bool:
     due_at = np.clip(SHARE * indexed_elements(store.index), FEWEST_ROWS, MOST_ROWS)
-    if store.value("SELECT count(*) FROM internal.recent_element") >= due_at:
-        compact(store)
+    return bool(store.value("SELECT count(*) FROM internal.recent_element") >= due_at)
 
 
-def compact(store: Store) -> None:
+def compact(store: Store, unneeded: Ints = arrays.NO_KEYS) -> None:
+    """Call it outside a transaction. It also drops the elements with these ascending, unique keys."""
     with store.transaction():
         keys = arrays.distinct(to_numpy(store.arrow("SELECT key FROM internal.recent_element")["key"]))
         for start in range(0, len(keys), _KEYS_AT_ONCE):
             bounds = keys[start : start + _KEYS_AT_ONCE][[0, -1]].tolist()
             packed_tables.write(store, store.arrow(_NEWEST, bounds))
+        for start in range(0, len(unneeded), _KEYS_AT_ONCE):
+            gone = unneeded[start : start + _KEYS_AT_ONCE]
+            packed_tables.write(
+                store, as_elements(pa.table({"key": gone, "visible": np.zeros(len(gone), bool)}))
+            )
         store.execute("DELETE FROM internal.recent_element")
         store.execute("UPDATE internal.store SET compacted_through = ?", [store.position().change_set_id])
         store.kept.clear()

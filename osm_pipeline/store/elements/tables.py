@@ -4,18 +4,22 @@ A write only adds to `internal.recent_element`. Its rows hide those of the packe
 moves them there.
 """
 
+from collections.abc import Iterator
+from copy import copy
+
 import numpy as np
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.model.elements import CONTENT, ELEMENTS
-from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, type_of
+from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, make_key, type_of
 from osm_pipeline.store.elements import node_blocks, packed_tables, reverse_refs
 from osm_pipeline.store.elements.base_index import BaseIndex
 from osm_pipeline.store.elements.node_blocks import BLOCK_BITS, IN_BLOCK
 from osm_pipeline.store.elements.node_codec import Records
-from osm_pipeline.store.index.logs import Log, LogIndex
+from osm_pipeline.store.index.files import Arrays
+from osm_pipeline.store.index.logs import Log, LogIndex, Run
 from osm_pipeline.store.writer import Store
 
 
@@ -36,6 +40,16 @@ _RECENT = Log(
     "recent-elements", "internal.recent_element", CONTENT.append(ELEMENTS.field("visible")), _for_look_ups
 )
 _NO_ELEMENTS = CONTENT.empty_table()
+_BATCH_ROWS = 16_384
+
+
+def run_of(elements: pa.Table) -> Run:
+    """Elements in the form that `as_now` takes. Of several for one key, the last stands."""
+    return Run.merged(_RECENT, [], elements)
+
+
+def run_from(content: Arrays) -> Run:
+    return Run(_RECENT, content)
 
 
 class ElementTables:
@@ -47,6 +61,25 @@ class ElementTables:
             store.kept[BaseIndex] = BaseIndex(store.index)
         self._base: BaseIndex = store.kept[BaseIndex]
         self._recent = LogIndex.of(store, _RECENT, self._base.compacted_through + 1)
+
+    def as_now(self, *later: Run) -> "ElementTables":
+        """A view to read from, which later writes do not change. `later` lie on top, oldest first."""
+        view = copy(self)
+        view._recent = self._recent.with_runs(later)
+        return view
+
+    def all_keys(self) -> Iterator[Ints]:
+        """Ascending batches that hold every element's key. They may repeat keys, and hold deleted ones."""
+        with self.store.cursor() as db:  # the packed tables change only in a transaction of their own
+            sql = "FROM internal.node_block"
+            for blocks in db.connection.sql(sql).to_arrow_reader(_BATCH_ROWS // 4):
+                yield make_key(
+                    NODE, node_blocks.NodeBlocks.from_rows(pa.table(blocks).sort_by("block")).nodes()[0]
+                )
+            for rows in db.connection.sql("SELECT key FROM internal.element").to_arrow_reader(_BATCH_ROWS):
+                yield np.sort(to_numpy(rows["key"]))
+        for run in self._recent.runs:
+            yield from np.split(run.keys, range(_BATCH_ROWS, len(run.keys), _BATCH_ROWS))
 
     def fetch(self, keys: Ints) -> pa.Table:
         """The ways, relations, tagged nodes and unlocated nodes among these ascending, unique keys."""
@@ -76,6 +109,15 @@ class ElementTables:
                 located[found] = to_numpy(run.content["node_is_located"])[rows]
                 records[found] = to_numpy(run.content["node_records"]).reshape(-1, 3)[rows]
         return located, records
+
+    def have(self, keys: Ints) -> Flags:
+        """Whether each of these ascending, unique keys exists."""
+        is_node = type_of(keys) == NODE
+        found = np.zeros(len(keys), bool)
+        found[is_node] = self.locate(id_of(keys[is_node]))[0]
+        recent, rest = self._recent.newest_rows(keys[~found], ["key", "visible"])
+        others = (to_numpy(rows["key"])[to_numpy(rows["visible"])] for rows in recent)
+        return found | arrays.among(keys, arrays.distinct(self._base.existing(rest), *others))
 
     def current(self, keys: Ints) -> pa.Table:
         """A row for each of these ascending, unique keys; not `visible` where the store has none."""

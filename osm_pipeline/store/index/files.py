@@ -13,6 +13,7 @@ import msgspec
 import pyarrow as pa
 
 from osm_pipeline._util.files import atomic_write, stamp_of, writing_in
+from osm_pipeline._util.mapped_arrays import map_arrays, write_arrays
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.rollback_detection import has_reached
 
@@ -59,10 +60,7 @@ class IndexFiles:
     def arrays(self, part: Part) -> Arrays:
         with self._lock:
             if part.file not in self._mapped:
-                with (self.folder / part.file).open("rb") as stream:
-                    pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-                row = pa.ipc.open_file(pa.py_buffer(pages)).get_batch(0)
-                self._mapped[part.file] = pages, {name: row[name].values for name in row.column_names}
+                self._mapped[part.file] = map_arrays(self.folder / part.file)
             return self._mapped[part.file][1]
 
     def release_pages(self) -> None:
@@ -84,16 +82,8 @@ class IndexFiles:
         self, name: str, kept: Sequence[Part], span: range, rows: int, arrays: Mapping[str, Any]
     ) -> None:
         file = self.folder / f"{name}-{secrets.token_hex(6)}.arrow"
-        # An Arrow file's columns are of one length, so each array is the one list in a single row.
-        row = pa.record_batch(
-            {key: pa.LargeListArray.from_arrays([0, len(values)], values) for key, values in arrays.items()}
-        )
-        with (
-            writing_in(self.folder),
-            atomic_write(file) as temporary,
-            pa.ipc.new_file(str(temporary), row.schema) as writer,
-        ):
-            writer.write(row)
+        with writing_in(self.folder), atomic_write(file) as temporary:
+            write_arrays(temporary, arrays)
         with self.committed() as db:
             store_id, change_set_id, applied_at = db.rows(
                 "SELECT store_id, change_set_id, applied_at FROM internal.store, replication_state"

@@ -1,6 +1,7 @@
 """Finds the newest row of a key in a table to which each change set only adds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 
 import pyarrow as pa
@@ -79,6 +80,12 @@ class LogIndex:
     def runs(self) -> list[Run]:
         """Oldest first."""
         return self._stored + self._held
+
+    def with_runs(self, later: Sequence[Run]) -> "LogIndex":
+        """A copy that also has these runs, and is told of no more rows."""
+        other = copy(self)
+        other._held = [*self._held, *later]
+        return other
 
     def add(self, rows: pa.Table) -> None:
         """Notes rows that the open transaction has added to the log."""

@@ -167,3 +167,43 @@ SELECT relation_id, position, ['node', 'way', 'relation'][member % 10] AS member
 FROM (SELECT key // 10 AS relation_id, generate_subscripts(refs, 1) AS position,
              unnest(refs) AS member, unnest(roles) AS role
       FROM internal.current_element WHERE kind = 3);
+
+-- ---------------------------------------------------------------- a region of a larger extract
+
+-- A row for each load that set, kept or removed a region. `source` is NULL where one was removed.
+CREATE TABLE internal.region (change_set_id BIGINT NOT NULL, source VARCHAR, buffer_km DOUBLE, geom GEOMETRY);
+
+-- The region in force, if there is one, with its zones as WKB; see zones.py.
+CREATE TABLE internal.region_zones (
+    source          VARCHAR NOT NULL,
+    buffer_km       DOUBLE NOT NULL,
+    outline         BLOB NOT NULL,
+    near            BLOB NOT NULL,
+    buffer          BLOB NOT NULL,
+    areas           BLOB NOT NULL,
+    holds_all_areas BOOLEAN NOT NULL
+);
+
+-- See unknowns.py.
+CREATE TABLE internal.region_unknown (key BIGINT NOT NULL, kind VARCHAR NOT NULL);
+
+CREATE TABLE internal.outside_area (
+    feature_key BIGINT NOT NULL,
+    name        VARCHAR,
+    admin_level INTEGER NOT NULL,
+    area_m2     DOUBLE,
+    west        DOUBLE,
+    south       DOUBLE,
+    east        DOUBLE,
+    north       DOUBLE,
+    geom        GEOMETRY
+);
+
+-- A user's product may have one of these names already, and keeps it. So the pipeline never reads these views.
+CREATE VIEW IF NOT EXISTS region AS SELECT * FROM internal.region;
+CREATE VIEW IF NOT EXISTS outside_area AS
+SELECT feature_key AS area_key, name, admin_level, geom, area_m2 FROM internal.outside_area;
+
+-- Both stay NULL in the change sets that format 1 recorded.
+ALTER TABLE change_set ADD COLUMN ignored_outside BIGINT;
+ALTER TABLE change_set ADD COLUMN stray_elements BIGINT;

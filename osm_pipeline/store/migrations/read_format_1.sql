@@ -10,7 +10,8 @@ FROM osm.main.feature_change;
 
 CREATE TEMP VIEW change_set AS
 SELECT *, NULL::BIGINT AS ignored_stale, NULL::BIGINT AS ignored_unknown_deletes,
-       NULL::BIGINT AS ignored_superseded, NULL::BIGINT AS ignored_unchanged
+       NULL::BIGINT AS ignored_superseded, NULL::BIGINT AS ignored_unchanged,
+       NULL::BIGINT AS ignored_outside, NULL::BIGINT AS stray_elements
 FROM osm.main.change_set;
 
 CREATE TEMP VIEW refresh_log AS

@@ -22,6 +22,18 @@ def test_a_load_and_a_reload(town, start):
     assert steward.state.is_published
 
 
+@pytest.mark.slow
+def test_a_region_is_loaded_by_the_job_and_a_check_tells_of_what_it_cannot_know(town, start):
+    steward = start(elements=())
+    announce(town.feed, 0, [])
+    extract = town.extract("n1 v1 Tshop=tea x10.05 y10.05", "n2 v1 Tshop=tea x10.14 y10.05")
+    config = {"extract": str(extract), "feed": str(town.feed), "region": "10,10,10.1,10.1", "buffer_km": 0.5}
+    steward.launch("load_job", "load", **config)
+    assert (town.features(), steward.state.region.buffer_km) == (["node/1"], 0.5)
+    town.announce("w1 v1 Thighway=path Nn1,n2")
+    assert checks_of(steward.tick())["fact_feature:region_complete"] is False
+
+
 def test_reconciliation_finds_a_hand_edit_and_repair_mends_it(town, start):
     steward = start()
     town.rows("UPDATE fact_feature SET name = 'Edited'")

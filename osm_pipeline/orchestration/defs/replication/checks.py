@@ -5,23 +5,29 @@ from datetime import timedelta
 
 import dagster as dg
 
+from osm_pipeline.config.home import Home
 from osm_pipeline.lineage.change_sets import change_sets_of_sequences
 from osm_pipeline.lineage.checks import Discrepancy, recent_faults, recent_sequence_faults
-from osm_pipeline.operations.status import current_state
+from osm_pipeline.operations.status import Status, current_state
 from osm_pipeline.orchestration.names import FEATURES, LINEAGE
 from osm_pipeline.orchestration.partitions import span_of
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import pipeline_for
-from osm_pipeline.orchestration.step_pipeline import StepPipeline
 from osm_pipeline.store.writer import Store
 
 INTERVALS, AGREEMENT = "interval_continuity", "sequence_agreement"
 LAG, UNBUILDABLE = "replication_lag", "unbuildable_features"
+REGION = "region_complete"
 _CHECKS = {
     INTERVALS: (LINEAGE, "Each touched feature's versions abut, and a live one has one open row."),
     AGREEMENT: (LINEAGE, "Each epoch's sequences are contiguous, and end at `replication_state`."),
     LAG: (FEATURES, "The store is within `checks.max_lag_minutes` of the feed's head, and nothing stops it."),
     UNBUILDABLE: (FEATURES, "No diff added more than `checks.max_new_problems` rows to `feature_problem`."),
+    REGION: (
+        FEATURES,
+        "A regional store lists at most `checks.max_unknown_features` as unknown, "
+        "and any other store's feed is no wider than its extract.",
+    ),
 }
 _EXAMPLES = 5
 _LARGEST_JUMP = """
@@ -53,7 +59,8 @@ def store_checks(region: Region) -> dg.AssetChecksDefinition:
                     ),
                     _unbuildable(keys[UNBUILDABLE], store, first, last),
                 ]
-            results.append(_lag(keys[LAG], pipeline))
+            now = pipeline.status()
+            results += [_lag(keys[LAG], now, pipeline.home), _region(keys[REGION], now)]
         selected = {check.name for check in context.selected_asset_check_keys}
         yield from (each for each in results if each.check_name in selected)
 
@@ -84,8 +91,11 @@ def _unbuildable(check: dg.AssetCheckKey, store: Store, first: int, last: int) -
     return _result(check, finding, dg.AssetCheckSeverity.WARN, largest_jump=jump)
 
 
-def _lag(check: dg.AssetCheckKey, pipeline: StepPipeline) -> dg.AssetCheckResult:
-    now, home = pipeline.status(), pipeline.home
+def _region(check: dg.AssetCheckKey, now: Status) -> dg.AssetCheckResult:
+    return _result(check, now.region_alert, dg.AssetCheckSeverity.WARN, unknown_features=now.unknown_features)
+
+
+def _lag(check: dg.AssetCheckKey, now: Status, home: Home) -> dg.AssetCheckResult:
     finding = now.lag_alert(timedelta(minutes=home.settings.checks.max_lag_minutes))
     return _result(check, finding, dg.AssetCheckSeverity.WARN, sequences=now.lag, seconds=now.lag_seconds)
 

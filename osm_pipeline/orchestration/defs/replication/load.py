@@ -16,6 +16,14 @@ class LoadConfig(AuthorConfig):
     extract: str = Field(description="Absolute path or URL of an .osm.pbf or OSM XML file.")
     feed: str | None = Field(None, description="The same for its feed. Default: the file's header.")
     sequence: int | None = Field(None, description="What it is current to. Default: the file's header.")
+    region: str | None = Field(
+        None,
+        description="The part to keep: the absolute path of a .geojson or .poly file, "
+        "W,S,E,N, or relation/ID. Default: the setting, or else the store's region.",
+    )
+    buffer_km: float | None = Field(
+        None, description="How far around the region elements are kept. Default: 2."
+    )
 
 
 def load_job(region: Region) -> dg.JobDefinition:

@@ -1,0 +1,1 @@
+"""Cuts a region out of an extract, and out of each diff."""

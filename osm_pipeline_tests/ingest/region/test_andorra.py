@@ -1,0 +1,81 @@
+"""Parishes and boxes of Andorra on the whole country's feed."""
+
+import subprocess
+
+import pytest
+import shapely
+
+from osm_pipeline import Pipeline
+from osm_pipeline.config.home import Home
+from osm_pipeline.store.writer import open_store
+from osm_pipeline_tests.command import run
+from osm_pipeline_tests.ingest.region.regions import BARE, differing, node
+from osm_pipeline_tests.needs import program, shared
+
+PARISHES = [f"relation/{id}" for id in range(2804753, 2804760)]
+BOXES = ["1.50,42.49,1.54,42.52", "1.58,42.55,1.62,42.58", "1.70,42.52,1.78,42.58", "1.44,42.58,1.47,42.60"]
+on_andorra = pytest.mark.xdist_group("andorra-regions")
+
+
+def caught_up(folder, extract="andorra/before.osm.pbf", **options):
+    pipeline = Pipeline(folder)
+    pipeline.load(shared(extract), feed=shared(extract).with_name("updates"), **options, **BARE)
+    assert pipeline.update(**BARE).warnings == []
+    return Home(folder)
+
+
+@pytest.fixture(scope="module")
+def country(tmp_path_factory):
+    return caught_up(tmp_path_factory.mktemp("andorra"))
+
+
+@pytest.mark.slow
+@on_andorra
+@pytest.mark.parametrize("region", PARISHES + BOXES)
+def test_a_region_equals_the_country_filtered_by_it(country, region, tmp_path):
+    home = caught_up(tmp_path, region=region)
+    assert differing(home, country) == {}
+    assert Pipeline(tmp_path).status().features > 50
+    if region in (PARISHES[1], BOXES[0]):
+        result = Pipeline(tmp_path).reconcile(deep=True, against=shared("andorra/after.osm.pbf"), **BARE)
+        assert [each for each in result.details if "feature_problem" not in each.detail] == []
+
+
+@pytest.mark.slow
+@on_andorra
+@pytest.mark.parametrize("strategy", ["smart", "simple"])
+@pytest.mark.parametrize("parish", [PARISHES[0], PARISHES[1]])
+def test_a_parish_without_a_region_does_not_take_the_countrys_feed_in_silence(
+    country, parish, strategy, town
+):
+    sql = f"SELECT ST_AsText(geom) FROM fact_feature WHERE feature_key = {parish.partition('/')[2]}3"
+    with open_store(country) as store:
+        outline = shapely.to_geojson(shapely.from_wkt(store.value(sql)))
+    (file := town.folder / "parish.geojson").write_text(f'{{"type": "Feature", "geometry": {outline}}}')
+    cut = town.folder / "parish.osm.pbf"
+    command = [program("osmium"), "extract", "-s", strategy, "-p", file, "-o", cut]
+    subprocess.run([*command, shared("andorra/before.osm.pbf")], check=True)
+    run(town.home, "load", cut, "--feed", shared("andorra/updates"), "--sequence", 0, "--no-refresh")
+    assert "--region" in run(town.home, "update", "--until", 6, "--no-refresh").stderr
+    assert "--region" in run(town.home, "status", "--check", "--max-lag", "999d", code=1).stderr
+
+
+@pytest.mark.slow
+def test_a_providers_own_feed_gives_no_warning(tmp_path):
+    assert Pipeline(caught_up(tmp_path, "monaco/before.osm.pbf").path).status().region_alert is None
+
+
+def test_a_small_worldwide_diff_warns_a_store_without_a_region(town):
+    town.load(node(1, -150, "amenity=cafe"))
+    applied = run(town.home, "apply", shared("odd/planet-minute.osc.gz"), "--sequence", 1, "--no-refresh")
+    assert "seems to cover more than the extract" in applied.stderr and "--region" in applied.stderr
+    town.configure("[feed]\ncheck_extent = false")
+    assert Pipeline(town.home.path).status().region_alert is None
+
+
+def test_many_small_diffs_from_next_door_add_up_to_a_warning(town):
+    town.load(node(1, 10, "amenity=cafe"))
+    for first in range(10, 30, 5):
+        assert Pipeline(town.home.path).update(**BARE).warnings == []
+        town.announce(*(node(id, 10.1, "amenity=cafe", version=2) for id in range(first, first + 5)))
+    assert "--region" in Pipeline(town.home.path).update(**BARE).warnings[0]
