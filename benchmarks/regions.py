@@ -30,25 +30,25 @@ def report(scratch: Path, work: Workload, source: Source, rounds: int) -> None:
             shutil.rmtree(side.home, ignore_errors=True)
         loaded = ours.run("load", work.extract, "--region", box, "--feed", work.feed(), *BARE)
         osmium = measure("osmium", "extract", "-s", "smart", "-b", box, work.extract, "-Oo", cut)
-        runs.append((loaded, total([osmium, after_osmium.run("load", cut, *BARE)])))
+        runs.append((loaded, total([osmium, after_osmium.run("load", cut, "--sequence", 0, *BARE)])))
     mine, theirs = (typical([*each]) for each in zip(*runs, strict=True))
     print(f"\n{runs[0][0].output.splitlines()[0]}")
     heading("--region", "osmium")
     row("loading one copy", mine.seconds, theirs.seconds, "s", mine.peak_mb)
     if PLANET_MINUTE.exists():
-        _one_diff(ours.copy("one-diff"), scratch)
+        _one_diff(ours.copy("one-diff"), after_osmium, scratch)
         _one_day(ours.copy("one-day"), scratch / "planet")
 
 
-def _one_diff(store: Commands, scratch: Path) -> None:
-    """Each in a transaction of its own on an open store, in turns."""
+def _one_diff(store: Commands, plain: Commands, scratch: Path) -> None:
+    """Each in a transaction of its own on an open store, in turns. `plain` has no region."""
     (empty := scratch / "empty.osc").write_text('<osmChange version="0.6"/>')
     home, seconds = Home(store.home), {name: [] for name in ("planet", "parse", "empty", "parse empty")}
-    with open_store(home) as opened:
+    with open_store(home) as opened, open_store(Home(plain.home)) as other:
         steps = {
             "planet": lambda: apply_file(opened, PLANET_MINUTE, opened.position().sequence + 1),
             "parse": lambda: read_changes(PLANET_MINUTE, "", home.settings.limits),
-            "empty": lambda: apply_file(opened, empty, opened.position().sequence + 1),
+            "empty": lambda: apply_file(other, empty, other.position().sequence + 1),
             "parse empty": lambda: read_changes(empty, "", home.settings.limits),
         }
         for _ in range(_TURNS):
