@@ -6,6 +6,7 @@ from datetime import timedelta
 
 import click
 
+from osm_pipeline._util.plurals import counted
 from osm_pipeline.cli.formatting import one_line, print_json, say
 from osm_pipeline.cli.options import as_json, with_home
 from osm_pipeline.config.home import Home
@@ -71,7 +72,7 @@ def _lines(found: Status) -> dict[str, str]:
     lines["change set"] = f"{found.change_set_id} (applied {one_line(found.applied_at)} UTC)"
     lines["features"] = f"{found.features:,}; {found.problems:,} elements cannot be built whole"
     if found.region:
-        unknown = f"{found.unknown_features:,} features are listed as unknown"
+        unknown = f"{counted(found.unknown_features, 'feature')} listed as unknown"
         lines["region"] = f"{found.region}, with a buffer of {found.buffer_km:g} km; {unknown}"
     for name, product in found.products.items():
         state = (

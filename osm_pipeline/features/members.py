@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
-from osm_pipeline.model.keys import RELATION, WAY, type_of
+from osm_pipeline.model.keys import NODE, RELATION, WAY, make_key, type_of
 from osm_pipeline.store.elements.tables import ElementTables
 
 
@@ -56,6 +56,13 @@ def members_of(tables: ElementTables, relations: pa.Table, follow_nested: Flags,
     all_ways, owners = _first_of_each(np.concatenate(ways), np.concatenate(way_owners))
     keys, nested_owners, present = np.concatenate([np.empty((3, 0), np.int64), *nested], axis=1)
     return Members(all_ways, owners, keys, nested_owners, present.astype(bool), too_deep)
+
+
+def parts_of(elements: pa.Table) -> tuple[Ints, Ints]:
+    """The keys of the ways' nodes and of the relations' members, each with the row that has it."""
+    offsets, items = arrays.ragged(elements["refs"])
+    refs, owners = to_numpy(items), arrays.owners_of(offsets)
+    return np.where(type_of(to_numpy(elements["key"]))[owners] == WAY, make_key(NODE, refs), refs), owners
 
 
 def _first_of_each(keys: Ints, owners: Ints) -> tuple[Ints, Ints]:

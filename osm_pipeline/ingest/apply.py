@@ -25,7 +25,6 @@ from osm_pipeline.ingest.hold_file import (
 )
 from osm_pipeline.ingest.rebuild_features import propagate
 from osm_pipeline.ingest.reclassify import mapping_in_force
-from osm_pipeline.ingest.region import recent_diffs
 from osm_pipeline.ingest.region.diff_clipper import DiffClipper
 from osm_pipeline.ingest.upstream import write_diff
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
@@ -184,8 +183,7 @@ def _write(
     allow_reuse: bool,
 ) -> Trial:
     store, writer = draft.store, ElementWriter(draft)
-    recent = recent_diffs.folder_for(store.home, draft.before.feed)
-    reused = write_diff(writer, changes, str(source.name), sequence or 0, recent, allow_reuse)
+    reused = write_diff(writer, changes, str(source.name), draft.before.feed, sequence or 0, allow_reuse)
     lost_areas = propagate(writer, mapping)
     move = Move(draft.before.feed, sequence, source.time, new_epoch=False)
     change_set = draft.close("reuse_override" if reused else "replication", author, source, move)

@@ -1,16 +1,12 @@
 """Compacts the element tables when that is due. A regional store then drops what it no longer needs."""
 
-import numpy as np
-
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import Ints
-from osm_pipeline.features.region.footprints import Footprints
 from osm_pipeline.features.region.selection import needed_keys
 from osm_pipeline.features.region.unknowns import Unknowns
 from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.ingest.element_writer import covered_by_corrections
 from osm_pipeline.store.elements import compaction
-from osm_pipeline.store.elements.tables import ElementTables, run_of
+from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.writer import Store
 
 
@@ -27,15 +23,8 @@ def compact(store: Store) -> None:
         return
     tables, unknowns = ElementTables(store), Unknowns.of(store)
     depth = store.home.settings.limits.relation_depth
-    needed = arrays.distinct(needed_keys(tables, zones, unknowns, depth), _used_by_corrections(tables, depth))
+    needed = needed_keys(tables, zones, unknowns, depth, covered_by_corrections(store))
     held = arrays.distinct(arrays.NO_KEYS, *(keys[tables.have(keys)] for keys in tables.all_keys()))
     compaction.compact(store, held[~arrays.among(held, needed)])
     with store.transaction():
         unknowns.only(needed).replace_in(store)
-
-
-def _used_by_corrections(tables: ElementTables, depth: int) -> Ints:
-    """Withdrawing a correction must find the parts of upstream's element."""
-    upstream = run_of(covered_by_corrections(tables.store))
-    both = (Footprints.of_keys(side, upstream.keys, depth) for side in (tables, tables.as_now(upstream)))
-    return arrays.distinct(upstream.keys, *(each.parts_of(np.ones(len(each.keys), bool)) for each in both))

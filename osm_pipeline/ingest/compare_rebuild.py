@@ -18,11 +18,12 @@ from osm_pipeline.features.region.outside_areas import OutsideAreas
 from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.features.row_differences import compare, differing_problems
 from osm_pipeline.features.stored_rows import StoredRows
-from osm_pipeline.ingest.diff_reader import fold_overlap
+from osm_pipeline.ingest.diff_reader import read_diffs, start_of_overlap
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.load import staged_in_scratch
 from osm_pipeline.ingest.rebuild_features import all_batches
 from osm_pipeline.ingest.reclassify import mapping_in_force
+from osm_pipeline.ingest.region.later_diffs import LaterDiffs
 from osm_pipeline.ingest.region.request import RegionRequest
 from osm_pipeline.ingest.region.staging import adopt_region
 from osm_pipeline.ingest.reload_elements import sync_elements
@@ -50,18 +51,19 @@ def reference_extract(store: Store, location: str, progress: Progress) -> Iterat
     home, zones, position = store.home, Zones.of(store), store.position()
     obtained = obtain(location, home.cache, feed_options(home), partial(progress, "Downloading"))
     extract = open_extract(obtained.path, obtained.source, home.scratch)
-    is_behind = bool(zones) and _can_catch_up(position, extract)
-    if not is_behind:
+    later = None
+    if zones and extract.timestamp and _can_catch_up(position, extract):
+        progress("Reading the diffs since the extract", 0, None)
+        feed = feed_of(home, position)
+        sequences = range(
+            start_of_overlap(feed, extract.timestamp).sequence + 1, (position.sequence or 0) + 1
+        )
+        with read_diffs(home, feed, sequences) as diffs:
+            later = LaterDiffs(diffs, home.scratch / "later-diffs")
+    else:
         _refuse_another_sequence(position, extract, is_regional=bool(zones))
-    with staged_in_scratch(store, extract, RegionRequest.keeping(zones) if zones else None, progress) as (
-        scratch,
-        _,
-    ):
-        if is_behind and extract.timestamp:
-            progress("Bringing the extract up to the store", 0, None)
-            with scratch.transaction():
-                writer = ElementWriter(Draft(scratch))
-                fold_overlap(writer, feed_of(home, position), extract.timestamp, position.sequence)
+    region = RegionRequest.keeping(zones, later) if zones else None
+    with staged_in_scratch(store, extract, region, progress) as (scratch, _):
         yield scratch, Source(obtained.source, sha256_of(obtained.path))
     if obtained.downloaded:
         obtained.path.unlink(missing_ok=True)

@@ -11,7 +11,6 @@ from osm_pipeline._util.read_ahead import read_ahead
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, DiffsExpired
 from osm_pipeline.ingest.element_writer import ElementWriter
-from osm_pipeline.ingest.region import recent_diffs
 from osm_pipeline.ingest.upstream import write_diff
 from osm_pipeline.sources.files.change_file import read_changes
 from osm_pipeline.sources.files.change_file_process import reading_in_a_child
@@ -78,24 +77,26 @@ def _places_taken(each: ReadDiff) -> int:
     return 1 if each.is_small() else SMALL_DIFFS_AHEAD // _LARGE_DIFFS_AHEAD
 
 
-def fold_overlap(writer: ElementWriter, feed: Feed, moment: datetime, until: int | None = None) -> FeedState:
+def start_of_overlap(feed: Feed, moment: datetime) -> FeedState:
+    """A state whose later diffs hold every edit that data of this moment may lack."""
+    try:
+        return find_sequence(feed, moment - _OVERLAP)
+    except DiffsExpired:
+        return find_sequence(feed, moment)
+
+
+def fold_overlap(writer: ElementWriter, feed: Feed, moment: datetime) -> FeedState:
     """Applies the diffs around `moment` to elements that are current to it. Returns the state reached.
 
     All go into the caller's one change set: a replayed diff can revive what a later one deletes.
-    `until` is a sequence to go on to, for a copy that is only compared with the store.
     """
-    home = writer.tables.store.home
     reached = find_sequence(feed, moment)
-    try:
-        start = find_sequence(feed, moment - _OVERLAP)
-    except DiffsExpired:
-        start = reached
-    recent = recent_diffs.folder_for(home, feed.name) if until is None else home.scratch / "recent-diffs"
-    if until is None:
-        is_exact = reached.timestamp == moment
-        until = reached.sequence if is_exact else min(reached.sequence + 1, feed.head().sequence)
-    with read_diffs(home, feed, range(start.sequence + 1, until + 1)) as diffs:
+    last = (
+        reached.sequence if reached.timestamp == moment else min(reached.sequence + 1, feed.head().sequence)
+    )
+    sequences = range(start_of_overlap(feed, moment).sequence + 1, last + 1)
+    with read_diffs(writer.tables.store.home, feed, sequences) as diffs:
         for each in diffs:
-            write_diff(writer, each.changes, each.diff.source, each.diff.sequence, recent, replayed=True)
+            write_diff(writer, each.changes, each.diff.source, feed.name, each.diff.sequence, replayed=True)
             reached = FeedState(each.diff.sequence, each.diff.timestamp)
     return reached

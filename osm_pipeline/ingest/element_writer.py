@@ -10,11 +10,12 @@ from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.boundary_rings import are_boundaries
 from osm_pipeline.features.dependents import Effect
+from osm_pipeline.features.members import parts_of
 from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.ingest import version_rules
 from osm_pipeline.lineage.change_sets import Draft
 from osm_pipeline.model.elements import AUTHORSHIP, CONTENT, ELEMENTS, as_elements
-from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, label, make_key, type_of
+from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, label, type_of
 from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.elements.packed_tables import needs_a_row
 from osm_pipeline.store.elements.tables import ElementTables
@@ -258,9 +259,8 @@ def _substance_differs(left: pa.Table, right: pa.Table) -> Flags:
 
 def _parts_of(users: pa.Table) -> Ints:
     """The ascending keys of these ways' nodes, and of the ways and relations in these relations."""
-    offsets, items = arrays.ragged(users["refs"])
-    refs, of_way = to_numpy(items), np.repeat(type_of(to_numpy(users["key"])) == WAY, np.diff(offsets))
-    return arrays.distinct(make_key(NODE, refs[of_way]), refs[~of_way & (type_of(refs) != NODE)])
+    parts, owners = parts_of(users)
+    return arrays.distinct(parts[(type_of(to_numpy(users["key"]))[owners] == WAY) | (type_of(parts) != NODE)])
 
 
 def _boundary_members(old: pa.Table, new: pa.Table) -> pa.Array:

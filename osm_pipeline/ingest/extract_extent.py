@@ -1,73 +1,115 @@
-"""Where on the globe the extract lies, to notice a diff from a wider feed."""
+"""Where on the globe the extract lies and how far its ids go, to notice a diff from a wider feed."""
 
 import zlib
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import Flags, Ints, to_numpy
+from osm_pipeline._util.arrays import Flags, Floats, Ints, to_numpy
 from osm_pipeline.errors import WrongFeed
+from osm_pipeline.features.members import parts_of
 from osm_pipeline.ingest.region.notices import WIDER_FEED_REMEDY
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
-from osm_pipeline.model.keys import NODE, WAY, make_key, type_of
+from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, type_of
 from osm_pipeline.store.elements.packed_tables import is_located
 from osm_pipeline.store.writer import Store
 
 _MIN_NODES = 1000
-_NEAR = "cells near the extract"
+_MARGIN = 0.1  # degrees beyond the extract's box, as far as a provider's own feed may reach
 
 
-def nowhere() -> Flags:
-    """A flag for each 1° cell. Unlike a bounding box, cells cope with islands and the antimeridian."""
-    return np.zeros((360, 181), bool)
+@dataclass
+class Extent:
+    # A flag for each 1° cell with nodes. Unlike the box, cells cope with islands and the antimeridian.
+    cells: Flags = field(default_factory=lambda: np.zeros((360, 181), bool))
+    box: Floats = field(default_factory=lambda: np.full(4, np.nan))
+    highest_ids: Ints = field(default_factory=lambda: np.zeros(3, np.int64))  # of nodes, ways and relations
 
+    @classmethod
+    def of(cls, store: Store) -> "Extent":
+        if cls not in store.kept:
+            cells, box, ids = store.rows("SELECT coverage, extent, highest_ids FROM internal.store")[0]
+            flags = np.frombuffer(zlib.decompress(cells), bool).reshape(360, 181)
+            store.kept[cls] = cls(flags, np.array(box or [np.nan] * 4), np.array(ids))
+        extent: Extent = store.kept[cls]
+        return extent
 
-def cells_of(elements: pa.Table) -> tuple[Ints, Ints]:
-    visible = elements.select(["x", "y"]).filter(elements["visible"])
-    x, y = (to_numpy(visible[axis].drop_null()) // UNITS_PER_DEGREE for axis in "xy")
-    return (x + 180) % 360, y + 90
+    def add(self, elements: pa.Table) -> None:
+        self._raise_ids(to_numpy(elements["key"]))
+        x, y = _places_of(elements)
+        if len(x):
+            self.cells[_cells_of(x, y)] = True
+            self.widen(np.array([x.min(), y.min(), x.max(), y.max()]) / UNITS_PER_DEGREE)
 
+    def widen(self, box: Floats) -> None:
+        self.box = np.append(np.fmin(self.box[:2], box[:2]), np.fmax(self.box[2:], box[2:]))
 
-def save(store: Store, covered: Flags) -> None:
-    store.kept.pop(_NEAR, None)
-    store.execute("UPDATE internal.store SET coverage = ?", [zlib.compress(covered.tobytes())])
-
-
-def nodes_far_outside(store: Store, changes: pa.Table, origin: str) -> Ints:
-    """Their keys. Raises WrongFeed if they are most of a large diff's nodes."""
-    cells = cells_of(changes)
-    if not len(cells[0]):
-        return arrays.NO_KEYS
-    if _NEAR not in store.kept:
-        store.kept[_NEAR] = _near_the_extract(store.value("SELECT coverage FROM internal.store"))
-    near = store.kept[_NEAR]
-    is_far = ~near[cells] & near.any()
-    if len(is_far) > _MIN_NODES and is_far.sum() * 2 > len(is_far):
-        raise WrongFeed(
-            f"{origin} is not for this extract: "
-            f"{is_far.sum():,} of its {len(is_far):,} nodes lie far outside it.",
-            WIDER_FEED_REMEDY,
+    def save(self, store: Store) -> None:
+        store.kept.pop(Extent, None)
+        store.execute(
+            "UPDATE internal.store SET coverage = ?, extent = ?, highest_ids = ?",
+            [zlib.compress(self.cells.tobytes()), self.box.tolist(), self.highest_ids.tolist()],
         )
-    far: Ints = to_numpy(changes["key"])[is_located(changes)][is_far]
-    return far
+
+    def are_newer(self, keys: Ints) -> Flags:
+        """OSM hands out ids in order, so these are new even if a merged diff lacks their version 1."""
+        newer: Flags = id_of(keys) > self.highest_ids[type_of(keys) - NODE]
+        return newer
+
+    def note_ids(self, store: Store, keys: Ints) -> None:
+        """For a regional store, which must also know how far the ids go that it has dropped."""
+        if self.are_newer(keys).any():
+            self._raise_ids(keys)
+            store.write(f"UPDATE internal.store SET highest_ids = {self.highest_ids.tolist()}")
+
+    def refuse_if_far_outside(self, changes: pa.Table, origin: str) -> None:
+        x, y = _places_of(changes)
+        if len(x) > _MIN_NODES and (far := np.count_nonzero(self._are_far(x, y))) * 2 > len(x):
+            raise WrongFeed(
+                f"{origin} is not for this extract: {far:,} of its {len(x):,} nodes lie far outside it.",
+                WIDER_FEED_REMEDY,
+            )
+
+    def count_strays(self, changes: pa.Table, unseen: Ints) -> int:
+        """The elements that the extract's own feed would hardly have. `unseen` are old, yet not stored.
+
+        Such a feed does bring nodes from outside, but only those of a way that has come to cross its edge.
+        """
+        x, y = _places_of(changes)
+        west, south, east, north = (self.box + _MARGIN * np.array([-1, -1, 1, 1])) * UNITS_PER_DEGREE
+        is_outside = (x < west) | (x > east) | (y < south) | (y > north)
+        keys = to_numpy(changes["key"])
+        strays = arrays.distinct(unseen, keys[is_located(changes)][is_outside])
+        if not len(strays):
+            return 0
+        of_ways = parts_of(changes.select(["key", "refs"]).filter(type_of(keys) == WAY))[0]
+        far = keys[is_located(changes)][self._are_far(x, y)]
+        return len(arrays.distinct(strays[~arrays.among(strays, arrays.distinct(of_ways))], far))
+
+    def _raise_ids(self, keys: Ints) -> None:
+        kinds = type_of(keys)
+        highest = [id_of(keys[kinds == kind].max(initial=0)) for kind in (NODE, WAY, RELATION)]
+        self.highest_ids = np.maximum(self.highest_ids, highest)
+
+    def _are_far(self, x: Ints, y: Ints) -> Flags:
+        far: Flags = ~self._near[_cells_of(x, y)] & self._near.any()
+        return far
+
+    @cached_property
+    def _near(self) -> Flags:
+        near = self.cells
+        for axis in (0, 1):
+            near = near | np.roll(near, 1, axis) | np.roll(near, -1, axis)
+        return near
 
 
-def count_strays(changes: pa.Table, unseen: Ints, far_nodes: Ints) -> int:
-    """The elements that the extract's own feed would hardly have. `unseen` are old, and new to the store.
-
-    Such a feed does bring old elements, when a way comes to cross its edge. But their nodes come with them.
-    """
-    strays = arrays.distinct(unseen, far_nodes)
-    if len(unseen):
-        ways = changes["refs"].filter(type_of(to_numpy(changes["key"])) == WAY)
-        with_ways = arrays.among(strays, make_key(NODE, arrays.distinct(to_numpy(arrays.ragged(ways)[1]))))
-        strays = strays[~with_ways | arrays.among(strays, arrays.distinct(far_nodes))]
-    return len(strays)
+def _places_of(elements: pa.Table) -> tuple[Ints, Ints]:
+    located = is_located(elements)
+    return to_numpy(elements["x"])[located], to_numpy(elements["y"])[located]
 
 
-def _near_the_extract(coverage: bytes) -> Flags:
-    near = np.frombuffer(zlib.decompress(coverage), bool).reshape(nowhere().shape)
-    for axis in (0, 1):
-        near = near | np.roll(near, 1, axis) | np.roll(near, -1, axis)
-    return near
+def _cells_of(x: Ints, y: Ints) -> tuple[Ints, Ints]:
+    return (x // UNITS_PER_DEGREE + 180) % 360, y // UNITS_PER_DEGREE + 90

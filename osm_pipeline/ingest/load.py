@@ -16,9 +16,8 @@ from osm_pipeline.errors import BadInput, PipelineError, WrongFeed
 from osm_pipeline.features.mapping import mapping_of
 from osm_pipeline.features.rebuild import ALL_KEYS
 from osm_pipeline.features.region.zones import Zones
-from osm_pipeline.ingest import extract_extent
 from osm_pipeline.ingest.diff_reader import fold_overlap
-from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.element_writer import ElementWriter, covered_by_corrections
 from osm_pipeline.ingest.hold_file import forget, recording_releases, refuse_if_held, released_holds
 from osm_pipeline.ingest.rebuild_features import all_batches, propagate
 from osm_pipeline.ingest.reclassify import install_mapping, mapping_in_force
@@ -34,6 +33,7 @@ from osm_pipeline.sources.download import obtain
 from osm_pipeline.sources.files.extract import Extract, open_extract
 from osm_pipeline.sources.replication import credentials
 from osm_pipeline.sources.replication.feed import feed_name
+from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.rollback_detection import keep_published
@@ -94,6 +94,9 @@ def staged_in_scratch(
     store: Store, extract: Extract, region: RegionRequest | None, progress: Progress
 ) -> Iterator[tuple[Store, Staged]]:
     """The extract's elements, or those that the region needs, in a scratch store."""
+    if region:
+        corrected = to_numpy(covered_by_corrections(store)["key"])
+        region = replace(region, corrected=ElementTables(store).current(corrected))
     with scratch_store(store, "staged.duckdb") as scratch:
         yield scratch, _stage(scratch, extract, region, progress)
 
@@ -147,7 +150,7 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
                 if not (time and draft.before.source_time and time >= draft.before.source_time):
                     # The extract may be older than these deletes, and they would make its diffs look stale.
                     store.execute("DELETE FROM internal.tombstone")
-                extract_extent.save(store, staged.covered)
+                staged.extent.save(store)
                 writer = ElementWriter(draft)
                 request.progress("Comparing with the store", 0, None)
                 sync_elements(writer, scratch)
@@ -174,7 +177,7 @@ def _count_elements(draft: Draft, staged: Staged) -> None:
 def _find_place(draft: Draft, request: _Request, staged: Staged) -> tuple[Move, datetime | None]:
     """The staged elements' place in the feed, and their time. Finding it by time may apply some diffs."""
     store, extract = draft.store, request.extract
-    extract_extent.save(store, staged.covered)
+    staged.extent.save(store)
     recent_diffs.forget(store.home)
     name = feed_name(request.feed) if request.feed else None
     if request.sequence is not None and request.sequence != extract.sequence:

@@ -14,7 +14,7 @@ from osm_pipeline._util.arrays import Flags, to_numpy
 from osm_pipeline._util.progress import Progress
 from osm_pipeline._util.read_ahead import read_ahead
 from osm_pipeline.errors import BadInput
-from osm_pipeline.ingest import extract_extent
+from osm_pipeline.ingest.extract_extent import Extent
 from osm_pipeline.model.keys import NODE, id_of, label, rank_of, type_of
 from osm_pipeline.sources.files.element_checks import history_file
 from osm_pipeline.sources.files.extract import Extract, read_batches
@@ -28,7 +28,7 @@ from osm_pipeline.store.writer import Store
 @dataclass(frozen=True)
 class Staged:
     elements: int
-    covered: Flags
+    extent: Extent
     timestamp: datetime | None  # the header's, else the newest element's
     left_out: int = 0  # the elements that a region does not need
 
@@ -42,20 +42,22 @@ def stage(store: Store, extract: Extract, progress: Progress) -> Staged:
 def stage_batches(store: Store, extract: Extract, batches: Iterator[Batch]) -> Staged:
     """`batches` are all or some of the extract's elements."""
     writer = _Writer(store, extract.file.origin)
-    count, covered, newest = 0, extract_extent.nowhere(), extract.timestamp
+    count, extent, newest = 0, Extent(), extract.timestamp
     with closing(read_ahead(batches)) as ready:
         for batch in ready:
             if batch.elements:
                 writer.add(batch.elements)
-                covered[extract_extent.cells_of(batch.elements)] = True
+                extent.add(batch.elements)
             if batch.nodes_on_ways:
                 writer.add_if_unknown(batch.nodes_on_ways)
-                covered[extract_extent.cells_of(batch.nodes_on_ways)] = True
+                extent.add(batch.nodes_on_ways)
             count += len(batch.elements)
             if not extract.timestamp:
                 newest = newest_time(newest, batch.elements)
     writer.flush()
-    return Staged(count, covered, newest)
+    if extract.box:
+        extent.widen(np.array(extract.box))
+    return Staged(count, extent, newest)
 
 
 def newest_time(so_far: datetime | None, elements: pa.Table) -> datetime | None:

@@ -1,13 +1,12 @@
 """Gives a feed's diff to the element writer, clipped to the region or checked against the extract."""
 
-from pathlib import Path
-
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.features.region.zones import Zones
-from osm_pipeline.ingest import extract_extent, version_rules
 from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.extract_extent import Extent
 from osm_pipeline.ingest.region.diff_clipper import DiffClipper
 from osm_pipeline.ingest.region.recent_diffs import RecentDiffs
 
@@ -16,26 +15,26 @@ def write_diff(
     writer: ElementWriter,
     changes: pa.Table,
     origin: str,
+    feed: str | None,
     sequence: int,
-    recent_folder: Path,
     allow_reuse: bool = False,
     *,
     replayed: bool = False,
 ) -> bool:
-    """Returns whether an identifier was reused. A regional store keeps the recent diffs in that folder."""
+    """Returns whether an identifier was reused."""
     store, counts = writer.tables.store, writer.draft.counts
-    zones, far_nodes = Zones.of(store), arrays.NO_KEYS
+    zones, extent = Zones.of(store), Extent.of(store)
+    keys = to_numpy(changes["key"])
+    created = arrays.distinct(keys[(to_numpy(changes["version"]) <= 1) | extent.are_newer(keys)])
     if zones:
-        recent = store.kept.setdefault((RecentDiffs, recent_folder), RecentDiffs(recent_folder))
-        kept, earlier = DiffClipper(writer, zones).clip(changes, origin, recent, sequence)
-        outside = len(changes) - len(kept)
-        counts.update(elements_read=outside, ignored_outside=outside)
+        extent.note_ids(store, keys)
+        recent = RecentDiffs.of(store, feed)
+        recent.add(sequence, changes, origin, created)
+        kept, earlier = DiffClipper(writer, zones).clip(changes, created, recent)
+        counts.update(elements_read=len(changes) - len(kept), ignored_outside=len(changes) - len(kept))
         changes = pa.concat_tables([earlier, kept])
-        created = version_rules.created_keys(kept)
-    else:
-        if store.home.settings.feed.check_extent:
-            far_nodes = extract_extent.nodes_far_outside(store, changes, origin)
-        created = version_rules.created_keys(changes)
+    elif store.home.settings.feed.check_extent:
+        extent.refuse_if_far_outside(changes, origin)
     if not len(changes):
         return False
     reused, unseen = writer.apply_diff(changes, origin, allow_reuse, replayed=replayed)
@@ -43,5 +42,5 @@ def write_diff(
     if zones:
         writer.first_seen = arrays.distinct(writer.first_seen, unseen)
     elif not replayed:
-        counts["stray_elements"] += extract_extent.count_strays(changes, unseen, far_nodes)
+        counts["stray_elements"] += extent.count_strays(changes, unseen)
     return reused

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import Flags, Ints, to_numpy
+from osm_pipeline._util.arrays import Flags, to_numpy
 from osm_pipeline.errors import BadInput
 from osm_pipeline.model.elements import ELEMENTS
 from osm_pipeline.model.keys import label
@@ -31,11 +31,6 @@ def newest_versions(changes: pa.Table, origin: str, allow_reuse: bool) -> tuple[
 def last_versions(changes: pa.Table) -> pa.Table:
     """One row for each element, by ascending key: the last in the file, whatever its version."""
     return changes.take(arrays.last_of_each(to_numpy(changes["key"])))
-
-
-def created_keys(changes: pa.Table) -> Ints:
-    """The ascending keys whose first version is in the file, or that have no version."""
-    return arrays.distinct(to_numpy(changes["key"])[to_numpy(changes["version"]) <= 1])
 
 
 def reuses(incoming: pa.Table, deleted: pa.Table) -> Flags:

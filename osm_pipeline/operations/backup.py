@@ -99,6 +99,7 @@ def restore(home: Home, source: Path, *, force: bool = False) -> tuple[Manifest,
         for derived in (home.state_file, *home.path.glob(f"{home.tiles_file.name}*")):
             derived.unlink(missing_ok=True)
         discard_index(home.index)
+        shutil.rmtree(home.recent_diffs, ignore_errors=True)
         # The store goes last: until it is there, the restore can simply be run again.
         for name in sorted(names, key=lambda name: name == _STORE):
             (home.path / name).parent.mkdir(parents=True, exist_ok=True)

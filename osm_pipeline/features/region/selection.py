@@ -13,11 +13,28 @@ from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.features.row_inputs import gather, portions
 from osm_pipeline.features.rows import build
 from osm_pipeline.model.keys import NODE, type_of
-from osm_pipeline.store.elements.tables import ElementTables
+from osm_pipeline.store.elements.tables import ElementTables, run_of
 
 
-def needed_keys(tables: ElementTables, zones: Zones, unknowns: Unknowns, max_depth: int) -> Ints:
-    """Ascending. They are the elements that reach into a zone, and all their parts, present or not."""
+def needed_keys(
+    tables: ElementTables, zones: Zones, unknowns: Unknowns, max_depth: int, others: pa.Table
+) -> Ints:
+    """Ascending. They are the elements that reach into a zone, and all their parts, present or not.
+
+    `others` are the corrected elements as `tables` lacks them: upstream's, or the corrections. What either
+    side needs is kept, so that a correction outlasts a reload, and can be withdrawn.
+    """
+    if not len(others):
+        return _reaching_a_zone(tables, zones, unknowns, max_depth)
+    run = run_of(others)
+    found = [run.keys]
+    for side in (tables, tables.as_now(run)):
+        corrected = Footprints.of_keys(side, run.keys, max_depth)
+        found += [_reaching_a_zone(side, zones, unknowns, max_depth), corrected.parts_of(corrected.keys >= 0)]
+    return arrays.distinct(*found)
+
+
+def _reaching_a_zone(tables: ElementTables, zones: Zones, unknowns: Unknowns, max_depth: int) -> Ints:
     found = [arrays.NO_KEYS]
     for keys in tables.all_keys():
         elements = tables.current(keys)

@@ -13,17 +13,12 @@ from osm_pipeline.features.region.outside_areas import OutsideAreas
 from osm_pipeline.features.region.unknowns import NOTHING_UNKNOWN, Unknowns
 from osm_pipeline.features.region.zones import Zones, save
 from osm_pipeline.features.row_inputs import portions
-from osm_pipeline.ingest import version_rules
-from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.element_writer import ElementWriter, covered_by_corrections
 from osm_pipeline.ingest.region.recent_diffs import RecentDiffs
 from osm_pipeline.model.keys import RELATION, WAY, type_of
 from osm_pipeline.store.elements.tables import ElementTables, run_of
 from osm_pipeline.store.elements.tombstones import tombstones_of
 from osm_pipeline.store.index.logs import Run
-
-_DIFFS_FOR_EVERY_ELEMENT = (
-    3  # the whole world is placed by so few, and only what is kept looks at all of them
-)
 
 
 class DiffClipper:
@@ -33,23 +28,19 @@ class DiffClipper:
         self._writer, self._tables, self._zones = writer, writer.tables, zones
         self._depth = writer.tables.store.home.settings.limits.relation_depth
 
-    def clip(
-        self, changes: pa.Table, origin: str, recent: RecentDiffs, sequence: int
-    ) -> tuple[pa.Table, pa.Table]:
+    def clip(self, changes: pa.Table, created: Ints, recent: RecentDiffs) -> tuple[pa.Table, pa.Table]:
         """The rows to apply: those of the diff, and those of earlier diffs that it turns out to need."""
-        newest = version_rules.newest_versions(changes, origin, allow_reuse=True)[0]
-        keys = recent.add(sequence, newest, version_rules.created_keys(changes)).keys
+        few_runs = recent.current_with_its_parts()
+        keys, newest = few_runs[-1].keys, few_runs[-1].rows
         is_held = self._are_held(keys)
-        needed = self._needed(
-            self._tables.as_now(*recent.runs(_DIFFS_FOR_EVERY_ELEMENT)),
-            newest.filter(to_numpy(newest["visible"]) & ~is_held),
-        )
+        others = newest.filter(to_numpy(newest["visible"]) & ~is_held)
+        needed = self._needed(self._tables.as_now(*few_runs), others)
         kept = arrays.distinct(keys[is_held | are_in_use(self._tables, keys, self._depth)], needed)
         if not len(kept):
             return changes.slice(0, 0), changes.slice(0, 0)
 
         view = self._tables.as_now(*(runs := recent.runs()))
-        arrivals = self._arrivals(view, changes, kept)
+        arrivals = self._arrivals(view, changes, kept[~arrays.among(kept, created)])
         users = users_of(view, arrivals, self._depth)
         users = self._needed(view, view.fetch(users[~self._are_held(users)]))
         arrivals = arrays.distinct(arrivals, users)
@@ -58,15 +49,14 @@ class DiffClipper:
         )
         wanted = arrays.distinct(kept, users, parts)
         earlier = view.current(wanted[~arrays.among(wanted, keys) & ~self._are_held(wanted)])
-        return changes.filter(arrays.among(to_numpy(changes["key"]), wanted)), earlier.filter(
-            earlier["visible"]
-        )
+        own = changes.filter(arrays.among(to_numpy(changes["key"]), wanted))
+        return own, earlier.filter(earlier["visible"])
 
     def note_correction(self, changes: pa.Table) -> None:
         """A correction too can drag a node in, or use one that the store has never held."""
         run = run_of(changes)
         view = self._tables.as_now(run)
-        self._note_unknowns(view, run.keys, self._arrivals(view, changes, run.keys, are_old=True), [run])
+        self._note_unknowns(view, run.keys, self._arrivals(view, changes, run.keys), [run])
 
     def _are_held(self, keys: Ints) -> Flags:
         return self._tables.have(keys) | arrays.among(keys, self._writer.corrected_keys())
@@ -93,11 +83,12 @@ class DiffClipper:
             self._writer.newly_unknown, far, OutsideAreas.of(store).keys
         )
 
-    def _arrivals(self, view: ElementTables, changes: pa.Table, edited: Ints, are_old: bool = False) -> Ints:
+    def _arrivals(self, view: ElementTables, changes: pa.Table, edited: Ints) -> Ints:
         """The old elements that reach into the buffer after these edits, and did not before."""
-        known = arrays.distinct(self._writer.corrected_keys(), self._in_the_buffer(self._tables, edited))
-        if not are_old:
-            known = arrays.distinct(known, version_rules.created_keys(changes))
+        known = self._in_the_buffer(self._tables, edited)
+        if len(corrected := edited[arrays.among(edited, self._writer.corrected_keys())]):
+            upstream = self._tables.as_now(run_of(covered_by_corrections(self._tables.store)))
+            known = arrays.distinct(known, self._in_the_buffer(upstream, corrected))
         if not len(keys := edited[~arrays.among(edited, known)]):
             return keys
         users = users_of(self._tables, keys, self._depth)
@@ -133,4 +124,4 @@ class DiffClipper:
         )
         news = unknowns.add_to(self._tables.store)
         self._writer.newly_unknown = arrays.distinct(self._writer.newly_unknown, news)
-        return after.parts_of(after.keys > 0)
+        return after.parts_of(after.keys >= 0)

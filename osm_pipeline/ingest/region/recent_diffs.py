@@ -16,9 +16,12 @@ from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline._util.files import writing_in
 from osm_pipeline._util.mapped_arrays import map_arrays, write_arrays
 from osm_pipeline.config.home import Home
+from osm_pipeline.features.members import parts_of
+from osm_pipeline.ingest import version_rules
 from osm_pipeline.sources.location import folder_name
 from osm_pipeline.store.elements.tables import run_from, run_of
 from osm_pipeline.store.index.logs import Run
+from osm_pipeline.store.writer import Store
 
 MOST_DIFFS = 60
 MOST_BYTES = 256 << 20  # but the diff before the current one always stays
@@ -32,9 +35,15 @@ class RecentDiffs:
         self._sizes: dict[int, int] | None = None  # of the files
         self._newest = 0
 
-    def add(self, sequence: int, newest_versions: pa.Table, created: Ints) -> Run:
-        """Makes this the current diff. `created` are the ascending keys whose first version it has."""
-        run = run_of(newest_versions)
+    @classmethod
+    def of(cls, store: Store, feed: str | None) -> "RecentDiffs":
+        folder = store.home.recent_diffs / folder_name(feed or "")
+        recent: RecentDiffs = store.kept.setdefault((cls, feed), cls(folder))
+        return recent
+
+    def add(self, sequence: int, changes: pa.Table, origin: str, created: Ints) -> None:
+        """Makes this the current diff. `created` are the ascending keys of its new elements."""
+        run = run_of(version_rules.newest_versions(changes, origin, allow_reuse=True)[0])
         run.content = {**run.content, _CREATED: pa.array(created)}
         with writing_in(self.folder):
             sizes = self._sizes_on_disk() if self._sizes is None else self._sizes
@@ -51,19 +60,33 @@ class RecentDiffs:
                 self._runs.pop(other, None)
                 del sizes[other]
         self._sizes, self._runs[sequence], self._newest = sizes, run, sequence
-        return run
 
-    def runs(self, earlier: int = MOST_DIFFS) -> list[Run]:
-        """The current diff and up to so many before it, oldest first."""
+    def runs(self) -> list[Run]:
+        """Oldest first, so the current diff is the last."""
         found = []
-        with suppress(
-            OSError, ValueError
-        ):  # a missing file ends the run, and so does one that a power cut tore
-            for sequence in range(self._newest, self._newest - earlier - 1, -1):
+        # A missing file ends the run, and so does one that a power cut tore.
+        with suppress(OSError, ValueError):
+            for sequence in range(self._newest, self._newest - MOST_DIFFS - 1, -1):
                 if sequence not in self._runs:
                     self._runs[sequence] = run_from(map_arrays(self._file(sequence))[1])
                 found.append(self._runs[sequence])
         return found[::-1]
+
+    def current_with_its_parts(self) -> list[Run]:
+        """Fewer runs that tell as much about the current diff's elements, since each run slows a look-up."""
+        *earlier, current = self.runs()
+        found, seen, level = [], current.keys, [current.rows]
+        while level and earlier:
+            wanted, level = arrays.distinct(*(parts_of(rows)[0] for rows in level)), []
+            wanted = wanted[~arrays.among(wanted, seen)]
+            seen = arrays.distinct(seen, wanted)
+            for run in reversed(earlier):
+                is_there, rows = arrays.look_up(wanted, run.keys)
+                if is_there.any():
+                    level.append(run.rows.take(rows[is_there]))
+                    wanted = wanted[~is_there]
+            found += level
+        return [run_of(pa.concat_tables(found)), current] if found else [current]
 
     def created(self, keys: Ints) -> Flags:
         """Whether each element was created in these diffs, so that they hold all that uses it."""
@@ -76,10 +99,6 @@ class RecentDiffs:
         return {
             int(each.name): each.stat().st_size for each in os.scandir(self.folder) if each.name.isdecimal()
         }
-
-
-def folder_for(home: Home, feed: str | None) -> Path:
-    return home.recent_diffs / folder_name(feed or "")
 
 
 def forget(home: Home) -> None:

@@ -2,15 +2,18 @@
 
 import math
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pyarrow as pa
 from shapely.geometry.base import BaseGeometry
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.settings import DEFAULT_BUFFER_KM, MOST_BUFFER_KM, NO_REGION
 from osm_pipeline.errors import UsageError
 from osm_pipeline.features.region.zones import Zones
+from osm_pipeline.ingest.region.later_diffs import LaterDiffs
+from osm_pipeline.model.elements import ELEMENTS
 from osm_pipeline.model.keys import RELATION, label, parse_reference, type_of
 from osm_pipeline.sources.files import outline as outlines
 
@@ -29,6 +32,8 @@ class RegionRequest:
     relation: int | None = None  # the key of the relation that gives the outline, until it is resolved
     is_from_settings: bool = False
     zones: Zones | None = None  # the store's own, which are only ever widened
+    corrected: pa.Table = field(default_factory=ELEMENTS.empty_table)  # as the standing corrections have them
+    later: LaterDiffs | None = None  # to apply to the extract before it is cut
 
     @classmethod
     def read(cls, home: Home, region: str | None, buffer_km: float | None) -> "RegionRequest":
@@ -45,6 +50,10 @@ class RegionRequest:
         if names_a_file(request.source):
             path = (home.path if region is None else Path()) / Path(request.source).expanduser()
             return replace(request, outline=outlines.read_file(path))
+        if request.source.isdecimal():
+            raise UsageError(
+                f"{request.source} cannot be a region.", f"Did you mean relation/{request.source}?"
+            )
         if outlines.is_box(request.source):
             return replace(request, outline=outlines.read_box(request.source))
         if type_of(key := parse_reference(request.source)) != RELATION:
@@ -52,8 +61,8 @@ class RegionRequest:
         return replace(request, relation=key)
 
     @classmethod
-    def keeping(cls, zones: Zones) -> "RegionRequest":
-        return cls(zones.source, zones.buffer_km, zones.outline, zones=zones)
+    def keeping(cls, zones: Zones, later: LaterDiffs | None) -> "RegionRequest":
+        return cls(zones.source, zones.buffer_km, zones.outline, zones=zones, later=later)
 
     def settled(self, home: Home, stored: Zones | None) -> "RegionRequest | None":
         """With a source and a buffer, or None for the whole extract. `stored` is the region until now."""

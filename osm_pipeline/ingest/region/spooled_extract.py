@@ -4,70 +4,31 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import shapely
-from numpy.typing import NDArray
 from shapely.geometry.base import BaseGeometry
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Floats, Ints, to_numpy
-from osm_pipeline._util.mapped_arrays import MappedArray
-from osm_pipeline._util.progress import Progress
 from osm_pipeline._util.read_ahead import read_ahead
 from osm_pipeline._util.world import within_the_world
-from osm_pipeline.config.settings import Limits
 from osm_pipeline.features.classify import LINE, POLYGON, relation_shapes
+from osm_pipeline.features.members import parts_of
 from osm_pipeline.features.region.zones import CELL_DEGREES, Zones, boxes_meet
 from osm_pipeline.features.tags import Tags
+from osm_pipeline.ingest.extract_extent import Extent
+from osm_pipeline.ingest.region.places import Places
 from osm_pipeline.ingest.staging import newest_time
 from osm_pipeline.model.elements import CONTENT, UNITS_PER_DEGREE, as_elements
 from osm_pipeline.model.keys import NODE, RELATION, WAY, make_key, type_of
-from osm_pipeline.sources.files.extract import Extract, read_batches
+from osm_pipeline.sources.files.extract import Extract
 from osm_pipeline.sources.files.xml_extract import Batch
 from osm_pipeline.store.boxes import boxes_around
 
 _NODES_ON_WAYS = 0  # names a file, as the three kinds of element do
-_CHUNK = 1 << 20
-
-
-class _Places:
-    """Looks up the points of nodes, or the boxes of ways, once all have been added."""
-
-    def __init__(self, file: Path, width: int) -> None:
-        self._width = width
-        self._files = MappedArray(file.with_suffix(".keys"), np.int64), MappedArray(file, np.int32)
-
-    def add(self, keys: Ints, units: NDArray[Any]) -> None:
-        self._files[0].add(keys)
-        self._files[1].add(units)
-
-    def finish(self) -> None:
-        self.keys, self._units = self._files[0].mapped(), self._files[1].mapped().reshape(-1, self._width)
-        if (self.keys[1:] < self.keys[:-1]).any():
-            order = np.argsort(self.keys, kind="stable")
-            self.keys[:], self._units[:] = self.keys[order], self._units[order]
-
-    def around(self, keys: Ints, offsets: Ints) -> Floats:
-        """A box in degrees round each run of keys."""
-        found, rows = arrays.look_up(keys, self.keys)
-        return (
-            boxes_around(self._units.take(rows[found], axis=0), arrays.offsets_of(found)[offsets])
-            / UNITS_PER_DEGREE
-        )
-
-    def meeting(self, zone: BaseGeometry) -> Ints:
-        """Ascending keys."""
-        found = [arrays.NO_KEYS]
-        south, north = (round(side * UNITS_PER_DEGREE) for side in zone.bounds[1::2])
-        for start in range(0, len(self.keys), _CHUNK):
-            units = self._units[start : start + _CHUNK]
-            rows = np.flatnonzero((units[:, 1] <= north + 1) & (units[:, -1] >= south - 1))
-            boxes = np.tile(units[rows], 4 // self._width) / UNITS_PER_DEGREE
-            found.append(self.keys[start + rows[boxes_meet(zone, boxes)]])
-        return np.concatenate(found)
+_BATCH_ELEMENTS = 65_536
 
 
 @dataclass(frozen=True)
@@ -81,20 +42,15 @@ class _Relations:
 
 
 class SpooledExtract:
-    def __init__(self, extract: Extract, folder: Path, limits: Limits, progress: Progress) -> None:
+    def __init__(self, extract: Extract, batches: Iterator[Batch], folder: Path) -> None:
         self._folder = folder
-        self._nodes, self._ways = _Places(folder / "nodes", 2), _Places(folder / "ways", 4)
-        self.elements, self.timestamp = 0, extract.timestamp
-        with closing(read_ahead(read_batches(extract, limits, progress))) as batches:
-            self._spool(batches, is_dated=bool(extract.timestamp))
+        self._nodes, self._ways = Places(folder / "nodes", 2), Places(folder / "ways", 4)
+        self.elements, self.timestamp, self.extent = 0, extract.timestamp, Extent()
+        with closing(read_ahead(batches)) as ready:
+            self._spool(ready, is_dated=bool(extract.timestamp))
         self._nodes.finish()
-        progress("Finding the region", 0, None)
         self._boundary_ways = self._place_ways()
         self._relations = self._place_relations()
-
-    def box_of_all_nodes(self) -> Floats:
-        box: Floats = self._extent / UNITS_PER_DEGREE
-        return box
 
     def boundaries(self) -> Ints:
         return arrays.distinct(self._boundary_ways, self._relations.keys[self._relations.are_boundaries])
@@ -108,67 +64,68 @@ class SpooledExtract:
         boxes = self._relations.boxes[self._relations.keys == key]
         return boxes_around(boxes, np.array([0, len(boxes)]))[0] if len(boxes) else None
 
-    def keys_for(self, zones: Zones) -> Ints:
+    def keys_for(self, zones: Zones, corrected: pa.Table) -> Ints:
         """Ascending. They hold all that `needed_keys` finds, even once `zones.areas` has been widened."""
         relations = self._relations
         areas = relations.keys[(relations.shapes == POLYGON) & boxes_meet(zones.buffer, relations.boxes)]
-        keys = arrays.distinct(self._nodes.meeting(zones.buffer), self._ways.meeting(zones.buffer), areas)
-        keys = self._with_members(self._with_parents(keys))
+        meeting = (places.meeting(zones.buffer) for places in (self._nodes, self._ways))
+        keys = self._with_members(
+            self._with_parents(arrays.distinct(*meeting, areas, self._around(corrected)))
+        )
         # A feature's point may lie anywhere on it, and the boundaries around that are needed too.
-        ways = keys[type_of(keys) == WAY]
-        reach = self._ways.around(ways, np.array([0, len(ways)]))[0] + 2.01 * CELL_DEGREES * np.array(
-            [-1, -1, 1, 1]
-        )
-        wide = (
-            zones.areas | within_the_world(shapely.box(*reach))
-            if len(ways) and np.isfinite(reach).all()
-            else zones.areas
-        )
+        ways, wide = keys[type_of(keys) == WAY], zones.areas
+        if np.isfinite(reach := self._ways.around(ways, np.array([0, len(ways)]))[0]).all():
+            wide |= within_the_world(shapely.box(*reach + 2.01 * CELL_DEGREES * np.array([-1, -1, 1, 1])))
         boundary_boxes = self._ways.around(self._boundary_ways, np.arange(len(self._boundary_ways) + 1))
         keys = arrays.distinct(
             keys,
             self._boundary_ways[boxes_meet(wide, boundary_boxes)],
             self._with_members(relations.keys[relations.are_boundaries & boxes_meet(wide, relations.boxes)]),
         )
-        nodes = (make_key(NODE, to_numpy(arrays.ragged(rows["refs"])[1])) for rows in self._read(WAY, keys))
-        return arrays.distinct(keys, *nodes)
+        return arrays.distinct(keys, *(parts_of(rows)[0] for rows in self._read(WAY, keys)))
 
     def batches(self, keys: Ints) -> Iterator[Batch]:
         """The elements with these ascending keys, as `read_batches` would give them."""
         for kind in (NODE, WAY, RELATION, _NODES_ON_WAYS):
-            for rows in filter(len, self._read(kind, keys)):
+            for rows in _gathered(self._read(kind, keys)):
                 elements = as_elements(arrays.with_columns(rows, visible=np.ones(len(rows), bool)))
                 yield Batch(elements, None) if kind else Batch(elements.slice(0, 0), elements)
 
+    def _around(self, corrected: pa.Table) -> Ints:
+        """The corrected elements, the parts that they now have, and the ways of the nodes among them."""
+        keys = arrays.distinct(to_numpy(corrected["key"]))
+        found = [keys, parts_of(corrected)[0]]
+        for ways in self._read(WAY) if (type_of(keys) == NODE).any() else ():
+            nodes, owners = parts_of(ways)
+            found.append(to_numpy(ways["key"])[owners[arrays.rare_hits(nodes, keys)[0]]])
+        return arrays.distinct(*found)
+
     def _spool(self, batches: Iterator[Batch], is_dated: bool) -> None:
-        options, extents = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False), [np.empty((0, 4))]
+        options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
         with ExitStack() as files:
+            paths = (str(self._folder / str(kind)) for kind in range(RELATION + 1))
             writers = [
-                files.enter_context(
-                    pa.ipc.new_stream(str(self._folder / str(kind)), CONTENT, options=options)
-                )
-                for kind in range(RELATION + 1)
+                files.enter_context(pa.ipc.new_stream(path, CONTENT, options=options)) for path in paths
             ]
             for batch in batches:
                 self.elements += len(batch.elements)
                 if not is_dated:
                     self.timestamp = newest_time(self.timestamp, batch.elements)
-                kinds, content = (
-                    type_of(to_numpy(batch.elements["key"])),
-                    batch.elements.select(CONTENT.names),
-                )
+                kinds = type_of(to_numpy(batch.elements["key"]))
                 parts = {
-                    kind: arrays.only(content, kinds == kind) for kind in range(kinds.min(), kinds.max() + 1)
+                    kind: arrays.only(batch.elements, chosen)
+                    for kind in (NODE, WAY, RELATION)
+                    if (chosen := kinds == kind).any()
                 }
                 if batch.nodes_on_ways:
-                    parts[_NODES_ON_WAYS] = batch.nodes_on_ways.select(CONTENT.names)
+                    parts[_NODES_ON_WAYS] = batch.nodes_on_ways
                 for kind, rows in parts.items():
-                    writers[kind].write(rows)
+                    self.extent.add(rows)
+                    writers[kind].write(rows.select(CONTENT.names))
                     if kind <= NODE and len(nodes := rows.select(["key", "x", "y"]).drop_null()):
-                        x, y = to_numpy(nodes["x"]), to_numpy(nodes["y"])
-                        self._nodes.add(to_numpy(nodes["key"]), np.stack([x, y], axis=1))
-                        extents.append(np.array([[x.min(), y.min(), x.max(), y.max()]]))
-        self._extent = boxes_around(np.concatenate(extents), np.array([0, len(extents) - 1]))[0]
+                        self._nodes.add(
+                            to_numpy(nodes["key"]), np.stack([*map(to_numpy, nodes.columns[1:])], 1)
+                        )
 
     def _place_ways(self) -> Ints:
         """Returns the keys of those that are tagged as boundaries."""
@@ -224,3 +181,15 @@ class SpooledExtract:
         with pa.OSFile(str(self._folder / str(kind))) as file:
             for rows in map(pa.table, pa.ipc.open_stream(file)):
                 yield rows if keys is None else rows.filter(arrays.among(to_numpy(rows["key"]), keys))
+
+
+def _gathered(tables: Iterator[pa.Table]) -> Iterator[pa.Table]:
+    """Fewer and larger ones, since each that is out of order costs the store several statements."""
+    held: list[pa.Table] = []
+    for table in filter(len, tables):
+        held.append(table)
+        if sum(map(len, held)) >= _BATCH_ELEMENTS:
+            yield pa.concat_tables(held).combine_chunks()
+            held = []
+    if held:
+        yield pa.concat_tables(held).combine_chunks()

@@ -29,9 +29,9 @@ from osm_pipeline.ingest.region.request import RegionRequest
 from osm_pipeline.ingest.region.spooled_extract import SpooledExtract
 from osm_pipeline.ingest.staging import Staged, refuse_if_empty, stage_batches
 from osm_pipeline.model.keys import NODE, RELATION, WAY, label, type_of
-from osm_pipeline.sources.files.extract import Extract
+from osm_pipeline.sources.files.extract import Extract, read_batches
 from osm_pipeline.sources.files.xml_extract import Batch
-from osm_pipeline.store.elements.tables import ElementTables
+from osm_pipeline.store.elements.tables import ElementTables, run_of
 from osm_pipeline.store.writer import Store, scratch_store
 
 log = logging.getLogger(__name__)
@@ -50,24 +50,31 @@ def stage_region(store: Store, extract: Extract, request: RegionRequest, progres
         _refuse_if_beyond_the_header(extract, request.outline)
     with scratch_store(store, "rough-cut.duckdb") as rough:
         with TemporaryDirectory(dir=home.scratch) as folder, rough.transaction():
-            spooled = SpooledExtract(extract, Path(folder), limits, progress)
+            batches = read_batches(extract, limits, progress)
+            spooled = SpooledExtract(
+                extract, request.later.over(batches) if request.later else batches, Path(folder)
+            )
+            progress("Finding the region", 0, None)
             refuse_if_empty(extract, spooled.elements)
             zones = (
                 _zones(request, request.outline)
                 if request.outline
                 else _round_the_relation(extract, spooled, request)
             )
-            stage_batches(rough, extract, spooled.batches(spooled.keys_for(zones)))
+            stage_batches(rough, extract, spooled.batches(spooled.keys_for(zones, request.corrected)))
         tables = ElementTables(rough)
         if request.relation:
             zones = _zones(request, _outline_of(tables, request.relation, extract))
             _refuse_if_beyond_the_header(extract, zones.outline)
         _check_against_the_nodes(extract, spooled, zones)
-        zones = selection.with_the_areas_of_features(tables, zones, mapping_of(home), limits)
-        keys = selection.needed_keys(tables, zones, NOTHING_UNKNOWN, limits.relation_depth)
+        as_corrected = tables.as_now(run_of(request.corrected))
+        zones = selection.with_the_areas_of_features(as_corrected, zones, mapping_of(home), limits)
+        keys = selection.needed_keys(tables, zones, NOTHING_UNKNOWN, limits.relation_depth, request.corrected)
         staged = stage_batches(store, extract, _in_file_order(tables, keys))
     save(store, replace(zones, holds_all_areas=bool(arrays.among(spooled.boundaries(), keys).all())))
-    return replace(staged, timestamp=spooled.timestamp, left_out=max(0, spooled.elements - staged.elements))
+    return Staged(
+        staged.elements, spooled.extent, spooled.timestamp, max(0, spooled.elements - staged.elements)
+    )
 
 
 def adopt_region(store: Store, staged: Store) -> None:
@@ -149,7 +156,7 @@ def _refuse_if_beyond_the_header(extract: Extract, outline: BaseGeometry) -> Non
 
 def _check_against_the_nodes(extract: Extract, spooled: SpooledExtract, zones: Zones) -> None:
     """Without a box in the header, the nodes are the only sign of what the extract covers."""
-    origin, box = extract.file.origin, spooled.box_of_all_nodes()
+    origin, box = extract.file.origin, spooled.extent.box
     if not spooled.has_anything_in(zones.buffer):
         where = f"all of its nodes lie within {_text(*box)}" if np.isfinite(box).all() else "it has no nodes"
         raise BadInput(

@@ -10,6 +10,7 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry
 
+from osm_pipeline._util.plurals import counted
 from osm_pipeline._util.world import within_the_world
 from osm_pipeline.errors import BadInput, UsageError
 
@@ -31,7 +32,7 @@ def read_box(text: str) -> BaseGeometry:
     sides = [float(each) for each in re.findall(_NUMBER, text.replace("\N{MINUS SIGN}", "-"))]
     remedy = "Write WEST,SOUTH,EAST,NORTH in degrees with decimal points, such as 7.40,43.72,7.44,43.75."
     if len(sides) != 4:
-        raise UsageError(f"The box {text!r} has {len(sides)} numbers, and needs four.", remedy)
+        raise UsageError(f"The box {text!r} has {counted(len(sides), 'number')}, and needs four.", remedy)
     west, south, east, north = sides
     if max(abs(south), abs(north)) > 90 or max(abs(west), abs(east)) > 360:
         raise UsageError(f"The box {text!r} is not in longitude and latitude.", remedy)

@@ -204,6 +204,14 @@ CREATE VIEW IF NOT EXISTS region AS SELECT * FROM internal.region;
 CREATE VIEW IF NOT EXISTS outside_area AS
 SELECT feature_key AS area_key, name, admin_level, geom, area_m2 FROM internal.outside_area;
 
+-- The box round the extract, and its highest id of each type; see extract_extent.py. Format 1 did not keep the box.
+ALTER TABLE internal.store ADD COLUMN extent DOUBLE[];
+ALTER TABLE internal.store ADD COLUMN highest_ids BIGINT[];
+UPDATE internal.store SET highest_ids = [
+    (SELECT coalesce(max(block) * 64 + 63, 0) FROM internal.node_block),
+    (SELECT coalesce(max(key) // 10, 0) FROM internal.element WHERE kind = 2),
+    (SELECT coalesce(max(key) // 10, 0) FROM internal.element WHERE kind = 3)];
+
 -- Both stay NULL in the change sets that format 1 recorded.
 ALTER TABLE change_set ADD COLUMN ignored_outside BIGINT;
 ALTER TABLE change_set ADD COLUMN stray_elements BIGINT;

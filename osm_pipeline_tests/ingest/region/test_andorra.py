@@ -35,10 +35,13 @@ def country(tmp_path_factory):
 def test_a_region_equals_the_country_filtered_by_it(country, region, tmp_path):
     home = caught_up(tmp_path, region=region)
     assert differing(home, country) == {}
-    assert Pipeline(tmp_path).status().features > 50
+    status = Pipeline(tmp_path).status()
+    assert status.features > 50 and status.unknown_features <= 3
     if region in (PARISHES[1], BOXES[0]):
-        result = Pipeline(tmp_path).reconcile(deep=True, against=shared("andorra/after.osm.pbf"), **BARE)
-        assert [each for each in result.details if "feature_problem" not in each.detail] == []
+        extract = shared("andorra/after.osm.pbf" if region in BOXES else "andorra/before.osm.pbf")
+        result = Pipeline(tmp_path).reconcile(deep=True, against=extract, repair=True, **BARE)
+        assert result.discrepancies == status.unknown_features and result.passed
+        assert (differing(home, country), Pipeline(tmp_path).status().unknown_features) == ({}, 0)
 
 
 @pytest.mark.slow
@@ -60,9 +63,13 @@ def test_a_parish_without_a_region_does_not_take_the_countrys_feed_in_silence(
     assert "--region" in run(town.home, "status", "--check", "--max-lag", "999d", code=1).stderr
 
 
-@pytest.mark.slow
-def test_a_providers_own_feed_gives_no_warning(tmp_path):
-    assert Pipeline(caught_up(tmp_path, "monaco/before.osm.pbf").path).status().region_alert is None
+def test_a_providers_own_feed_gives_no_warning(town):
+    """It merges a day's versions, and brings the old nodes of a way that has come to cross the edge."""
+    town.load(node(100, 10, "amenity=cafe"))
+    new = (node(id, 10.01, "amenity=cafe", version=2) for id in range(101, 140))
+    ferry = [node(id, 10 + id / 100, version=3) for id in range(1, 60)]
+    town.announce(*ferry, *new, "w1 v1 Troute=ferry N" + ",".join(f"n{id}" for id in range(1, 60)))
+    assert Pipeline(town.home.path).update(**BARE).warnings == []
 
 
 def test_a_small_worldwide_diff_warns_a_store_without_a_region(town):
@@ -73,9 +80,10 @@ def test_a_small_worldwide_diff_warns_a_store_without_a_region(town):
     assert Pipeline(town.home.path).status().region_alert is None
 
 
-def test_many_small_diffs_from_next_door_add_up_to_a_warning(town):
-    town.load(node(1, 10, "amenity=cafe"))
+@pytest.mark.parametrize("lon, version", [(10.05, 2), (11.3, 1)], ids=["old and near", "new and further"])
+def test_many_small_diffs_from_next_door_add_up_to_a_warning(town, lon, version):
+    town.load(node(100, 10, "amenity=cafe"))
     for first in range(10, 30, 5):
         assert Pipeline(town.home.path).update(**BARE).warnings == []
-        town.announce(*(node(id, 10.1, "amenity=cafe", version=2) for id in range(first, first + 5)))
+        town.announce(*(node(id, lon, "amenity=cafe", version) for id in range(first, first + 5)))
     assert "--region" in Pipeline(town.home.path).update(**BARE).warnings[0]

@@ -88,7 +88,7 @@ def test_a_worldwide_diff_leaves_nothing_but_its_change_set(town):
     applied = pipeline(town).apply(shared("odd/planet-minute.osc.gz"), sequence=1, **BARE).change_sets[0]
     assert (applied.elements_read, applied.ignored_outside, applied.elements_changed) == (641, 641, 0)
     changed = {table for table, rows in everything_in(town.home).items() if rows != before[table]}
-    assert changed == {"main.change_set", "main.replication_state"}
+    assert changed == {"main.change_set", "main.replication_state", "internal.store"}  # its highest ids
 
 
 def test_a_new_way_brings_its_far_nodes_and_a_route_its_far_ways(town):
@@ -108,6 +108,7 @@ def test_the_parts_of_an_upload_may_come_in_earlier_diffs(town, in_one_run):
     for lines in (
         [*nodes, node(20, OUTSIDE + 1), node(21, 9), node(22, 11)],
         [node(20, OUTSIDE, version=2)],
+        *[[]] * 4,
         [ring, "w20 v1 Thighway=path Nn5,n20", "w21 v1 Tpower=line Nn21,n22"],
         ["r30 v1 Ttype=multipolygon,landuse=forest Mw30@outer"],
     ):
@@ -207,6 +208,52 @@ def test_ordinary_edits_at_the_buffers_edge_list_nothing(town):
     assert pipeline(town).reconcile(against=newer, **BARE).details == []
     town.apply(node(6, INSIDE, version=3))  # the store has not forgotten where it came from
     assert town.problems() == [("node/6", "unknown_parents")]
+
+
+@pytest.mark.slow
+def test_an_older_extract_has_what_later_edits_came_to_need(town):
+    town.apply(*(away := [node(4, FAR, version=2), node(5, FAR + 1, version=2)]))
+    last_night = town.extract(*in_order(*away, *(line for line in MAP if line[:3] not in ("n4 ", "n5 "))))
+    town.apply(node(4, INSIDE, version=3), node(5, INSIDE + 0.01, version=3), "n1 v2 dD")
+    town.apply("w1 v2 Thighway=path Nn4,n5,n7")
+    assert pipeline(town).reconcile(against=last_night, repair=True, **BARE).passed
+    assert (town.features(), town.problems()) == (["way/1", "relation/1"], [])
+    assert town.get("way/1", "[west, east]") == [INSIDE, OUTSIDE + 0.01]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["reload", "repair"])
+def test_corrections_outlast_a_new_cut_and_get_what_they_need(town, how):
+    town.apply(
+        *(edits := [node(1, FAR, CAFE, 2), "w20 v1 Thighway=path Nn4,n6", node(6, OUTSIDE, version=2)])
+    )
+    town.correct(node(1, INSIDE, CAFE), node(6, INSIDE + 0.02), "w1 v1 Thighway=path Nn4,n5,n3")
+    assert [name for name, _ in town.problems()] == ["node/1", "way/1", "relation/1", "node/6"]
+    lines = in_order(*edits, *(line for line in MAP if line[:3] not in ("n1 ", "n6 ")))
+    if how == "reload":
+        town.load(*lines)
+    else:
+        assert pipeline(town).reconcile(against=town.extract(*lines), repair=True, **BARE).passed
+    assert (town.features(), town.problems()) == (
+        ["node/1", "way/1", "relation/1", "way/2", "relation/2", "way/20"],
+        [],
+    )
+    assert town.rows("SELECT count(*) FROM correction WHERE standing") == [(3,)]
+
+
+def test_a_corrected_node_that_upstream_drags_in_is_listed_too(town):
+    town.apply("w20 v1 Thighway=path Nn4,n6", node(6, OUTSIDE, version=2))
+    town.correct(node(6, OUTSIDE, "note=x"))
+    town.apply(node(6, INSIDE + 0.02, version=3))
+    assert town.problems() == [("node/6", "unknown_parents")]
+
+
+def test_an_element_with_a_new_id_is_new_whatever_its_version(town, monkeypatch):
+    monkeypatch.setattr(recent_diffs, "MOST_DIFFS", 0)
+    town.apply(node(500, INSIDE + 0.02, version=2), "w500 v3 Thighway=path Nn4,n500", node(501, FAR))
+    assert (town.problems(), effects(town)[0]) == ([], (5002, "created", "node/500 created"))
+    town.apply(node(501, INSIDE, version=2))
+    assert town.problems() == [("node/501", "unknown_parents")]
 
 
 def test_a_problem_ends_when_the_edit_is_reverted_or_the_part_arrives(town):

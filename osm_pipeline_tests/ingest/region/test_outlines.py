@@ -149,6 +149,7 @@ def test_a_file_over_the_limit_is_refused(tmp_path, monkeypatch):
         ("1,3,2,2", None, "south below its north"),
         ("2,2,1,3", None, "west and east the wrong way round"),
         ("166000,5200000,170000,5300000", None, "not in longitude and latitude"),
+        ("2804753", None, "Did you mean relation/2804753"),
         ("way/5", None, "no relation"),
         ("Andorra la Vella", None, "Cannot read the region.*\n.*relation/ID"),
         ("1,2,3,4", -1, "buffer of -1 km"),
