@@ -11,12 +11,12 @@ import click
 import psutil
 
 import osm_pipeline
-from benchmarks import products, regions, updates, whole_path, workload
+from benchmarks import products, regions, spatial, updates, whole_path, workload
 from benchmarks.commands import Commands
 from benchmarks.peer import running_peer
 from benchmarks.source import Source, default_source
 
-PARTS = ("release", "idle", "peer", "scale", "path", "region", "products")
+PARTS = ("release", "idle", "peer", "scale", "path", "region", "spatial", "products")
 _EXISTING = click.Path(exists=True, path_type=Path)
 
 
@@ -80,6 +80,9 @@ def main(
                 whole_path.with_products(scratch, work, tenth)
             elif part == "region":
                 regions.report(scratch, work, source, rounds)
+            elif part == "spatial":
+                with running_peer("psql") as peer:  # it needs the database alone
+                    spatial.report(scratch, work, tenth, peer, rounds)
             else:
                 products.report(Commands(scratch / "home"), work, tilemaker)
             shutil.rmtree(scratch)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from osm_pipeline.orchestration.build import build_definitions
     from osm_pipeline.orchestration.component import OsmPipelineComponent
     from osm_pipeline.pipeline import Pipeline
+    from osm_pipeline.products.python import product
     from osm_pipeline.reader import Reader
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "WriteResult",
     "__version__",
     "build_definitions",
+    "product",
 ]
 
 # These are imported on demand, so that no command pays for pandas or Dagster.
@@ -35,6 +37,7 @@ _MODULES = {
     "UpdateResult": "operations.results",
     "WriteResult": "operations.results",
     "build_definitions": "orchestration.build",
+    "product": "products.python",
 }
 
 

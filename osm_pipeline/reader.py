@@ -3,7 +3,7 @@
 import os
 from dataclasses import asdict, fields
 from datetime import datetime
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
@@ -12,16 +12,20 @@ from osm_pipeline.errors import UsageError
 from osm_pipeline.lineage.history import Version, history_of
 from osm_pipeline.lineage.listings import CORRECTIONS, changes_query
 from osm_pipeline.model.keys import parse_reference
+from osm_pipeline.spatial.on_demand import add_functions_for, load_extensions
 from osm_pipeline.store.database import Database, Parameters
 from osm_pipeline.store.published import open_published
 from osm_pipeline.store.user_queries import distinct_names, protect_own_files, query_errors, run_up_to_last
+
+if TYPE_CHECKING:
+    import geopandas
 
 
 class Reader:
     """Reads a home's published copy, and moves to a newer one between calls. It never blocks the pipeline.
 
     `home` defaults to $OSM_PIPELINE_HOME, or else ./var. Every call raises PipelineError if the home has no
-    published copy. Geometry comes as WKB. Use one Reader for each thread.
+    published copy. Geometry comes as WKB, except from `geodataframe`. Use one Reader for each thread.
     """
 
     def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
@@ -51,14 +55,27 @@ class Reader:
 
         Raises PipelineError if a statement fails, or would write to the pipeline's own files.
         """
-        with query_errors():
-            db = self._newest()
-            result = db.connection.execute(run_up_to_last(self._home, db, query, parameters), parameters)
-            names = [column[0] for column in result.description or ()]
-            frame = result.df()
-        if len(set(names)) < len(names):  # DuckDB would give a repeated `a` the name of a later `a_1`.
-            frame.columns = pd.Index(distinct_names(names))
-        return frame
+        return self._frame(query, parameters)[0]
+
+    def geodataframe(
+        self, query: str, parameters: Parameters = None, *, crs: Any = "EPSG:4326"
+    ) -> "geopandas.GeoDataFrame":
+        """Like `sql`, with each GEOMETRY column as shapes. The first of them is the active geometry.
+
+        Give `crs` if the query has changed the coordinates with ST_Transform. It needs the extra `geopandas`.
+        """
+        try:
+            import geopandas
+        except ImportError:
+            remedy = "Install it with `pip install 'osm-pipeline[geopandas]'`."
+            raise UsageError("geodataframe needs GeoPandas, which is not installed.", remedy) from None
+        frame, geometries = self._frame(query, parameters)
+        if not geometries:
+            raise UsageError("The query gives no GEOMETRY column.", "Select `geom`, or use `sql`.")
+        for name in geometries:
+            wkb = [bytes(each) if isinstance(each, bytes | bytearray) else None for each in frame[name]]
+            frame[name] = geopandas.GeoSeries.from_wkb(wkb, crs=crs)
+        return geopandas.GeoDataFrame(frame, geometry=geometries[0])
 
     def features(
         self,
@@ -106,12 +123,30 @@ class Reader:
         """Local corrections, standing and ended."""
         return self.sql(CORRECTIONS)
 
+    def _frame(self, query: str, parameters: Parameters) -> tuple[pd.DataFrame, list[str]]:
+        """The rows, and the names of their GEOMETRY columns."""
+        with query_errors():
+            db = self._newest()
+            add_functions_for(db, query)
+            result = db.connection.execute(run_up_to_last(self._home, db, query, parameters), parameters)
+            columns = result.description or ()
+            frame = result.df()
+        names = [column[0] for column in columns]
+        if len(set(names)) < len(names):  # DuckDB would give a repeated `a` the name of a later `a_1`.
+            frame.columns = pd.Index(distinct_names(names))
+        kinds = (str(column[1]) for column in columns)
+        return frame, [
+            str(name) for name, kind in zip(frame, kinds, strict=False) if kind.startswith("GEOMETRY")
+        ]
+
     def _newest(self) -> Database:
         file = self._home.published_file
         stat = file.stat() if file.exists() else None
         identity = stat and (stat.st_ino, stat.st_mtime_ns)
         if self._db is None or identity != self._identity:
             self.close()
-            self._db, self._identity = open_published(self._home), identity
+            self._db, self._identity = open_published(self._home), None
+            load_extensions(self._db, self._home)
             protect_own_files(self._db)
+            self._identity = identity
         return self._db

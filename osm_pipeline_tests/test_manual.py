@@ -17,12 +17,22 @@ from osm_pipeline_tests.command import run
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+STEP_BY_STEP = ("spatial.md", "python-products.md")  # their queries read what their settings build
 pytestmark = pytest.mark.xdist_group("manual")
 
 
 def blocks(page):
     found = re.findall(r"^```(\w+)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
     return [(language, text) for language, text in found if language in ("sh", "sql", "toml", "python")]
+
+
+def follow(page, home):
+    """Saves a page's settings and its Python file in the home, as its reader would, and refreshes."""
+    of = {kind: [text for language, text in blocks(page) if language == kind] for kind in ("toml", "python")}
+    home.settings_file.write_text("\n".join(of["toml"]))
+    for name in re.findall(r"in the home as `(\w+\.py)`", page.read_text()):
+        (home.path / name).write_text(of["python"][0])
+    run(home, "refresh")
 
 
 @pytest.fixture(scope="module")
@@ -42,10 +52,13 @@ def test_the_examples_work_on_the_sample_town(page, demo, tmp_path, monkeypatch)
     home = Home(tmp_path / "var")
     for language, text in blocks(page):
         if language == "sql":
+            text = text.replace("river, 100)", "river, 200)")  # as its page advises for this town
             assert run(home, "sql", "--json", "--", text).stdout != "[]\n", text
         elif language == "toml":
             given = tomllib.loads(text)
             msgspec.convert(given, Mapping if "class" in given else Settings)
+            if page.name in STEP_BY_STEP:
+                follow(page, home)
         elif language == "python":
             if "from osm_pipeline" in text:  # the PostGIS recipe has a test of its own
                 exec(text, {})

@@ -16,9 +16,13 @@ from osm_pipeline.operations.impact import Impact
 from osm_pipeline.operations.results import BackupResult, ReconcileResult, UpdateResult, WriteResult
 from osm_pipeline.operations.status import Status
 from osm_pipeline.refresh.refreshed import Refreshed
+from osm_pipeline.spatial import nearby
+from osm_pipeline.spatial.declarations import FUNCTIONS as SPATIAL
+from osm_pipeline.spatial.declarations import MACROS
 from osm_pipeline_tests.command import run
 
 PINNED = Path(__file__).with_name("surface.txt")
+FUNCTIONS = ("build_definitions", "product")
 RESULTS = (
     WriteResult,
     UpdateResult,
@@ -63,7 +67,7 @@ def python_names():
         for name, member in vars(owner).items()
         if not name.startswith("_") or name == "__init__"
     }
-    for name, member in {**members, "build_definitions": osm_pipeline.build_definitions}.items():
+    for name, member in {**members, **{name: getattr(osm_pipeline, name) for name in FUNCTIONS}}.items():
         yield f"python {name}"
         parameters = inspect.signature(member).parameters if callable(member) else ()
         yield from (f"python {name}({parameter})" for parameter in parameters if parameter != "self")
@@ -81,6 +85,7 @@ def python_names():
 
 def tables(town):
     town.load("n1 v1 Tshop=tea x0 y0")
+    town.configure("statistics.split_at_borders = true")
     run(town.home, "refresh", "--no-publish")
     sql = """
         SELECT concat('column ', table_name, '.', column_name, ' ', data_type) FROM duckdb_columns()
@@ -89,7 +94,8 @@ def tables(town):
         WHERE database_name = 'osm' AND schema_name = 'main'
         UNION ALL SELECT 'reason ' || reason FROM dim_reason
     """
-    return [line for (line,) in town.rows(sql)]
+    spatial = (name.partition("(")[0] for name in (*MACROS, *(each.name for each in SPATIAL), nearby.MACRO))
+    return [*(line for (line,) in town.rows(sql)), *(f"function {name}" for name in spatial)]
 
 
 def test_the_public_surface_is_as_pinned(town):

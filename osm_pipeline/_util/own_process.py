@@ -16,7 +16,7 @@ class _RefusePandas:
 
 
 def tune_for_diffs() -> None:
-    """Call it before NumPy and pyarrow are imported, in a process that runs no code of the user's."""
+    """Call it before NumPy and pyarrow are imported, and `allow_pandas` before any code of the user's."""
     sys.meta_path.insert(0, _RefusePandas())  # pyarrow imports it if it can, which takes longer than a diff
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and nothing here needs them
     # Each arena of glibc, and the pool of Arrow, keeps what it once held. A few shared arenas keep less.
@@ -29,3 +29,12 @@ def tune_for_diffs() -> None:
     sys.setswitchinterval(0.001)  # each statement in the background needs Python's lock several times
     gc.set_threshold(20_000)
     atexit.register(gc.freeze)  # spares the exit a walk through all objects
+
+
+def allow_pandas() -> None:
+    if refusals := [each for each in sys.meta_path if isinstance(each, _RefusePandas)]:
+        sys.meta_path.remove(*refusals)
+        if arrow := sys.modules.get("pyarrow"):
+            arrow.table(
+                {}
+            ).to_pandas()  # pyarrow has noted that pandas is missing, and only this makes it look again

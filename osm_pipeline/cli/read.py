@@ -14,6 +14,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.lineage.listings import CORRECTIONS, GROUPINGS, changes_query
 from osm_pipeline.model.keys import label, parse_reference
+from osm_pipeline.spatial.on_demand import add_functions_for, load_extensions
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.published import open_published
 from osm_pipeline.store.state_file import read_state
@@ -86,8 +87,11 @@ def sql(home: Home, query: str, as_json: bool, as_csv: bool) -> None:
       osm-pipeline sql "SELECT class_key, count(*) FROM fact_feature GROUP BY 1 ORDER BY 2 DESC"
     """
     with _published(home) as db, query_errors():
+        query = sys.stdin.read() if query == "-" else query
+        load_extensions(db, home)
         protect_own_files(db)
-        last = run_up_to_last(home, db, sys.stdin.read() if query == "-" else query)
+        add_functions_for(db, query)
+        last = run_up_to_last(home, db, query)
         _print_query(db, last, None, as_json, as_csv)
 
 

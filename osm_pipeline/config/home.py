@@ -93,6 +93,11 @@ class Home:
         return self.path / "scratch"
 
     @property
+    def product_files(self) -> list[Path]:
+        """The SQL and Python files that the settings name."""
+        return [self.path / each.file for each in self.settings.products.values() if each.file]
+
+    @property
     def own_paths(self) -> list[Path]:
         """The files and folders that only the pipeline may write, whether or not they exist yet."""
         chosen = filter(None, (self.settings.mapping, self.settings.feed.cookie_file))
@@ -109,6 +114,7 @@ class Home:
             self.cache,
             self.index,
             self.scratch,
+            *self.product_files,
             *(self.path / name for name in ("alerts.json", "backups", "locks", "dagster", "wal", *chosen)),
         ]
 

@@ -1,5 +1,6 @@
 """The part of `osm_pipeline.toml` that declares products and the edges that feed them."""
 
+import re
 from typing import Annotated
 
 from msgspec import Meta
@@ -9,6 +10,7 @@ from osm_pipeline.model.edges import Rule
 
 TileZoom = Annotated[int, Meta(ge=0, le=18)]
 Metres = Annotated[float, Meta(ge=0, le=1_000_000)]
+Text = Annotated[str, Meta(pattern=r"\S")]
 Names = tuple[Annotated[str, Meta(pattern=r"^[^\x00]+$")], ...]
 
 
@@ -36,6 +38,7 @@ class NeighbourSettings(Section, frozen=True):
 class StatisticsSettings(Section, frozen=True):
     enabled: bool = True
     ranking: bool = True
+    split_at_borders: bool = False
 
 
 class RefreshSettings(Section, frozen=True):
@@ -61,9 +64,29 @@ class EdgeSettings(Section, frozen=True):
 class QuerySettings(Section, frozen=True):
     """A user's own product."""
 
-    sql: Annotated[str, Meta(pattern=r"\S")]
+    sql: Text | None = None
+    sql_file: Text | None = None
+    python: Text | None = None
     description: str = ""
     enabled: bool = True
+
+    def __post_init__(self) -> None:
+        if sum(map(bool, (self.sql, self.sql_file, self.python))) != 1:
+            raise ValueError("a product needs exactly one of `sql`, `sql_file` and `python`")
+        if self.sql and re.fullmatch(r"\S+\.sql", self.sql):
+            raise ValueError("`sql` holds the query itself, and `sql_file` names a file")
+        if self.python and not re.fullmatch(r".+:\w+", self.python):
+            raise ValueError('`python` is written as "FILE.py:FUNCTION" or "MODULE:FUNCTION"')
+
+    @property
+    def key(self) -> str:
+        """The setting that defines it."""
+        return "sql" if self.sql else "sql_file" if self.sql_file else "python"
+
+    @property
+    def file(self) -> str | None:
+        source = (self.python or "").rpartition(":")[0]
+        return source if source.endswith(".py") else self.sql_file
 
 
 class ProductSettings(Section, frozen=True):

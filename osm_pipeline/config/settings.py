@@ -18,6 +18,7 @@ DEFAULT_BUFFER_KM, MOST_BUFFER_KM = 2, 500
 class StoreSettings(Section, frozen=True):
     memory_limit_mb: Annotated[int, Meta(ge=256)] = 512
     lock_wait_seconds: Amount = 15
+    extensions: tuple[Annotated[str, Meta(pattern=r"\S")], ...] = ()  # DuckDB's, for the user's queries
 
 
 class FeedSettings(Section, frozen=True):

@@ -20,38 +20,48 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=T
 
 
 def read_toml(path: Path, shape: type[T]) -> T:
+    text = read_text(path)
+    try:
+        return converted(tomllib.loads(text), shape, path)
+    except tomllib.TOMLDecodeError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}.", _syntax_remedy(text, str(error))) from None
+
+
+def read_text(path: Path) -> str:
     try:
         data = path.read_bytes()
     except OSError as error:
         raise BadInput(f"Cannot read {path}: {error.strerror}.", "Check the path.") from None
     utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = data.decode("utf-16" if utf16 else "utf-8-sig")
-        return msgspec.convert(tomllib.loads(re.sub("\r\n?", "\n", text)), shape)
+        return re.sub("\r\n?", "\n", data.decode("utf-16" if utf16 else "utf-8-sig"))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise BadInput(f"{path}: line {line} is not UTF-8.", "Save the file as UTF-8.") from None
-    except tomllib.TOMLDecodeError as error:
-        raise BadInput(f"{path} is not valid TOML: {error}.", _syntax_remedy(text, str(error))) from None
+
+
+def converted(data: object, shape: type[T], origin: Path | str) -> T:
+    try:
+        return msgspec.convert(data, shape)
     except msgspec.ValidationError as error:
-        raise _explain(path, str(error), shape) from None
+        raise _explain(origin, str(error), shape) from None
 
 
-def invalid(path: Path, key: str, fault: str, remedy: str) -> BadInput:
+def invalid(path: Path | str, key: str, fault: str, remedy: str) -> BadInput:
     return BadInput(f"{path}: {key}: {fault}.", remedy)
 
 
 def _syntax_remedy(text: str, message: str) -> str:
     """Text pasted from a web page brings look-alikes of spaces and quotes."""
     place = re.search(r"line (\d+), column (\d+)", message)
-    lines = re.split("\r\n?|\n", text)
+    lines = text.split("\n")
     culprit = lines[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
     if culprit.isascii():
         return "Correct that line."
     return f"Replace the {unicodedata.name(culprit, 'character').lower()} there with a plain space or quote."
 
 
-def _explain(path: Path, message: str, shape: type) -> BadInput:
+def _explain(path: Path | str, message: str, shape: type) -> BadInput:
     fault, _, where = message.partition(" - at ")
     key = where.replace("`", "").removeprefix("$").removeprefix(".")
     remedy = "Correct the value; `osm-pipeline init` writes a commented example."

@@ -78,7 +78,7 @@ class Areas:
             [
                 boxes_of(after)[~kept],
                 boxes_of(before)[~np.isin(to_numpy(before["feature_key"]), reshaped)],
-                *(_box_of_changed_edges(old_by_key[key], new_by_key[key]) for key in reshaped),
+                *(box_of_changed_edges(old_by_key[key], new_by_key[key]) for key in reshaped),
             ]
         )
 
@@ -169,7 +169,7 @@ def _points_of(features: pa.Table) -> Floats:
     return np.stack([to_numpy(features[name], np.nan) for name in ("point_lon", "point_lat")] * 2, axis=1)
 
 
-def _box_of_changed_edges(old: shapely.Geometry, new: shapely.Geometry) -> Floats:
+def box_of_changed_edges(old: shapely.Geometry, new: shapely.Geometry) -> Floats:
     """A point changes sides only inside the loops that the differing edges form, or on those edges."""
     edges = np.concatenate([_edges(old), _edges(new)])
     edges = edges[np.lexsort(edges.T)]

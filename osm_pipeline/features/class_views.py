@@ -4,6 +4,7 @@ from itertools import count
 
 from osm_pipeline._util.sql_text import literal, quoted
 from osm_pipeline.features.mapping import VIEW_COLUMNS, Column, FeatureClass, Mapping
+from osm_pipeline.model.edges import GEOMETRY_COLUMNS
 from osm_pipeline.store.database import Database
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)"
@@ -103,4 +104,7 @@ def _view(name: str, feature_class: FeatureClass, subclass: str, condition: str)
     columns += [
         f"{_parsed(typed)} AS {quoted(column)}" for column, typed in feature_class.typed_columns.items()
     ]
+    # These go last, and yield to a typed column, so that the first release's columns stay as they were.
+    typed = {column.lower() for column in feature_class.typed_columns}
+    columns += [column for column in GEOMETRY_COLUMNS if column not in (*VIEW_COLUMNS, *typed)]
     return f"CREATE VIEW {name} AS SELECT {', '.join(columns)} FROM fact_feature WHERE {condition}"

@@ -51,13 +51,18 @@ def rings(ways: Paths) -> tuple[Objects, Floats]:
 def multipolygons(ways: Paths, members: Ints, offsets: Ints) -> tuple[Objects, Floats]:
     """The area that each group of complete ways encloses, and its size."""
     geometries = assemble(ways, members, offsets)
+    return geometries, areas_of(geometries)
+
+
+def areas_of(geometries: Objects) -> Floats:
+    """Of polygons and multipolygons, in square metres."""
     parts, part_owners = shapely.get_parts(geometries, return_index=True)
     outlines, ring_parts = shapely.get_rings(parts, return_index=True)
     sizes = measures.areas(
         shapely.get_coordinates(outlines), arrays.offsets_of(shapely.get_num_coordinates(outlines))
     )
     signs = np.where(arrays.starts_of_runs(ring_parts), 1, -1)
-    return geometries, _sums(sizes * signs, part_owners[ring_parts], len(geometries))
+    return _sums(sizes * signs, part_owners[ring_parts], len(geometries))
 
 
 def _sums(values: Floats, owners: Ints, groups: int) -> Floats:

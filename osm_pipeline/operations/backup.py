@@ -164,6 +164,9 @@ def _configuration(home: Home) -> dict[str, Path]:
         files[
             str(mapping.relative_to(home.path)) if mapping.is_relative_to(home.path) else _OUTSIDE_MAPPING
         ] = mapping
+    for file in map(Path, map(os.path.normpath, home.product_files)):
+        if file.is_relative_to(home.path):
+            files[str(file.relative_to(home.path))] = file
     return {name: file for name, file in files.items() if file.exists()}
 
 

@@ -54,6 +54,9 @@ def nothing_refreshed(home: Home, state: State) -> Finished:
 def _circumstances(home: Home) -> str:
     settings = home.settings
     files = stamp_of(home.path / (settings.mapping or DEFAULT_MAPPING), DEFAULT_MAPPING, home.tiles_file)
+    if any(not each.sql for each in settings.products.values()):  # these are defined outside the settings
+        graph = graph_of(home)
+        files += "".join(map(graph.definition, graph.names))
     period = None
     if (days := settings.history.keep_days) is not None:  # time alone makes old rows due for pruning
         period = time.time() // min(_SECONDS_BETWEEN_PRUNING_CHECKS, days * 86_400 or 1e-6)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 
     from osm_pipeline._util.progress import Progress
     from osm_pipeline.config.home import Home
+    from osm_pipeline.config.products import EdgeSettings
+    from osm_pipeline.errors import BadInput
     from osm_pipeline.model.edges import Edge
     from osm_pipeline.products.scope import Budget, Step
     from osm_pipeline.store.writer import Store
@@ -58,6 +60,8 @@ class Product(ABC):
     columns: tuple[Column, ...] = ()  # empty where only building it would tell
     enabled: bool = True
     built_in: bool = True
+    declared_edges: tuple[EdgeSettings, ...] = ()  # in the user's code, and not checked yet
+    fault: BadInput | None = None  # why its definition cannot be used; that fails this product alone
 
     unit: ClassVar[str] = "rows"  # what its size counts
     storage: ClassVar[str] = "duckdb"
@@ -88,6 +92,11 @@ class Product(ABC):
     def resolve(self, store: Store, step: Step, budget: Budget) -> Step:
         """Works out what a partial step covers. That may turn it into a skip or a full build."""
 
+    def prepare(self, store: Store) -> None:
+        """Readies the connection for `build`, `refresh` or `compare`. It runs outside a transaction."""
+        if self.fault:
+            raise self.fault
+
     def size_of(self, store: Store, step: Step) -> int:
         """The exact size of a resolved step, for a product that only estimated it or did not count."""
         return step.size
@@ -116,9 +125,19 @@ class Product(ABC):
         """The tables that a user's definition names. Each needs an edge."""
         return set()
 
+    def reach_m(self, store: Store) -> float | None:
+        """The greatest distance at which a user's definition is known to join features."""
+        return None
+
     def edge_fault(self, edge: Edge) -> str | None:
         """Why it cannot take this edge."""
         return None
+
+
+def setting_of(home: Home, product: Product) -> str:
+    """The key that defines a product, for messages."""
+    own = home.settings.products.get(product.name)
+    return f"products.{product.name}.{own.key}" if own else product.name
 
 
 def hash_of(*parts: object) -> str:

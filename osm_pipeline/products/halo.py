@@ -18,6 +18,7 @@ from osm_pipeline.store.writer import Store
 # A little under the shortest degree of latitude, and of longitude on the equator. The slack
 # covers a query that measures on a sphere or a plane.
 _METRES_A_DEGREE = 109_000
+_BOW_DEGREES = 1e-5  # an edge that is straight in degrees bows a little where `nearby` measures
 
 
 def features_around(store: Store, selections: Iterable[Around]) -> pa.Table:
@@ -50,7 +51,7 @@ def widened(boxes: Floats, radius_m: float) -> tuple[Ints, Floats]:
 
     One that reaches the antimeridian appears again on the other side.
     """
-    up = radius_m / _METRES_A_DEGREE + 1e-9
+    up = radius_m / _METRES_A_DEGREE + (_BOW_DEGREES if radius_m else 1e-9)
     latitude = np.minimum(np.abs(boxes[:, 1::2]).max(axis=1, initial=0) + up, 90)
     across = np.minimum(up / np.cos(np.radians(latitude)), 180)
     grown = boxes + np.stack([-across, np.full_like(across, -up), across, np.full_like(across, up)], axis=1)

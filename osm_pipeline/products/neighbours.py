@@ -42,13 +42,7 @@ class Neighbours(TableProduct):
     def create(self, store: Store, table: str, *, temporary: bool = False) -> None:
         from osm_pipeline.products.neighbour_search import all_rows
 
-        columns = ", ".join(f"{column.name} {column.type}" for column in self.columns)
-        store.execute(f"CREATE OR REPLACE {'TEMP' if temporary else ''} TABLE {table} ({columns})")
-        for rows in all_rows(store, self.settings):
-            store.append(table, rows)
-        # In the order of the keys, so that replacing a few rows skips most row groups.
-        kind = "TEMP" if temporary else ""
-        store.execute(f"CREATE OR REPLACE {kind} TABLE {table} AS FROM {table} ORDER BY feature_key")
+        self.create_from(store, table, all_rows(store, self.settings), temporary)
 
     def insert(self, store: Store, groups: pa.Table) -> None:
         from osm_pipeline.products.neighbour_search import rows_for

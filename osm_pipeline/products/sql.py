@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
 
-from osm_pipeline._util.sql_text import quoted
+from osm_pipeline._util.sql_text import literal, quoted
 from osm_pipeline.config.home import Home
-from osm_pipeline.config.toml_file import invalid
-from osm_pipeline.products.base import Product
+from osm_pipeline.config.toml_file import invalid, read_text
+from osm_pipeline.errors import BadInput
+from osm_pipeline.products.base import Product, setting_of
+from osm_pipeline.products.query_tree import nearby_distances, parse, tables_in
 from osm_pipeline.products.table import TableProduct, in_groups
 
 if TYPE_CHECKING:
@@ -27,30 +28,60 @@ class SqlProduct(TableProduct):
     @classmethod
     def configured(cls, home: Home) -> Iterable[Product]:
         for name, query in home.settings.products.items():
-            description = query.description or "A query from osm_pipeline.toml."
-            yield cls(name, description, enabled=query.enabled, built_in=False, sql=query.sql)
+            if query.python:
+                continue
+            description = query.description or f"A query from {query.sql_file or 'osm_pipeline.toml'}."
+            each = cls(name, description, enabled=query.enabled, built_in=False, sql=query.sql or "")
+            try:
+                yield replace(each, sql=read_text(home.path / query.sql_file)) if query.sql_file else each
+            except BadInput as error:
+                yield replace(each, fault=error)
 
     def recipe(self) -> tuple[object, ...]:
         return "query", self.sql, ()
+
+    def prepare(self, store: Store) -> None:
+        from osm_pipeline.spatial.on_demand import add_functions_for, load_extensions
+
+        super().prepare(store)
+        if not self.built_in:
+            load_extensions(store, store.home)
+            add_functions_for(store, self.sql)
 
     def create(self, store: Store, table: str, *, temporary: bool = False) -> None:
         with self._as_view(store) as view:
             store.execute(f"CREATE OR REPLACE {'TEMP' if temporary else ''} TABLE {table} AS FROM {view}")
 
     def insert(self, store: Store, groups: pa.Table) -> None:
-        with self._as_view(store) as view:
+        from osm_pipeline.products.query_window import around_scope
+        from osm_pipeline.spatial.on_demand import is_spatial
+
+        # DuckDB cannot push the scope into a spatial join, so the query gets only the features near it.
+        has_window = is_spatial(self.sql) and groups.column_names == ["feature_key"]
+        window = (
+            around_scope(store, self.edges, self.tables_read(store), groups)
+            if has_window
+            else nullcontext("")
+        )
+        with window as clauses, self._as_view(store, clauses) as view:
             sql = f"INSERT INTO {quoted(self.name)} FROM {view} AS own WHERE {in_groups(groups)}"
             store.execute(sql, refresh_scope=groups)
 
     def tables_read(self, store: Store) -> set[str]:
-        # DuckDB's own `get_table_names` fails on valid queries, such as a join with USING.
-        tree = store.value("SELECT json_serialize_sql(?::VARCHAR)", [self._select(store)])
-        return set(_names_in(json.loads(tree), frozenset()))
+        return tables_in(parse(store, self._select(store)))
+
+    def reach_m(self, store: Store) -> float | None:
+        return (
+            None if self.built_in else max(nearby_distances(parse(store, self._select(store))), default=None)
+        )
 
     @contextmanager
-    def _as_view(self, store: Store) -> Iterator[str]:
-        """After a failure, the transaction's rollback removes the view."""
-        store.execute(f"CREATE OR REPLACE TEMP VIEW _product_query AS\n{self._select(store)}")
+    def _as_view(self, store: Store, clauses: str = "") -> Iterator[str]:
+        """`clauses` stand in for tables. After a failure, the transaction's rollback removes the view."""
+        select = self._select(store)
+        if clauses:
+            select = f"WITH {clauses} FROM query({literal(select)})"
+        store.execute(f"CREATE OR REPLACE TEMP VIEW _product_query AS\n{select}")
         yield "_product_query"
         store.execute("DROP VIEW _product_query")
 
@@ -59,26 +90,7 @@ class SqlProduct(TableProduct):
 
         statements = store.connection.extract_statements(self.sql)
         if [statement.type.name for statement in statements] != ["SELECT"]:
-            key = f"products.{self.name}.sql"
+            key = setting_of(store.home, self)
             raise invalid(store.home.settings_file, key, "it is not a single SELECT", "Write one query.")
         check_product_query(store, statements[0].query)
         return statements[0].query
-
-
-def _names_in(node: Any, own: frozenset[str]) -> Iterator[str]:
-    """The tables and table functions in a parse tree. `own` are the WITH clauses in scope."""
-    if isinstance(node, list):
-        for child in node:
-            yield from _names_in(child, own)
-    if not isinstance(node, dict):
-        return
-    for clause in node.get("cte_map", {}).get("map", ()):
-        yield from _names_in(clause["value"], own)
-        own |= {clause["key"].lower()}
-    if node.get("type") == "RECURSIVE_CTE_NODE":
-        own |= {node["cte_name"].lower()}
-    elif node.get("type") == "BASE_TABLE" and (node["schema_name"] or node["table_name"].lower() not in own):
-        yield node["table_name"].lower()
-    elif node.get("type") == "TABLE_FUNCTION":
-        yield node["function"].get("function_name", "").lower()
-    yield from _names_in([child for key, child in node.items() if key != "cte_map"], own)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from osm_pipeline._util.progress import Progress
 from osm_pipeline._util.sql_text import literal, quoted
 from osm_pipeline.config.toml_file import invalid
-from osm_pipeline.products.base import NEVER_BUILT, STALE, Built, Product, Watermark
+from osm_pipeline.errors import BadInput
+from osm_pipeline.products.base import NEVER_BUILT, STALE, Built, Product, Watermark, setting_of
 from osm_pipeline.products.scope import Around, Budget, Groups, Step
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from osm_pipeline.store.writer import Store
 
 _MAX_LISTED_VALUES = 1000
-_LATER_VIEWS = ("region", "outside_area")  # the first release let a product have these names
+_LATER_VIEWS = ("region", "outside_area", "area_ancestor")  # the first release let a product have these names
 _REBUILT = "_rebuilt"
 _DIFFERENCES = """
     WITH stored AS (SELECT {columns} FROM {table}), rebuilt AS (SELECT {columns} FROM {rebuilt}),
@@ -41,6 +42,15 @@ class TableProduct(Product):
     @abstractmethod
     def insert(self, store: Store, groups: pa.Table) -> None:
         """Inserts the rows that match one of `groups` in each of its columns."""
+
+    def create_from(self, store: Store, table: str, batches: Iterable[pa.Table], temporary: bool) -> None:
+        """`create` for a product that knows its columns, and has rows for each feature."""
+        create = f"CREATE OR REPLACE {'TEMP' if temporary else ''} TABLE {table}"
+        store.execute(f"{create} ({', '.join(f'{column.name} {column.type}' for column in self.columns)})")
+        for rows in batches:
+            store.append(table, rows)
+        # In the order of the keys, so that replacing a few rows skips most row groups.
+        store.execute(f"{create} AS FROM {table} ORDER BY feature_key")
 
     def watermark(self, store: Store, fingerprint: str) -> Watermark:
         change_set_id, built_as = self._recorded(store)
@@ -101,6 +111,7 @@ class TableProduct(Product):
         import duckdb
 
         try:
+            self.prepare(store)
             with store.transaction(commit=False):
                 self.create(store, _REBUILT, temporary=True)
                 # A user's sum of doubles may vary in its last bits, which is no fault of a rule.
@@ -112,7 +123,7 @@ class TableProduct(Product):
                 )
                 query = _DIFFERENCES.format(columns=columns, table=quoted(self.name), rebuilt=_REBUILT)
                 (surplus, stored), (missing, rebuilt) = store.rows(query)
-        except (duckdb.ProgrammingError, duckdb.DataError) as error:
+        except (duckdb.ProgrammingError, duckdb.DataError, BadInput) as error:
             return 1, f"it cannot be compared with a rebuild: {str(error).splitlines()[0]}"
         parts = [f"stored rows that a rebuild lacks: {surplus:,}, such as {stored}"] if surplus else []
         parts += [f"rebuilt rows that are not stored: {missing:,}, such as {rebuilt}"] if missing else []
@@ -133,7 +144,7 @@ class TableProduct(Product):
             if missing := [column for column in needed if column.lower() not in columns]:
                 fault = f"its {edge.rule} edge from {edge.upstream} needs a column {missing[0]}"
                 remedy = "Select that column, or change the rule."
-                raise invalid(store.home.settings_file, f"products.{self.name}.sql", fault, remedy)
+                raise invalid(store.home.settings_file, setting_of(store.home, self), fault, remedy)
 
 
 def in_groups(groups: pa.Table) -> str:

@@ -10,7 +10,7 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.features.mapping import VIEW_COLUMNS, mapping_of
 from osm_pipeline.model.edges import AREAS, FEATURES, SOURCES, TAG_PREFIX, UNTRACKED, Edge, Reads
-from osm_pipeline.products.base import Product
+from osm_pipeline.products.base import Product, setting_of
 from osm_pipeline.refresh.graph import Graph
 from osm_pipeline.store.writer import Store
 
@@ -18,6 +18,7 @@ from osm_pipeline.store.writer import Store
 _ANY_OTHER = "change_set"
 # These functions take a table's name or a query as text.
 _INDIRECT = ("query", "query_table", "json_execute_serialized_sql")
+_OVER_HISTORY = ("features_at", "features_as_of", "feature_counts")
 _STORE_NAMES = """
     SELECT table_name FROM duckdb_tables() WHERE database_name = current_database()
     UNION ALL SELECT view_name FROM duckdb_views() WHERE database_name = current_database()
@@ -36,7 +37,12 @@ def check_edges(store: Store, graph: Graph, product: Product) -> None:
         upstream, table = min(missing.items())
         fault = f"it reads {table}, but has no edge from {'it' if table == upstream else upstream}"
         remedy = f'Add one under [[edges]], with upstream = "{upstream}". The rule "global" is always safe.'
-        raise invalid(file, f"products.{product.name}.sql", fault, remedy)
+        raise invalid(file, setting_of(store.home, product), fault, remedy)
+    metres = product.reach_m(store)
+    if metres is not None and not any(_reaches(edge, metres) for edge in product.edges):
+        fault = f"it joins features up to {metres:g} m apart, but none of its edges reaches so far"
+        remedy = f'Give the edge rule = "halo" and radius_m = {metres:g}.'
+        raise invalid(file, setting_of(store.home, product), fault, remedy)
 
 
 def with_safe_edges(store: Store, graph: Graph) -> Graph:
@@ -53,6 +59,10 @@ def with_safe_edges(store: Store, graph: Graph) -> Graph:
                 edges += [Edge(upstream, product.name, None) for upstream in sorted(upstreams)]
         products.append(replace(product, edges=tuple(edges)))
     return Graph(tuple(products))
+
+
+def _reaches(edge: Edge, metres: float) -> bool:
+    return edge.rule in ("global", None) or (edge.rule != "keyed" and (edge.radius_m or 0) >= metres)
 
 
 def _without_typed_keys(store: Store, product: Product, edge: Edge) -> Edge:
@@ -83,7 +93,9 @@ def _missing_edges(store: Store, graph: Graph, product: Product) -> dict[str, st
             upstream = name
         elif name in class_views:
             upstream = FEATURES
-        elif name in in_store or name in _INDIRECT or name.startswith(("features_at", "features_as_of")):
+        elif name == "area_ancestor":
+            upstream = AREAS
+        elif name in in_store or name in _INDIRECT or name.startswith(_OVER_HISTORY):
             upstream = _ANY_OTHER
         else:
             continue

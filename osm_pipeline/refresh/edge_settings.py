@@ -1,10 +1,11 @@
-"""Reads `[[edges]]` from the settings, and refuses an edge that cannot work."""
+"""Reads the edges of `[[edges]]` and of `@product`, and refuses one that cannot work."""
 
 import difflib
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from pathlib import Path
 
-from osm_pipeline.config.home import Home
+from osm_pipeline.config.products import EdgeSettings
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.model.edges import (
     AREAS,
@@ -27,14 +28,16 @@ _COLUMNS = (
 )
 
 
-def declared_edges(home: Home, products: Mapping[str, Product]) -> list[Edge]:
+def checked_edges(
+    entries: Iterable[EdgeSettings], products: Mapping[str, Product], origin: Path | str
+) -> list[Edge]:
     edges: list[Edge] = []
-    for index, entry in enumerate(home.settings.edges):
+    for index, entry in enumerate(entries):
         reads = Reads(entry.classes, entry.columns, entry.tags)
         edge = Edge(entry.upstream, entry.downstream, entry.rule, entry.radius_m, entry.keys, reads)
         if found := next(_faults(edge, products, edges), None):
             key, fault, remedy = found
-            raise invalid(home.settings_file, f"edges[{index}].{key}", fault, remedy)
+            raise invalid(origin, f"edges[{index}].{key}", fault, remedy)
         edges.append(edge)
     return edges
 

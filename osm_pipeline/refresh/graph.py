@@ -7,10 +7,11 @@ from graphlib import CycleError, TopologicalSorter
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid
+from osm_pipeline.errors import BadInput
 from osm_pipeline.model.edges import FEATURES, SOURCES, Edge
 from osm_pipeline.products.base import Product, hash_of
 from osm_pipeline.products.kinds import KINDS
-from osm_pipeline.refresh.edge_settings import declared_edges
+from osm_pipeline.refresh.edge_settings import checked_edges
 
 _OTHER_ASSETS = ("osm_diff", "change_set_lineage", "reconciliation_report")
 
@@ -65,10 +66,11 @@ class Graph:
 def graph_of(home: Home) -> Graph:
     """The products that are switched on, and their edges. Raises BadInput, naming the file and the key."""
     known = configured_products(home)
-    declared = declared_edges(home, known)
+    declared = checked_edges(home.settings.edges, known, home.settings_file)
     products = {}
     for name, product in known.items():
         if product.enabled:
+            product = _with_own_edges(product, known)
             # A declared edge takes the place of the product's own edge from the same table.
             edges = {edge.upstream: edge for edge in (*product.edges, *declared) if edge.downstream == name}
             products[name] = replace(product, edges=tuple(edges.values()) or (Edge(FEATURES, name, None),))
@@ -81,6 +83,16 @@ def graph_of(home: Home) -> Graph:
     except CycleError as error:
         fault = f"they form a cycle, {' → '.join(error.args[1])}"
         raise invalid(home.settings_file, "edges", fault, "Remove one of those edges.") from None
+
+
+def _with_own_edges(product: Product, known: dict[str, Product]) -> Product:
+    try:
+        edges = checked_edges(product.declared_edges, known, f"The @product of {product.name}")
+    except BadInput as error:
+        product, edges = replace(product, fault=error), []
+    if product.fault:  # its own error says all there is to say, so it gets no warning about a missing rule
+        edges = [Edge(FEATURES, product.name, "global")]
+    return replace(product, edges=(*product.edges, *edges))
 
 
 def configured_products(home: Home) -> dict[str, Product]:

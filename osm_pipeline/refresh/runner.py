@@ -9,13 +9,14 @@ import duckdb
 from osm_pipeline._util.interruption import is_interruption
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.errors import PipelineError, UsageError
-from osm_pipeline.products.base import Built, Product
+from osm_pipeline.products.base import Built, Product, setting_of
 from osm_pipeline.products.scope import Step
 from osm_pipeline.refresh import watermarks
 from osm_pipeline.refresh.edge_checks import check_edges
 from osm_pipeline.refresh.product_states import ProductStates
 from osm_pipeline.refresh.refreshed import Refreshed
 from osm_pipeline.store.damage import is_damage
+from osm_pipeline.store.user_queries import message_of
 from osm_pipeline.store.writer import Store
 
 _LOG = """
@@ -85,6 +86,7 @@ class _ProductRun:
             watermarks.mark_current(store, product.name, states.head, fingerprint)
             return self._result(Built(step), states.head)
         try:
+            product.prepare(store)
             step = states.resolved(step)
             if step.scope == "full":
                 check_edges(store, states.graph, product)
@@ -133,6 +135,6 @@ def _explain(error: Exception, product: Product, store: Store) -> str:
     if isinstance(error, duckdb.OutOfMemoryException):
         remedy = f"Raise store.memory_limit_mb in {store.home.settings_file}."
     elif isinstance(error, duckdb.Error) and not product.built_in:
-        remedy = f"Check products.{product.name}.sql in {store.home.settings_file}."
-    cause = str(error).partition("\n")[0]
+        remedy = f"Check {setting_of(store.home, product)} in {store.home.settings_file}."
+    cause = message_of(error).partition("\n")[0]
     return f"{cause if isinstance(error, duckdb.Error) else f'{type(error).__name__}: {cause}'}\n{remedy}"

@@ -43,6 +43,7 @@ class Database:
         self._background: OrderedWork | None = None  # only within a transaction, or `overlapping`
         self._kept_views: ArrowViews | None = None  # only within `overlapping`
         self.second_connection: Database | None = None  # likewise; it has a thread of its own
+        self.has_spatial_functions = False
         open_databases.add(self)
 
     @property

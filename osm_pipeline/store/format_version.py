@@ -5,6 +5,7 @@ from pathlib import Path
 import duckdb
 
 from osm_pipeline.errors import BadInput
+from osm_pipeline.store import history_macros
 from osm_pipeline.store.database import Database
 
 MIGRATIONS = Path(__file__).with_name("migrations")
@@ -37,6 +38,7 @@ def migrate(db: Database, version: int) -> None:
     with db.transaction():
         for migration in _migrations()[version:]:
             db.execute(migration.read_text(encoding="utf-8"))
+        history_macros.install(db)
         db.execute("UPDATE internal.store SET format_version = ?", [newest_format()])
 
 

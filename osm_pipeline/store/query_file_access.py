@@ -27,7 +27,7 @@ _PATH_SETTING = re.compile("temp_directory|log_query_path|profil(e|ing)_output",
 # The table functions that are known to change nothing: those that read no file, and those that do.
 _PLAIN_FUNCTION = re.compile(
     r"range|generate_series|unnest|repeat(_row)?|summary|glob|json_(each|tree)|histogram(_values)?"
-    r"|(features|duckdb|pragma|pg|icu)_\w+"
+    r"|feature_counts|(features|duckdb|pragma|pg|icu)_\w+"
 )
 _FILE_FUNCTION = re.compile(r"(read|parquet)_\w+|\w+_scan|sniff_csv")
 
@@ -93,11 +93,13 @@ def files_read_by(db: Database, select: str) -> Iterator[Path]:
             function = node["function"]["function_name"].lower()
             if _PLAIN_FUNCTION.fullmatch(function):
                 continue
-            if function not in ("query", "query_table") and not _FILE_FUNCTION.fullmatch(function):
+            if function not in ("query", "query_table", "nearby") and not _FILE_FUNCTION.fullmatch(function):
                 raise _unclear(f"the function {function}")
             arguments = (each["expression"] for each in node["function"].get("arguments", ()))
+            if function == "nearby":
+                names = [str(_value(db, each)) for each in arguments if each["class"] != "SUBQUERY"]
             # The first argument that is no `option = value` holds the names.
-            if first := next((each for each in arguments if each["class"] != "COMPARISON"), None):
+            elif first := next((each for each in arguments if each["class"] != "COMPARISON"), None):
                 value = _value(db, first)
                 if function == "query":
                     yield from files_read_by(db, str(value))

@@ -1,5 +1,6 @@
 """Runs the queries that users write, and keeps them from writing to the pipeline's own files."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import count
@@ -128,7 +129,13 @@ def query_errors() -> Iterator[None]:
             )
         elif "The history" in str(error):
             remedy = "A past state is shown whole or not at all."
-        raise BadInput(str(error).strip(), remedy) from None
+        raise BadInput(message_of(error), remedy) from None
+
+
+def message_of(error: BaseException) -> str:
+    """Where a spatial function has failed, its own words without Python's traceback."""
+    found = re.search(r"executing the UDF: (?:\w+: )?(.*)", str(error))
+    return found[1] if found else str(error).strip()
 
 
 def run_query(

@@ -210,7 +210,7 @@ class Store(Database):
         self.lock.release()
         self.lock.acquire(_TURN_WAIT_SECONDS)
         self.home.scratch.mkdir(exist_ok=True)
-        self._connection = _connect(self.home, self.path)
+        self._connection, self.has_spatial_functions = _connect(self.home, self.path), False
         self._open_files()
         return True
 

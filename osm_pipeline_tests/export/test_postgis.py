@@ -3,20 +3,17 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
-import tempfile
 from pathlib import Path
 
-import psycopg
 import pytest
 
 from osm_pipeline.ingest.update import update
 from osm_pipeline.sample import write_sample
 from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import advance, loaded, publish, rows
-from osm_pipeline_tests.needs import missing
+from osm_pipeline_tests.postgres import query, running_postgres
 
 pytestmark = pytest.mark.slow
 
@@ -25,32 +22,8 @@ MANUAL = Path(__file__).resolve().parents[2] / "docs" / "exports.md"
 
 @pytest.fixture
 def postgres():
-    initdb = shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None)
-    programs = Path(initdb or missing("PostgreSQL")).resolve().parent
-    user = "postgres" if os.geteuid() == 0 else None  # it refuses to run as root
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    with tempfile.TemporaryDirectory() as folder:
-        if user:
-            shutil.chown(folder, user)
-
-        def run(program, *arguments):
-            subprocess.run([programs / program, "-D", "data", *arguments], cwd=folder, user=user, check=True)
-
-        run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
-        run("pg_ctl", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F", "start")
-        try:
-            url = f"postgresql://postgres@127.0.0.1:{port}/postgres"
-            if not query(url, "SELECT 1 FROM pg_available_extensions WHERE name = 'postgis'"):
-                missing("PostGIS")
-            yield url
-        finally:
-            run("pg_ctl", "-m", "immediate", "stop")
-
-
-def query(url, sql):
-    with psycopg.connect(url) as db:
-        return db.execute(sql).fetchall()
+    with running_postgres() as url:
+        yield url
 
 
 def test_the_recipe_keeps_a_table_in_step(postgres, tmp_path):

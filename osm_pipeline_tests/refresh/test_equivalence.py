@@ -53,6 +53,7 @@ def test_random_edits(tmp_path_factory, history, granularity, unrefreshed):
     town = Town(tmp_path_factory.mktemp("town"))
     town.configure(f"""
         history.granularity = "{granularity}"
+        statistics.split_at_borders = true
         tiles.max_zoom = 16
         neighbours = {{ radius_m = 200, classes = ["building", "landuse"] }}
         {DOCUMENTED_PRODUCTS}{TWO_HOPS}

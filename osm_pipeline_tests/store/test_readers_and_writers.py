@@ -124,11 +124,12 @@ def test_duckdb_1_5_reads_every_table_view_and_macro(town):
         assert "ZSTD" in store.value(sql, ["internal.superseded"])
     script = """
 import duckdb, sys
-db = duckdb.connect(sys.argv[1], read_only=True)
-for (name,) in db.execute("SHOW TABLES").fetchall():
-    db.execute(f"SELECT max(length(t::VARCHAR)) FROM {name} AS t").fetchall()
+db = duckdb.connect()
+db.execute(f"ATTACH '{sys.argv[1]}' AS any_name (READ_ONLY)")
+for (name,) in [*db.execute("SHOW TABLES FROM any_name.main").fetchall(), ("feature_counts('day')",)]:
+    db.execute(f"SELECT max(length(t::VARCHAR)) FROM any_name.{name} AS t").fetchall()
 calls = "at_sequence(0)", "at_change_set(1)", "as_of(now())", "at_source_time('2024-01-01 12:00:00Z')"
-query = "SELECT ST_AsText(geom) FROM features_{} WHERE osm_id = 1"
+query = "SELECT ST_AsText(geom) FROM any_name.features_{} WHERE osm_id = 1"
 print(duckdb.__version__[:3], *(db.execute(query.format(call)).fetchone()[0] for call in calls))
 """
     environment = {**os.environ, "PYTHONPATH": str(OLD_DUCKDB)}

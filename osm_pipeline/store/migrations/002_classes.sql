@@ -61,7 +61,7 @@ ALTER TABLE feature_change ADD COLUMN new_subclasses VARCHAR[];
 ALTER TABLE dim_class ADD COLUMN min_zoom_by_subclass MAP(VARCHAR, INTEGER);
 
 CREATE OR REPLACE VIEW internal.version AS
-SELECT *, NULL::BIGINT AS closed_by, false AS is_deleted, 'kept' AS content FROM fact_feature
+SELECT *, NULL::BIGINT AS closed_by, false AS is_deleted, 'kept' AS content FROM main.fact_feature
 UNION ALL BY NAME
 SELECT * FROM internal.superseded;
 
@@ -215,3 +215,49 @@ UPDATE internal.store SET highest_ids = [
 -- Both stay NULL in the change sets that format 1 recorded.
 ALTER TABLE change_set ADD COLUMN ignored_outside BIGINT;
 ALTER TABLE change_set ADD COLUMN stray_elements BIGINT;
+
+-- ---------------------------------------------------------------- under any alias
+
+-- A view in `internal` finds the tables of `main` only by their schema, unless the store is in USE.
+CREATE OR REPLACE VIEW internal.clock AS
+SELECT issued AS change_set_id, min(applied_at) OVER (ORDER BY issued DESC) AS applied_at
+FROM (SELECT unnest(range(1, change_set_id + 1)) AS issued FROM main.replication_state)
+LEFT JOIN main.change_set ON change_set_id = issued;
+
+CREATE OR REPLACE VIEW internal.damaged AS
+SELECT first, last, detail FROM main.acknowledged_discrepancy
+WHERE kind NOT IN ('missing_sequence', 'sequence_order', 'version_lost');
+
+-- The macros over history are in history_macros.py, and read the next two views.
+DROP MACRO TABLE internal.features_at;
+
+-- Every change set id, recorded or lost. `source_time` is a running maximum.
+CREATE VIEW internal.timeline AS
+SELECT change_set_id, sequence, clock.applied_at, reason IS NOT NULL AS is_recorded,
+       coalesce(lead(reason IS NULL) OVER by_id, false) AS is_before_a_gap,
+       max(source_time) OVER by_id AS source_time
+FROM internal.clock LEFT JOIN main.change_set USING (change_set_id)
+WINDOW by_id AS (ORDER BY change_set_id);
+
+-- What each change added to the count of each of its classes, or took from it.
+CREATE VIEW internal.count_change AS
+SELECT change_set_id, area_key, class_key, sign * (class_key = first_class)::INTEGER AS features, sign AS all_features
+FROM (SELECT change_set_id, 1 AS sign, new_area_key AS area_key, new_class_key AS first_class,
+             unnest(coalesce(new_classes, [new_class_key])) AS class_key
+      FROM main.feature_change WHERE action <> 'deleted'
+      UNION ALL
+      SELECT change_set_id, -1, old_area_key, old_class_key, unnest(coalesce(old_classes, [old_class_key]))
+      FROM main.feature_change WHERE action IN ('modified', 'deleted'));
+
+-- ---------------------------------------------------------------- areas within areas
+
+-- An area's parent has a lower level, so the recursion ends. A user's product may have this name too.
+CREATE VIEW IF NOT EXISTS area_ancestor AS
+WITH RECURSIVE
+area AS MATERIALIZED (SELECT area_key, parent_key FROM dim_area),
+chain (area_key, ancestor_key, depth) AS (
+    SELECT area_key, area_key, 0 FROM area
+    UNION ALL
+    SELECT chain.area_key, parent_key, depth + 1 FROM chain JOIN area ON area.area_key = ancestor_key
+    WHERE parent_key IS NOT NULL AND depth < 100)
+SELECT * FROM chain;
