@@ -25,6 +25,10 @@ PAIRS = """
     JOIN (SELECT feature_key AS other, geom AS b FROM fact_feature WHERE feature_key % 40 IN (1, 2)) AS y
       ON a && b
 """
+SMALLEST_PARISH = """
+    SELECT feature_key FROM fact_feature WHERE admin_level = 7 AND ST_Covers(geom, point)
+    ORDER BY ST_Area(geom) LIMIT 1
+"""  # a point on a border lies in two
 SINGLES = (
     "FROM (SELECT feature_key AS one, 0 AS other, geom AS a FROM fact_feature WHERE osm_id % 5 = 0) AS x"
 )
@@ -139,7 +143,10 @@ def test_new_shapes(ours, theirs, expression):
     ],
 )
 def test_measures(ours, theirs, mine, other):
-    assert by_pair(ours, mine, SINGLES) == pytest.approx(by_pair(theirs, other, SINGLES), rel=1e-3, abs=0.01)
+    source = SINGLES
+    if "Buffer" in mine:  # older releases of GEOS leave a false hole in the buffer of a small closed line
+        source += " WHERE ST_Dimension(a) <> 1 OR NOT ST_IsEmpty(ST_Boundary(a))"
+    assert by_pair(ours, mine, source) == pytest.approx(by_pair(theirs, other, source), rel=1e-3, abs=0.01)
 
 
 def test_simplified_lines_and_the_union_aggregate(ours, theirs):
@@ -176,9 +183,10 @@ def test_features_that_intersect(ours, theirs):
 @pytest.mark.parametrize(
     "word, part",
     [
-        ("area_ancestor", "CASE WHEN ST_Covers(area.geom, point) THEN road.geom END"),
+        ("area_ancestor", f"CASE WHEN area.feature_key = ({SMALLEST_PARISH}) THEN road.geom END"),
         ("feature_in_area", "ST_Intersection(road.geom, area.geom)"),
     ],
+    ids=["whole", "split"],
 )
 def test_road_length_by_parish(ours, theirs, word, part):
     points = ours("SELECT feature_key, point_lon, point_lat FROM class_highway")
