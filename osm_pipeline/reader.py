@@ -115,8 +115,10 @@ class Reader:
         reason: str | None = None,
         actor: str | None = None,
     ) -> pd.DataFrame:
-        """The change sets that match, or their sums `by` reason, actor, mapper, day, week, month or year."""
-        query = changes_query(by=by, mapper=mapper, osm_changeset=osm_changeset, reason=reason, actor=actor)
+        """The change sets that match, or their sums `by` one of the choices of `changes --by`."""
+        query = changes_query(
+            self._newest(), by=by, mapper=mapper, osm_changeset=osm_changeset, reason=reason, actor=actor
+        )
         return self.sql(query.sql, query.parameters)
 
     def corrections(self) -> pd.DataFrame:

@@ -10,10 +10,20 @@ import osm_pipeline
 from osm_pipeline.cli import cli
 from osm_pipeline.config.settings import Settings
 from osm_pipeline.errors import PipelineError
+from osm_pipeline.ingest.corrections.revert import Conflict
 from osm_pipeline.ingest.hold_file import Hold
+from osm_pipeline.lineage.cases import Case
 from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.operations.impact import Impact
-from osm_pipeline.operations.results import BackupResult, ReconcileResult, UpdateResult, WriteResult
+from osm_pipeline.operations.results import (
+    BackupResult,
+    ChangesetsResult,
+    ReconcileResult,
+    RemovalResult,
+    RevertResult,
+    UpdateResult,
+    WriteResult,
+)
 from osm_pipeline.operations.status import Status
 from osm_pipeline.refresh.refreshed import Refreshed
 from osm_pipeline.spatial import nearby
@@ -33,6 +43,7 @@ RESULTS = (
     Hold,
     ChangeSet,
     Refreshed,
+    *(RevertResult, Conflict, Case, ChangesetsResult, RemovalResult),
 )
 
 
@@ -64,7 +75,7 @@ def python_names():
     members = {
         f"{owner.__name__}.{name}": member
         for owner in (osm_pipeline.Reader, osm_pipeline.Pipeline)
-        for name, member in vars(owner).items()
+        for name, member in inspect.getmembers(owner)
         if not name.startswith("_") or name == "__init__"
     }
     for name, member in {**members, **{name: getattr(osm_pipeline, name) for name in FUNCTIONS}}.items():

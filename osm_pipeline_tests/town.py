@@ -13,7 +13,8 @@ import osmium
 
 from osm_pipeline._util.sql_text import literal
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.apply import apply_correction, apply_file
+from osm_pipeline.ingest.apply import apply_file
+from osm_pipeline.ingest.corrections.transaction import apply_correction
 from osm_pipeline.ingest.load import load
 from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.model.keys import label, parse_reference

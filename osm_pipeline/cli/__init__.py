@@ -16,6 +16,8 @@ _SECTIONS = {
     "Run": ["demo", "up", "serve", "init"],
     "Change the store": ["load", "update", "apply", "reclassify", "switch-feed", "prune", "refresh"],
     "Look": ["status", "sql", "history", "changes", "corrections", "export"],
+    "Undo and decide": ["revert", "edit", "withdraw", "quarantine", "accept", "reject"],
+    "Keep the record": ["changesets", "redact", "forget"],
     "Verify and recover": ["impact", "reconcile", "hold", "resume", "backup", "restore"],
 }
 # A command's module is imported only when it runs, so that `status` starts fast.
@@ -24,6 +26,7 @@ _SHARED_MODULES = {
     "up": ["demo", "up"],
     "write": ["load", "update", "apply", "reclassify", "switch-feed", "prune", "refresh"],
     "read": ["sql", "history", "changes", "corrections"],
+    "steward": [*_SECTIONS["Undo and decide"], *_SECTIONS["Keep the record"]],
     "verify": ["impact", "reconcile"],
     "holds": ["hold", "resume"],
     "backup": ["backup", "restore"],

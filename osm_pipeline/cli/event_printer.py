@@ -10,7 +10,14 @@ from osm_pipeline.cli.formatting import print_json, say, size_of_work
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import TryLater
 from osm_pipeline.ingest.hold_file import active_holds
-from osm_pipeline.operations.results import Finished, ReconcileResult, Restored, UpdateResult, Upgraded
+from osm_pipeline.operations.results import (
+    Finished,
+    Notice,
+    ReconcileResult,
+    Restored,
+    UpdateResult,
+    Upgraded,
+)
 from osm_pipeline.pipeline import Pipeline
 
 if TYPE_CHECKING:
@@ -27,7 +34,7 @@ class Printer(ExitStack):
         self.pipeline = Pipeline(home.path, on_event=self._print, progress=self._draw)
         self.product_failed = False  # in the latest refresh
         self._home, self._as_json = home, as_json
-        self._has_updated = False
+        self._has_updated, self._last_notice = False, ""
         self._bars: Progress | None = None
 
     def _print(self, event: object) -> None:
@@ -40,6 +47,9 @@ class Printer(ExitStack):
                 self._print_refreshes(event)
             case TryLater():
                 say(f"Waiting: {event}", err=True)
+            case Notice(text) if text != self._last_notice:  # while following, it would come with each poll
+                self._last_notice = text
+                say(f"Warning: {text}", err=True)
             case _:
                 self._print_write(event)
 
@@ -52,7 +62,9 @@ class Printer(ExitStack):
             case ChangeSet(reason="retention"):
                 say(f"{event.note}.")
             case ChangeSet():
-                say(describe(event))
+                say(describe(event), err=self._as_json)
+                for finding in event.guard_findings or ():
+                    say(f"Warning: {finding}.", err=True)
                 if event.reason in ("initial_load", "reload") and event.problems_total:
                     say(f"  {event.problems_total:,} elements cannot be built whole; see feature_problem.")
             case Upgraded(change_set):

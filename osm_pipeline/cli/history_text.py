@@ -11,6 +11,7 @@ _CAUSES_SHOWN = 8
 _CONTENT_NOTES = {
     "pruned": "its contents have been pruned",
     "not_kept": "its contents were not kept",
+    "redacted": "its contents have been redacted",
     "lost": "its contents were lost to a hand edit",
 }
 
@@ -25,11 +26,20 @@ def story(versions: list[Version]) -> Iterator[str]:
         yield from (f"  {one_line(line)}" for line in _details(version))
 
 
+def other_edits(edits: list[Cause]) -> Iterator[str]:
+    yield "\nThese edits wrote no row for it, because it was no feature or a quarantine held them back:"
+    for edit in edits:
+        yield one_line(
+            f"  {f'{one_line(edit.edited_at)} UTC  ' if edit.edited_at else ''}{edit.text}{_author(edit)}"
+        )
+
+
 def _heading(version: Version) -> str:
     place = "" if version.sequence is None else f", sequence {version.sequence}"
     why = f"{version.reason} by {version.actor}" if version.reason else "its record is lost"
-    when = one_line(version.valid_from)
-    return one_line(f"{when} UTC  {version.action}  (change set {version.change_set_id}{place}; {why})")
+    when = one_line(version.edited_at or version.source_time or version.valid_from)
+    record = f"applied {one_line(version.valid_from)} UTC as change set {version.change_set_id}{place}"
+    return one_line(f"{when} UTC  {version.action}  ({record}; {why})")
 
 
 def _details(version: Version) -> Iterator[str]:
@@ -49,7 +59,8 @@ def _details(version: Version) -> Iterator[str]:
         yield f"geometry: {version.geometry_change}"
     if "area_key" in version.changed_columns:
         yield f"area: now {label(version.area_key) if version.area_key else 'none'}"
-    for author, causes in groupby(sorted(version.causes, key=_author), _author):
+    in_order = sorted(version.causes, key=lambda cause: (cause.osm_changeset or 0, _author(cause)))
+    for author, causes in groupby(in_order, _author):
         texts = [cause.text for cause in causes]
         more = f" and {len(texts) - _CAUSES_SHOWN:,} more" if len(texts) > _CAUSES_SHOWN else ""
         yield f"because {', '.join(texts[:_CAUSES_SHOWN])}{more}{author}"
@@ -64,4 +75,5 @@ def _author(cause: Cause) -> str:
         cause.mapper and f"by {cause.mapper}",
         cause.osm_changeset and f"in OSM changeset {cause.osm_changeset}",
     ]
-    return f" ({' '.join(map(str, filter(None, parts)))})" if any(parts) else ""
+    comment = f': "{cause.comment}"' if cause.comment else ""
+    return f" ({' '.join(map(str, filter(None, parts)))}{comment})" if any(parts) else ""

@@ -108,14 +108,14 @@ def history(home: Home, element: str, as_json: bool) -> None:
     Example:
       osm-pipeline history way/123
     """
-    from osm_pipeline.cli.history_text import story
-    from osm_pipeline.lineage.history import history_of
+    from osm_pipeline.cli.history_text import other_edits, story
+    from osm_pipeline.lineage.history import edits_without_a_row, history_of
 
     key = parse_reference(element)
     with _published(home) as db:
-        versions = history_of(db, key)
+        versions, edits = history_of(db, key), edits_without_a_row(db, key)
         problem = db.value("SELECT detail FROM feature_problem WHERE feature_key = ?", [key])
-    if not versions:
+    if not versions and not edits:
         raise BadInput(
             f"{label(key)} has never been a feature in this store" + (f": {problem}." if problem else "."),
             "Check the type and id. An element is a feature only if its tags match a class of the mapping.",
@@ -125,7 +125,13 @@ def history(home: Home, element: str, as_json: bool) -> None:
             [{name: value for name, value in asdict(each).items() if name != "wkb"} for each in versions]
         )
     else:
-        say("\n".join(story(versions)))
+        say(
+            "\n".join(story(versions))
+            if versions
+            else f"{label(key)} has never been a feature in this store."
+        )
+        if edits:
+            say("\n".join(other_edits(edits)))
         if problem:
             say(f"\nIt cannot be built whole now: {one_line(problem)}.")
 
@@ -149,10 +155,10 @@ def changes(home: Home, as_json: bool, as_csv: bool, **filters: Any) -> None:
       osm-pipeline changes --limit 10
       osm-pipeline changes --by mapper
     """
-    query = changes_query(**filters)
     brief = not (as_json or as_csv or filters["by"])
-    text = f"SELECT {_CHANGE_SET_COLUMNS} FROM ({query.sql}) ORDER BY 1" if brief else query.sql
     with _published(home) as db:
+        query = changes_query(db, **filters)
+        text = f"SELECT {_CHANGE_SET_COLUMNS} FROM ({query.sql}) ORDER BY 1" if brief else query.sql
         _print_query(db, text, query.parameters, as_json, as_csv)
 
 

@@ -29,7 +29,10 @@ def _duration(context: click.Context, option: click.Parameter, text: str | None)
 @click.option(
     "--check",
     is_flag=True,
-    help="Exit 1 on lag, a hold, a lagging product, unknown features, damage or a failed reconciliation.",
+    help=(
+        "Exit 1 on lag, a hold, an open case, a lagging product, unknown features, "
+        "damage or a failed reconciliation."
+    ),
 )
 @click.option(
     "--max-lag",
@@ -92,6 +95,10 @@ def _lines(found: Status) -> dict[str, str]:
     )
     if found.discrepancies is not None:
         lines["reconciliation"] = f"{found.discrepancies:,} discrepancies"
+    if found.open_cases:
+        lines["quarantine"] = (
+            f"{counted(found.open_cases, 'open case')}; `osm-pipeline quarantine` lists them"
+        )
     notices = {"hold": found.hold, "damage": found.damage, "went back": found.rollback}
     notices["warning"] = " ".join(filter(None, [found.region_alert, *found.warnings]))
     return lines | {name: text for name, text in notices.items() if text}

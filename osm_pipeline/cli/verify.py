@@ -36,6 +36,8 @@ def impact(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
             say(one_line(f"  {each.action} {each.feature} ({each.class_key}) {each.name or ''}").rstrip())
         for finding in found.findings:
             say(f"A guard would hold it: {finding}.")
+        for finding in found.change_set.guard_findings or ():
+            say(f"{finding}.")
         say()
     steps = [
         (s.product, s.scope, size_of_work(s.size, s.unit) if s.size else "", s.why) for s in found.plan.steps

@@ -23,6 +23,10 @@ from osm_pipeline.pipeline import Pipeline
 @click.argument("extract")
 @place_in_feed
 @with_region
+@click.option(
+    "--history-from", metavar="DATE", help="For a full-history file: begin with the state at this date."
+)
+@click.option("--every", metavar="STEP", help="The history's steps, such as 1d or 1mo.  [default: 7d]")
 @recorded_write
 def load(pipeline: Pipeline, **options: Any) -> None:
     """Load an extract, or reload and record the differences.
@@ -33,8 +37,15 @@ def load(pipeline: Pipeline, **options: Any) -> None:
     Example:
       osm-pipeline load https://download.geofabrik.de/europe/monaco-latest.osm.pbf
       osm-pipeline load andorra-latest.osm.pbf --region 1.49,42.49,1.55,42.52
+      osm-pipeline load andorra.osh.pbf --history-from 2008-01-01 --every 1mo
     """
-    if not pipeline.load(**options).feed:
+    result = pipeline.load(**options)
+    if options["history_from"]:
+        say(
+            f"The history since {result.change_sets[0].source_time:%Y-%m-%d} is in "
+            f"{len(result.change_sets):,} change sets."
+        )
+    if not result.feed:
         say("  The extract names no feed. To follow one: `osm-pipeline switch-feed FEED`.")
 
 

@@ -83,6 +83,15 @@ class Home:
         return self.cache / "recent-diffs"
 
     @property
+    def changeset_inbox(self) -> Path:
+        return self.cache / "osm-changesets.sqlite"
+
+    @property
+    def backup_list_file(self) -> Path:
+        """Where backups were written, so that a removal can say which of them still hold its text."""
+        return self.path / "backup-places.json"
+
+    @property
     def index(self) -> Path:
         """All of it is derived from the store, and is built again if it is missing."""
         return self.path / "index"
@@ -111,6 +120,7 @@ class Home:
             self.credentials_file,
             self.pseudonym_file,
             self.hold_file,
+            self.backup_list_file,
             self.cache,
             self.index,
             self.scratch,

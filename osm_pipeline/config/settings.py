@@ -4,6 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
+from osm_pipeline.config.guards import Guards
 from osm_pipeline.config.service import ServiceSettings
 from osm_pipeline.config.toml_file import Section
 
@@ -42,17 +43,9 @@ class Limits(Section, frozen=True):
     relation_depth: Positive = 50
 
 
-class ClassGuard(Section, frozen=True):
-    max_deleted: Count | None = None
-    max_deleted_percent: Amount | None = None
-    max_changed: Count | None = None
-    max_changed_percent: Amount | None = None
-
-
-class Guards(Section, frozen=True):
-    area_lost: bool = False
-    max_move_metres: Amount | None = None
-    classes: dict[str, ClassGuard] = field(default_factory=dict)
+class ChangesetSettings(Section, frozen=True):
+    feed: Annotated[str, Meta(pattern=r"\S")] | None = None
+    look_back_days: Annotated[float, Meta(ge=0, le=60)] = 2
 
 
 class OpenLineageSettings(Section, frozen=True):
@@ -71,6 +64,7 @@ class Settings(ServiceSettings, frozen=True):
     store: StoreSettings = StoreSettings()
     feed: FeedSettings = FeedSettings()
     history: HistorySettings = HistorySettings()
+    changesets: ChangesetSettings = ChangesetSettings()
     limits: Limits = Limits()
     guards: Guards = field(default_factory=Guards)
     openlineage: OpenLineageSettings = OpenLineageSettings()

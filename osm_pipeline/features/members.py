@@ -65,6 +65,23 @@ def parts_of(elements: pa.Table) -> tuple[Ints, Ints]:
     return np.where(type_of(to_numpy(elements["key"]))[owners] == WAY, make_key(NODE, refs), refs), owners
 
 
+def with_all_parts(tables: ElementTables, keys: Ints) -> tuple[Ints, Ints]:
+    """These keys and all that their shapes may use, at any depth, each with the position of its whole."""
+    found = level = np.stack([keys, np.arange(len(keys))], axis=1)
+    while len(level := level[type_of(level[:, 0]) != NODE]):
+        rows = tables.fetch_refs(arrays.distinct(level[:, 0]))
+        parts, owners = parts_of(rows)
+        wholes = to_numpy(rows["key"])[owners]
+        shaping = (type_of(wholes) == WAY) | (type_of(parts) != NODE)  # a relation's nodes shape nothing
+        parts, wholes = parts[shaping], wholes[shaping]
+        counts = np.searchsorted(wholes, level[:, 0], side="right") - np.searchsorted(wholes, level[:, 0])
+        pairs = np.stack([parts[arrays.matches(level[:, 0], wholes)], level[:, 1].repeat(counts)], axis=1)
+        known = len(found)
+        found, first = np.unique(np.concatenate([found, pairs]), axis=0, return_index=True)
+        level = found[first >= known]
+    return found[:, 0], found[:, 1]
+
+
 def _first_of_each(keys: Ints, owners: Ints) -> tuple[Ints, Ints]:
     by_owner = np.argsort(owners, kind="stable")
     keys, owners = keys[by_owner], owners[by_owner]

@@ -1,11 +1,11 @@
-"""One change file, one transaction: a sequence of the feed, a local correction, or a dry run."""
+"""One change file, one transaction: a sequence of the feed, or a dry run of one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
-from typing import Literal
 
 import pyarrow as pa
 
@@ -13,8 +13,11 @@ from osm_pipeline._util.files import sha256_of
 from osm_pipeline.errors import BadInput, SequenceGap, UsageError
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.features.region.zones import Zones
-from osm_pipeline.ingest import guards
 from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.guards.findings import Finding, NewSuspects, until_no_new_suspects
+from osm_pipeline.ingest.guards.limits import limit_findings
+from osm_pipeline.ingest.guards.verdict import reasons_to_hold, suspects_in
+from osm_pipeline.ingest.guards.watches import Watches
 from osm_pipeline.ingest.hold_file import (
     Hold,
     editing_holds,
@@ -25,7 +28,6 @@ from osm_pipeline.ingest.hold_file import (
 )
 from osm_pipeline.ingest.rebuild_features import propagate
 from osm_pipeline.ingest.reclassify import mapping_in_force
-from osm_pipeline.ingest.region.diff_clipper import DiffClipper
 from osm_pipeline.ingest.upstream import write_diff
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
 from osm_pipeline.sources.files.change_file import read_changes
@@ -33,12 +35,10 @@ from osm_pipeline.sources.replication.state import parse_state
 from osm_pipeline.store.state_file import Position
 from osm_pipeline.store.writer import UNKNOWN_FEATURES, Store
 
-LocalReason = Literal["correction", "survey"]
-
 
 @dataclass(frozen=True)
 class Trial:
-    """A change set as it would be, and what the guards say of it."""
+    """A change set as it would be, and why the guards would hold it."""
 
     change_set: ChangeSet
     findings: list[str]
@@ -68,7 +68,10 @@ def apply_file(
     if not is_pending(store.position(), sequence):
         return None
     changes, source = read_file(store, path, sequence)
-    return apply_sequence(store, mapping_in_force(store), changes, source, sequence, author, allow_reuse)
+    mapping = mapping_in_force(store)
+    return until_no_new_suspects(
+        partial(apply_sequence, store, mapping, changes, source, sequence, author, allow_reuse)
+    )
 
 
 def apply_sequence(
@@ -79,11 +82,13 @@ def apply_sequence(
     sequence: int,
     author: Author,
     allow_reuse: bool = False,
+    suspects: Sequence[Finding] = (),
     before_commit: Callable[[], None] = lambda: None,
     on_commit_queued: Callable[[ChangeSet], None] = lambda change_set: None,
 ) -> ChangeSet | None:
     """None if the store already has the sequence. Raises OnHold, with nothing changed, if it is held.
 
+    It raises NewSuspects, also with nothing changed, if a guard wants more in quarantine than `suspects`.
     Within `Store.overlapping`, it returns while the commit is still running. `on_commit_queued` is called
     before anything else is queued, so work that it queues runs straight after a successful commit.
     """
@@ -99,7 +104,7 @@ def apply_sequence(
         refuse_if_held(home, sequence)
         released = released_holds(home, sequence)
         author = recording_releases(author, released)
-        trial = _write(draft, mapping, changes, source, sequence, author, allow_reuse)
+        trial = _write(draft, mapping, changes, source, sequence, author, allow_reuse, suspects)
         done = trial.change_set
         unknown = store.value(UNKNOWN_FEATURES) if done.problems_changed and Zones.of(store) else None
         before_commit()
@@ -122,6 +127,8 @@ def apply_sequence(
         forget(home, released)
         totals = done.features_total, done.problems_total, unknown
         store.save_position(draft.after, *totals, done.stray_elements or 0, done.elements_changed)
+        if draft.touches_cases:
+            store.save_state()
 
     on_commit_queued(done)
     store.meanwhile(after_commit)
@@ -134,30 +141,16 @@ def apply_sequence(
 def dry_run(store: Store, changes: pa.Table, source: Source) -> Iterator[Trial]:
     """Applies the changes as the next sequence, and rolls them back after the `with` block."""
     mapping = mapping_in_force(store)
-    with store.transaction(commit=False):
-        draft = Draft(store)
-        sequence = None if draft.before.sequence is None else draft.before.sequence + 1
-        yield _write(draft, mapping, changes, source, sequence, SERVICE, False)
-
-
-def apply_correction(store: Store, path: Path, reason: LocalReason, author: Author) -> ChangeSet:
-    """Lays the file's elements over upstream's, without moving the sequence."""
-    if not (author.actor or "").strip():
-        raise UsageError(
-            f"A {reason} needs --actor, which is recorded on the change set.", "Add --actor NAME."
-        )
-    mapping = mapping_in_force(store)
-    changes, source = read_file(store, path, strict=True)
-    with store.transaction():
-        draft = Draft(store)
-        writer = ElementWriter(draft)
-        if zones := Zones.of(store):
-            DiffClipper(writer, zones).note_correction(changes)
-        writer.correct(changes, str(path))
-        propagate(writer, mapping)
-        change_set = draft.close(reason, author, source)
-    store.save_state()
-    return change_set
+    suspects: Sequence[Finding] = ()
+    while True:
+        try:
+            with store.transaction(commit=False):
+                draft = Draft(store)
+                sequence = None if draft.before.sequence is None else draft.before.sequence + 1
+                yield _write(draft, mapping, changes, source, sequence, SERVICE, False, suspects)
+                return
+        except NewSuspects as more:
+            suspects = more.findings
 
 
 def read_file(
@@ -181,10 +174,19 @@ def _write(
     sequence: int | None,
     author: Author,
     allow_reuse: bool,
+    suspects: Sequence[Finding],
 ) -> Trial:
-    store, writer = draft.store, ElementWriter(draft)
+    store, writer, watches = draft.store, ElementWriter(draft), Watches(draft)
+    if suspects:
+        writer.quarantine.open(writer.tables, suspects_in(suspects))
     reused = write_diff(writer, changes, str(source.name), draft.before.feed, sequence or 0, allow_reuse)
+    if suspects:
+        writer.quarantine.close_if_empty("reverted")
     lost_areas = propagate(writer, mapping)
+    findings = [
+        *limit_findings(store, draft.id, writer.edits(), lost_areas.tolist()),
+        *watches.findings(changes),
+    ]
+    holding = reasons_to_hold(draft, findings, suspects)
     move = Move(draft.before.feed, sequence, source.time, new_epoch=False)
-    change_set = draft.close("reuse_override" if reused else "replication", author, source, move)
-    return Trial(change_set, guards.findings(store, draft.id, writer.edits(), lost_areas.tolist()))
+    return Trial(draft.close("reuse_override" if reused else "replication", author, source, move), holding)

@@ -1,30 +1,28 @@
 """Changes the stored elements within one change set, and remembers what happened to each."""
 
-from functools import cache
-
 import numpy as np
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.errors import BadInput
-from osm_pipeline.features.boundary_rings import are_boundaries
-from osm_pipeline.features.dependents import Effect
 from osm_pipeline.features.members import parts_of
 from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.ingest import version_rules
+from osm_pipeline.ingest.diff_versions import Versions
+from osm_pipeline.ingest.element_effects import by_changeset, described, no_edits
+from osm_pipeline.ingest.guards.quarantine import Quarantine
 from osm_pipeline.lineage.change_sets import Draft
-from osm_pipeline.model.elements import AUTHORSHIP, CONTENT, ELEMENTS, as_elements
-from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, label, type_of
+from osm_pipeline.lineage.mappers import with_kept_mappers
+from osm_pipeline.model.elements import CONTENT, SUBSTANCE, as_elements
+from osm_pipeline.model.keys import NODE, WAY, id_of, label, type_of
 from osm_pipeline.store.arrow_views import key_table
-from osm_pipeline.store.elements.packed_tables import needs_a_row
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.elements.tombstones import add_tombstones, drop_tombstones, tombstones_of
 from osm_pipeline.store.writer import Store
 
 _UPSTREAM_COLUMNS = [*CONTENT.names, "visible"]
 _CORRECTED = "corrected keys"
-_SUBSTANCE = ("visible", "tags", "x", "y", "refs", "roles")
 
 
 class ElementWriter:
@@ -34,7 +32,8 @@ class ElementWriter:
         self.draft = draft
         self._db = draft.store
         self.tables = ElementTables(draft.store)
-        self._edits = [_no_edits()]
+        self.quarantine = Quarantine(draft)
+        self._edits, self._versions = [no_edits()], [no_edits()]
         # The rest is for a regional store. Keys ascend.
         self.tables_before, self.zones_before = self.tables.as_now(), Zones.of(draft.store)
         self.first_seen = arrays.NO_KEYS  # old elements that the store did not hold before
@@ -47,7 +46,9 @@ class ElementWriter:
 
         Returns whether an identifier was reused, and the keys of the elements that the store had never seen.
         """
-        incoming, reused_in_file = version_rules.newest_versions(changes, origin, allow_reuse)
+        changes = with_kept_mappers(self._db, changes)
+        ordered, is_newest, reused_in_file = version_rules.in_order(changes, origin, allow_reuse)
+        incoming, reused_in_file = arrays.only(ordered, is_newest), reused_in_file[is_newest]
         keys, version, visible = (to_numpy(incoming[name]) for name in ("key", "version", "visible"))
         stored = self.tables.current(keys)
         corrected, upstream = self._upstream(stored)
@@ -82,12 +83,23 @@ class ElementWriter:
             change_set_id=np.full(len(keys), self.draft.id),
         )
         add_tombstones(self._db, deletes.filter(accepted & ~visible))
+        # The version of a corrected element is upstream's, so it does not name that content.
+        is_local = corrected & (to_numpy(stored["version"]) == known_version)
         written = self._write_upstream(incoming, stored, upstream, corrected, accepted)
         # An element that the diff both creates and deletes is no sign of missing data.
         created = arrays.distinct(to_numpy(changes["key"])[to_numpy(changes["visible"])])
         unknown = ~stale & ~accepted
         counted = ~(unknown & arrays.among(keys, created))
         self._count(changes, written[counted], stale=stale[counted], unknown=unknown[counted])
+
+        if is_local.any():
+            stored = arrays.with_columns(stored, version=pa.array(to_numpy(stored["version"]), mask=is_local))
+        if (visible != to_numpy(ordered["visible"])[is_newest]).any():
+            were_visible = to_numpy(ordered["visible"])
+            were_visible[is_newest] = visible
+            ordered = arrays.with_columns(ordered, visible=were_visible)
+        is_news = written | ~counted
+        self._record(Versions.of(ordered, stored, np.where(reused, 0, known_version), is_news), replayed)
         return bool(reused.any()), keys[visible & ~live & ~was_deleted]
 
     def adopt(self, wanted: pa.Table) -> None:
@@ -100,16 +112,16 @@ class ElementWriter:
         drop_tombstones(self._db, tombstones.filter(was_deleted))
         self._write_upstream(wanted, stored, upstream, corrected, np.ones(len(keys), bool))
 
-    def correct(self, changes: pa.Table, origin: str) -> None:
+    def correct(self, changes: pa.Table, origin: str | None) -> None:
         """Lays local content over known elements. Content equal to upstream's withdraws a correction."""
-        local = version_rules.last_versions(changes)
+        local = version_rules.last_versions(with_kept_mappers(self._db, changes))
         keys = to_numpy(local["key"])
         stored = self.tables.current(keys)
         corrected, upstream = self._upstream(stored)
         live = to_numpy(upstream["visible"])
         was_deleted, tombstones = tombstones_of(self._db, keys, ~live)
         unknown = ~(live | was_deleted | corrected)
-        if (new_keys := keys[to_numpy(local["visible"]) & unknown]).size:
+        if origin and (new_keys := keys[to_numpy(local["visible"]) & unknown]).size:
             raise BadInput(
                 f"{origin}: {label(new_keys[0])} is not in the store, "
                 "and a correction can only change known elements.",
@@ -122,16 +134,22 @@ class ElementWriter:
         changed, overlays = _substance_differs(local, stored), _substance_differs(local, upstream)
         self._end_corrections(keys[changed & corrected & overlays], "replaced by a later correction")
         self._end_corrections(keys[changed & corrected & ~overlays], "withdrawn")
-        covered = arrays.with_columns(
-            upstream, version=version, change_set_id=np.full(len(keys), self.draft.id)
-        )
-        self._db.append(
-            "internal.correction",
-            covered.select([*_UPSTREAM_COLUMNS, "change_set_id"]).filter(changed & overlays),
-        )
-        self._db.kept.pop(_CORRECTED, None)
+        self._cover(arrays.with_columns(upstream, version=version).filter(changed & overlays))
         self._write(local, stored, changed)
-        self._count(changes, changed, stale=np.zeros_like(changed), unknown=unknown)
+        self._count(changes, changed, stale=np.zeros_like(changed), unknown=unknown & ~changed)
+        if self.quarantine.guards(keys[changed]).any():
+            self.quarantine.close_if_empty("corrected")
+
+    def release(self, upstream: pa.Table) -> None:
+        """Puts these quarantined elements into force. Keys are ascending and unique."""
+        keys = to_numpy(upstream["key"])
+        self._end_corrections(keys, "accepted")
+        self._write(upstream, self.tables.current(keys), np.ones(len(keys), bool))
+
+    def keep_as_corrections(self, upstream: pa.Table) -> None:
+        """Makes the last good state of these quarantined elements an ordinary correction."""
+        self._end_corrections(to_numpy(upstream["key"]), "rejected")
+        self._cover(upstream)
 
     def corrected_keys(self) -> Ints:
         if _CORRECTED not in self._db.kept:
@@ -155,6 +173,17 @@ class ElementWriter:
             may_have_row=np.logical_or.reduceat(to_numpy(edits["may_have_row"])[order], firsts),
             boundary_members=arrays.lists_of(offsets[np.append(firsts, len(order))], members),
         )
+
+    def versions(self) -> pa.Table:
+        """Like `edits`, with a row for each OSM changeset, where several edited one element."""
+        return by_changeset(pa.concat_tables(self._versions)) if len(self._versions) > 1 else no_edits()
+
+    def _record(self, versions: Versions, replayed: bool) -> None:
+        versions.record(self.draft, with_ignored=not replayed)
+        starts = arrays.starts_of_runs(to_numpy(versions.rows["key"]))
+        # Replayed diffs share a change set, so any of their versions may turn out to be one of several.
+        if (several := versions.is_applied & (replayed | ~(starts & np.roll(starts, -1)))).any():
+            self._versions.append(described(versions.before.filter(several), versions.rows.filter(several)))
 
     def _count(self, changes: pa.Table, written: Flags, *, stale: Flags, unknown: Flags) -> None:
         """Accounts for every version in a file: it was either written, or ignored for one reason."""
@@ -199,8 +228,9 @@ class ElementWriter:
     def _write_upstream(
         self, incoming: pa.Table, stored: pa.Table, upstream: pa.Table, corrected: Flags, accepted: Flags
     ) -> Flags:
-        """Returns which of the incoming elements changed what is in force."""
+        """Returns which of the incoming elements changed what is in force, or what waits in quarantine."""
         keys, version, visible = (to_numpy(incoming[name]) for name in ("key", "version", "visible"))
+        is_guarded, is_frozen = self.quarantine.guards(keys), self.quarantine.freezes(keys)
         if (corrected := corrected & accepted).any():
             live = to_numpy(upstream["visible"])
             unversioned_edit = (version == 0) & _substance_differs(incoming, upstream)
@@ -211,9 +241,25 @@ class ElementWriter:
             self._keep_beside_corrections(incoming.filter(stands & visible))
             accepted = accepted & ~stands
         new_version = visible & (version != to_numpy(stored["version"]))
-        written: Flags = accepted & (new_version | _substance_differs(incoming, stored))
-        self._write(incoming, stored, written)
-        return written
+        differs = _substance_differs(incoming, stored)
+        written: Flags = accepted & (new_version | differs)
+        held = np.zeros_like(written)
+        if is_guarded.any():
+            reshaped = _substance_differs(incoming, arrays.with_columns(stored, tags=incoming["tags"]))
+            held = written & is_guarded & differs & (is_frozen | reshaped)
+            self._cover(incoming.filter(held), is_quarantine=True)
+            self.quarantine.close_if_empty("reverted")
+        self._write(incoming, stored, written & ~held)
+        return written | corrected & accepted
+
+    def _cover(self, upstream: pa.Table, *, is_quarantine: bool = False) -> None:
+        """Keeps upstream's elements apart, while the tables hold others in their place."""
+        more = {"change_set_id": self.draft.id, "is_quarantine": is_quarantine}
+        columns = {name: np.full(len(upstream), value) for name, value in more.items()}
+        self._db.append(
+            "internal.correction", arrays.with_columns(upstream.select(_UPSTREAM_COLUMNS), **columns)
+        )
+        self._db.kept.pop(_CORRECTED, None)
 
     def _keep_beside_corrections(self, upstream: pa.Table) -> None:
         # Keep the corrected version's number, because only a higher one may end the correction.
@@ -238,7 +284,7 @@ class ElementWriter:
         if chosen.any():
             new, old = arrays.only(new, chosen), arrays.only(old, chosen)
             self.tables.write(new, self.draft.id)
-            self._edits.append(_described(old, new))
+            self._edits.append(described(old, new))
             self.draft.counts["elements_changed"] += len(new)
 
 
@@ -252,7 +298,7 @@ def covered_by_corrections(store: Store) -> pa.Table:
 
 def _substance_differs(left: pa.Table, right: pa.Table) -> Flags:
     """Whether anything but the version differs. Two deleted elements are alike."""
-    differs = np.logical_or.reduce([arrays.differs(left[name], right[name]) for name in _SUBSTANCE])
+    differs = np.logical_or.reduce([arrays.differs(left[name], right[name]) for name in SUBSTANCE])
     result: Flags = differs & (to_numpy(left["visible"]) | to_numpy(right["visible"]))
     return result
 
@@ -261,47 +307,3 @@ def _parts_of(users: pa.Table) -> Ints:
     """The ascending keys of these ways' nodes, and of the ways and relations in these relations."""
     parts, owners = parts_of(users)
     return arrays.distinct(parts[(type_of(to_numpy(users["key"]))[owners] == WAY) | (type_of(parts) != NODE)])
-
-
-def _boundary_members(old: pa.Table, new: pa.Table) -> pa.Array:
-    """For each administrative boundary, its old and its new members. For other elements, none."""
-    relations = np.flatnonzero(type_of(to_numpy(new["key"])) == RELATION)
-    if not len(relations):
-        return arrays.lists_of(np.zeros(len(new) + 1, np.int64), arrays.NO_KEYS)
-    # Each relation's old version and then its new, so that the members come in the order of their owners.
-    both = pa.concat_tables([side.select(["key", "tags", "refs"]).take(relations) for side in (old, new)])
-    rows = np.arange(len(both)).reshape(2, -1).T.reshape(-1)
-    rows = rows[are_boundaries(both)[rows]]
-    offsets, members = arrays.ragged(both["refs"].take(rows))
-    counts = np.bincount(np.tile(relations, 2)[rows], np.diff(offsets), len(new)).astype(np.int64)
-    return arrays.lists_of(arrays.offsets_of(counts), members)
-
-
-@cache
-def _no_edits() -> pa.Table:
-    return _described(ELEMENTS.empty_table(), ELEMENTS.empty_table())
-
-
-def _described(old: pa.Table, new: pa.Table) -> pa.Table:
-    def differs(*names: str) -> Flags:
-        result: Flags = np.logical_or.reduce([arrays.differs(old[name], new[name]) for name in names])
-        return result
-
-    keys = to_numpy(new["key"])
-    relinked = differs("refs", "roles")
-    effects = {
-        Effect.DELETED: ~to_numpy(new["visible"]),
-        Effect.CREATED: ~to_numpy(old["visible"]),
-        Effect.MOVED: differs("x", "y"),
-        Effect.NODES_CHANGED: relinked & (type_of(keys) == WAY),
-        Effect.MEMBERS_CHANGED: relinked,
-        Effect.RETAGGED: differs("tags"),
-    }
-    return arrays.with_columns(
-        new.select(["key", "x", "y", *AUTHORSHIP.names]),
-        effect=np.select(list(effects.values()), list(effects), Effect.NEW_VERSION),
-        may_have_row=needs_a_row(old) | needs_a_row(new),
-        boundary_members=_boundary_members(old, new),
-        old_x=arrays.contiguous(old["x"]),
-        old_y=arrays.contiguous(old["y"]),
-    )

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import partial
+from typing import cast
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import to_numpy
@@ -16,8 +17,10 @@ from osm_pipeline.errors import BadInput, PipelineError, WrongFeed
 from osm_pipeline.features.mapping import mapping_of
 from osm_pipeline.features.rebuild import ALL_KEYS
 from osm_pipeline.features.region.zones import Zones
+from osm_pipeline.ingest.compaction import compact_if_due
 from osm_pipeline.ingest.diff_reader import fold_overlap
 from osm_pipeline.ingest.element_writer import ElementWriter, covered_by_corrections
+from osm_pipeline.ingest.full_history import FullHistory, Steps, full_history
 from osm_pipeline.ingest.hold_file import forget, recording_releases, refuse_if_held, released_holds
 from osm_pipeline.ingest.rebuild_features import all_batches, propagate
 from osm_pipeline.ingest.reclassify import install_mapping, mapping_in_force
@@ -27,6 +30,7 @@ from osm_pipeline.ingest.region.staging import adopt_region, record_region, stag
 from osm_pipeline.ingest.reload_elements import sync_elements
 from osm_pipeline.ingest.staging import Staged, stage
 from osm_pipeline.ingest.store_feed import check_fit, feed_at, feed_options
+from osm_pipeline.ingest.upstream import write_diff
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
 from osm_pipeline.lineage.feature_writer import write_first
 from osm_pipeline.sources.download import obtain
@@ -37,6 +41,7 @@ from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.rollback_detection import keep_published
+from osm_pipeline.store.row_order import stop_packing
 from osm_pipeline.store.state_file import Position
 from osm_pipeline.store.wal import wal_files
 from osm_pipeline.store.writer import Store, new_store, open_locked, scratch_store, writing
@@ -50,6 +55,7 @@ class _Request:
     region: RegionRequest
     author: Author
     progress: Progress
+    steps: Steps | None
 
 
 def load(
@@ -60,14 +66,17 @@ def load(
     sequence: int | None = None,
     region: str | None = None,
     buffer_km: float | None = None,
+    steps: Steps | None = None,
     author: Author = SERVICE,
     progress: Progress = silent,
 ) -> ChangeSet:
     """Loads the extract at a path or URL. Over an existing store it records only the differences.
 
     The feed and sequence default to the extract's header. The feed is read only if neither gives a sequence.
+    With `steps`, the file is a full history, and the result is the change set of its last step.
     """
     mapping_of(home)  # a mistake in it should not wait for the download
+    _refuse_history_over_a_store(home, steps)
     wanted = RegionRequest.read(home, region, buffer_km)
     if not home.store_file.exists():
         wanted.settled(home, None)
@@ -76,12 +85,13 @@ def load(
     obtained = obtain(location, home.cache, feed_options(home), partial(progress, "Downloading"))
     with writing(home) as lock:
         try:
-            extract = open_extract(obtained.path, obtained.source, home.scratch)
-            request = _Request(extract, feed or extract.feed, sequence, wanted, author, progress)
+            _refuse_history_over_a_store(home, steps)
+            extract = open_extract(obtained.path, obtained.source, home.scratch, is_history=bool(steps))
+            request = _Request(extract, feed or extract.feed, sequence, wanted, author, progress, steps)
             source = Source(obtained.source, sha256_of(obtained.path))
             change_set = (_reload if home.store_file.exists() else _first_load)(home, lock, request, source)
         except BadInput as error:
-            if obtained.downloaded and obtained.source in error.cause:
+            if obtained.downloaded and obtained.source in error.cause and "history" not in error.cause:
                 obtained.path.unlink(missing_ok=True)
             raise
     if obtained.downloaded:
@@ -107,20 +117,14 @@ def _stage(store: Store, extract: Extract, region: RegionRequest | None, progres
 
 
 def _first_load(home: Home, lock: WriterLock, request: _Request, source: Source) -> ChangeSet:
-    mapping = mapping_of(home)
     # It is built in the scratch folder and then renamed, so that an interrupted load leaves no store at all.
     with new_store(home, lock, "loading.duckdb") as store:
-        draft = Draft(store)
-        staged = _stage(store, request.extract, request.region.settled(home, None), request.progress)
-        with store.transaction():
-            move, time = _find_place(draft, request, staged)
-            install_mapping(store, mapping)
-            write_first(draft, all_batches(store, mapping, request.progress))
-            draft.counts["elements_changed"] = staged.elements
-            _count_elements(draft, staged)
-            if Zones.of(store):
-                record_region(store, draft.id)
-            change_set = draft.close("initial_load", request.author, replace(source, time=time), move)
+        if request.steps:
+            with full_history(home, request.extract, request.steps, request.progress) as history:
+                _load_first_state(store, request, source, history)
+                change_set = _replay(store, request, source, history)
+        else:
+            change_set = _load_first_state(store, request, source, None)
         store.checkpoint()
         FeatureRows(store.index)  # builds it now, so that the first diff does not wait for it
     _remember_credentials(home, request)
@@ -135,6 +139,52 @@ def _first_load(home: Home, lock: WriterLock, request: _Request, source: Source)
         return change_set
 
 
+def _load_first_state(
+    store: Store, request: _Request, source: Source, history: FullHistory | None
+) -> ChangeSet:
+    draft, extract = Draft(store), history.first_state() if history else request.extract
+    staged = _stage(store, extract, request.region.settled(store.home, None), request.progress)
+    with store.transaction():
+        if history:
+            history.extent.save(store)
+            move, time = Move(None, None, None, new_epoch=True), extract.timestamp
+        else:
+            move, time = _find_place(ElementWriter(draft), request, staged)
+        install_mapping(store, mapping := mapping_of(store.home))
+        write_first(draft, all_batches(store, mapping, request.progress))
+        draft.counts["elements_changed"] = staged.elements
+        _count_elements(draft, staged)
+        if Zones.of(store):
+            record_region(store, draft.id)
+        return draft.close("initial_load", request.author, replace(source, time=time), move)
+
+
+def _replay(store: Store, request: _Request, source: Source, history: FullHistory) -> ChangeSet:
+    """Applies each step as a diff. The last one also takes the store to its place in the feed."""
+    mapping = mapping_of(store.home)
+    stop_packing(store)
+    for step, (until, changes) in enumerate(history.diffs(), start=1):
+        request.progress("Applying the history", step, len(history.times))
+        with store.transaction():
+            writer = ElementWriter(Draft(store))
+            write_diff(writer, changes, str(source.name), None, step)
+            move, time = Move(None, None, None, new_epoch=False), cast(datetime | None, until)
+            if step == len(history.times):
+                move, time = _find_place(writer, request, Staged(0, history.extent, until))
+            propagate(writer, mapping)
+            change_set = writer.draft.close("history", request.author, replace(source, time=time), move)
+        compact_if_due(store)
+    return change_set
+
+
+def _refuse_history_over_a_store(home: Home, steps: Steps | None) -> None:
+    if steps and home.store_file.exists():
+        raise BadInput(
+            f"{home.path} has a store already, and the past cannot be put before its history.",
+            "Load the full history into a new --home.",
+        )
+
+
 def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> ChangeSet:
     refuse_if_held(home)
     released = released_holds(home)
@@ -145,7 +195,7 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
         region = request.region.settled(home, Zones.of(store))
         with staged_in_scratch(store, request.extract, region, request.progress) as (scratch, staged):
             with scratch.transaction():
-                move, time = _find_place(Draft(scratch), request, staged)
+                move, time = _find_place(ElementWriter(Draft(scratch)), request, staged)
             with store.transaction():
                 if not (time and draft.before.source_time and time >= draft.before.source_time):
                     # The extract may be older than these deletes, and they would make its diffs look stale.
@@ -174,9 +224,9 @@ def _count_elements(draft: Draft, staged: Staged) -> None:
     draft.counts["ignored_outside"] = staged.left_out
 
 
-def _find_place(draft: Draft, request: _Request, staged: Staged) -> tuple[Move, datetime | None]:
+def _find_place(writer: ElementWriter, request: _Request, staged: Staged) -> tuple[Move, datetime | None]:
     """The staged elements' place in the feed, and their time. Finding it by time may apply some diffs."""
-    store, extract = draft.store, request.extract
+    store, extract = writer.tables.store, request.extract
     staged.extent.save(store)
     recent_diffs.forget(store.home)
     name = feed_name(request.feed) if request.feed else None
@@ -194,7 +244,7 @@ def _find_place(draft: Draft, request: _Request, staged: Staged) -> tuple[Move, 
             "Give the sequence that it is current to with --sequence.",
         )
     request.progress("Finding the place in the feed", 0, None)
-    reached = fold_overlap(ElementWriter(draft), feed_at(store.home, request.feed), staged.timestamp)
+    reached = fold_overlap(writer, feed_at(store.home, request.feed), staged.timestamp)
     time = max(staged.timestamp, reached.timestamp or staged.timestamp)
     return Move(name, reached.sequence, reached.timestamp, new_epoch=True), time
 

@@ -52,7 +52,16 @@ def propagate(writer: ElementWriter, mapping: Mapping, also: Ints = arrays.NO_KE
             edits, effect=np.where(is_old, Effect.FIRST_SEEN, to_numpy(edits["effect"]))
         )
     edited = changed[~arrays.among(changed, crossings.by_a_new_outline)]
-    record_causes(draft, edited, edits, dependents, rebuild.rekeyed, crossings.entered, crossings.left)
+    record_causes(
+        draft,
+        edited,
+        edits,
+        writer.versions(),
+        dependents,
+        rebuild.rekeyed,
+        crossings.entered,
+        crossings.left,
+    )
     if not rebuild.replaced_areas:  # an area bears on the features inside it too
         draft.old_rows.let_the_next_read_early(keys)
     return rebuild.lost_areas[arrays.among(rebuild.lost_areas, changed)]  # not those outside the region

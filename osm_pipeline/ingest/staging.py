@@ -35,7 +35,8 @@ class Staged:
 
 def stage(store: Store, extract: Extract, progress: Progress) -> Staged:
     staged = stage_batches(store, extract, read_batches(extract, store.home.settings.limits, progress))
-    refuse_if_empty(extract, staged.elements)
+    if not extract.batches:  # a history may begin before its first element
+        refuse_if_empty(extract, staged.elements)
     return staged
 
 

@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 
+from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.ingest.apply import apply_sequence
 from osm_pipeline.ingest.compaction import compact_if_due
 from osm_pipeline.ingest.diff_reader import read_diffs
+from osm_pipeline.ingest.guards.findings import NewSuspects, until_no_new_suspects
 from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.ingest.shared_reads import SharedReads
 from osm_pipeline.ingest.store_feed import Polled, checked_head, feed_of
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Source
+from osm_pipeline.sources.replication.feed import Feed
 from osm_pipeline.store.diff_threads import DiffThreads
 from osm_pipeline.store.writer import Store
 
@@ -69,46 +73,60 @@ def update(
     mapping = mapping_in_force(store)
     head = polled.head if polled and polled.position == position else checked_head(home, position, until)
     last = head.sequence if until is None else min(until, head.sequence)
-    commits, unchecked = _Commits(store, on_applied), 0
-    with (
-        commits,
-        DiffThreads(store) as threads,
-        store.overlapping(),
-        SharedReads(store) as shared_reads,
-        read_diffs(home, feed, range(sequence + 1, last + 1), commits.report) as diffs,
-    ):
-        for each in diffs:
-            diff, sequence = each.diff, each.diff.sequence
-            source = Source(diff.source, diff.sha256, diff.timestamp)
-            if run := shared_reads.run_from(each):
-                threads.use_all()
-                shared_reads.read_for(run)
-            is_first = sequence == position.sequence + 1
-            if not is_first:  # changing the threads costs more than a single diff gains
-                threads.fit(len(each.changes))
-            apply_sequence(
-                store,
-                mapping,
-                each.changes,
-                source,
-                sequence,
-                author,
-                allow_reuse=allow_reuse and is_first,
-                before_commit=commits.report,
-                on_commit_queued=commits.add,
-            )
-            unchecked += len(each.changes)
-            if sequence < last and unchecked >= _ELEMENTS_BETWEEN_CHECKS:
-                threads.use_all()
-                compact_if_due(store)
-                unchecked = 0
-            store.checkpoint_if_due()
-            if store.lock.is_wanted():
-                break
-    applied = commits.reported
+    applied: list[ChangeSet] = []
+    while sequence < last and (sequence == position.sequence or not store.lock.is_wanted()):
+        reuse = allow_reuse and sequence == position.sequence
+        applied += _apply_run(store, mapping, feed, range(sequence + 1, last + 1), author, reuse, on_applied)
+        sequence = applied[-1].sequence or 0
     if sequence >= last:
         return Updated(applied, sequence, head.sequence)
     store.step_aside_if_wanted()
     # Another writer may have had the store, and moved it anywhere.
     rest = update(store, until=until, author=author, on_applied=on_applied)
     return Updated(applied + rest.applied, rest.sequence, rest.head)
+
+
+def _apply_run(
+    store: Store,
+    mapping: Mapping,
+    feed: Feed,
+    sequences: range,
+    author: Author,
+    allow_reuse: bool,
+    on_applied: Callable[[ChangeSet], None],
+) -> list[ChangeSet]:
+    """Overlaps the diffs' steps. It stops after one that needs a quarantine, or when another writer waits."""
+    commits, unchecked = _Commits(store, on_applied), 0
+    try:
+        with (
+            commits,
+            DiffThreads(store) as threads,
+            store.overlapping(),
+            SharedReads(store) as shared_reads,
+            read_diffs(store.home, feed, sequences, commits.report) as diffs,
+        ):
+            for each in diffs:
+                diff, is_first = each.diff, each.diff.sequence == sequences[0]
+                source = Source(diff.source, diff.sha256, diff.timestamp)
+                if run := shared_reads.run_from(each):
+                    threads.use_all()
+                    shared_reads.read_for(run)
+                if not is_first:  # changing the threads costs more than a single diff gains
+                    threads.fit(len(each.changes))
+                reuse = allow_reuse and is_first
+                attempt = partial(
+                    apply_sequence, store, mapping, each.changes, source, diff.sequence, author, reuse
+                )
+                attempt(before_commit=commits.report, on_commit_queued=commits.add)
+                unchecked += len(each.changes)
+                if diff.sequence < sequences[-1] and unchecked >= _ELEMENTS_BETWEEN_CHECKS:
+                    threads.use_all()
+                    compact_if_due(store)
+                    unchecked = 0
+                store.checkpoint_if_due()
+                if store.lock.is_wanted():
+                    break
+    except NewSuspects as found:  # a rollback ends the overlapping, so the next attempts are made outside it
+        until_no_new_suspects(partial(attempt, on_commit_queued=commits.add), found.findings)
+        commits.report()
+    return commits.reported

@@ -21,11 +21,16 @@ def newest_versions(changes: pa.Table, origin: str, allow_reuse: bool) -> tuple[
 
     Also whether the file itself deletes the element and reuses its id.
     """
+    ordered, is_newest, reused = in_order(changes, origin, allow_reuse)
+    return arrays.only(ordered, is_newest), reused[is_newest]
+
+
+def in_order(changes: pa.Table, origin: str, allow_reuse: bool) -> tuple[pa.Table, Flags, Flags]:
+    """The rows by key and then by age. For each, whether it is its element's newest, and whether a reuse."""
     keys, versions = to_numpy(changes["key"]), to_numpy(changes["version"])
     lives = _reuses_in_file(changes, origin, allow_reuse)
     order = np.lexsort((versions, lives, keys))
-    rows = order[np.roll(arrays.starts_of_runs(keys[order]), -1)]
-    return changes.take(rows), lives[rows]
+    return changes.take(order), np.roll(arrays.starts_of_runs(keys[order]), -1), lives[order]
 
 
 def last_versions(changes: pa.Table) -> pa.Table:

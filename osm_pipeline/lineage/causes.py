@@ -1,24 +1,21 @@
 """Records the elements behind each changed feature."""
 
-import hmac
-import secrets
-
 import numpy as np
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
-from osm_pipeline._util.files import atomic_write
 from osm_pipeline.features.dependents import Dependents, Effect
 from osm_pipeline.lineage.change_sets import Draft
+from osm_pipeline.model.elements import AUTHORSHIP
 from osm_pipeline.model.keys import TYPE_NAMES, id_of, type_of
-from osm_pipeline.store.writer import Store
 
 
 def record_causes(
     draft: Draft,
     changed: Ints,
     edits: pa.Table,
+    versions: pa.Table,
     dependents: Dependents,
     rekeyed: pa.Table,
     entered: Ints,
@@ -26,6 +23,7 @@ def record_causes(
 ) -> None:
     """`changed` are the ascending keys of the features that did change; the rest leave no trace.
 
+    `versions` are those of the elements that several OSM changesets edited. Each gets a cause of its own.
     A feature that has `entered` or `left` the region is also a cause of its own, with its last editor.
     """
     edit_keys = to_numpy(edits["key"])
@@ -48,7 +46,13 @@ def record_causes(
             effects, np.repeat([Effect.ENTERED_REGION, Effect.LEFT_REGION], [len(entered), len(left)])
         )
         sources = pa.concat_arrays([sources, pa.array(latest, mask=~has_edit)])
-    authors = edits.take(sources)
+    authors = edits.select(AUTHORSHIP.names).take(sources)
+    if len(versions):
+        pairs, theirs = _by_each_editor(features, causes, effects, versions)
+        others = np.flatnonzero(~arrays.among(np.arange(len(features)), pairs))
+        authors = pa.concat_tables([authors.take(others), theirs.select(AUTHORSHIP.names)])
+        effects = np.append(effects[others], to_numpy(theirs["effect"]))
+        features, causes = (each[np.append(others, pairs)] for each in (features, causes))
     table = {
         "change_set_id": np.full(len(features), draft.id),
         "feature_key": features,
@@ -56,7 +60,7 @@ def record_causes(
         "cause_id": id_of(causes),
         "effect": pa.array([effect.name.lower() for effect in Effect]).take(effects),
         "osm_changeset": authors["changeset"],
-        "mapper": _as_kept(draft.store, arrays.contiguous(authors["mapper"])),
+        "mapper": authors["mapper"],
         "edited_at": authors["edited_at"],
     }
     draft.store.append("feature_change_cause", pa.table(table))
@@ -81,23 +85,16 @@ def _latest_edits(wanted: Ints, features: Ints, sources: Ints, edits: pa.Table) 
     return found, np.append(sources[latest], 0)[positions]
 
 
-def _as_kept(store: Store, mappers: pa.Array) -> pa.Array:
-    policy = store.home.settings.history.mappers
-    if policy == "keep":
-        return mappers
-    if policy == "drop":
-        return pa.nulls(len(mappers), pa.string())
-    secret = _pseudonym_secret(store)
-    coded = mappers.dictionary_encode()
-    digests = (hmac.digest(secret, name.encode(), "sha256") for name in coded.dictionary.to_pylist())
-    return pa.array([f"mapper-{digest[:6].hex()}" for digest in digests], pa.string()).take(coded.indices)
-
-
-def _pseudonym_secret(store: Store) -> bytes:
-    """Kept outside the store, or any reader of the published copy could test names against pseudonyms."""
-    file = store.home.pseudonym_file
-    if not file.exists():
-        with atomic_write(file) as temporary:
-            temporary.touch(0o600)
-            temporary.write_text(secrets.token_hex(32))
-    return file.read_bytes()
+def _by_each_editor(features: Ints, causes: Ints, effects: Ints, versions: pa.Table) -> tuple[Ints, pa.Table]:
+    """The pairs whose element has several versions, each repeated with every version that bears on it."""
+    keys, version_effects = to_numpy(versions["key"]), to_numpy(versions["effect"])
+    pairs = np.flatnonzero(arrays.among(causes, keys) & (effects <= Effect.DELETED))
+    counts = np.searchsorted(keys, causes[pairs], side="right") - np.searchsorted(keys, causes[pairs])
+    rows, pairs = arrays.matches(causes[pairs], keys), pairs.repeat(counts)
+    # New tags on a node do nothing to its way.
+    bears = (
+        (features == causes)[pairs]
+        | (version_effects[rows] >= Effect.MOVED)
+        | (effects[pairs] < Effect.MOVED)
+    )
+    return pairs[bears], versions.take(rows[bears])

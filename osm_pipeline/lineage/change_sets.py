@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec import structs
 
@@ -13,6 +13,9 @@ from osm_pipeline.store.database import Database
 from osm_pipeline.store.index.rows_before import RowsBefore
 from osm_pipeline.store.state_file import Position
 from osm_pipeline.store.writer import COUNTS, Store
+
+if TYPE_CHECKING:
+    from osm_pipeline.features.row_differences import Differences
 
 ROW_HASH_VERSION = 2
 ACTIONS = ("created", "modified", "deleted", "restored")
@@ -36,8 +39,12 @@ Reason = Literal[
     "reuse_override",
     "reconstruction",
     "retention",
+    "history",
+    "quarantine_accepted",
+    "quarantine_rejected",
+    "redaction",
 ]
-_OF_A_DIFF = ("replication", "reuse_override", "correction", "survey")
+_OF_A_DIFF = ("replication", "reuse_override", "correction", "survey", "history")
 _START = """
     SELECT r, store.mapping_fingerprint, features_total, problems_total
     FROM internal.store, replication_state AS r LEFT JOIN change_set USING (change_set_id)
@@ -51,6 +58,10 @@ class Author:
     actor: str | None = None
     note: str | None = None
     run_id: str | None = None
+
+    def doing(self, what: str) -> "Author":
+        """With the pipeline's own words about the change after the actor's."""
+        return replace(self, note=". ".join(filter(None, [(self.note or "").rstrip("."), what])))
 
 
 SERVICE = Author()
@@ -112,6 +123,7 @@ class ChangeSet:
     ignored_unchanged: int | None
     ignored_outside: int | None
     stray_elements: int | None  # signs of a feed that is wider than the extract
+    guard_findings: list[str] | None = None  # of the guards that quarantine or alert
 
     @property
     def by_action(self) -> dict[str, int]:
@@ -141,6 +153,11 @@ class Draft:
         self.id = self.before.change_set_id + 1
         self.old_rows = RowsBefore(store)
         self.counts: Counter[str] = Counter()
+        self.differences: list[Differences] | None = (
+            None  # a guard that needs the changed rows makes it a list
+        )
+        self.guard_findings: list[str] = []
+        self.touches_cases = False
         self._started_at = self._after_the_last(started_at or store.clock())
 
     def close(
@@ -188,6 +205,7 @@ class Draft:
             problems_changed=self.counts["problems_changed"],
             features_total=features,
             problems_total=problems,
+            guard_findings=self.guard_findings or None,
             **{name: self.counts[name] for name in (*IGNORED, "stray_elements")},
         )
         self.after = position

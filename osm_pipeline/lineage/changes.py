@@ -149,7 +149,8 @@ def _touches(sides: pa.Table, edge: Edge) -> Flags:
         *(reads.tags or ()),
         *(key.removeprefix(TAG_PREFIX) for key in edge.keys if key.startswith(TAG_PREFIX)),
     }
-    return _has_any(sides["changed_columns"], columns) | _has_any(sides["changed_tags"], tags)
+    is_redacted: Flags = to_numpy(sides["changed_tags"].is_null()) & bool(tags)  # so any tag may have changed
+    return _has_any(sides["changed_columns"], columns) | _has_any(sides["changed_tags"], tags) | is_redacted
 
 
 def _has_any(lists: pa.ChunkedArray, wanted: set[str]) -> Flags:

@@ -43,6 +43,8 @@ def write_batch(draft: Draft, batch: Batch, before: StoredRows) -> Differences:
         gone = to_numpy(stored["row"])[arrays.among(to_numpy(stored["feature_key"]), differences.keys)]
         replace_rows(draft, gone, arrays.only(differences.new, has_row))
         record_changes(draft, differences)
+        if draft.differences is not None:
+            draft.differences.append(differences)
     _write_problems(draft, stored_problems, batch.problems)
     _write_outside_areas(draft, batch)
     return differences

@@ -11,6 +11,7 @@ import shapely
 from osm_pipeline.features import measures
 from osm_pipeline.model.keys import label
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.format_version import internal_table
 
 _VERSIONS = """
     WITH changes AS (FROM feature_change WHERE feature_key = $key),
@@ -30,8 +31,17 @@ _VERSIONS = """
     ORDER BY change_set_id
 """
 _CAUSES = """
-    SELECT change_set_id, cause_type || '/' || cause_id, effect, osm_changeset, mapper, edited_at
-    FROM feature_change_cause WHERE feature_key = ? ORDER BY change_set_id, cause_type DESC, cause_id
+    SELECT change_set_id, cause_type || '/' || cause_id, effect, osm_changeset, mapper, edited_at, comment
+    FROM feature_change_cause LEFT JOIN (SELECT osm_changeset, comment FROM {changesets})
+        USING (osm_changeset)
+    WHERE feature_key = ? ORDER BY change_set_id, cause_type DESC, cause_id, edited_at
+"""
+_EDITS_WITHOUT_A_ROW = """
+    SELECT action, osm_changeset, mapper, edited_at, comment, version, change_set_id
+    FROM {edits} LEFT JOIN (SELECT osm_changeset, comment FROM {changesets}) USING (osm_changeset)
+    WHERE key = $key AND is_applied
+      AND change_set_id NOT IN (SELECT change_set_id FROM feature_change WHERE feature_key = $key)
+    ORDER BY change_set_id, version
 """
 _EFFECT_WORDS = {
     "new_version": "got a new version",
@@ -52,6 +62,7 @@ class Cause:
     mapper: str | None
     edited_at: datetime | None
     text: str  # such as "node/45 moved"
+    comment: str | None  # the mapper's, on the OSM changeset
 
 
 @dataclass(frozen=True)
@@ -63,7 +74,7 @@ class Version:
     action: str
     valid_from: datetime
     valid_to: datetime | None
-    content: str | None  # kept, pruned, not_kept or lost; None for a deletion
+    content: str | None  # kept, pruned, not_kept, redacted or lost; None for a deletion
     osm_version: int | None
     skipped_osm_versions: list[int]
     class_key: str | None
@@ -90,14 +101,17 @@ class Version:
     run_id: str | None
     reconstructed: bool | None
     classes: list[str]
+    edited_at: datetime | None  # when the newest of its causes was made
 
 
 def history_of(db: Database, key: int) -> list[Version]:
     """Oldest first. Empty if the element has never been a feature."""
     causes = defaultdict(list)
-    for change_set_id, element, effect, *author in db.rows(_CAUSES, [key]):
+    for change_set_id, element, effect, *author, comment in db.rows(
+        _CAUSES.format(changesets=internal_table(db, "osm_changeset")), [key]
+    ):
         text = f"{element} {_EFFECT_WORDS.get(effect, effect)}"
-        causes[change_set_id].append(Cause(element, effect, author[0], author[1], author[2], text))
+        causes[change_set_id].append(Cause(element, effect, author[0], author[1], author[2], text, comment))
     versions = []
     before: dict[str, Any] = {"tags": {}, "wkb": None, "osm_version": None}
     for row in db.records(_VERSIONS, {"key": key}):
@@ -114,12 +128,33 @@ def history_of(db: Database, key: int) -> list[Version]:
                 tags_removed={k: v for k, v in old.items() if k not in new},
                 geometry_change=_geometry_change(before, row) if "geom" in row["changed_columns"] else None,
                 causes=causes[row["change_set_id"]],
+                edited_at=max(
+                    filter(None, (each.edited_at for each in causes[row["change_set_id"]])), default=None
+                ),
                 **row,
             )
         )
         if row["action"] != "deleted":
             before = row
     return versions
+
+
+def edits_without_a_row(db: Database, key: int) -> list[Cause]:
+    """The element's edits that wrote no row of its own: it was no feature, or a quarantine held them back."""
+    tables = {"edits": internal_table(db, "element_edit"), "changesets": internal_table(db, "osm_changeset")}
+    rows = db.rows(_EDITS_WITHOUT_A_ROW.format(**tables), {"key": key})
+    return [
+        Cause(
+            label(key),
+            action,
+            changeset,
+            mapper,
+            time,
+            f"{action} as version {version}, in change set {id}",
+            comment,
+        )
+        for action, changeset, mapper, time, comment, version, id in rows
+    ]
 
 
 def _geometry_change(old: dict[str, Any], new: dict[str, Any]) -> str:

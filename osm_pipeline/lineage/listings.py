@@ -4,14 +4,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from osm_pipeline.errors import UsageError
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.format_version import internal_table
 
 PERIODS = ("day", "week", "month", "year")
-GROUPINGS = ("reason", "actor", "mapper", *PERIODS)
+GROUPINGS = ("reason", "actor", "mapper", *PERIODS, "hashtag", "editor")
 CORRECTIONS = """
     SELECT osm_type || '/' || osm_id AS element, * EXCLUDE (osm_type, osm_id) FROM correction
     ORDER BY standing DESC, change_set_id, osm_type, osm_id
 """
 
+_OF_OSM_CHANGESETS = {"hashtag": "unnest(hashtags) AS hashtag", "editor": "editor"}
 _COUNTS = ("features_created", "features_modified", "features_deleted", "features_restored")
 
 
@@ -22,6 +25,7 @@ class Query:
 
 
 def changes_query(
+    db: Database,
     *,
     by: str | None = None,
     mapper: str | None = None,
@@ -38,7 +42,12 @@ def changes_query(
         raise UsageError(f"Changes cannot be summed by {by!r}.", f"Choose one of: {', '.join(GROUPINGS)}.")
     of_causes = _given(mapper=mapper, osm_changeset=osm_changeset)
     of_change_sets = _given(reason=reason, actor=actor)
-    causes = f"FROM feature_change_cause WHERE {_all_equal(of_causes)}"
+    # An edit may change no feature, and a cause may be older than the edits that are kept.
+    causes = f"""
+        FROM (SELECT change_set_id, feature_key, osm_changeset, mapper FROM feature_change_cause
+              UNION ALL
+              SELECT change_set_id, NULL, osm_changeset, mapper FROM {internal_table(db, "element_edit")})
+        WHERE {_all_equal(of_causes)}"""
     chosen = f"FROM change_set WHERE {_all_equal(of_change_sets)}"
     if of_causes:
         # The counts are then of the features that this mapper or OSM changeset had a hand in.
@@ -49,8 +58,12 @@ def changes_query(
             SELECT c.* EXCLUDE ({", ".join(_COUNTS)}), {", ".join(f"own.{name}" for name in _COUNTS)}
             FROM ({chosen}) AS c
             JOIN (SELECT change_set_id, {counts}
-                  FROM feature_change SEMI JOIN ({causes}) USING (change_set_id, feature_key)
+                  FROM (SELECT DISTINCT change_set_id, feature_key FROM ({causes}))
+                  LEFT JOIN feature_change USING (change_set_id, feature_key)
                   GROUP BY change_set_id) AS own USING (change_set_id)"""
+    if by in _OF_OSM_CHANGESETS:
+        details = f"SELECT osm_changeset, {_OF_OSM_CHANGESETS[by]} FROM {internal_table(db, 'osm_changeset')}"
+        causes = f"FROM ({causes}) JOIN ({details}) USING (osm_changeset)"
     return Query(_shaped(chosen, causes, by, limit), of_causes | of_change_sets)
 
 
@@ -58,13 +71,15 @@ def _shaped(chosen: str, causes: str, by: str | None, limit: int | None) -> str:
     if by is None:
         newest = f"FROM ({chosen}) ORDER BY change_set_id DESC LIMIT {int(limit) if limit else 'ALL'}"
         return f"FROM ({newest}) ORDER BY change_set_id"
-    if by == "mapper":
+    if by in ("mapper", *_OF_OSM_CHANGESETS):
         return f"""
-            SELECT mapper, count(DISTINCT change_set_id) AS change_sets,
+            SELECT {by}, count(DISTINCT change_set_id) AS change_sets,
                    count(DISTINCT osm_changeset) AS osm_changesets,
-                   count(DISTINCT (change_set_id, feature_key)) AS feature_changes
+                   count(DISTINCT (change_set_id, feature_key)) FILTER (feature_key NOT NULL)
+                       AS feature_changes,
+                   count(*) FILTER (feature_key IS NULL) AS edits
             FROM ({causes}) SEMI JOIN ({chosen}) USING (change_set_id)
-            GROUP BY mapper ORDER BY feature_changes DESC, mapper"""
+            GROUP BY {by} ORDER BY feature_changes DESC, {by}"""
     group = f"date_trunc('{by}', coalesce(source_time, applied_at))::DATE" if by in PERIODS else by
     return f"""
         SELECT {group} AS "{by}", count(*) AS change_sets,
@@ -79,3 +94,17 @@ def _given(**values: Any) -> dict[str, Any]:
 
 def _all_equal(values: dict[str, Any]) -> str:
     return " AND ".join(f"{name} = ${name}" for name in values) or "true"
+
+
+def osm_changesets_of(db: Database, change_set_id: int, most: int) -> list[dict[str, Any]]:
+    """Those with the most edits in this change set, with their comments. `total` counts all of them."""
+    sql = f"""
+        SELECT osm_changeset, mapper, edits, comment, editor, count(*) OVER () AS total
+        FROM (SELECT osm_changeset, any_value(mapper) AS mapper, count(*) AS edits
+              FROM {internal_table(db, "element_edit")}
+              WHERE change_set_id = ? AND osm_changeset NOT NULL GROUP BY osm_changeset)
+        LEFT JOIN (SELECT osm_changeset, comment, editor FROM {internal_table(db, "osm_changeset")})
+        USING (osm_changeset)
+        ORDER BY edits DESC, osm_changeset LIMIT ?
+    """
+    return db.records(sql, [change_set_id, most])

@@ -1,6 +1,5 @@
 """Prunes the contents of old rows, on the record."""
 
-from dataclasses import replace
 from datetime import timedelta
 
 from osm_pipeline.features.row_differences import COMPARED
@@ -15,7 +14,7 @@ _HORIZON = """
 
 
 def prune(store: Store, author: Author = SERVICE) -> ChangeSet | None:
-    """Empties the versions closed longer ago than `history.keep_days`. None if there are none."""
+    """Empties the versions closed longer ago than `history.keep_days`, and removes the edits of that age."""
     days = store.home.settings.history.keep_days
     if days is None:
         return None
@@ -24,8 +23,11 @@ def prune(store: Store, author: Author = SERVICE) -> ChangeSet | None:
         horizon = store.value(_HORIZON, {"cutoff": store.clock() - timedelta(days=days)})
         old = "content = 'kept' AND closed_by <= $horizon"
         count = store.value(f"SELECT count(*) FROM internal.superseded WHERE {old}", {"horizon": horizon})
-        if not count:
+        edits = "FROM internal.element_edit WHERE change_set_id <= ?"
+        if not count and not store.value(f"SELECT count(*) {edits}", [horizon]):
             return None
+        store.execute(f"DELETE {edits}", [horizon])
+        store.execute("UPDATE internal.store SET edits_from = greatest(edits_from, ? + 1)", [horizon])
         # Rewritten rather than updated, so that a checkpoint frees the space.
         store.execute(
             f"""INSERT INTO internal.superseded BY NAME
@@ -35,9 +37,7 @@ def prune(store: Store, author: Author = SERVICE) -> ChangeSet | None:
         )
         store.execute(f"DELETE FROM internal.superseded WHERE {old}", {"horizon": horizon})
         summary = f"Pruned the contents of {count:,} versions closed by change set {horizon} or earlier"
-        change_set = draft.close(
-            "retention", replace(author, note=". ".join(filter(None, [author.note, summary])))
-        )
+        change_set = draft.close("retention", author.doing(f"{summary}, and the edits until then"))
     store.save_state()
     return change_set
 

@@ -18,6 +18,9 @@ CONTENT = pa.schema(
 )
 """What the store keeps of an element."""
 
+SUBSTANCE = ("visible", "tags", "x", "y", "refs", "roles")
+"""What makes two versions differ, apart from their numbers."""
+
 AUTHORSHIP = pa.schema(
     [("changeset", pa.int64()), ("mapper", pa.string()), ("edited_at", pa.timestamp("us", "UTC"))]
 )

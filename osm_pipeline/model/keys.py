@@ -52,6 +52,10 @@ def type_name_sql(column: str) -> str:
     return f"{list(TYPE_NAMES[1:])}[{type_sql(column)}]"
 
 
+def key_sql(type_name_column: str, id_column: str) -> str:
+    return f"{id_column} * 10 + list_position({list(TYPE_NAMES[1:])}, {type_name_column})"
+
+
 def id_sql(column: str) -> str:
     return f"{column} // 10"
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection
 
 from osm_pipeline._util.progress import Progress, silent
+from osm_pipeline.ingest.changesets.deliver import deliver
 from osm_pipeline.ingest.compaction import compact_if_due
 from osm_pipeline.ingest.region.notices import warnings_for
 from osm_pipeline.lineage.change_sets import Author
@@ -26,7 +27,7 @@ def finish(
     progress: Progress = silent,
 ) -> Finished:
     """A product that fails is in the result, and holds up neither the others nor publishing."""
-    refreshed = []
+    refreshed, undelivered = [], deliver(store)
     if refresh:
         refreshed = refresh_products(store, products=products, full=full, run_id=run_id, progress=progress)
         if prune_if_due(store, Author(run_id=run_id)):
@@ -38,7 +39,11 @@ def finish(
     state = read_state(store.home)
     finished = Finished(
         refreshed,
-        [*(warning for (warning,) in warnings), *(warnings_for(store.home, state) if state else [])],
+        [
+            *undelivered,
+            *(warning for (warning,) in warnings),
+            *(warnings_for(store.home, state) if state else []),
+        ],
     )
     built_by = store.value("SELECT mapping_fingerprint FROM internal.store")
     note_settled(store.home, finished, built_by, is_refreshed=refresh and products is None)

@@ -4,6 +4,7 @@ import glob
 import os
 import re
 import shutil
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -48,6 +49,8 @@ def backup(home: Home, destination: Path) -> Path:
         with open_store(home, max(home.settings.store.lock_wait_seconds, _WAIT_SECONDS)) as store:
             state = store.save_state()
             _refuse_to_overwrite(destination, state.store_id)
+            with atomic_write(home.backup_list_file) as file:
+                file.write_bytes(msgspec.json.encode([*map(str, {*known_backups(home), destination})]))
             with atomic_write(new / _STORE) as copy:
                 store.write_checked_copy(copy)
         configuration = _configuration(home)
@@ -74,6 +77,16 @@ def backup_keeping(home: Home, folder: Path, keep: int) -> Path:
         for old in ours[: -max(keep, 1)]:
             old.rename(work / old.name)
     return made
+
+
+def known_backups(home: Home) -> list[Path]:
+    """Those that `backup` wrote and that are still in their place, and those in the usual folders."""
+    places = [*home.path.glob("backups/*")]
+    if folder := home.settings.backup.folder:
+        places += (home.path / Path(folder).expanduser()).glob(_STAMP_PATTERN)
+    with suppress(FileNotFoundError, msgspec.DecodeError):
+        places += map(Path, msgspec.json.decode(home.backup_list_file.read_bytes(), type=list[str]))
+    return sorted({each for each in places if os.path.exists(each / _STORE)})  # noqa: PTH110 (Path's may raise)
 
 
 def restore(home: Home, source: Path, *, force: bool = False) -> tuple[Manifest, Path | None]:

@@ -14,9 +14,9 @@ from osm_pipeline.sources.files.change_file import read_changes
 from osm_pipeline.store.writer import Store
 
 _EXAMPLES = 20
-_CHANGED = f"""
+_CHANGED = """
     WITH changes AS (FROM feature_change WHERE change_set_id = $id ORDER BY action <> 'deleted', feature_key
-                     LIMIT {_EXAMPLES})
+                     LIMIT $most)
     SELECT feature_key, action, coalesce(new_class_key, old_class_key),
            (SELECT arg_max(name, snapshot_key) FROM internal.version AS v
             WHERE v.feature_key = changes.feature_key AND snapshot_key <= $id)
@@ -63,5 +63,11 @@ def impact(store: Store, file: Path | None = None, sequence: int | None = None) 
 
 def _of_change_set(store: Store, change_set: ChangeSet, is_dry: bool, findings: list[str]) -> Impact:
     id = change_set.change_set_id
-    examples = [ChangedFeature(label(key), *fields) for key, *fields in store.rows(_CHANGED, {"id": id})]
-    return Impact(plan_for(store, id, id), change_set, is_dry, examples, findings)
+    return Impact(
+        plan_for(store, id, id), change_set, is_dry, changed_features(store, id, _EXAMPLES), findings
+    )
+
+
+def changed_features(store: Store, change_set_id: int, most: int | None = None) -> list[ChangedFeature]:
+    rows = store.rows(_CHANGED, {"id": change_set_id, "most": most})
+    return [ChangedFeature(label(key), *fields) for key, *fields in rows]

@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from osm_pipeline.ingest.corrections.revert import Conflict
     from osm_pipeline.lineage.change_sets import ChangeSet
     from osm_pipeline.lineage.checks import Discrepancy
+    from osm_pipeline.operations.impact import ChangedFeature
     from osm_pipeline.refresh.refreshed import Refreshed
 
 
@@ -37,6 +39,32 @@ class WriteResult(Finished):
 @dataclass(frozen=True, kw_only=True)
 class UpdateResult(WriteResult):
     head: int  # the feed's newest sequence
+
+
+@dataclass(frozen=True, kw_only=True)
+class RevertResult(WriteResult):
+    dry_run: bool
+    elements: int  # how many it put back, or would
+    features: list[ChangedFeature]  # what that does to the table, deletions first
+    conflicts: list[Conflict]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChangesetsResult(WriteResult):
+    touching: int  # the OSM changesets that have edits in the store
+    described: int  # those of them that are in `osm_changeset`
+
+
+@dataclass(frozen=True, kw_only=True)
+class RemovalResult(WriteResult):
+    backups: list[Path]  # the folders of those that may still hold what was removed
+
+
+@dataclass(frozen=True)
+class Notice:
+    """A warning that belongs to no refresh."""
+
+    text: str
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
+from osm_pipeline._util.plurals import counted
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError, StoreBusy
 from osm_pipeline.ingest.hold_file import active_holds, describe_holds
@@ -49,6 +50,7 @@ class Status:
     unknown_features: int  # those of the problems that lie in what a regional store cannot know
     region_alert: str | None  # about those, or about a feed that is wider than the extract
     warnings: list[str]
+    open_cases: int  # the features that wait in quarantine
 
     def lag_alert(self, max_lag: timedelta) -> str | None:
         if self.lag and (self.lag_seconds is None or self.lag_seconds > max_lag.total_seconds()):
@@ -65,6 +67,11 @@ class Status:
                 found.append(f"The product {name} failed: {product.error}")
             elif product.behind and not self.busy:  # a writer at work is about to refresh it
                 found.append(f"The product {name} is behind; `osm-pipeline refresh` catches it up.")
+        if self.open_cases:
+            found.append(
+                f"The quarantine has {counted(self.open_cases, 'open case')}. "
+                "`osm-pipeline quarantine` lists them."
+            )
         if self.discrepancies:
             found.append(f"The last reconciliation left {self.discrepancies:,} discrepancies.")
         return [alert for alert in found if alert]
@@ -113,6 +120,7 @@ def status(home: Home, ask_feed: bool = True, state: State | None = None) -> Sta
         unknown_features=state.region.unknown_features if state.region else 0,
         region_alert=notices.too_many_unknown(home, state) or notices.wider_feed(home, state),
         warnings=[*filter(None, [notices.other_region_in_settings(home, state)])],
+        open_cases=state.open_cases,
     )
 
 

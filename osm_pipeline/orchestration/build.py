@@ -17,6 +17,8 @@ from osm_pipeline.orchestration.defs.replication.assets import diff_asset, featu
 from osm_pipeline.orchestration.defs.replication.checks import store_checks
 from osm_pipeline.orchestration.defs.replication.load import load_job
 from osm_pipeline.orchestration.defs.replication.sensor import replication_sensor
+from osm_pipeline.orchestration.defs.stewardship.changesets import changeset_sensor
+from osm_pipeline.orchestration.defs.stewardship.corrections import correction_jobs
 from osm_pipeline.orchestration.defs.stewardship.holds import hold_jobs
 from osm_pipeline.orchestration.names import PUBLISHED, REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
@@ -50,8 +52,14 @@ def build_definitions(home: str | os.PathLike[str] | None, name: str | None = No
     core = dg.Definitions(
         assets=assets,
         asset_checks=[store_checks(region)],
-        jobs=[replication_job, refresh_job(region), load_job(region), *hold_jobs(region)],
-        sensors=[replication_sensor(region, graph), product_sensor(region)],
+        jobs=[
+            replication_job,
+            refresh_job(region),
+            load_job(region),
+            *hold_jobs(region),
+            *correction_jobs(region),
+        ],
+        sensors=[replication_sensor(region, graph), product_sensor(region), changeset_sensor(region)],
         resources={region.resource_key: StoreResource(database=str(region.home.store_file))},
     )
     checked = dg.Definitions.merge(core, reconciliation_definitions(region))

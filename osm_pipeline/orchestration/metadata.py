@@ -7,8 +7,10 @@ import dagster as dg
 
 from osm_pipeline._util import markdown
 from osm_pipeline.config.home import Home
+from osm_pipeline.lineage.cases import Case
 from osm_pipeline.lineage.change_sets import ChangeSet, describe_ignored
-from osm_pipeline.model.keys import label
+from osm_pipeline.lineage.listings import osm_changesets_of
+from osm_pipeline.model.keys import label, parse_reference
 from osm_pipeline.orchestration.change_picture import picture_of
 from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE
 from osm_pipeline.store.writer import Store
@@ -17,7 +19,7 @@ Metadata = dict[str, Any]
 
 ILLUSTRATED = 60  # the newest change sets of a run that get a preview and a picture
 NO_CHANGE_SET: Metadata = {"note": "No change set has this sequence: a load took the store past it."}
-_PREVIEW_ROWS = 15
+_PREVIEW_ROWS, _CASES_SHOWN = 15, 200
 _PREVIEW = f"""
     WITH shown AS MATERIALIZED (
         FROM feature_change WHERE change_set_id = $id ORDER BY action <> 'deleted', feature_key DESC
@@ -44,10 +46,11 @@ def of_change_set(store: Store, change_set: ChangeSet, *, illustrated: bool) -> 
         actor=change_set.actor,
         note=change_set.note,
         source=change_set.source,
+        guards=". ".join(change_set.guard_findings or ()) or None,
         map=_map_link(store.home, f"change-sets/{change_set.change_set_id}"),
     )
     counts = change_set.by_action
-    features = {
+    features: Metadata = {
         **shared,
         **counts,
         "dagster/row_count": change_set.features_total,
@@ -55,6 +58,8 @@ def of_change_set(store: Store, change_set: ChangeSet, *, illustrated: bool) -> 
     }
     if illustrated and any(counts.values()):
         features |= illustrations(store, change_set.change_set_id, sum(counts.values()))
+    if illustrated and (uploads := osm_changesets_of(store, change_set.change_set_id, _PREVIEW_ROWS)):
+        features["osm_changesets"] = _osm_changesets(uploads)
     lineage = shared | _present(
         elements_read=change_set.elements_read,
         elements_changed=change_set.elements_changed,
@@ -69,6 +74,35 @@ def of_change_set(store: Store, change_set: ChangeSet, *, illustrated: bool) -> 
     )
     source = of_source(change_set.source, change_set.source_sha256, change_set.source_time)
     return {DIFF: source, FEATURES: features, LINEAGE: lineage}
+
+
+def of_cases(cases: Sequence[Case]) -> Metadata:
+    rows = (
+        (
+            str(case.case_id),
+            element_link(parse_reference(case.feature)),
+            *map(
+                markdown.escape, (case.name, case.change, ", ".join(case.mappers), " / ".join(case.comments))
+            ),
+            markdown.escape(case.guard),
+        )
+        for case in cases[-_CASES_SHOWN:]
+    )
+    table = markdown.table(("case", "feature", "name", "upstream", "by", "comment", "guard"), rows)
+    return {"open_cases": len(cases), **({"cases": dg.MetadataValue.md(table)} if cases else {})}
+
+
+def _osm_changesets(uploads: list[dict[str, Any]]) -> dg.MarkdownMetadataValue:
+    rows = (
+        (
+            f"[{each['osm_changeset']}](https://www.openstreetmap.org/changeset/{each['osm_changeset']})",
+            *(markdown.escape(each[name]) for name in ("mapper", "edits", "comment", "editor")),
+        )
+        for each in uploads
+    )
+    total = uploads[0]["total"]
+    heading = f"{len(uploads)} of {total:,} OSM changesets" if total > len(uploads) else "OSM changeset"
+    return dg.MetadataValue.md(markdown.table((heading, "mapper", "edits", "comment", "editor"), rows))
 
 
 def of_source(source: str | None, sha256: str | None, time: Any) -> Metadata:

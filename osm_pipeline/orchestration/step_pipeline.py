@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from osm_pipeline.config.home import Home
+from osm_pipeline.ingest.changesets.deliver import deliver
 from osm_pipeline.ingest.compaction import compact_if_due
 from osm_pipeline.lineage.retention import prune_if_due
 from osm_pipeline.operations.publish_policy import is_due
@@ -42,10 +43,12 @@ class StepPipeline(Pipeline):
     ) -> None:
         """Neither prunes nor publishes. `redo` is a range of change sets whose scopes are built again."""
         with self._open() as store:
+            deliver(store)
             refresh(store, products=products, full=full, redo=redo, run_id=self._run_id)
 
     def publish(self, *, only_if_due: bool) -> None:
         with self._open() as store:
+            deliver(store)
             if not only_if_due or is_due(store.save_state(), store.home.settings.publish, datetime.now(UTC)):
                 publish(store)
             compact_if_due(store)

@@ -125,6 +125,9 @@ class Product(ABC):
         """The tables that a user's definition names. Each needs an edge."""
         return set()
 
+    def reads_osm_changesets(self, store: Store) -> bool:
+        return False
+
     def reach_m(self, store: Store) -> float | None:
         """The greatest distance at which a user's definition is known to join features."""
         return None

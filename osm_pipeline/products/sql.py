@@ -70,6 +70,9 @@ class SqlProduct(TableProduct):
     def tables_read(self, store: Store) -> set[str]:
         return tables_in(parse(store, self._select(store)))
 
+    def reads_osm_changesets(self, store: Store) -> bool:
+        return "osm_changeset" in self.sql.lower() and "osm_changeset" in tables_in(parse(store, self.sql))
+
     def reach_m(self, store: Store) -> float | None:
         return (
             None if self.built_in else max(nearby_distances(parse(store, self._select(store))), default=None)

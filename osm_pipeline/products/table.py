@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from osm_pipeline.store.writer import Store
 
 _MAX_LISTED_VALUES = 1000
-_LATER_VIEWS = ("region", "outside_area", "area_ancestor")  # the first release let a product have these names
+# The first release let a product have these names.
+_LATER_VIEWS = ("region", "outside_area", "area_ancestor", "element_edit", "osm_changeset", "quarantine_case")
 _REBUILT = "_rebuilt"
 _DIFFERENCES = """
     WITH stored AS (SELECT {columns} FROM {table}), rebuilt AS (SELECT {columns} FROM {rebuilt}),

@@ -109,8 +109,11 @@ class ProductStates:
 
     def _fingerprint(self, product: Product) -> str:
         own = product.fingerprint(self.store, self.graph.definition(product.name))
-        if all(self.graph.product(name).built_in for name in self.graph.with_upstream([product.name])):
+        chain = [*map(self.graph.product, self.graph.with_upstream([product.name]))]
+        if all(each.built_in for each in chain):
             return own
+        if any(each.reads_osm_changesets(self.store) for each in chain):  # they arrive without a change set
+            own = hash_of(own, self.store.value("SELECT osm_changeset_writes FROM internal.store"))
         # A user's product may read the class views. The mapping and the row builder decide their typed
         # columns, which can change although no row does.
         return hash_of(own, self._row_builder)

@@ -19,7 +19,9 @@ from osm_pipeline.store.arrow_views import ArrowViews
 ROW_GROUP_SIZE = 16384
 CHECKPOINT_BYTES = 128 << 20  # the size of the write-ahead log at which a checkpoint is due
 _WRITE_OPTIONS = f"STORAGE_VERSION 'v1.5.0', ROW_GROUP_SIZE {ROW_GROUP_SIZE}"
-_SETTINGS = {
+# Nobody recovers a scratch file after a crash, so a log would only write everything twice.
+SCRATCH_OPTIONS = f"{_WRITE_OPTIONS}, RECOVERY_MODE 'no_wal_writes'"
+SETTINGS = {
     "autoinstall_known_extensions": False,
     "checkpoint_threshold": f"{CHECKPOINT_BYTES}B",
     # The rows that diffs add to fact_feature are soon read and replaced, so compressing them only takes time.
@@ -67,14 +69,12 @@ class Database:
         is_scratch: bool = False,
     ) -> Self:
         # A private instance each time: a shared one would go on showing a file that has been replaced.
-        config: dict[str, Any] = {**_SETTINGS, "temp_directory": str(spill or "")}
+        config: dict[str, Any] = {**SETTINGS, "temp_directory": str(spill or "")}
         if memory_limit_mb:
             config["memory_limit"] = f"{memory_limit_mb}MiB"
         connection = duckdb.connect(config=config)
         try:
-            options = "READ_ONLY" if read_only else _WRITE_OPTIONS
-            if is_scratch:  # nobody recovers it after a crash, so a log would only write everything twice
-                options += ", RECOVERY_MODE 'no_wal_writes'"
+            options = "READ_ONLY" if read_only else SCRATCH_OPTIONS if is_scratch else _WRITE_OPTIONS
             connection.execute(
                 f"ATTACH {literal(path)} AS osm ({options}); USE osm;"
                 "SET GLOBAL TimeZone = 'UTC'; SET enable_progress_bar = false;"

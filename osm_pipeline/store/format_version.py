@@ -47,5 +47,10 @@ def read_as_newest(db: Database) -> None:
     db.execute((MIGRATIONS / f"read_format_{format_of(db)}.sql").read_text(encoding="utf-8"))
 
 
+def internal_table(db: Database, name: str) -> str:
+    """For a table that format 1 lacks. A user's product may have taken its public view's name."""
+    return f"internal.{name}" if format_of(db) > 1 else f"_{name}"
+
+
 def _migrations() -> list[Path]:
     return sorted(MIGRATIONS.glob("[0-9][0-9][0-9]_*.sql"))

@@ -13,7 +13,7 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline._util.z_order import z_order
-from osm_pipeline.store.database import ROW_GROUP_SIZE, Database
+from osm_pipeline.store.database import ROW_GROUP_SIZE, SETTINGS, Database
 
 _HELD_ROWS = 2 * ROW_GROUP_SIZE
 _HELD_BYTES = 96 << 20
@@ -24,6 +24,13 @@ def pack_full_row_groups(db: Database) -> None:
     """Lets this connection pack geometry, in full row groups alone: nothing is ever appended to those."""
     db.execute(f"SET geometry_minimum_shredding_size = {ROW_GROUP_SIZE}")
     db.execute("SET zstd_min_string_length = 128")  # reaches row groups in which a few geometries are large
+
+
+def stop_packing(db: Database) -> None:
+    """Writes out what was loaded, and readies the same connection for diffs."""
+    db.execute("CHECKPOINT")
+    for name in ("geometry_minimum_shredding_size", "zstd_min_string_length"):
+        db.execute(f"SET {name} = {SETTINGS[name]}")
 
 
 class WholeRowGroups:

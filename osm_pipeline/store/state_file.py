@@ -64,6 +64,7 @@ class State(msgspec.Struct, frozen=True):
     damage: str | None = None  # found in the store, with the way back
     rollback: str | None = None  # how the store went back, until a reconciliation acknowledges it
     region: RegionState | None = None
+    open_cases: int = 0  # in quarantine
     # Of the elements that the last 1,000 change sets changed, those that seem to lie outside the extract.
     stray_elements: int = 0
     recent_elements: int = 0

@@ -50,10 +50,12 @@ _STATE = (
               (SELECT list((product, change_set_id, error) ORDER BY product)
                   FROM internal.watermark) AS products,
               (SELECT arg_max(detail, noticed_at) FROM internal.rollback
-                  WHERE NOT acknowledged) AS rollback""",
+                  WHERE NOT acknowledged) AS rollback,
+              (SELECT count(*) FROM internal.quarantine_case WHERE closed_by IS NULL) AS open_cases""",
     """SELECT arg_max(remaining, reconciliation_id) AS discrepancies,
               count(*) + (SELECT count(*) FROM refresh_log)
-                  + (SELECT change_set_id + format_version FROM internal.store, replication_state) AS revision
+                  + (SELECT change_set_id + format_version + osm_changeset_writes
+                     FROM internal.store, replication_state) AS revision
        FROM reconciliation""",
     """SELECT (SELECT {source: source, buffer_km: buffer_km} FROM internal.region_zones) AS region,
               coalesce(sum(stray_elements), 0) AS stray_elements,

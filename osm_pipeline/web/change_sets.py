@@ -9,6 +9,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from osm_pipeline.lineage.change_sets import ACTIONS, describe_ignored
+from osm_pipeline.lineage.listings import osm_changesets_of
 from osm_pipeline.model.keys import id_sql, type_name_sql
 from osm_pipeline.store.database import Database
 from osm_pipeline.web.overlay import Overlay
@@ -83,6 +84,7 @@ def change_set(request: Request) -> Response:
             "change_set.html",
             row=row,
             ignored=describe_ignored(row),
+            osm_changesets=osm_changesets_of(db, row["change_set_id"], PAGE_ROWS),
             changes=db.records(_CHANGES.format(columns=_DESCRIPTION, window=pager.window), which),
             refreshes=refreshes,
             pending=db.records("FROM internal.watermark WHERE change_set_id < $id ORDER BY product", which),

@@ -25,8 +25,9 @@ _LAST_BUILT = """
 
 
 def health(request: Request) -> Response:
-    home, by_reason = home_of(request), changes_query(by="reason")
+    home = home_of(request)
     with published(request) as db:
+        by_reason = changes_query(db, by="reason")
         fields = {
             "trend": db.records(f"FROM reconciliation ORDER BY reconciliation_id DESC LIMIT {_TREND_RUNS}"),
             "reasons": db.records(by_reason.sql, by_reason.parameters),

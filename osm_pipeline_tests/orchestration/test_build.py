@@ -27,7 +27,7 @@ def test_the_asset_graph_is_pinned(town):
         "fact_feature": (
             "store",
             ["osm_diff"],
-            ["region_complete", "replication_lag", "unbuildable_features"],
+            ["guards_quiet", "region_complete", "replication_lag", "unbuildable_features"],
         ),
         "change_set_lineage": ("store", ["osm_diff"], ["interval_continuity", "sequence_agreement"]),
         "vector_tiles": ("products", ["fact_feature"], ["product_lag"]),
@@ -63,12 +63,14 @@ def test_jobs_sensors_and_schedules_are_pinned(town):
     assert {job.name.removesuffix("_job") for job in definitions.jobs} == {
         *("replication", "refresh", "load", "reconciliation", "repair"),
         *("hold", "preview", "release", "housekeeping", "backup"),
+        *("revert", "edit", "withdraw", "quarantine", "accept", "reject"),
     }
     assert {
         each.name: each.default_status.name for each in (*definitions.sensors, *definitions.schedules)
     } == {
         "replication_sensor": "RUNNING",
         "product_sensor": "RUNNING",
+        "changeset_sensor": "RUNNING",
         "run_failure_alert_sensor": "RUNNING",
         "check_alert_sensor": "RUNNING",
         "reconciliation_schedule": "RUNNING",

@@ -4,9 +4,11 @@ import re
 
 import pytest
 
+from osm_pipeline import Pipeline
 from osm_pipeline.operations.reconcile import reconcile
 from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import RUN_ID, publish, rows
+from osm_pipeline_tests.stewardship.test_osm_changesets import xml
 from osm_pipeline_tests.web.serving import HOSTILE, client_for, data_of, opl, shapes_of, text_of
 
 PATH = ("n1 v1 x0 y0", "n2 v1 x0.01 y0", "w1 v1 Thighway=path,name=Old,surface=mud Nn1,n2")
@@ -183,3 +185,12 @@ def test_it_waits_for_the_first_copy_and_follows_later_ones(town):
         assert f"Change set {change_set}" in client.get("/").text
         revisions.add(client.get("/revision.json").json())
     assert len(revisions) == 3
+
+
+def test_a_mappers_comment_is_shown_as_text(town):
+    town.load(*PATH)
+    town.apply("n2 v2 c77 i5 umapper_a t2024-01-02T00:00:00Z x0.01 y0.01")
+    (dump := town.folder / "dump.osm").write_bytes(xml((77, "<script>Straightened</script> & done")))
+    Pipeline(town.home.path).changesets(dump)
+    for path in ("/features/way/1", "/change-sets/2"):
+        assert "&lt;script&gt;Straightened&lt;/script&gt; &amp; done" in client_for(town.home).get(path).text

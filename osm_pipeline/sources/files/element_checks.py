@@ -48,5 +48,5 @@ def refuse_overlong_ways(elements: pa.Table, origin: str, max_nodes: int) -> Non
 def history_file(origin: str, evidence: str) -> BadInput:
     return BadInput(
         f"{origin} is a history file, not an extract: {evidence}.",
-        "Cut one moment out of it with `osmium time-filter`, and load that.",
+        "Load it with --history-from DATE, or cut one moment out of it with `osmium time-filter`.",
     )

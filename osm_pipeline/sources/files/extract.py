@@ -5,7 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,7 +15,7 @@ from typing import IO
 import osmium
 import pyarrow as pa
 
-from osm_pipeline._util.arrays import distinct, to_numpy
+from osm_pipeline._util.arrays import NO_KEYS, Ints, distinct, to_numpy
 from osm_pipeline._util.child_python import start_module
 from osm_pipeline._util.progress import Progress
 from osm_pipeline.config.settings import Limits
@@ -31,6 +31,7 @@ from osm_pipeline.sources.files.element_checks import (
 from osm_pipeline.sources.files.file_checks import readable_by_osmium, suits_osmium
 from osm_pipeline.sources.files.file_type import OsmFile, sniff
 from osm_pipeline.sources.files.xml_extract import Batch, xml_batches
+from osm_pipeline.sources.files.xml_reader import XmlReader, table_of
 
 _BATCH_BYTES = 6 << 20
 
@@ -44,9 +45,10 @@ class Extract:
     locations_on_ways: bool
     suits_osmium: bool = True
     box: tuple[float, float, float, float] | None = None  # what its header says that it covers
+    batches: Callable[[], Iterator[Batch]] | None = None  # if it stands for one moment of a history file
 
 
-def open_extract(path: Path, origin: str, scratch: Path) -> Extract:
+def open_extract(path: Path, origin: str, scratch: Path, *, is_history: bool = False) -> Extract:
     """Reads the header, and refuses a file that is no extract."""
     file = sniff(path, origin)
     if file.is_change:
@@ -64,7 +66,7 @@ def open_extract(path: Path, origin: str, scratch: Path) -> Extract:
             header = reader.header()
     except osmium_errors.EXCEPTIONS as error:
         raise osmium_errors.explained(file, opl_converter.text_of(error)) from None
-    if header.has_multiple_object_versions:
+    if header.has_multiple_object_versions and not is_history:
         raise history_file(origin, "its header says so")
     sequence = header.get("osmosis_replication_sequence_number")
     return Extract(
@@ -84,12 +86,27 @@ def read_batches(extract: Extract, limits: Limits, progress: Progress) -> Iterat
     """The elements in file order. The last batches may give some again, mended or in part."""
     origin = extract.file.origin
     progress("Reading elements", 0, None)
+    if extract.batches:
+        yield from extract.batches()
+        return
     for batch in _osmium_batches(extract, progress) if extract.suits_osmium else xml_batches(extract.file):
         bad_keys = to_numpy(batch.elements["key"])[~to_numpy(batch.elements["visible"])]
         if len(bad_keys):
             raise history_file(origin, f"it holds {label(bad_keys[0])} as deleted")
         refuse_overlong_ways(batch.elements, origin, limits.way_nodes)
         yield batch
+
+
+def read_versions(extract: Extract, progress: Progress) -> Iterator[tuple[pa.Table, Ints]]:
+    """Every version in a history file, in file order, with the keys that `unicode_repair` must look at."""
+    file = extract.file
+    if not extract.suits_osmium:
+        yield from ((table_of(elements), NO_KEYS) for elements in XmlReader(file, strict=False).batches())
+        return
+    for text in _converted(file, opl_parser.osmium_format(opl_parser.ALL_METADATA), progress):
+        lines = opl_parser.Lines(text, opl_parser.ALL_METADATA, file.origin)
+        versions = lines.elements()
+        yield versions, to_numpy(versions["key"])[lines.lines_beyond_the_basic_plane()]
 
 
 def _osmium_batches(extract: Extract, progress: Progress) -> Iterator[Batch]:

@@ -51,13 +51,17 @@ class OsmFile:
         return f"{self.encoding}.{self.compression}".removesuffix(".")
 
 
-def sniff(path: Path, origin: str) -> OsmFile:
+def compression_of(path: Path, origin: str) -> str:
     try:
         with path.open("rb") as raw:
             magic = raw.read(4)
     except OSError as error:
         raise BadInput(f"Cannot read {origin}: {error.strerror}.", "Check the path.") from None
-    compression = "gz" if magic.startswith(b"\x1f\x8b") else "bz2" if magic.startswith(b"BZh") else ""
+    return "gz" if magic.startswith(b"\x1f\x8b") else "bz2" if magic.startswith(b"BZh") else ""
+
+
+def sniff(path: Path, origin: str) -> OsmFile:
+    compression = compression_of(path, origin)
     with _unpacked(path, compression, origin) as stream:
         head = stream.read(65536)
     if not head.strip():

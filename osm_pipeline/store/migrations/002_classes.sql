@@ -261,3 +261,100 @@ chain (area_key, ancestor_key, depth) AS (
     SELECT chain.area_key, parent_key, depth + 1 FROM chain JOIN area ON area.area_key = ancestor_key
     WHERE parent_key IS NOT NULL AND depth < 100)
 SELECT * FROM chain;
+
+-- ---------------------------------------------------------------- every edit, and its reason
+
+-- Each element version that a diff carried. `is_applied` is false for a stale or repeated one. The `before`
+-- columns hold what the edit replaced, for `revert`. `before_visible` is NULL where that is not kept, and
+-- `before_version` where it was a correction.
+CREATE TABLE internal.element_edit (
+    change_set_id  BIGINT NOT NULL,
+    key            BIGINT NOT NULL,
+    version        INTEGER NOT NULL,
+    action         VARCHAR NOT NULL,
+    osm_changeset  BIGINT,
+    mapper         VARCHAR,
+    edited_at      TIMESTAMPTZ,
+    is_applied     BOOLEAN NOT NULL,
+    before_version INTEGER,
+    before_visible BOOLEAN,
+    before_tags    MAP(VARCHAR, VARCHAR),
+    before_x       INTEGER,
+    before_y       INTEGER,
+    before_refs    BIGINT[],
+    before_roles   VARCHAR[]
+);
+CREATE VIEW IF NOT EXISTS element_edit AS
+SELECT change_set_id, ['node', 'way', 'relation'][key % 10] AS osm_type, key // 10 AS osm_id,
+       nullif(version, 0) AS osm_version, action, osm_changeset, mapper, edited_at, is_applied
+FROM internal.element_edit;
+
+-- The first change set whose edits are on record. Format 1 kept none, and pruning removes the oldest.
+ALTER TABLE internal.store ADD COLUMN edits_from BIGINT;
+UPDATE internal.store SET edits_from = (SELECT change_set_id + 1 FROM replication_state);
+
+CREATE TABLE internal.osm_changeset (
+    osm_changeset BIGINT NOT NULL,
+    mapper        VARCHAR,
+    comment       VARCHAR,
+    hashtags      VARCHAR[],
+    editor        VARCHAR,
+    created_at    TIMESTAMPTZ,
+    closed_at     TIMESTAMPTZ,
+    tags          MAP(VARCHAR, VARCHAR)
+);
+CREATE VIEW IF NOT EXISTS osm_changeset AS SELECT * FROM internal.osm_changeset;
+-- That table changes without a change set, so this count tells when readers need a new copy.
+ALTER TABLE internal.store ADD COLUMN osm_changeset_writes BIGINT DEFAULT 0;
+
+-- Keyed hashes of the names that `forget` has removed, so that later diffs do not bring them back.
+CREATE TABLE internal.forgotten_mapper (digest VARCHAR NOT NULL);
+
+-- A redacted version stays in the past states, without its contents. Otherwise none of them could be read.
+CREATE OR REPLACE VIEW internal.unreadable AS
+SELECT snapshot_key AS first, closed_by - 1 AS last,
+       CASE content WHEN 'pruned' THEN 'old rows were pruned (history.keep_days)'
+                    WHEN 'lost' THEN 'a version was lost to a hand edit'
+                    ELSE 'old rows were not kept (history.granularity)' END AS why
+FROM internal.superseded WHERE content NOT IN ('kept', 'redacted')
+UNION ALL
+FROM internal.damaged;
+
+INSERT INTO dim_reason VALUES
+    ('history',             'One step through a full-history file'),
+    ('quarantine_accepted', 'A steward let quarantined edits through'),
+    ('quarantine_rejected', 'A steward kept the last good state of quarantined features, as a correction'),
+    ('redaction',           'The contents of some versions, or a mapper''s name, were removed from history');
+
+-- ---------------------------------------------------------------- quarantine
+
+-- What the guards with the action `quarantine` or `alert` said.
+ALTER TABLE change_set ADD COLUMN guard_findings VARCHAR[];
+
+-- A quarantined element is held as a corrected one is: the tables keep its last good state, and upstream's lies here.
+ALTER TABLE internal.correction ADD COLUMN is_quarantine BOOLEAN DEFAULT false;
+CREATE OR REPLACE VIEW correction AS
+SELECT ['node', 'way', 'relation'][key % 10] AS osm_type, key // 10 AS osm_id,
+       ended_by IS NULL AS standing, change_set_id, reason, actor, note, applied_at,
+       version AS upstream_version, ended_by, ended_because
+FROM internal.correction LEFT JOIN change_set USING (change_set_id)
+WHERE NOT is_quarantine;
+
+CREATE TABLE internal.quarantine_case (
+    case_id       BIGINT NOT NULL,
+    feature_key   BIGINT NOT NULL,
+    guard         VARCHAR NOT NULL,
+    change_set_id BIGINT NOT NULL,
+    closed_by     BIGINT,
+    status        VARCHAR NOT NULL
+);
+-- For each open case, its feature and all the parts of its last good state.
+CREATE TABLE internal.quarantine_element (case_id BIGINT NOT NULL, key BIGINT NOT NULL);
+
+CREATE VIEW IF NOT EXISTS quarantine_case AS
+SELECT case_id, status, feature_key, ['node', 'way', 'relation'][feature_key % 10] AS osm_type,
+       feature_key // 10 AS osm_id, guard, own.change_set_id, opened.sequence, opened.applied_at AS opened_at,
+       closed_by, closed.applied_at AS closed_at, closed.actor, closed.note
+FROM internal.quarantine_case AS own
+LEFT JOIN change_set AS opened USING (change_set_id)
+LEFT JOIN change_set AS closed ON closed.change_set_id = closed_by;

@@ -6,7 +6,8 @@ import pytest
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.ingest.apply import apply_correction, apply_file
+from osm_pipeline.ingest.apply import apply_file
+from osm_pipeline.ingest.corrections.transaction import apply_correction
 from osm_pipeline.ingest.load import load
 from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.sources.files import extract

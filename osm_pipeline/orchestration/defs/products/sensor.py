@@ -11,6 +11,7 @@ from osm_pipeline._util.version import VERSION
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.features.mapping import BUILDER_VERSION
+from osm_pipeline.ingest.changesets.inbox import has_news
 from osm_pipeline.operations.publish_policy import is_due
 from osm_pipeline.orchestration import materializations, runs
 from osm_pipeline.orchestration.defs.products.assets import PRODUCT_LAG, fail_if_any_failed, lag_of
@@ -123,6 +124,8 @@ def _undone(
         return "the products' settings are new"
     if materializations.is_behind(instance, region, state):
         return "change sets were written outside Dagster"
+    if has_news(home):
+        return "comments of OSM changesets have arrived"
     if is_due(state, home.settings.publish, datetime.now(UTC)) or not home.published_file.exists():
         return "the published copy is behind"
     return None

@@ -2,13 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from typing import Any
 
 import dagster as dg
 
+from osm_pipeline._util.plurals import counted
 from osm_pipeline.config.home import Home
+from osm_pipeline.lineage.cases import cases_in
 from osm_pipeline.lineage.change_sets import change_sets_of_sequences
 from osm_pipeline.lineage.checks import Discrepancy, recent_faults, recent_sequence_faults
 from osm_pipeline.operations.status import Status, current_state
+from osm_pipeline.orchestration import metadata
 from osm_pipeline.orchestration.names import FEATURES, LINEAGE
 from osm_pipeline.orchestration.partitions import span_of
 from osm_pipeline.orchestration.region import Region
@@ -17,12 +21,13 @@ from osm_pipeline.store.writer import Store
 
 INTERVALS, AGREEMENT = "interval_continuity", "sequence_agreement"
 LAG, UNBUILDABLE = "replication_lag", "unbuildable_features"
-REGION = "region_complete"
+REGION, GUARDS = "region_complete", "guards_quiet"
 _CHECKS = {
     INTERVALS: (LINEAGE, "Each touched feature's versions abut, and a live one has one open row."),
     AGREEMENT: (LINEAGE, "Each epoch's sequences are contiguous, and end at `replication_state`."),
     LAG: (FEATURES, "The store is within `checks.max_lag_minutes` of the feed's head, and nothing stops it."),
     UNBUILDABLE: (FEATURES, "No diff added more than `checks.max_new_problems` rows to `feature_problem`."),
+    GUARDS: (FEATURES, "No guard quarantined anything or raised an alert in this run, and no case is open."),
     REGION: (
         FEATURES,
         "A regional store lists at most `checks.max_unknown_features` as unknown, "
@@ -58,6 +63,7 @@ def store_checks(region: Region) -> dg.AssetChecksDefinition:
                         current_state(store.home).rollback,
                     ),
                     _unbuildable(keys[UNBUILDABLE], store, first, last),
+                    _guards(keys[GUARDS], store, first, last),
                 ]
             now = pipeline.status()
             results += [_lag(keys[LAG], now, pipeline.home), _region(keys[REGION], now)]
@@ -91,6 +97,25 @@ def _unbuildable(check: dg.AssetCheckKey, store: Store, first: int, last: int) -
     return _result(check, finding, dg.AssetCheckSeverity.WARN, largest_jump=jump)
 
 
+def _guards(check: dg.AssetCheckKey, store: Store, first: int, last: int) -> dg.AssetCheckResult:
+    """Each new finding is an incident of its own, so that it is announced even while older cases are open."""
+    sql = "SELECT sequence, unnest(guard_findings) FROM change_set WHERE change_set_id BETWEEN ? AND ?"
+    said = [f"Sequence {sequence}: {finding}." for sequence, finding in store.rows(sql, [first, last])]
+    state, details = current_state(store.home), dict[str, Any]()
+    if state.open_cases:
+        # Listing them reads the whole table, so a run that added none only counts them.
+        details = metadata.of_cases(cases_in(store)) if said else {"open_cases": state.open_cases}
+        said = [
+            *said[:_EXAMPLES],
+            f"The quarantine has {counted(state.open_cases, 'open case')}; see quarantine_job.",
+        ]
+    newest = (
+        store.value("SELECT max(change_set_id) FROM change_set WHERE guard_findings NOT NULL") if said else 0
+    )
+    details |= {"incident": f"guards/{state.store_id[:8]}/{newest}"} if said else {}
+    return _result(check, " ".join(said[: _EXAMPLES + 1]) or None, dg.AssetCheckSeverity.WARN, **details)
+
+
 def _region(check: dg.AssetCheckKey, now: Status) -> dg.AssetCheckResult:
     return _result(check, now.region_alert, dg.AssetCheckSeverity.WARN, unknown_features=now.unknown_features)
 
@@ -101,7 +126,7 @@ def _lag(check: dg.AssetCheckKey, now: Status, home: Home) -> dg.AssetCheckResul
 
 
 def _result(
-    check: dg.AssetCheckKey, finding: str | None, severity: dg.AssetCheckSeverity, **figures: float | None
+    check: dg.AssetCheckKey, finding: str | None, severity: dg.AssetCheckSeverity, **figures: Any
 ) -> dg.AssetCheckResult:
     values = {name: value for name, value in {"finding": finding, **figures}.items() if value is not None}
     return dg.AssetCheckResult(

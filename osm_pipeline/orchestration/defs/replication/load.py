@@ -24,6 +24,8 @@ class LoadConfig(AuthorConfig):
     buffer_km: float | None = Field(
         None, description="How far around the region elements are kept. Default: 2."
     )
+    history_from: str | None = Field(None, description="For a full-history file: the date to begin at.")
+    every: str | None = Field(None, description="The length of that history's steps. Default: 7d.")
 
 
 def load_job(region: Region) -> dg.JobDefinition:

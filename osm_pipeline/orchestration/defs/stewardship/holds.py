@@ -47,7 +47,8 @@ def _preview(pipeline: StepPipeline) -> metadata.Metadata:
     ]
     return {
         "next_sequence": str(sequence),
-        "guards": "; ".join(found.findings) or "No guard objects.",
+        "guards": "; ".join([*found.findings, *(found.change_set.guard_findings or ())])
+        or "No guard objects.",
         "would_change": ", ".join(
             f"{count:,} {action}" for action, count in found.change_set.by_action.items()
         ),

@@ -1,4 +1,4 @@
-"""Optional checks on a change set that is written but not yet committed."""
+"""The guards that limit how much a change set may change. It is written, but not yet committed."""
 
 from collections.abc import Iterator
 
@@ -6,17 +6,17 @@ import numpy as np
 import pyarrow as pa
 
 from osm_pipeline._util.arrays import to_numpy
-from osm_pipeline.config.settings import ClassGuard
+from osm_pipeline.config.guards import ClassGuard
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.features import measures
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.features.dependents import Effect
+from osm_pipeline.ingest.guards.findings import Finding
 from osm_pipeline.lineage.class_totals import class_totals_before
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
-from osm_pipeline.model.keys import id_of, label
+from osm_pipeline.model.keys import id_of
 from osm_pipeline.store.writer import Store
 
-_EXAMPLES = 5
 _BY_CLASS = """
     SELECT class,
            list(feature_key ORDER BY feature_key) FILTER (list_contains(new_classes, class) IS NOT true),
@@ -27,18 +27,19 @@ _BY_CLASS = """
 """
 
 
-def findings(store: Store, change_set_id: int, edits: pa.Table, lost_areas: list[int]) -> list[str]:
-    """A sentence for each configured guard that the change set trips."""
+def limit_findings(
+    store: Store, change_set_id: int, edits: pa.Table, lost_areas: list[int]
+) -> Iterator[Finding]:
     guards = store.home.settings.guards
-    found = list(_class_findings(store, change_set_id, guards.classes)) if guards.classes else []
+    if guards.classes:
+        yield from _class_findings(store, change_set_id, guards.classes)
     if guards.area_lost and lost_areas:
-        found.append(f"administrative areas would be lost ({_examples(lost_areas)})")
+        yield Finding("guards.area_lost", guards.action, "administrative areas would be lost", lost_areas)
     if guards.max_move_metres is not None:
-        found += _move_findings(store, change_set_id, edits, guards.max_move_metres)
-    return found
+        yield from _move_findings(store, change_set_id, edits, guards.max_move_metres)
 
 
-def _class_findings(store: Store, change_set_id: int, guards: dict[str, ClassGuard]) -> Iterator[str]:
+def _class_findings(store: Store, change_set_id: int, guards: dict[str, ClassGuard]) -> Iterator[Finding]:
     classes = class_names(store)
     if unknown := sorted(guards.keys() - {*classes, "*"}):
         remedy = f'Use "*" or one of: {", ".join(classes)}.'
@@ -59,10 +60,13 @@ def _class_findings(store: Store, change_set_id: int, guards: dict[str, ClassGua
                 limit = f"{most_percent:g} %"
             else:
                 continue
-            yield f"{len(keys):,} of {total:,} {name} features would {verb}, over {limit} ({_examples(keys)})"
+            what = f"{len(keys):,} of {total:,} {name} features would {verb}, over {limit}"
+            yield Finding(
+                f"guards.classes.{name}", guard.action or store.home.settings.guards.action, what, keys
+            )
 
 
-def _move_findings(store: Store, change_set_id: int, edits: pa.Table, most: float) -> Iterator[str]:
+def _move_findings(store: Store, change_set_id: int, edits: pa.Table, most: float) -> Iterator[Finding]:
     moved = edits.filter(to_numpy(edits["effect"]) == Effect.MOVED)
     moved = moved.select(["key", "old_x", "old_y", "x", "y"]).drop_null()
     ends = np.stack([to_numpy(moved[name]) for name in ("old_x", "old_y", "x", "y")], axis=1)
@@ -74,10 +78,7 @@ def _move_findings(store: Store, change_set_id: int, edits: pa.Table, most: floa
         far=pa.table({"id": id_of(to_numpy(moved["key"])), "metres": metres}).filter(metres > most),
     )
     if rows:
-        keys = _examples([key for key, _ in rows])
-        yield f"features would move by up to {rows[0][1]:,.0f} m, over {most:g} m ({keys})"
-
-
-def _examples(keys: list[int]) -> str:
-    more = f" and {len(keys) - _EXAMPLES:,} more" if len(keys) > _EXAMPLES else ""
-    return ", ".join(map(label, keys[:_EXAMPLES])) + more
+        what = f"features would move by up to {rows[0][1]:,.0f} m, over {most:g} m"
+        yield Finding(
+            "guards.max_move_metres", store.home.settings.guards.action, what, [key for key, _ in rows]
+        )

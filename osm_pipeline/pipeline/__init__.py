@@ -6,39 +6,35 @@ Each method imports what it needs, so that `status` and `--help` start fast.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
-from osm_pipeline._util.progress import Progress, silent
-from osm_pipeline.config.home import Home
 from osm_pipeline.errors import DiskFull, PipelineError, StoreBusy, UsageError
 from osm_pipeline.operations.results import (
     BackupResult,
     Finished,
     Restored,
     UpdateResult,
-    Upgraded,
     WriteResult,
 )
+from osm_pipeline.pipeline.base import MAX_SEQUENCE, Location, valid_actor, valid_region, valid_sequence
+from osm_pipeline.pipeline.stewardship import Stewardship
 
 if TYPE_CHECKING:
+    from datetime import date
+
     from osm_pipeline.ingest.hold_file import Hold
     from osm_pipeline.ingest.store_feed import Polled
     from osm_pipeline.lineage.change_sets import Author, ChangeSet
     from osm_pipeline.operations.impact import Impact
     from osm_pipeline.operations.results import ReconcileResult
     from osm_pipeline.operations.status import Status
-    from osm_pipeline.store.writer import Store
-
-Location = str | os.PathLike[str]
-MAX_SEQUENCE = 999_999_999
 
 
-class Pipeline:
+class Pipeline(Stewardship):
     """Writes to one home. The methods have the commands' names, and take their flags as keywords.
 
     A call holds the store's lock only while it runs, so it is safe beside a running service.
@@ -58,20 +54,6 @@ class Pipeline:
         progress: Called during long work with a step's name, the work done, and the total if that is known.
     """
 
-    _run_id: str | None = None
-    _is_by_hand = True
-
-    def __init__(
-        self,
-        home: Location | None = None,
-        *,
-        on_event: Callable[[object], None] | None = None,
-        progress: Progress | None = None,
-    ) -> None:
-        self._path = Home.at(home).path
-        self._report = on_event or (lambda event: None)
-        self._progress = progress or silent
-
     def init(self) -> dict[Path, bool]:
         """Writes commented settings and a mapping, and returns for each file whether it was new."""
         from osm_pipeline.operations.init import write_starting_files
@@ -86,6 +68,8 @@ class Pipeline:
         sequence: int | None = None,
         region: Location | None = None,
         buffer_km: float | None = None,
+        history_from: str | date | None = None,
+        every: str | None = None,
         actor: str | None = None,
         note: str | None = None,
         no_refresh: bool = False,
@@ -100,26 +84,35 @@ class Pipeline:
             region: The part to keep: a .geojson or .poly file, `W,S,E,N`, or `relation/ID` in the extract.
                 The default is the setting, or else the store's region. `none` keeps the whole extract.
             buffer_km: How far around the region elements are kept. The default is 2.
+            history_from: For a full-history file: load the state at this date, and then each step since.
+            every: The length of those steps, such as 7d, which is the default, or 1mo.
 
         Raises:
             PipelineError: If the extract or the region cannot be read, or a hold stops a reload.
         """
+        from osm_pipeline.ingest.full_history import Steps
         from osm_pipeline.ingest.load import load
+        from osm_pipeline.lineage.change_sets import ChangeSet
 
+        if every and history_from is None:
+            raise UsageError("--every is the length of a step through a history.", "Give --history-from too.")
         author, feed = self._author(actor, note), os.fspath(feed) if feed else None
         loaded = load(
             self._home,
             os.fspath(extract),
             feed=feed,
-            sequence=_valid_sequence(sequence),
-            region=_valid_region(region),
+            sequence=valid_sequence(sequence),
+            region=valid_region(region),
             buffer_km=buffer_km,
+            steps=None if history_from is None else Steps.read(history_from, every),
             author=author,
             progress=self._progress,
         )
         self._report(loaded)
         with self._open() as store:
-            return self._finish(store, [loaded], no_refresh, no_publish)
+            earlier = "FROM change_set WHERE change_set_id < ? ORDER BY change_set_id"
+            steps = store.records(earlier, [loaded.change_set_id]) if loaded.reason == "history" else []
+            return self._finish(store, [*(ChangeSet(**row) for row in steps), loaded], no_refresh, no_publish)
 
     def update(
         self,
@@ -147,16 +140,21 @@ class Pipeline:
         from osm_pipeline.ingest.store_feed import forget_retry_after
         from osm_pipeline.operations.follow import follow_feed
 
-        _valid_actor(actor)
+        valid_actor(actor)
 
         def update_once() -> UpdateResult:
             nonlocal allow_reuse
             reuse, allow_reuse = allow_reuse, False  # it covers one sequence, not one for each poll
-            last = _valid_sequence(until)
+            last = valid_sequence(until)
             polled, result = self._poll(last, no_refresh, no_publish)
-            return result or self._update(
+            result = result or self._update(
                 last, self._author(actor, note), reuse, no_refresh, no_publish, polled
             )
+            if self._is_by_hand and self._home.settings.changesets.feed:  # under Dagster, a sensor does it
+                return replace(
+                    result, warnings=[*result.warnings, *self._poll_changesets(no_refresh, no_publish)]
+                )
+            return result
 
         if follow:
             return follow_feed(self._path, update_once, until, self._report)
@@ -187,14 +185,15 @@ class Pipeline:
         Raises:
             PipelineError: If the file cannot be read, or the sequence is on hold or would leave a gap.
         """
-        from osm_pipeline.ingest.apply import apply_correction, apply_file
+        from osm_pipeline.ingest.apply import apply_file
+        from osm_pipeline.ingest.corrections.transaction import apply_correction
 
         if (sequence is None) == (reason is None) or reason not in (None, "correction", "survey"):
             raise UsageError(
                 "A change file is either a sequence of the feed or a local fix.",
                 "Give one of --sequence and --reason. The reason is correction or survey.",
             )
-        author, number = self._author(actor, note), _valid_sequence(sequence) or 0
+        author, number = self._author(actor, note), valid_sequence(sequence) or 0
         with self._open() as store:
             if reason:
                 change_set: ChangeSet | None = apply_correction(store, Path(file), reason, author)
@@ -240,7 +239,7 @@ class Pipeline:
 
         author = self._author(actor, note)
         with self._open() as store:
-            switched = switch_feed(store, os.fspath(feed), _valid_sequence(sequence), author)
+            switched = switch_feed(store, os.fspath(feed), valid_sequence(sequence), author)
             return self._committed(store, switched, no_refresh, no_publish)
 
     def prune(
@@ -335,13 +334,13 @@ class Pipeline:
         if file and sequence is not None:
             raise UsageError("Both a file and a sequence were given.", "Give one of them.")
         with self._open() as store:
-            return impact(store, Path(file) if file else None, _valid_sequence(sequence))
+            return impact(store, Path(file) if file else None, valid_sequence(sequence))
 
     def hold(self, *, sequence: int | None = None, actor: str | None = None, note: str | None = None) -> Hold:
         """Stops upstream changes, at once or from `sequence` on. Raises PipelineError if it is applied."""
         from osm_pipeline.operations.holds import place_hold
 
-        return place_hold(self._home, _valid_actor(actor), note, _valid_sequence(sequence))
+        return place_hold(self._home, valid_actor(actor), note, valid_sequence(sequence))
 
     def resume(
         self,
@@ -362,7 +361,7 @@ class Pipeline:
         """
         from osm_pipeline.operations.holds import resume
 
-        return resume(self._home, _valid_actor(actor), note, _valid_sequence(sequence), held_by)
+        return resume(self._home, valid_actor(actor), note, valid_sequence(sequence), held_by)
 
     def backup(self, destination: Location, *, keep: int | None = None) -> BackupResult:
         """Writes a verified copy of the store and its configuration.
@@ -403,26 +402,6 @@ class Pipeline:
         self._report(Restored(manifest.sequence, manifest.change_set_id, replaced))
         with self._open() as store:
             return self._finish(store, [], no_refresh, no_publish)
-
-    @property
-    def _home(self) -> Home:
-        """A new one each time, so that edited settings take effect."""
-        return Home(self._path)
-
-    def _author(self, actor: str | None, note: str | None) -> Author:
-        from osm_pipeline.lineage.change_sets import Author
-
-        return Author(_valid_actor(actor), note, self._run_id)
-
-    @contextmanager
-    def _open(self, *, upgrade: bool = True) -> Iterator[Store]:
-        from osm_pipeline.ingest.reclassify import reclassify_if_due
-        from osm_pipeline.store.writer import open_store
-
-        with open_store(self._home) as store:
-            if upgrade and (change_set := reclassify_if_due(store, self._progress)):
-                self._report(Upgraded(change_set))
-            yield store
 
     def _poll(
         self, until: int | None, no_refresh: bool, no_publish: bool
@@ -481,61 +460,3 @@ class Pipeline:
         result = UpdateResult(**vars(written), head=updated.head)
         self._report(result)
         return result
-
-    def _committed(
-        self, store: Store, change_set: ChangeSet | None, no_refresh: bool, no_publish: bool
-    ) -> WriteResult:
-        if change_set:
-            self._report(change_set)
-        return self._finish(store, [change_set] if change_set else [], no_refresh, no_publish)
-
-    def _finish(
-        self,
-        store: Store,
-        change_sets: Sequence[ChangeSet],
-        no_refresh: bool,
-        no_publish: bool,
-        *,
-        full: bool = False,
-        products: Collection[str] | None = None,
-    ) -> WriteResult:
-        from osm_pipeline.operations.after_write import finish
-
-        finished = finish(
-            store,
-            refresh=not no_refresh,
-            publish=not no_publish,
-            full=full,
-            products=products,
-            run_id=self._run_id,
-            progress=self._progress,
-        )
-        self._report(finished)
-        now = store.position()
-        return WriteResult(
-            **vars(finished),
-            change_sets=list(change_sets),
-            change_set_id=now.change_set_id,
-            sequence=now.sequence,
-            feed=now.feed,
-        )
-
-
-def _valid_actor(actor: str | None) -> str | None:
-    if actor is not None and not (isinstance(actor, str) and actor.strip()):
-        raise UsageError(f"{actor!r} cannot be an actor.", "Give --actor a name, or leave it out.")
-    return actor
-
-
-def _valid_region(region: Location | None) -> str | None:
-    if region is not None and not isinstance(region, str | os.PathLike):
-        raise UsageError(
-            f"{region!r} cannot be a region.", 'Give a path or a text, such as "7.40,43.72,7.44,43.75".'
-        )
-    return None if region is None else os.fspath(region)
-
-
-def _valid_sequence(sequence: int | None) -> int | None:
-    if sequence is not None and not (isinstance(sequence, Integral) and 0 <= sequence <= MAX_SEQUENCE):
-        raise UsageError(f"{sequence!r} is no sequence.", f"Give a whole number from 0 to {MAX_SEQUENCE:,}.")
-    return None if sequence is None else int(sequence)  # it may be NumPy's, from a Reader's DataFrame

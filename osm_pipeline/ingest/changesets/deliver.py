@@ -1,0 +1,101 @@
+"""Moves the OSM changesets that touch the store from the inbox into `osm_changeset`."""
+
+import json
+import re
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+
+from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline.errors import PipelineError
+from osm_pipeline.ingest.changesets.inbox import Inbox, open_inbox
+from osm_pipeline.lineage.mappers import with_kept_mappers
+from osm_pipeline.model.elements import AUTHORSHIP, TAGS
+from osm_pipeline.store.arrow_views import among_keys
+from osm_pipeline.store.rollback_detection import has_reached
+from osm_pipeline.store.writer import Store
+
+_TIME = AUTHORSHIP.field("edited_at").type
+_SCHEMA = pa.schema(
+    {
+        "osm_changeset": pa.int64(),
+        **dict.fromkeys(("mapper", "comment", "editor"), pa.string()),
+        "hashtags": pa.list_(pa.string()),
+        **dict.fromkeys(("created_at", "closed_at"), _TIME),
+        "tags": TAGS,
+    }
+)
+# A # within a word or an address starts none, and neither does a mere number.
+_HASHTAG = re.compile(r"(?<![\w/&])#(?!\d+\b(?!-))\w(?:[\w-]*\w)?")
+_TOUCHING = """
+    SELECT osm_changeset FROM internal.element_edit WHERE change_set_id > $since AND osm_changeset NOT NULL
+    UNION
+    SELECT osm_changeset FROM feature_change_cause WHERE change_set_id > $since AND osm_changeset NOT NULL
+"""
+
+
+def deliver(store: Store) -> list[str]:
+    """Call it outside a transaction. It returns warnings, since its failure must not stop the diffs."""
+    if not store.home.changeset_inbox.exists():
+        return []
+    try:
+        with open_inbox(store.home) as inbox:
+            _note_touching(store, inbox)
+            inbox.db.execute("BEGIN IMMEDIATE")
+            sql = "SELECT id, mapper, created_at, closed_at, tags FROM waiting WHERE is_wanted"
+            if rows := [_row(*each) for each in inbox.db.execute(sql)]:
+                _write(store, pa.Table.from_pylist(rows, _SCHEMA))
+                inbox.db.execute("DELETE FROM waiting WHERE is_wanted")
+    except PipelineError as error:
+        return [f"{error.cause} {error.remedy}"]
+    return []
+
+
+def _note_touching(store: Store, inbox: Inbox) -> None:
+    now, since, store_id = (
+        store.position(),
+        inbox.recall("through") or 0,
+        store.value("SELECT store_id FROM internal.store"),
+    )
+    if since and not has_reached(
+        store, inbox.recall("store"), since, datetime.fromisoformat(inbox.recall("at"))
+    ):
+        since = 0  # another store, or a restored one, which lacks what was delivered
+        inbox.db.executescript("DELETE FROM touching; DELETE FROM note; UPDATE waiting SET is_wanted = 0")
+    if since < now.change_set_id:
+        inbox.add_touching([id for (id,) in store.rows(_TOUCHING, {"since": since})])
+        inbox.expire(now.source_time)
+        inbox.remember(store=store_id, through=now.change_set_id, at=str(now.applied_at))
+
+
+def _write(store: Store, rows: pa.Table) -> None:
+    """What is known of a closed changeset is never replaced by an older record from while it was open."""
+    chosen, tables = among_keys("osm_changeset", to_numpy(rows["osm_changeset"]))
+    with store.transaction():
+        closed = f"SELECT osm_changeset FROM internal.osm_changeset WHERE {chosen} AND closed_at NOT NULL"
+        news = "FROM arrived WHERE closed_at NOT NULL OR osm_changeset NOT IN"
+        rows = store.arrow(f"{news} ({closed})", arrived=with_kept_mappers(store, rows), **tables)
+        chosen, tables = among_keys("osm_changeset", to_numpy(rows["osm_changeset"]))
+        store.execute(f"DELETE FROM internal.osm_changeset WHERE {chosen}", **tables)
+        store.append("internal.osm_changeset", rows)
+        store.execute("UPDATE internal.store SET osm_changeset_writes = osm_changeset_writes + 1")
+    store.save_state()
+
+
+def _row(
+    id: int, mapper: str | None, created_at: float | None, closed_at: float | None, text: str
+) -> dict[str, Any]:
+    tags = json.loads(text)
+    listed = (each.strip().lstrip("#") for each in tags.get("hashtags", "").split(";"))
+    hashtags = [*(f"#{each}" for each in listed if each), *_HASHTAG.findall(tags.get("comment", ""))]
+    times = (None if each is None else datetime.fromtimestamp(each, UTC) for each in (created_at, closed_at))
+    return {
+        "osm_changeset": id,
+        "mapper": mapper,
+        "comment": tags.get("comment"),
+        "editor": tags.get("created_by"),
+        "hashtags": [*dict.fromkeys(map(str.lower, hashtags))],
+        **dict(zip(("created_at", "closed_at"), times, strict=True)),
+        "tags": sorted(tags.items()),
+    }

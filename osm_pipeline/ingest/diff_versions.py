@@ -1,0 +1,55 @@
+"""Records every version in a diff, each with the state that it replaced."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Flags, Ints, to_numpy
+from osm_pipeline.lineage.change_sets import Draft
+from osm_pipeline.model.elements import SUBSTANCE
+
+_ACTIONS = pa.array(["created", "modified", "deleted"])
+
+
+@dataclass(frozen=True)
+class Versions:
+    """A diff's rows by ascending key, and for each element from its oldest version to its newest."""
+
+    rows: pa.Table
+    before: pa.Table  # the version before it in the file, or else the store's
+    is_applied: Flags
+
+    @classmethod
+    def of(cls, ordered: pa.Table, stored: pa.Table, known_version: Ints, is_news: Flags) -> "Versions":
+        """The last three have an entry for each element. `is_news` says that its newest version counts."""
+        if len(ordered) == len(stored):
+            return cls(ordered, stored, is_news)
+        keys, version, visible = (to_numpy(ordered[name]) for name in ("key", "version", "visible"))
+        starts = arrays.starts_of_runs(keys)
+        element, is_newest = np.cumsum(starts) - 1, np.roll(starts, -1)
+        is_repeated = (version == np.roll(version, -1)) & (visible == np.roll(visible, -1))
+        is_applied = is_news[element] & (is_newest | (version > known_version[element]) & ~is_repeated)
+        applied, places = np.flatnonzero(is_applied), len(ordered) + element
+        follows = ~arrays.starts_of_runs(keys[applied])
+        places[applied[follows]] = np.roll(applied, 1)[follows]
+        return cls(ordered, pa.concat_tables([ordered, stored]).take(places), is_applied)
+
+    def record(self, draft: Draft, *, with_ignored: bool) -> None:
+        rows, version = self.rows, to_numpy(self.rows["version"])
+        is_created = (version == 1) | (version == 0) & ~to_numpy(self.before["visible"])
+        columns = {
+            "change_set_id": np.full(len(rows), draft.id),
+            "action": _ACTIONS.take(np.where(to_numpy(rows["visible"]), ~is_created, 2)),
+            "osm_changeset": rows["changeset"],
+            "is_applied": self.is_applied,
+            **{name: rows[name] for name in ("key", "version", "mapper", "edited_at")},
+        }
+        if draft.store.home.settings.history.granularity == "feature":
+            before = self.before.select(["version", *SUBSTANCE])
+            if not self.is_applied.all():
+                before = before.take(pa.array(np.arange(len(rows)), mask=~self.is_applied))
+            columns |= {f"before_{name}": before[name] for name in before.column_names}
+        table = pa.table(columns)
+        draft.store.append("internal.element_edit", table if with_ignored else table.filter(self.is_applied))

@@ -1,0 +1,67 @@
+"""Says what happened to each element, by comparing its old state with its new."""
+
+from functools import cache
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Flags, to_numpy
+from osm_pipeline.features.boundary_rings import are_boundaries
+from osm_pipeline.features.dependents import Effect
+from osm_pipeline.model.elements import AUTHORSHIP, ELEMENTS
+from osm_pipeline.model.keys import RELATION, WAY, type_of
+from osm_pipeline.store.elements.packed_tables import needs_a_row
+
+
+def _boundary_members(old: pa.Table, new: pa.Table) -> pa.Array:
+    """For each administrative boundary, its old and its new members. For other elements, none."""
+    relations = np.flatnonzero(type_of(to_numpy(new["key"])) == RELATION)
+    if not len(relations):
+        return arrays.lists_of(np.zeros(len(new) + 1, np.int64), arrays.NO_KEYS)
+    # Each relation's old version and then its new, so that the members come in the order of their owners.
+    both = pa.concat_tables([side.select(["key", "tags", "refs"]).take(relations) for side in (old, new)])
+    rows = np.arange(len(both)).reshape(2, -1).T.reshape(-1)
+    rows = rows[are_boundaries(both)[rows]]
+    offsets, members = arrays.ragged(both["refs"].take(rows))
+    counts = np.bincount(np.tile(relations, 2)[rows], np.diff(offsets), len(new)).astype(np.int64)
+    return arrays.lists_of(arrays.offsets_of(counts), members)
+
+
+@cache
+def no_edits() -> pa.Table:
+    return described(ELEMENTS.empty_table(), ELEMENTS.empty_table())
+
+
+def described(old: pa.Table, new: pa.Table) -> pa.Table:
+    def differs(*names: str) -> Flags:
+        result: Flags = np.logical_or.reduce([arrays.differs(old[name], new[name]) for name in names])
+        return result
+
+    keys = to_numpy(new["key"])
+    relinked = differs("refs", "roles")
+    effects = {
+        Effect.DELETED: ~to_numpy(new["visible"]),
+        Effect.CREATED: ~to_numpy(old["visible"]),
+        Effect.MOVED: differs("x", "y"),
+        Effect.NODES_CHANGED: relinked & (type_of(keys) == WAY),
+        Effect.MEMBERS_CHANGED: relinked,
+        Effect.RETAGGED: differs("tags"),
+    }
+    return arrays.with_columns(
+        new.select(["key", "x", "y", *AUTHORSHIP.names]),
+        effect=np.select(list(effects.values()), list(effects), Effect.NEW_VERSION),
+        may_have_row=needs_a_row(old) | needs_a_row(new),
+        boundary_members=_boundary_members(old, new),
+        old_x=arrays.contiguous(old["x"]),
+        old_y=arrays.contiguous(old["y"]),
+    )
+
+
+def by_changeset(versions: pa.Table) -> pa.Table:
+    """Of the elements that several OSM changesets edited, each one's version with the largest effect."""
+    keys, changesets = to_numpy(versions["key"]), to_numpy(versions["changeset"])
+    order = np.lexsort((to_numpy(versions["effect"]), changesets, keys))
+    rows = order[np.roll(arrays.starts_of_runs(keys[order]) | arrays.starts_of_runs(changesets[order]), -1)]
+    starts = arrays.starts_of_runs(keys[rows])
+    return versions.take(rows[~(starts & np.roll(starts, -1))])

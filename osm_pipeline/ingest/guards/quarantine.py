@@ -1,0 +1,93 @@
+"""The open cases, and the elements whose upstream edits they hold back."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Flags, Ints, to_numpy
+from osm_pipeline.features.members import with_all_parts
+from osm_pipeline.lineage.change_sets import Draft
+from osm_pipeline.store.arrow_views import key_table
+from osm_pipeline.store.elements.tables import ElementTables
+
+HELD = "SELECT key FROM internal.correction WHERE ended_by IS NULL AND is_quarantine"
+_GUARDED = f"""
+    SELECT key, bool_or(key = feature_key OR key IN ({HELD})) AS is_frozen
+    FROM internal.quarantine_element JOIN internal.quarantine_case USING (case_id) GROUP BY key ORDER BY key
+"""
+_HOLDING_NOTHING = f"""
+    SELECT case_id AS key FROM internal.quarantine_element GROUP BY case_id
+    HAVING NOT bool_or(key IN ({HELD}))
+"""
+
+
+@dataclass(frozen=True)
+class _Guarded:
+    keys: Ints
+    is_frozen: Flags  # the rest are parts, whose tags may change without touching the feature
+
+
+class Quarantine:
+    """For one change set."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._draft, self._store = draft, draft.store
+
+    def open(self, tables: ElementTables, suspects: Mapping[int, str]) -> None:
+        """Call it before the diff is written. `suspects` has the guard's name for each feature's key."""
+        taken = self._store.rows("SELECT feature_key FROM internal.quarantine_case WHERE closed_by IS NULL")
+        keys = np.array(sorted(suspects.keys() - {key for (key,) in taken}), np.int64)
+        first = self._store.value("SELECT coalesce(max(case_id), 0) + 1 FROM internal.quarantine_case")
+        cases = {
+            "case_id": first + np.arange(len(keys)),
+            "feature_key": keys,
+            "guard": pa.array([suspects[key] for key in keys.tolist()], pa.string()),
+            "change_set_id": np.full(len(keys), self._draft.id),
+            "status": pa.repeat("open", len(keys)),
+        }
+        self._store.append("internal.quarantine_case", pa.table(cases))
+        parts, owners = with_all_parts(tables, keys)
+        self._store.append("internal.quarantine_element", pa.table({"case_id": first + owners, "key": parts}))
+        self._changed()
+
+    def guards(self, keys: Ints) -> Flags:
+        return arrays.among(keys, self._guarded().keys)
+
+    def freezes(self, keys: Ints) -> Flags:
+        """Whether even a change of tags is held back."""
+        guarded = self._guarded()
+        return arrays.among(keys, guarded.keys[guarded.is_frozen])
+
+    def close_if_empty(self, status: str) -> None:
+        """Closes the cases that hold no edit back any more."""
+        self.close(to_numpy(self._store.arrow(_HOLDING_NOTHING)["key"]), status)
+
+    def close(self, case_ids: Ints, status: str) -> None:
+        if len(case_ids):
+            store, chosen = self._store, key_table(case_ids)
+            store.execute("DELETE FROM internal.quarantine_element WHERE case_id IN (FROM ids)", ids=chosen)
+            store.execute(
+                "UPDATE internal.quarantine_case SET closed_by = ?, status = ? WHERE case_id IN (FROM ids)",
+                [self._draft.id, status],
+                ids=chosen,
+            )
+            # A suspect that had nothing to hold back is no case.
+            store.execute("DELETE FROM internal.quarantine_case WHERE closed_by = change_set_id")
+        self._changed()
+
+    def _changed(self) -> None:
+        self._store.kept.pop(_Guarded, None)
+        self._draft.touches_cases = True
+
+    def _guarded(self) -> _Guarded:
+        if _Guarded not in self._store.kept:
+            guarded = _Guarded(arrays.NO_KEYS, np.zeros(0, bool))
+            if self._store.value("SELECT count(*) FROM internal.quarantine_element"):  # it is much quicker
+                rows = self._store.arrow(_GUARDED)
+                guarded = _Guarded(to_numpy(rows["key"]), to_numpy(rows["is_frozen"]))
+            self._store.kept[_Guarded] = guarded
+        found: _Guarded = self._store.kept[_Guarded]
+        return found

@@ -1,0 +1,111 @@
+"""Reverts, edits, withdrawals and decisions on cases, from the UI."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import dagster as dg
+from pydantic import Field
+
+from osm_pipeline._util import markdown
+from osm_pipeline.model.keys import parse_reference
+from osm_pipeline.orchestration import metadata
+from osm_pipeline.orchestration.materializations import Reporter
+from osm_pipeline.orchestration.names import FEATURES
+from osm_pipeline.orchestration.region import Region
+from osm_pipeline.orchestration.step import AuthorConfig, pipeline_for
+from osm_pipeline.orchestration.step_pipeline import StepPipeline
+
+_ROWS_SHOWN = 200
+
+
+class RevertConfig(AuthorConfig):
+    sequence: int | None = Field(None, description="Undo this sequence of the feed.")
+    osm_changeset: int | None = Field(None, description="Or undo this OSM changeset.")
+    mapper: str | None = Field(None, description="Or undo every recorded edit by this mapper.")
+    feature: list[str] = Field([], description="Only these features, such as way/123.")
+    classes: list[str] = Field([], description="Only the features of these classes.")
+    dry_run: bool = Field(False, description="Show what it would do, and change nothing.")
+
+
+class SignedConfig(AuthorConfig):
+    actor: str = Field(description="Who is responsible. It goes on the change set.")
+
+
+class EditConfig(SignedConfig):
+    element: str = Field(description="Such as way/123.")
+    set: dict[str, str] = Field({}, description="The tags to set.")
+    unset: list[str] = Field([], description="The keys of the tags to remove.")
+    delete: bool = Field(False, description="Delete the element instead.")
+
+
+class WithdrawConfig(SignedConfig):
+    correction: int = Field(description="The id of the correction's change set.")
+
+
+class DecisionConfig(SignedConfig):
+    cases: list[int] = Field([], description="The ids that quarantine_job lists.")
+    sequence: int | None = Field(None, description="Or every open case that this sequence opened.")
+    all: bool = Field(False, description="Or every open case.")
+
+
+def correction_jobs(region: Region) -> list[dg.JobDefinition]:
+    @contextmanager
+    def reported(context: dg.OpExecutionContext) -> Iterator[StepPipeline]:
+        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
+            yield pipeline
+            Reporter(context, region, store).everything()
+
+    def run(context: dg.OpExecutionContext, method: Callable[..., Any], config: AuthorConfig) -> Any:
+        with reported(context) as pipeline:
+            result = method(pipeline, **config.keywords())
+        for warning in result.warnings:
+            context.log.warning(warning)
+        return result
+
+    @region.single_op_job("revert_job", "Puts back what a sequence, an OSM changeset or a mapper changed.")
+    def revert(context: dg.OpExecutionContext, config: RevertConfig) -> None:
+        result = run(context, StepPipeline.revert, config)
+        features = [(each.feature, each.action, each.class_key, each.name) for each in result.features]
+        conflicts = [(each.element, each.why) for each in result.conflicts]
+        found: metadata.Metadata = {
+            "features_changed": len(features),
+            "conflicts_left": len(conflicts),
+            "features": _table(("feature", "action", "class", "name"), features),
+            "conflicts": _table(("element", "is left alone because"), conflicts),
+        }
+        what = "A dry run of a revert. Nothing has changed." if result.dry_run else "A revert."
+        context.log_event(dg.AssetObservation(region.key(FEATURES), what, found))
+
+    @region.single_op_job("edit_job", "Corrects one element's tags, or deletes it.")
+    def edit(context: dg.OpExecutionContext, config: EditConfig) -> None:
+        run(context, StepPipeline.edit, config)
+
+    @region.single_op_job("withdraw_job", "Ends a correction, so that upstream's data shows again.")
+    def withdraw(context: dg.OpExecutionContext, config: WithdrawConfig) -> None:
+        run(context, StepPipeline.withdraw, config)
+
+    @region.single_op_job("quarantine_job", "Lists the open cases in quarantine. Changes nothing.")
+    def quarantine(context: dg.OpExecutionContext) -> None:
+        with pipeline_for(context, region) as pipeline:
+            found = metadata.of_cases(pipeline.quarantine())
+        context.log_event(dg.AssetObservation(region.key(FEATURES), "The open cases in quarantine.", found))
+
+    @region.single_op_job("accept_job", "Lets the edits of some cases in quarantine through.")
+    def accept(context: dg.OpExecutionContext, config: DecisionConfig) -> None:
+        run(context, StepPipeline.accept, config)
+
+    @region.single_op_job("reject_job", "Keeps the last good state of some cases, as a correction.")
+    def reject(context: dg.OpExecutionContext, config: DecisionConfig) -> None:
+        run(context, StepPipeline.reject, config)
+
+    return [revert, edit, withdraw, quarantine, accept, reject]
+
+
+def _table(headings: tuple[str, ...], rows: list[Any]) -> dg.MarkdownMetadataValue:
+    """Each row starts with an element."""
+    cells = (
+        (metadata.element_link(parse_reference(first)), *map(markdown.escape, rest))
+        for first, *rest in rows[:_ROWS_SHOWN]
+    )
+    return dg.MetadataValue.md(markdown.table(headings, cells))

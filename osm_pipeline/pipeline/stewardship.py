@@ -1,0 +1,265 @@
+"""`Pipeline`'s methods for a steward."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Collection, Mapping
+from numbers import Integral
+from typing import TYPE_CHECKING, Any
+
+from osm_pipeline.errors import UsageError
+from osm_pipeline.model.keys import parse_reference
+from osm_pipeline.operations.results import ChangesetsResult, Notice, RemovalResult, RevertResult, WriteResult
+from osm_pipeline.pipeline.base import Location, PipelineBase, valid_sequence
+
+if TYPE_CHECKING:
+    from osm_pipeline.lineage.cases import Case
+    from osm_pipeline.operations.removal import Removed
+    from osm_pipeline.store.writer import Store
+
+_COVERAGE = """
+    SELECT count(*), count(*) FILTER (osm_changeset IN (SELECT osm_changeset FROM internal.osm_changeset))
+    FROM (SELECT osm_changeset FROM internal.element_edit UNION SELECT osm_changeset
+    FROM feature_change_cause)
+    WHERE osm_changeset NOT NULL
+"""
+
+
+class Stewardship(PipelineBase):
+    def revert(
+        self,
+        *,
+        sequence: int | None = None,
+        osm_changeset: int | None = None,
+        mapper: str | None = None,
+        feature: str | Collection[str] = (),
+        classes: str | Collection[str] = (),
+        dry_run: bool = False,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> RevertResult:
+        """Puts back what one sequence, OSM changeset or mapper changed, as one correction. It needs `actor`.
+
+        An element that someone else has edited since is left alone, and is in the result's `conflicts`.
+
+        Args:
+            feature: Only these features, such as way/123, with their parts.
+            classes: Only the features of these classes, with their parts. The flag is `--class`.
+            dry_run: Change nothing. It needs no actor.
+
+        Raises:
+            PipelineError: If the history has no such edits, or cannot supply the state before them.
+        """
+        from osm_pipeline.ingest.corrections.revert_target import Target
+        from osm_pipeline.operations.revert import revert
+
+        changeset = None if osm_changeset is None else _numbers(osm_changeset, "an OSM changeset")[0]
+        target, author = Target(valid_sequence(sequence), changeset, mapper), self._author(actor, note)
+        keys = [*map(parse_reference, _listed(feature))]
+        with self._open() as store:
+            done = revert(store, target, keys, _listed(classes), author, dry_run)
+            written = self._committed(store, done.change_set, no_refresh or dry_run, no_publish or dry_run)
+        found: dict[str, Any] = {name: getattr(done, name) for name in ("elements", "features", "conflicts")}
+        return RevertResult(**vars(written), **found, dry_run=dry_run)
+
+    def edit(
+        self,
+        element: str,
+        *,
+        set: Mapping[str, str] | None = None,
+        unset: str | Collection[str] = (),
+        delete: bool = False,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> WriteResult:
+        """Corrects the tags of an element such as way/123, or deletes it. It needs `actor`.
+
+        Raises:
+            PipelineError: If there is no such element or tag, or another feature needs what is to be deleted.
+        """
+        from osm_pipeline.ingest.corrections.edit import edit
+
+        key, author = parse_reference(element), self._author(actor, note)
+        with self._open() as store:
+            edited = edit(store, key, set or {}, _listed(unset), delete, author)
+            return self._committed(store, edited, no_refresh, no_publish)
+
+    def withdraw(
+        self,
+        correction: int,
+        *,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> WriteResult:
+        """Ends the correction that this change set made. Raises PipelineError if none of it stands."""
+        from osm_pipeline.ingest.corrections.edit import withdraw
+
+        change_set_id, author = _numbers(correction, "a correction")[0], self._author(actor, note)
+        with self._open() as store:
+            return self._committed(store, withdraw(store, change_set_id, author), no_refresh, no_publish)
+
+    def quarantine(self, *, closed: bool = False) -> list[Case]:
+        """The open cases, oldest first. With `closed`, the closed ones too."""
+        from osm_pipeline.lineage.cases import cases_in
+
+        with self._open() as store:
+            return cases_in(store, closed=closed)
+
+    def accept(
+        self,
+        cases: int | Collection[int] = (),
+        *,
+        sequence: int | None = None,
+        all: bool = False,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> WriteResult:
+        """Lets through the edits of these cases, of those from one sequence, or of all. It needs `actor`.
+
+        Raises:
+            PipelineError: If no such case is open.
+        """
+        from osm_pipeline.ingest.corrections.decide import accept, chosen_cases
+
+        with self._open() as store:
+            chosen = chosen_cases(store, _numbers(cases, "a case"), valid_sequence(sequence), all)
+            accepted, warnings = accept(store, chosen, self._author(actor, note))
+            result = self._committed(store, accepted, no_refresh, no_publish)
+        result.warnings.extend(self._noticed(warnings))
+        return result
+
+    def reject(
+        self,
+        cases: int | Collection[int] = (),
+        *,
+        sequence: int | None = None,
+        all: bool = False,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> WriteResult:
+        """Keeps the last good state of some open cases, as a correction. They are chosen as for `accept`."""
+        from osm_pipeline.ingest.corrections.decide import chosen_cases, reject
+
+        with self._open() as store:
+            chosen = chosen_cases(store, _numbers(cases, "a case"), valid_sequence(sequence), all)
+            return self._committed(
+                store, reject(store, chosen, self._author(actor, note)), no_refresh, no_publish
+            )
+
+    def changesets(
+        self, file: Location | None = None, *, no_refresh: bool = False, no_publish: bool = False
+    ) -> ChangesetsResult:
+        """Reads OSM changesets from a dump at a path or URL, or else catches up with `changesets.feed`.
+
+        Raises:
+            PipelineError: If the file or the feed cannot be read.
+        """
+        from osm_pipeline.ingest.changesets.deliver import deliver
+        from osm_pipeline.ingest.changesets.fetch import catch_up, read_dump
+        from osm_pipeline.ingest.changesets.inbox import open_inbox
+
+        home, warnings = self._home, []
+        if file:
+            with self._open() as store, open_inbox(home):
+                deliver(store)  # tells the inbox which changesets touch the store
+                source_time = store.position().source_time
+            read_dump(home, os.fspath(file), source_time, self._progress)
+        elif home.settings.changesets.feed:
+            warnings = self._noticed(catch_up(home))
+        else:
+            raise UsageError(
+                "There is nothing to read.", f"Give a file, or set changesets.feed in {home.settings_file}."
+            )
+        with self._open() as store:
+            written = self._finish(store, [], no_refresh, no_publish)
+            touching, described = store.rows(_COVERAGE)[0]
+        written.warnings.extend(warnings)
+        return ChangesetsResult(**vars(written), touching=touching, described=described)
+
+    def redact(
+        self,
+        element: str,
+        *,
+        version: int | Collection[int],
+        actor: str | None = None,
+        note: str | None = None,
+    ) -> RemovalResult:
+        """Removes the contents of old versions of an element for good. It writes the whole store anew.
+
+        Raises:
+            PipelineError: If `actor` is missing, or a version is unknown or still in use.
+        """
+        from osm_pipeline.ingest.corrections.transaction import require_actor
+        from osm_pipeline.operations.removal import redact
+
+        key, versions = parse_reference(element), _numbers(version, "a version")
+        if not versions:
+            raise UsageError("No version was given.", "Give --version N.")
+        require_actor(author := self._author(actor, note), "A redaction")
+        return self._remove(lambda store: redact(store, key, versions, author))
+
+    def forget(self, *, mapper: str, actor: str | None = None, note: str | None = None) -> RemovalResult:
+        """Removes a mapper's name for good, also from later diffs. It writes the whole store anew.
+
+        Raises:
+            PipelineError: If `actor` is missing, or the store has no such mapper.
+        """
+        from osm_pipeline.ingest.corrections.transaction import require_actor
+        from osm_pipeline.operations.removal import forget
+
+        require_actor(author := self._author(actor, note), "Forgetting a name")
+        return self._remove(lambda store: forget(store, mapper, author))
+
+    def _remove(self, remove: Callable[[Store], Removed]) -> RemovalResult:
+        from osm_pipeline.operations.removal import backups_holding, purge
+
+        with self._open() as store:
+            removed = remove(store)
+            # Products may have copied the text, so they are refreshed before the file is written anew.
+            written = self._committed(store, removed.change_set, no_refresh=False, no_publish=True)
+            store_id = store.save_state().store_id
+            purge(store, self._progress)
+        written.warnings.extend(self._noticed(removed.warnings))
+        return RemovalResult(
+            **vars(written), backups=backups_holding(self._home, store_id, removed.held_since)
+        )
+
+    def _poll_changesets(self, no_refresh: bool, no_publish: bool) -> list[str]:
+        """After the diffs are published, so that they never wait for it. It returns warnings."""
+        from osm_pipeline.ingest.changesets.fetch import poll_briefly
+        from osm_pipeline.ingest.changesets.inbox import has_news
+
+        warnings = poll_briefly(self._home)
+        if has_news(self._home):
+            from osm_pipeline.operations.after_write import finish
+
+            with self._open() as store:
+                finish(store, refresh=not no_refresh, publish=not no_publish)
+        return self._noticed(warnings)
+
+    def _noticed(self, warnings: list[str]) -> list[str]:
+        for text in warnings:
+            self._report(Notice(text))
+        return warnings
+
+
+def _listed(texts: str | Collection[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else [*texts]
+
+
+def _numbers(given: Any, what: str) -> list[int]:
+    """They may be NumPy's, from a Reader's DataFrame."""
+    numbers = [given] if isinstance(given, str) or not isinstance(given, Collection) else [*given]
+    if bad := [each for each in numbers if not (isinstance(each, Integral) and 0 < int(each) < 2**63)]:
+        raise UsageError(f"{bad[0]!r} cannot be the number of {what}.", "Give a whole number from 1 on.")
+    return [*map(int, numbers)]

@@ -1,0 +1,63 @@
+"""The feed of OSM changesets: `state.yaml`, and files named AAA/BBB/CCC.osm.gz."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from osm_pipeline._util.files import scratch_file, writing_in
+from osm_pipeline.errors import BadInput
+from osm_pipeline.sources.location import Url, name_of, parse_location
+from osm_pipeline.sources.replication.options import FeedOptions
+from osm_pipeline.sources.replication.retry import with_retries
+from osm_pipeline.sources.replication.transport import sequence_path
+
+_MOST_BYTES = 64 << 20
+
+
+class ChangesetFeed:
+    def __init__(self, location: str, cache: Path, options: FeedOptions) -> None:
+        self._root = parse_location(re.sub(r"/*(state\.yaml)?(?=\?|$)", "", location, count=1))
+        self.name, self._cache, self._options = name_of(self._root), cache, options
+        if isinstance(self._root, Url):
+            from osm_pipeline.sources.replication.http import Client
+
+            self._client = Client(options)
+
+    def head(self) -> int:
+        """The number in its state file. The planet's newest file has the next one."""
+        text = (self._read("state.yaml") or b"").decode(errors="replace")
+        if not (found := re.search(r"^sequence: *(\d{1,9})\s*$", text, re.MULTILINE)):
+            raise BadInput(
+                f"{self.name} has no state.yaml with a sequence.",
+                "Set changesets.feed to the folder that holds that file.",
+            )
+        return int(found[1])
+
+    @contextmanager
+    def file(self, sequence: int) -> Iterator[Path | None]:
+        """None if the feed does not have it."""
+        data = self._read(sequence_path(sequence, ".osm.gz"))
+        with writing_in(self._cache), scratch_file(self._cache) as file:
+            file.write_bytes(data or b"")
+            yield None if data is None else file
+
+    def _read(self, relative: str) -> bytes | None:
+        if isinstance(self._root, Url):
+            return with_retries(partial(self._get, self._root.child(relative)), self._options)
+        return (self._root / relative).read_bytes() if (self._root / relative).is_file() else None
+
+    def _get(self, url: Url) -> bytes | None:
+        # S3 answers 403 for a file that is not there yet.
+        with self._client.get(
+            url, {"Cache-Control": "no-cache"}, allow_403=url.name.endswith(".gz")
+        ) as reply:
+            if reply.missing:
+                return None
+            data = bytearray()
+            for chunk in reply.chunks(decode=True):
+                data += chunk
+                if len(data) > _MOST_BYTES:
+                    break  # and the file then counts as damaged
+            return bytes(data)

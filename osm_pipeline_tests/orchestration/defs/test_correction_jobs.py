@@ -1,0 +1,58 @@
+import pytest
+
+from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, checks_of, failure_of, shop, values
+from osm_pipeline_tests.stewardship.edits import by
+from osm_pipeline_tests.stewardship.test_osm_changesets import FIRST, announce_changesets, comments, xml
+
+pytestmark = pytest.mark.slow
+
+
+def observed(result):
+    (event,) = result.get_asset_observation_events()
+    return values(event.asset_observation_data.asset_observation.metadata)
+
+
+def test_a_revert_an_edit_and_a_withdrawal(town, start):
+    steward = start()
+    town.apply(*by("vandal", 7, "n1 v2 dD"))
+    trial = observed(steward.launch("revert_job", "revert", mapper="vandal", classes=["shop"], dry_run=True))
+    assert "restored" in trial["features"] and town.features() == []
+    assert "--actor" in failure_of(steward.launch("revert_job", "revert", sequence=1)).description
+    steward.launch("revert_job", "revert", osm_changeset=7, actor="me")
+    assert steward.metadata("fact_feature")["note"] == "Reverts OSM changeset 7"
+    steward.launch("edit_job", "edit", element="n1", set={"name": "Mine"}, actor="me")
+    assert town.get("node/1", "name") == "Mine"
+    steward.launch("withdraw_job", "withdraw", correction=4, actor="me")
+    assert town.features() == [] and steward.state.is_published
+
+
+def test_a_quarantine_fails_a_check_shows_the_comment_and_is_decided_by_jobs(town, start):
+    settings = (
+        'changesets.feed = "../changesets"\nguards.watch = [{mappers = ["vandal"], action = "quarantine"}]'
+    )
+    steward = start(NO_PRODUCTS + settings, (shop(1), shop(2)))
+    announce_changesets(town.folder / "changesets", FIRST, xml((7, "[Gone](http://x) | <b>")))
+    assert steward.skip("changeset_sensor") == "The feed was read."
+    town.announce(*by("vandal", 7, "n1 v2 dD", "n2 v2 dD"), *by("ann", 8, shop(3)))
+    run = steward.tick()
+    assert run.success and checks_of(run)["fact_feature:guards_quiet"] is False
+    for text in (
+        steward.metadata("fact_feature", 1)["osm_changesets"],
+        observed(steward.dagster.run("quarantine_job"))["cases"],
+    ):
+        assert "Gone" in text and "[Gone]" not in text and "<b>" not in text
+
+    announce_changesets(town.folder / "changesets", FIRST + 1, xml((8, "Late")))
+    steward.dagster.tick("product_sensor")
+    steward.skip("changeset_sensor")
+    steward.dagster.tick("product_sensor")
+    assert comments(town)[8] == "Late"
+
+    steward.launch("accept_job", "accept", cases=[1], actor="me")
+    steward.launch("reject_job", "reject", all=True, actor="me")
+    assert (town.features(), steward.metadata("fact_feature")["reason"]) == (
+        ["node/2", "node/3"],
+        "quarantine_rejected",
+    )
+    town.announce()
+    assert checks_of(steward.tick())["fact_feature:guards_quiet"] is True
