@@ -64,6 +64,11 @@ class Reader:
 
         Give `crs` if the query has changed the coordinates with ST_Transform. It needs the extra `geopandas`.
         """
+        from pyproj import CRS
+        from pyproj.exceptions import CRSError
+
+        from osm_pipeline.spatial.local_plane import are_degrees
+
         try:
             import geopandas
         except ImportError:
@@ -72,9 +77,19 @@ class Reader:
         frame, geometries = self._frame(query, parameters)
         if not geometries:
             raise UsageError("The query gives no GEOMETRY column.", "Select `geom`, or use `sql`.")
+        try:
+            crs = CRS.from_user_input(crs)
+        except CRSError:
+            raise UsageError(
+                f"{crs!r} is no coordinate system.", 'Give one such as 3857 or "EPSG:25831".'
+            ) from None
         for name in geometries:
             wkb = [bytes(each) if isinstance(each, bytes | bytearray) else None for each in frame[name]]
             frame[name] = geopandas.GeoSeries.from_wkb(wkb, crs=crs)
+            if crs.is_geographic and not are_degrees(frame[name].to_numpy()):
+                raise UsageError(
+                    f"The column {name} is not in longitude and latitude.", "Name its system with `crs`."
+                )
         return geopandas.GeoDataFrame(frame, geometry=geometries[0])
 
     def features(

@@ -52,7 +52,7 @@ def test_the_examples_work_on_the_sample_town(page, demo, tmp_path, monkeypatch)
     home = Home(tmp_path / "var")
     for language, text in blocks(page):
         if language == "sql":
-            text = text.replace("river, 100)", "river, 200)")  # as its page advises for this town
+            text = text.replace("'river', 100)", "'river', 200)")  # as its page advises for this town
             assert run(home, "sql", "--json", "--", text).stdout != "[]\n", text
         elif language == "toml":
             given = tomllib.loads(text)

@@ -67,7 +67,8 @@ class Edge:
             return None
         return (
             f"The edge from {self.upstream} to {self.downstream} has no rule, so every change set rebuilds "
-            f"{self.downstream} in full. Give it a `rule` under [[edges]] in osm_pipeline.toml."
+            f"{self.downstream} in full. Give it a `rule` under [[edges]] in osm_pipeline.toml, "
+            "or in its @product."
         )
 
     @property

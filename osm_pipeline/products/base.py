@@ -129,7 +129,7 @@ class Product(ABC):
         return False
 
     def reach_m(self, store: Store) -> float | None:
-        """The greatest distance at which a user's definition is known to join features."""
+        """For a spatial query, the greatest distance in its calls of `nearby`. Negative if none."""
         return None
 
     def edge_fault(self, edge: Edge) -> str | None:

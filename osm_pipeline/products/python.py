@@ -37,8 +37,8 @@ class _Declaration:
 
 
 def product(
-    *, edges: Sequence[Mapping[str, Any]] = (), version: str | int = 1
-) -> Callable[[Function], Function]:
+    function: Function | None = None, /, *, edges: Sequence[Mapping[str, Any]] = (), version: str | int = 1
+) -> Any:
     """Declares a function as a product. The setting `products.NAME.python` then gives it its name.
 
     It is called as `function(scope, connection)`, and returns an Arrow table, a DataFrame or a GeoDataFrame.
@@ -55,7 +55,7 @@ def product(
         setattr(function, _DECLARED, _Declaration(edges, str(version)))
         return function
 
-    return declare
+    return declare(function) if function else declare
 
 
 class _OtherColumns(Exception):
@@ -139,17 +139,17 @@ class PythonProduct(TableProduct):
         )
 
     def _compute(self, store: Store, scope: pa.Table | None, table: str, temporary: bool) -> None:
+        from osm_pipeline.products.read_only_connection import ReadOnlyConnection
         from osm_pipeline.products.result_rows import rows_of
         from osm_pipeline.spatial.binding import add_macros
 
         assert self.function
         with store.cursor() as reader:
             add_macros(reader)
-            reader.execute("BEGIN TRANSACTION READ ONLY")
             if scope is not None:
                 reader.connection.register("scope", scope)
             with running_user_code(self.place):
-                rows, columns = rows_of(self.function(scope, reader.connection))
+                rows, columns = rows_of(self.function(scope, ReadOnlyConnection(reader)), scope)
         kind = "TEMP" if temporary else ""
         store.execute(
             f"CREATE OR REPLACE {kind} TABLE {table} AS SELECT {columns} FROM _result", _result=rows

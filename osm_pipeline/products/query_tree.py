@@ -6,8 +6,8 @@ DuckDB's own `get_table_names` fails on valid queries, such as a join with USING
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -39,12 +39,18 @@ def tables_in(tree: Node) -> set[str]:
     return names
 
 
-def nearby_distances(tree: Node) -> Iterator[float]:
-    """Of the calls of `nearby` whose distance is a plain number."""
+def nearby_distances(db: Database, tree: Node) -> Iterator[float]:
+    """Of each call of `nearby`. One that cannot be worked out by itself may be any."""
+    import duckdb
+
+    from osm_pipeline.store.query_file_access import value_of
+
     for node, _ in _nodes(tree, frozenset()):
         if node.get("type") == "TABLE_FUNCTION" and (metres := _nearby_arguments(node).get("metres")):
-            with suppress(KeyError, ValueError):
-                yield float(metres["literal"]["text"])
+            try:
+                yield math.inf if "SUBQUERY" in json.dumps(metres) else float(value_of(db, metres))
+            except (duckdb.Error, TypeError, ValueError):
+                yield math.inf
 
 
 def _nearby_arguments(node: Node) -> dict[str, Node]:

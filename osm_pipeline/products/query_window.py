@@ -1,4 +1,4 @@
-"""Narrows the tables that a spatial query reads to the features around the scope of a partial refresh.
+"""Narrows the features that a spatial query reads to those around the scope of a partial refresh.
 
 A `local` or `halo` edge says that a row depends on nothing further away, so the rows in scope stay the same.
 """
@@ -14,6 +14,7 @@ from osm_pipeline._util.sql_text import quoted
 from osm_pipeline.lineage.changes import shapes_of
 from osm_pipeline.model.edges import AREAS, FEATURES, Edge
 from osm_pipeline.products.halo import features_near, of_classes
+from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.boxes import BBOX
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.writer import Store
@@ -28,26 +29,23 @@ _CLASS_VIEWS = """
 @contextmanager
 def around_scope(store: Store, edges: Collection[Edge], tables: set[str], scope: pa.Table) -> Iterator[str]:
     """WITH clauses that take the names of `tables`. Use it within a transaction."""
+    edge = next(
+        (each for each in edges if each.upstream == FEATURES and each.rule in ("local", "halo")), None
+    )
+    if not edge:
+        yield ""
+        return
     stored, keys = FeatureRows(store.index), arrays.distinct(to_numpy(scope["feature_key"]))
     shapes = shapes_of(stored.read_keys(f"feature_key, {', '.join(BBOX)}, ST_AsWKB(geom) AS wkb", keys))
-    clauses: list[tuple[str, ...]] = []
-    windows: list[str] = []
-    for edge in edges:
-        if edge.rule not in ("local", "halo") or edge.upstream == AREAS:
-            continue
-        # An edge from dim_area lets a query read the areas in fact_feature too.
-        areas = " OR admin_level IS NOT NULL" if any(each.upstream == AREAS for each in edges) else ""
-        found = features_near(stored, shapes, edge.radius_m or 0, of_classes(edge.reads.classes) + areas)
-        near = arrays.distinct(keys, to_numpy(found["feature_key"]))
-        column, values = (
-            ("rowid", stored.of_keys(near)) if edge.upstream == FEATURES else ("feature_key", near)
-        )
-        windows.append(window := f"_window_{len(windows)}")
-        store.execute(f"CREATE TEMP TABLE {window} AS FROM _values", _values=pa.table({"value": values}))
-        rows = f"SELECT * FROM main.{quoted(edge.upstream)} WHERE {column} IN (FROM {window})"
-        clauses.append((edge.upstream, rows))
-        if edge.upstream == FEATURES:  # a view would read the whole table, so its query is repeated here
-            clauses += store.rows(_CLASS_VIEWS, [sorted(tables)])
+    # An edge from dim_area lets a query read the areas in fact_feature too.
+    areas = " OR admin_level IS NOT NULL" if any(each.upstream == AREAS for each in edges) else ""
+    found = features_near(stored, shapes, edge.radius_m or 0, of_classes(edge.reads.classes) + areas)
+    row_ids = stored.of_keys(arrays.distinct(keys, to_numpy(found["feature_key"])))
+    store.execute("CREATE TEMP TABLE _window AS FROM _row_ids", _row_ids=key_table(row_ids))
+    # A view would read the whole table, so its query is repeated here.
+    clauses = [
+        (FEATURES, f"SELECT * FROM main.{FEATURES} WHERE rowid IN (FROM _window)"),
+        *store.rows(_CLASS_VIEWS, [sorted(tables)]),
+    ]
     yield ", ".join(f"{quoted(name)} AS NOT MATERIALIZED ({rows})" for name, rows in clauses)
-    for window in windows:
-        store.execute(f"DROP TABLE {window}")
+    store.execute("DROP TABLE _window")

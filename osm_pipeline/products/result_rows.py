@@ -7,9 +7,10 @@ import pyarrow as pa
 import shapely
 
 from osm_pipeline._util.sql_text import quoted
+from osm_pipeline.model.elements import TAGS
 
 
-def rows_of(result: Any) -> tuple[pa.Table, str]:
+def rows_of(result: Any, scope: pa.Table | None) -> tuple[pa.Table, str]:
     """The rows, and the list for a SELECT from them."""
     if isinstance(result, pd.DataFrame):
         rows, geometries = _from_frame(result)
@@ -17,6 +18,10 @@ def rows_of(result: Any) -> tuple[pa.Table, str]:
         rows, geometries = pa.table(result), []
     else:
         raise TypeError(f"it returned {type(result).__name__}, not an Arrow table or a DataFrame")
+    if not rows.num_columns:
+        if scope is None:
+            raise TypeError("it returned no columns, which even an empty result needs")
+        rows = scope.slice(0, 0)
     columns = (
         f"ST_GeomFromWKB({quoted(name)}) AS {quoted(name)}" if name in geometries else quoted(name)
         for name in rows.column_names
@@ -38,6 +43,12 @@ def _from_frame(frame: pd.DataFrame) -> tuple[pa.Table, list[str]]:
             wkb = shapely.to_wkb(known, flavor="iso")
             columns[str(name)] = pa.array(wkb, pa.binary())
             geometries.append(str(name))
+        elif name in ("geom", "geometry") and isinstance(
+            first, bytes | bytearray
+        ):  # as DuckDB gives them to pandas
+            columns[str(name)] = pa.array(values, pa.binary(), from_pandas=True)
+            geometries.append(str(name))
         else:
-            columns[str(name)] = pa.array(values, from_pandas=True)
+            is_map = name == "tags" and isinstance(first, dict)
+            columns[str(name)] = pa.array(values, TAGS if is_map else None, from_pandas=True)
     return pa.table(columns), geometries

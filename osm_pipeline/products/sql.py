@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -35,7 +36,10 @@ class SqlProduct(TableProduct):
             try:
                 yield replace(each, sql=read_text(home.path / query.sql_file)) if query.sql_file else each
             except BadInput as error:
-                yield replace(each, fault=error)
+                yield replace(
+                    each,
+                    fault=invalid(home.settings_file, setting_of(home, each), error.cause[:-1], error.remedy),
+                )
 
     def recipe(self) -> tuple[object, ...]:
         return "query", self.sql, ()
@@ -74,9 +78,11 @@ class SqlProduct(TableProduct):
         return "osm_changeset" in self.sql.lower() and "osm_changeset" in tables_in(parse(store, self.sql))
 
     def reach_m(self, store: Store) -> float | None:
-        return (
-            None if self.built_in else max(nearby_distances(parse(store, self._select(store))), default=None)
-        )
+        from osm_pipeline.spatial.on_demand import is_spatial
+
+        if self.built_in or not is_spatial(self.sql):
+            return None
+        return max(nearby_distances(store, parse(store, self._select(store))), default=-math.inf)
 
     @contextmanager
     def _as_view(self, store: Store, clauses: str = "") -> Iterator[str]:

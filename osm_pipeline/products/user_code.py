@@ -4,7 +4,7 @@ import importlib
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -31,7 +31,8 @@ def function_at(home: Home, place: str) -> Callable[..., Any]:
 @contextmanager
 def running_user_code(place: str) -> Iterator[None]:
     try:
-        yield
+        with redirect_stdout(sys.stderr):  # what it prints must not end up in a command's JSON
+            yield
     except (Exception, SystemExit) as error:
         if is_interruption(error):
             raise

@@ -1,5 +1,7 @@
 """Checks a product's edges against what its query reads, and against the mapping."""
 
+import math
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 
@@ -19,6 +21,10 @@ _ANY_OTHER = "change_set"
 # These functions take a table's name or a query as text.
 _INDIRECT = ("query", "query_table", "json_execute_serialized_sql")
 _OVER_HISTORY = ("features_at", "features_as_of", "feature_counts")
+_WITH_GEOMETRY = """
+    SELECT table_name FROM duckdb_columns() WHERE database_name = current_database()
+        AND data_type LIKE 'GEOMETRY%'
+"""
 _STORE_NAMES = """
     SELECT table_name FROM duckdb_tables() WHERE database_name = current_database()
     UNION ALL SELECT view_name FROM duckdb_views() WHERE database_name = current_database()
@@ -38,11 +44,8 @@ def check_edges(store: Store, graph: Graph, product: Product) -> None:
         fault = f"it reads {table}, but has no edge from {'it' if table == upstream else upstream}"
         remedy = f'Add one under [[edges]], with upstream = "{upstream}". The rule "global" is always safe.'
         raise invalid(file, setting_of(store.home, product), fault, remedy)
-    metres = product.reach_m(store)
-    if metres is not None and not any(_reaches(edge, metres) for edge in product.edges):
-        fault = f"it joins features up to {metres:g} m apart, but none of its edges reaches so far"
-        remedy = f'Give the edge rule = "halo" and radius_m = {metres:g}.'
-        raise invalid(file, setting_of(store.home, product), fault, remedy)
+    if found := next(_spatial_faults(store, graph, product), None):
+        raise invalid(file, setting_of(store.home, product), *found)
 
 
 def with_safe_edges(store: Store, graph: Graph) -> Graph:
@@ -61,8 +64,38 @@ def with_safe_edges(store: Store, graph: Graph) -> Graph:
     return Graph(tuple(products))
 
 
-def _reaches(edge: Edge, metres: float) -> bool:
-    return edge.rule in ("global", None) or (edge.rule != "keyed" and (edge.radius_m or 0) >= metres)
+def _spatial_faults(store: Store, graph: Graph, product: Product) -> Iterator[tuple[str, str]]:
+    """A spatial query sees only what its edge from the features reaches, so a short one would lose rows."""
+    if (metres := product.reach_m(store)) is None:
+        return
+    tables, partial = (
+        product.tables_read(store),
+        [edge for edge in product.edges if edge.rule not in ("global", None)],
+    )
+    with_shapes = {name for (name,) in store.rows(_WITH_GEOMETRY)} & tables & set(graph.names)
+    if with_shapes and (metres >= 0 or any(edge.rule != "keyed" for edge in partial)) and partial:
+        fault = (
+            f"it may join on the shapes in {min(with_shapes)}, and rules follow only the features' own shapes"
+        )
+        yield (
+            fault,
+            'Give all of its edges the rule "global", or join the features and then filter by that table.',
+        )
+    for edge in (each for each in partial if each.upstream == FEATURES):
+        if metres > (-1 if edge.rule == "keyed" else edge.radius_m or 0):
+            fault = (
+                f"it joins features up to {metres:g} m apart, "
+                f"but its edge from {FEATURES} does not reach so far"
+            )
+            if math.isfinite(metres):
+                yield fault, f'Give that edge rule = "halo" and radius_m = {metres:g}.'
+            yield "the distance in its nearby is not a constant", 'Write a number, or use the rule "global".'
+        read = {name for name in class_names(store) if tables & {f"class_{name}", f"all_{name}"}}
+        if edge.reads.classes is not None and (unlisted := read - {*edge.reads.classes}):
+            yield (
+                f"it reads the class {min(unlisted)}, which its edge leaves out",
+                "Add it to the edge's `classes`.",
+            )
 
 
 def _without_typed_keys(store: Store, product: Product, edge: Edge) -> Edge:

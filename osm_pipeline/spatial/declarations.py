@@ -1,6 +1,7 @@
 """Every spatial function, under PostGIS's name. One that measures in metres has a name that says so."""
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any
@@ -11,8 +12,11 @@ from pyproj import Transformer
 
 from osm_pipeline._util.arrays import Flags, Floats, Objects
 from osm_pipeline.spatial import metres
+from osm_pipeline.spatial.local_plane import are_degrees
 
 GEOMETRY = "GEOMETRY"
+# pyproj keeps a context for each thread, and crashes when DuckDB's threads drop theirs between two calls.
+_PROJ_THREAD = ThreadPoolExecutor(1, "proj")
 _ONE, _TWO = {"a": GEOMETRY}, {"a": GEOMETRY, "b": GEOMETRY}
 
 
@@ -52,20 +56,29 @@ def _unions(groups: list[Objects]) -> Objects:
 
 
 def _simplified(shapes: Objects, tolerance: Floats) -> Objects:
-    """A tolerance of half a degree or more that dwarfs its shape was surely meant in metres."""
+    """A tolerance of half a degree or more that exceeds its shape was surely meant in metres."""
     boxes = shapely.bounds(shapes)
     sizes, in_degrees = (boxes[:, 2:] - boxes[:, :2]).max(axis=1), (np.abs(boxes) <= 180).all(axis=1)
-    if (in_degrees & (tolerance >= 0.5) & (sizes > 0) & (sizes * 10 < tolerance)).any():
+    if (in_degrees & (tolerance >= 0.5) & (sizes > 0) & (sizes < np.minimum(tolerance, 1))).any():
         raise ValueError("ST_Simplify takes its tolerance in degrees here. For metres, use ST_Simplify_m.")
     result: Objects = shapely.simplify(shapes, tolerance, preserve_topology=False)
     return result
 
 
 def _transformed(shapes: Objects, sources: Objects, targets: Objects) -> Objects:
+    return _PROJ_THREAD.submit(_transformed_here, shapes, sources, targets).result()
+
+
+def _transformed_here(shapes: Objects, sources: Objects, targets: Objects) -> Objects:
     result = shapes.copy()
     for source, target in set(zip(sources, targets, strict=True)):
         rows = (sources == source) & (targets == target)
-        move: Any = partial(_transformer(source, target).transform, errcheck=True)
+        transformer = _transformer(source, target)
+        if getattr(transformer.source_crs, "is_geographic", False) and not are_degrees(shapes[rows]):
+            raise ValueError(
+                "These are not longitudes and latitudes. Name their system: ST_Transform(geom, FROM, TO)."
+            )
+        move: Any = partial(transformer.transform, errcheck=True)
         result[rows] = shapely.transform(shapes[rows], move, interleaved=False)
     return result
 
@@ -90,6 +103,7 @@ FUNCTIONS = (
     Function("ST_IsValid", _ONE, "BOOLEAN", shapely.is_valid),
     Function("ST_IsEmpty", _ONE, "BOOLEAN", shapely.is_empty),
     Function("ST_Dimension", _ONE, "BIGINT", shapely.get_dimensions),
+    Function("ST_GeometryType", _ONE, "VARCHAR", lambda shapes: [f"ST_{each.geom_type}" for each in shapes]),
     Function("ST_NPoints", _ONE, "BIGINT", shapely.get_num_coordinates),
     Function("ST_Intersection", _TWO, GEOMETRY, shapely.intersection),
     Function("ST_Difference", _TWO, GEOMETRY, shapely.difference),
@@ -125,10 +139,20 @@ def _in_degrees(name: str, instead: str) -> str:
     return f"error('{name} would work in degrees, so it is not offered. Use {instead}.')"
 
 
+def _with_srid(shape: str) -> str:
+    return f"if(srid = 4326, {shape}, error('Shapes carry no SRID here. Use ST_Transform(geom, FROM, TO).'))"
+
+
 MACROS = {
     "ST_DWithin_m(a, b, metres)": "_ST_Distance_m(a, b) <= metres",
     # Sorted, so that any order of rows gives the same bytes.
     "ST_Union_Agg(a)": "_ST_UnionList(list_sort(list(a)))",
+    "ST_Union(a)": "_ST_UnionList(list_sort(list(a)))",
+    "ST_MakePoint(x, y)": "_ST_Point(x, y)",
+    "ST_SetSRID(a, srid)": _with_srid("a"),
+    "ST_Point(x, y, srid)": _with_srid("_ST_Point(x, y)"),
+    "ST_MakeEnvelope(w, s, e, n, srid)": _with_srid("_ST_MakeEnvelope(w, s, e, n)"),
+    "ST_GeomFromText(wkt, srid)": _with_srid("wkt::VARCHAR::GEOMETRY"),
     "ST_GeomFromText(wkt)": "wkt::VARCHAR::GEOMETRY",
     "ST_Transform(a, target)": "_ST_Reproject(a, '4326', target::VARCHAR)",
     "ST_Transform(a, source, target)": "_ST_Reproject(a, source::VARCHAR, target::VARCHAR)",

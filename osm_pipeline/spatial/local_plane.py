@@ -39,8 +39,12 @@ class LocalPlanes:
         lon, lat = np.radians(degrees[:, 0]) - lon0, _series(np.radians(degrees[:, 1]), _TO_SPHERE)
         sin, cos = np.sin(lat), np.cos(lat)
         ahead = cos * np.cos(lon)
-        scale = 2 * radius / np.maximum(1 + sin0 * sin + cos0 * ahead, 1e-12)
-        return _with(shapes, scale * cos * np.sin(lon), scale * (cos0 * sin - sin0 * ahead))
+        nearness = 1 + sin0 * sin + cos0 * ahead
+        scale = 2 * radius / np.maximum(nearness, 1e-12)
+        east = np.where(
+            nearness < 1e-12, 1e-6, cos * np.sin(lon)
+        )  # the antipode lies far out in any direction
+        return _with(shapes, scale * east, scale * (cos0 * sin - sin0 * ahead))
 
     def in_degrees(self, shapes: Objects) -> Objects:
         """Longitudes go on beyond ±180°."""
@@ -67,8 +71,12 @@ def with_short_edges(shapes: Objects) -> Objects:
     return result
 
 
+def are_degrees(shapes: Objects) -> bool:
+    return not (np.abs(shapely.bounds(shapes)) > (360, 90, 360, 90)).any()
+
+
 def refuse_other_coordinates(shapes: Objects) -> None:
-    if (np.abs(shapely.bounds(shapes)) > (360, 90, 360, 90)).any():
+    if not are_degrees(shapes):
         raise ValueError(
             "A function in metres takes longitude and latitude. Leave out ST_Transform before it."
         )

@@ -24,15 +24,18 @@ _OVERLAP = 1e-5  # degrees by which the pieces of a polygon overlap, so that no 
 _CELLS = """
     SELECT piece.cell, list({{'key': feature_key, 'wkb': piece.wkb}}) AS pieces
     FROM (SELECT feature_key, unnest(_nearby_pieces(geom, metres, {is_widened})) AS piece
-          FROM (SELECT feature_key::BIGINT AS feature_key, geom FROM query_table("{side}"))
+          FROM (SELECT nearby_input.feature_key::BIGINT AS feature_key, nearby_input.geom
+                FROM query_table("{side}") AS nearby_input)
           WHERE feature_key IS NOT NULL)
     GROUP BY piece.cell
 """
 MACRO = f"""nearby("left", "right", metres) AS TABLE
     SELECT pair.left_key, pair.right_key, min(pair.distance_m) AS distance_m
-    FROM (SELECT unnest(_nearby_pairs(cell, metres, ours.pieces, theirs.pieces)) AS pair
-          FROM ({_CELLS.format(side="left", is_widened=False)}) AS ours
-          JOIN ({_CELLS.format(side="right", is_widened=True)}) AS theirs USING (cell))
+    FROM (SELECT unnest(_nearby_pairs(cell, metres, _left_cell.pieces, _right_cell.pieces)) AS pair
+          FROM ({_CELLS.format(side="left", is_widened=False)})
+               AS _left_cell
+          JOIN ({_CELLS.format(side="right", is_widened=True)})
+               AS _right_cell USING (cell))
     GROUP BY pair.left_key, pair.right_key
 """
 
@@ -100,6 +103,9 @@ def _pieces(geom: pa.ChunkedArray, metres: pa.ChunkedArray, is_widened: pa.Chunk
 
 def _cut(shapes: Objects, grid: _Grid) -> tuple[Objects, Ints]:
     """Pieces of about a cell's size, and the position of each one's shape."""
+    is_invalid = (shapely.get_dimensions(shapes) == 2) & ~shapely.is_valid(shapes)  # GEOS could not cut those
+    shapes = shapes.copy()
+    shapes[is_invalid] = shapely.make_valid(shapes[is_invalid])
     parts, owners = simple_parts(shapes)
     is_line = shapely.get_dimensions(parts) == 1
     # To find what intersects, a line keeps its own vertices, as a new one would lie a hair beside it.

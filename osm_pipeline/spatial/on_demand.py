@@ -31,8 +31,8 @@ def is_spatial(query: str) -> bool:
 
 
 def add_functions_for(db: Database, query: str) -> None:
-    """Call it outside a transaction, since a rollback would remove them for good."""
-    if is_spatial(query):
+    """Also before a query that begins a transaction, since a rollback would remove them for good."""
+    if is_spatial(query) or re.search(r"(^|;)\s*(begin|start)\b", query, re.IGNORECASE):
         from osm_pipeline.spatial.binding import add_functions
 
         add_functions(db)

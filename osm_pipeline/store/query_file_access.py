@@ -97,10 +97,10 @@ def files_read_by(db: Database, select: str) -> Iterator[Path]:
                 raise _unclear(f"the function {function}")
             arguments = (each["expression"] for each in node["function"].get("arguments", ()))
             if function == "nearby":
-                names = [str(_value(db, each)) for each in arguments if each["class"] != "SUBQUERY"]
+                names = [str(value_of(db, each)) for each in arguments if each["class"] != "SUBQUERY"]
             # The first argument that is no `option = value` holds the names.
             elif first := next((each for each in arguments if each["class"] != "COMPARISON"), None):
-                value = _value(db, first)
+                value = value_of(db, first)
                 if function == "query":
                     yield from files_read_by(db, str(value))
                 else:
@@ -148,10 +148,10 @@ def _copied(db: Database, destination: list[str]) -> Iterator[Target]:
     options = {each["key"].lower(): each["value"] for each in info["options"] + info["parsed_options"]}
     for name in {"filename_pattern", "file_extension"}.intersection(options):
         value = options[name]
-        if "/" in str(_value(db, value) if isinstance(value, dict) else value):
+        if "/" in str(value_of(db, value) if isinstance(value, dict) else value):
             raise _unclear(f"a folder in {name.upper()}")
     expression = info.get("file_path_expression")
-    for path in _paths(str(_value(db, expression)) if expression else info["file_path"]):
+    for path in _paths(str(value_of(db, expression)) if expression else info["file_path"]):
         yield Target(path, at_any_depth="overwrite" in options or "partition_path" in options)
         yield Target(path.parent / f"tmp_{path.name}")  # DuckDB writes this one first, and renames it.
 
@@ -267,7 +267,7 @@ def _plan(db: Database, tokens: list[str]) -> Node:
     return plan
 
 
-def _value(db: Database, expression: Node) -> Any:
+def value_of(db: Database, expression: Node) -> Any:
     if expression["type"] == "COLUMN_REF":  # DuckDB takes a bare name as text here.
         return ".".join(expression["column_names"])
     tree = _tree(db, "SELECT 1")

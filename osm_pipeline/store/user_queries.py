@@ -26,6 +26,17 @@ _OPEN_SETTINGS = """
 """
 # These belong to an extension, so DuckDB does not list them until it is loaded.
 _S3_SETTINGS = "region endpoint url_style use_ssl access_key_id secret_access_key session_token"
+_IN_PLAIN_WORDS = {
+    r"executing the UDF: (?:\w+: )?(.*)": r"\1",
+    r'"query_table" does not support '
+    r'lateral.*?column "(.*?)"': r"Write '\1' in quotes where it is given to nearby.",
+    r'"nearby_input" (does not have a column|not found)': (
+        "Each table given to nearby needs feature_key and geom."
+    ),
+    r'(?s)name "?(?i:(st_\w+))"? (?:is not in the catalog|does not exist)': (
+        r"There is no function \1. The manual's page Spatial SQL lists those there are."
+    ),
+}
 
 
 def protect_own_files(db: Database) -> None:
@@ -133,9 +144,11 @@ def query_errors() -> Iterator[None]:
 
 
 def message_of(error: BaseException) -> str:
-    """Where a spatial function has failed, its own words without Python's traceback."""
-    found = re.search(r"executing the UDF: (?:\w+: )?(.*)", str(error))
-    return found[1] if found else str(error).strip()
+    """DuckDB's own words, unless they are about the inside of a spatial function."""
+    for pattern, words in _IN_PLAIN_WORDS.items():
+        if found := re.search(pattern, str(error)):
+            return found.expand(words)
+    return str(error).strip()
 
 
 def run_query(

@@ -59,7 +59,7 @@ def test_a_name_prefixes_everything_and_nothing_is_imposed(tmp_path):
     assert dg.AssetKey(["east", "fact_feature"]) in east.resolve_all_asset_keys()
     assert {spec.partitions_def.name for spec in specs if spec.partitions_def} == {"east_osm_sequence"}
     names = [*(each.name for each in (*east.jobs, *east.sensors, *east.schedules)), *east.resources]
-    assert len(names) == 18 and all(name.startswith("east_") for name in names)
+    assert len(names) == 25 and all(name.startswith("east_") for name in names)
     assert all(job.run_tags == {STORE_TAG: "east"} for job in east.jobs)
     with pytest.raises(PipelineError, match="cannot name a region"):
         build_definitions(tmp_path, "east-1")

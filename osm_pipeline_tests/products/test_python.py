@@ -78,6 +78,18 @@ def test_shapes_become_a_geometry_column_in_degrees(shops, body):
     assert json.loads(run(shops.home, "sql", "--json", query).stdout) == [{"x": 5}, {"x": 3}]
 
 
+def test_rows_that_went_through_pandas_keep_their_types_and_may_be_none(shops):
+    rows = (
+        'rows = connection.cursor().sql("SELECT feature_key, geom, tags FROM all_shop").df(); print("Hello")'
+    )
+    declare(shops, f"{rows}; return rows if len(rows) else type(rows)()")
+    checked(shops)
+    assert [row[1] for row in shops.rows("DESCRIBE mine")] == ["BIGINT", "GEOMETRY", "MAP(VARCHAR, VARCHAR)"]
+    assert json.loads(run(shops.home, "reconcile", "--deep", "--json").stdout)
+    shops.apply("n1 v2 dD", "n2 v2 dD")
+    assert (refreshed(shops)["mine"].scope, shops.rows("FROM mine")) == ("partial", [])
+
+
 def test_a_partial_result_of_other_types_is_not_squeezed_into_the_table(shops):
     declare(shops, NAMES + ".assign(size=lambda rows: [1.5 if name == 'Bud' else 1 for name in rows.name])")
     checked(shops)
@@ -93,6 +105,9 @@ def test_a_partial_result_of_other_types_is_not_squeezed_into_the_table(shops):
         ({"body": "raise SystemExit(4)"}, "SystemExit"),
         ({"body": "return [1]"}, "not an Arrow table or a DataFrame"),
         ({"body": 'connection.execute("DELETE FROM fact_feature")'}, "read-only"),
+        ({"body": 'connection.commit().cursor().execute("DELETE FROM fact_feature")'}, "read-only"),
+        ({"body": 'connection.sql("COMMIT; DELETE FROM fact_feature")'}, "read-only"),
+        ({"body": 'connection.execute("FROM range(1)").execute("SET threads = 1")'}, "read-only"),
         ({"body": "return ("}, "SyntaxError"),
         ({"body": NAMES, "edges": '[{"rule": "halo"}]'}, "radius_m"),
         ({"body": NAMES, "edges": '[{"rules": "local"}]'}, "Did you mean `rule`"),

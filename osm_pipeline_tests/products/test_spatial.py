@@ -5,12 +5,14 @@ import pytest
 from osm_pipeline.spatial import nearby
 from osm_pipeline_tests.products.outputs import NO_TILES, checked, in_order, polygon, refreshed
 
-NEAR = "SELECT left_key AS feature_key, right_key, distance_m FROM nearby({}, {}, 100); -- the end"
+NEAR = "SELECT left_key AS feature_key, right_key, distance_m FROM nearby({}, {}, {}); -- the end"
 
 
-def near(town, left="all_shop", right="class_waterway", edge='rule = "halo"\nradius_m = 100', more=""):
+def near(
+    town, left="all_shop", right="class_waterway", edge='rule = "halo"\nradius_m = 100', more="", metres=100
+):
     town.configure(
-        f'{NO_TILES}[products.near]\nsql = """{NEAR.format(left, right)}"""\n'
+        f'{NO_TILES}[products.near]\nsql = """{NEAR.format(left, right, metres)}"""\n'
         f'[[edges]]\ndownstream = "near"\n{edge}\n{more}'
     )
 
@@ -26,11 +28,9 @@ def riverside(town):
     return town
 
 
-@pytest.mark.parametrize("left", ["all_shop", "'fact_feature'", "shops"])
+@pytest.mark.parametrize("left", ["all_shop", "'fact_feature'"])
 def test_a_partial_refresh_joins_only_the_features_around_its_scope(riverside, left, monkeypatch):
-    shops = '[products.shops]\nsql = "FROM all_shop"\n[[edges]]\ndownstream = "shops"\nrule = "local"\n'
-    from_shops = '[[edges]]\nupstream = "shops"\ndownstream = "near"\nrule = "halo"\nradius_m = 100'
-    near(riverside, left, more=shops + from_shops if left == "shops" else "")
+    near(riverside, left)
     checked(riverside)
     seen = []
     monkeypatch.setattr(nearby, "refuse_other_coordinates", lambda shapes: seen.append(len(shapes)))
@@ -40,19 +40,24 @@ def test_a_partial_refresh_joins_only_the_features_around_its_scope(riverside, l
     checked(riverside)
 
 
-@pytest.mark.parametrize(
-    "edge", ['rule = "halo"\nradius_m = 99.5', 'rule = "local"', 'rule = "keyed"\nkeys = ["feature_key"]']
-)
-def test_an_edge_that_falls_short_of_the_join_is_refused(riverside, edge):
-    near(riverside, edge=edge)
-    assert "radius_m = 100" in refreshed(riverside)["near"].error
+def test_edges_that_would_lose_rows_are_refused(riverside):
+    def edge_from(upstream, rule):
+        return f'[[edges]]\nupstream = "{upstream}"\ndownstream = "near"\nrule = "{rule}"\n'
 
-
-def test_the_tables_in_a_join_need_edges_and_may_not_be_the_stores_file(riverside):
-    near(riverside, left="feature_neighbours")
-    assert "it reads feature_neighbours, but has no edge" in refreshed(riverside)["near"].error
-    near(riverside, left=f"'{riverside.home.store_file}'")
-    assert "the live store's own file" in refreshed(riverside)["near"].error
+    banks = '[products.banks]\nsql = "SELECT feature_key, ST_Buffer_m(geom, 50) AS geom FROM all_waterway"\n'
+    for options, said in [
+        ({"edge": 'rule = "halo"\nradius_m = 99.5'}, "radius_m = 100"),
+        ({"edge": 'rule = "keyed"\nkeys = ["feature_key"]', "metres": 0}, "radius_m = 0"),
+        ({"edge": 'rule = "local"', "more": edge_from("dim_area", "global")}, "radius_m = 100"),
+        ({"metres": "0.2 * 1000"}, "radius_m = 200"),
+        ({"metres": "(SELECT 100)"}, "not a constant"),
+        ({"edge": 'rule = "halo"\nradius_m = 100\nclasses = ["shop"]'}, "the class waterway"),
+        ({"right": "banks", "more": banks + edge_from("banks", "local")}, "the shapes in banks"),
+        ({"left": "feature_neighbours"}, "it reads feature_neighbours, but has no edge"),
+        ({"left": f"'{riverside.home.store_file}'"}, "the live store's own file"),
+    ]:
+        near(riverside, **options)
+        assert said in refreshed(riverside)["near"].error
 
 
 def test_area_ancestor_reaches_through_smaller_areas(town):

@@ -8,7 +8,7 @@ from pyproj import Geod
 
 from osm_pipeline import PipelineError, Reader
 from osm_pipeline.spatial.declarations import FUNCTIONS
-from osm_pipeline_tests.command import run
+from osm_pipeline_tests.command import run, start
 from osm_pipeline_tests.products.outputs import in_order, polygon
 from osm_pipeline_tests.test_manual import ROOT
 
@@ -71,6 +71,12 @@ def test_measures_agree_with_the_stored_ones(reader):
         ("ST_Area(house)", "ST_Area_m2"),
         ("ST_Simplify(house, 5)", "ST_Simplify_m"),
         ("ST_Area_m2(ST_Transform(house, 3857))", "Leave out ST_Transform"),
+        ("ST_Transform(ST_Transform(house, 3857), 4326)", "Name their system"),
+        ("ST_SetSRID(house, 3857)", "no SRID"),
+        ("ST_Voronoi(house)", "lists those there are"),
+        ("ST_Azimuth(house, house)", "lists those there are"),
+        ("(SELECT 1 FROM all_shop, nearby(all_shop, all_shop, 1))", "Write 'all_shop' in quotes"),
+        ("(SELECT 1 FROM nearby(all_shop, dim_area, 1))", "needs feature_key and geom"),
         ("ST_X(house)", "ST_PointOnSurface"),
         ("ST_Transform(house, 'nowhere')", "nowhere"),
     ],
@@ -98,6 +104,29 @@ def test_a_reader_keeps_them_when_it_moves_to_a_newer_copy(reader, town):
     assert reader.sql(query).iloc[0, 0] == 11
 
 
+def test_postgis_own_spellings_and_the_whole_world(reader):
+    corner = "ST_SetSRID(ST_MakePoint(10, 50), 4326)"
+    assert value(reader, f"ST_Equals({corner}, ST_GeomFromText('POINT (10 50)', 4326))")
+    assert value(reader, "ST_GeometryType(ST_Union(house))") == "ST_Polygon"
+    assert value(reader, "ST_Covers(ST_MakeEnvelope(-180, -90, 180, 90, 4326), house)")
+    assert value(reader, "ST_Distance_m(ST_Point(0, 0), ST_Point(180, 0))") == pytest.approx(
+        20_004_000, rel=1e-3
+    )
+
+
+def test_a_rollback_does_not_take_them_away(reader):
+    for query in ("BEGIN", "SELECT ST_X(geom) FROM all_shop", "ROLLBACK"):
+        reader.sql(query)
+    assert value(reader, "ST_NPoints(house)") == 5
+
+
+def test_transforms_on_duckdbs_own_threads_do_not_crash(reader, town):
+    points = "SELECT ST_Point(range / 1e4, 40) AS geom FROM range(40_000)"
+    query = "SELECT count(ST_Transform(geom, 3857)) + count(ST_Transform(geom, 25831)) AS n FROM points;"
+    with start(town.home, "sql", f"CREATE TEMP TABLE points AS {points}; {query * 5}") as process:
+        assert (process.stdout.read().split()[-1], process.wait()) == ("80000", 0)
+
+
 def test_a_geodataframe_has_shapes_and_a_crs(reader):
     frame = reader.geodataframe("SELECT name, geom, NULL::GEOMETRY AS other, point_lon FROM all_shop")
     assert (frame.crs.to_epsg(), frame.geometry[0], frame.other[0]) == (
@@ -108,8 +137,13 @@ def test_a_geodataframe_has_shapes_and_a_crs(reader):
     moved = reader.geodataframe("SELECT ST_Transform(geom, 3857) AS place FROM all_shop", crs=3857)
     assert moved.geometry[0].distance(frame.to_crs(3857).geometry[0]) < 1e-6
     assert len(reader.geodataframe("FROM all_shop WHERE name = ?", ["none"])) == 0
-    with pytest.raises(PipelineError, match="no GEOMETRY column"):
-        reader.geodataframe("SELECT name FROM all_shop")
+    for column, crs, said in [
+        ("name", 4326, "no GEOMETRY column"),
+        ("geom", "nope", "no coordinate system"),
+        ("ST_Transform(geom, 3857)", 4326, "with `crs`"),
+    ]:
+        with pytest.raises(PipelineError, match=said):
+            reader.geodataframe(f"SELECT {column} FROM all_shop", crs=crs)
 
 
 def test_listed_extensions_are_loaded_and_never_downloaded(reader, town):

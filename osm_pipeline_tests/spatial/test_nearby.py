@@ -87,3 +87,8 @@ def test_missing_and_empty_shapes_have_no_pairs(db):
 def test_an_impossible_distance_is_refused(db, metres):
     with pytest.raises(Exception, match="from 0 to 100,000 metres"):
         pairs(db, [shapely.Point(1, 2)], [shapely.Point(1, 2)], metres)
+
+
+def test_a_large_invalid_polygon_stops_nothing(db):
+    bow_tie = shapely.Polygon([(0, 0), (1, 1), (1, 0), (0, 1)])
+    assert pairs(db, [bow_tie], shapely.points([(0.1, 0.5), (0.5, 0.1)]), 10) == {(0, 0): 0}

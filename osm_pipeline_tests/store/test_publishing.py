@@ -79,11 +79,11 @@ def test_a_change_that_leaves_a_blocks_checksum_alone_is_published(town, monkeyp
     monkeypatch.setattr(published, "_VERIFIED_BLOCKS", 0)
     for _ in range(2):
         add_a_shop(town)
+    town.apply("n9 v1 Tshop=tea x0 y0")
     with open_store(town.home) as store:
         block = read_checkpoint(store.raw).metadata_blocks[0]
     # Two equal words cancel out in the checksum. So the spare seems to have this block as the store has it.
     spare, start = town.home.spare_file, block_start(block)
-    town.apply("n9 v1 Tshop=tea x0 y0")
     stale = bytearray(town.home.store_file.read_bytes()[start : start + BLOCK_BYTES])
     stale[-16:] = b"outdated" * 2
     times = spare.stat()
