@@ -16,7 +16,7 @@ from benchmarks.commands import Commands
 from benchmarks.peer import running_peer
 from benchmarks.source import Source, default_source
 
-PARTS = ("release", "idle", "peer", "scale", "path", "region", "spatial", "products")
+PARTS = ("release", "idle", "edits", "peer", "scale", "path", "region", "spatial", "products")
 _EXISTING = click.Path(exists=True, path_type=Path)
 
 
@@ -71,6 +71,8 @@ def main(
                 updates.against_the_release(scratch, work, rounds)
             elif part == "idle":
                 updates.idle_against_the_release(scratch, work)
+            elif part == "edits":
+                updates.cost_of_the_edits(scratch, work, rounds)
             elif part == "peer":
                 with running_peer(osm2pgsql) as peer:
                     updates.against_osm2pgsql(scratch, work, peer, rounds)

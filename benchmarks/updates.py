@@ -1,6 +1,7 @@
 """Loads and diffs, against the release, osm2pgsql and a smaller store. The sides take turns."""
 
 import subprocess
+import sys
 from collections import defaultdict
 from pathlib import Path
 
@@ -14,6 +15,15 @@ from osm_pipeline.store.database import Database
 
 # osm2pgsql does not mend rings, follow nested relations or keep parts of cut lines alike.
 MIN_AGREEMENT = 0.995
+_UPDATE = """
+from osm_pipeline._util.own_process import tune_for_diffs
+tune_for_diffs()
+from osm_pipeline import cli
+from osm_pipeline.ingest.element_writer import ElementWriter
+{}
+cli.main()
+"""
+_WITHOUT_EDITS = "ElementWriter._record = lambda *arguments: None"
 
 
 def against_the_release(scratch: Path, work: Workload, rounds: int) -> None:
@@ -38,6 +48,23 @@ def against_the_release(scratch: Path, work: Workload, rounds: int) -> None:
     heading("ours", "release")
     for name, (ours, theirs) in runs.items():
         row(name, typical(ours).seconds, typical(theirs).seconds, "s", typical(ours).peak_mb)
+
+
+def cost_of_the_edits(scratch: Path, work: Workload, rounds: int) -> None:
+    """Against the same code with `element_edit` left out. It prints the pair with the median ratio."""
+    loaded = Commands(scratch / "ours")
+    loaded.load(work)
+    heading("with edits", "without")
+    for name, feed, last in ("20 real diffs", "updates", REAL[-1]), ("100 tiny diffs", "tiny", TINY[-1]):
+        pairs = []
+        for _ in range(2 * rounds + 1):
+            pairs.append([])
+            for script in (_UPDATE.format(""), _UPDATE.format(_WITHOUT_EDITS)):
+                side = loaded.copy("updated")
+                side.run("switch-feed", work.feed(feed), "--sequence", 0, *BARE)
+                measure(sys.executable, "-c", script, "update", "--until", last, *BARE, "--home", side.home)
+                pairs[-1].append(1000 * side.seconds_between_sequences())
+        row(f"each of {name}", *sorted(pairs, key=lambda pair: pair[0] / pair[1])[rounds], "ms")
 
 
 def idle_against_the_release(scratch: Path, work: Workload) -> None:

@@ -13,6 +13,7 @@ class Interruptible(Protocol):
 
 
 open_databases: WeakSet[Interruptible] = WeakSet()
+_signalled = threading.Event()
 
 
 def stop_on_signals() -> None:
@@ -25,11 +26,18 @@ def stop_on_signals() -> None:
     def watch() -> None:
         while number := listener.recv(1):
             if number[0] in (signal.SIGINT, signal.SIGTERM):
+                _signalled.set()
                 for database in list(open_databases):
                     with suppress(Exception):  # it may have been closed
                         database.interrupt()
 
     threading.Thread(target=watch, name="signals", daemon=True).start()
+
+
+def stop_if_signalled() -> None:
+    """For an endless loop. Python drops a KeyboardInterrupt that it raises inside a finalizer."""
+    if _signalled.is_set():
+        raise KeyboardInterrupt
 
 
 def is_interruption(error: BaseException) -> bool:

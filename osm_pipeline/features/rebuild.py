@@ -80,9 +80,11 @@ class Rebuild:
             boundaries = (_may_be_areas(self._tables.fetch(chunk)) for chunk in _chunks(keys))
             outside = OutsideAreas.of(self._tables.store).find(np.empty((0, 4)), keys)
             first = arrays.distinct(were_areas, outside, *boundaries)
-        held = list(self._built(first))
-        if sum(batch.features.nbytes for batch in held) > _MANY_BYTES:
-            self._tables.store.index.release_pages()  # writing these rows needs the memory
+        held = []
+        for batch in self._built(first):
+            held.append(batch)
+            if sum(each.features.nbytes for each in held) > _MANY_BYTES:
+                self._tables.store.index.release_pages()  # these rows, and writing them, need the memory
         areas = Areas.of(self._tables.store, stored.right_for(keys))
         boxes = areas.replace(first, _with_outside_areas(held))
         self.lost_areas, self.replaced_areas = areas.lost, areas.replaced_any

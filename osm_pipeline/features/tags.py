@@ -73,10 +73,7 @@ class Tags:
 
     def _first_of_each_row(self, tags: Ints) -> Ints:
         result = np.full(self.rows, -1)
-        if len(tags):
-            order = np.argsort(owners := self._owners[tags], kind="stable")
-            first = order[arrays.starts_of_runs(owners[order])]
-            result[owners[first]] = tags[first]
+        result[self._owners[tags[::-1]]] = tags[::-1]  # where a row repeats, NumPy keeps the last value
         return result
 
 

@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 import msgspec
 
 from osm_pipeline._util.files import stamp_of
+from osm_pipeline._util.interruption import stop_if_signalled
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import OutOfStep, PipelineError, StoreBusy
 from osm_pipeline.ingest.hold_file import active_hold
@@ -55,7 +56,9 @@ class Poll(msgspec.Struct):
     def sleep(self, home: Home) -> None:
         """Until the next poll is due. A new Home each time picks up edited settings."""
         while seconds := self.seconds_left(Home(home.path), read_state(home)):
+            stop_if_signalled()
             time.sleep(min(seconds, _LOOK_AROUND_SECONDS))
+        stop_if_signalled()
 
     def begin(self, home: Home, state: State | None) -> None:
         if self._has_changed(home, state):

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
+import pyarrow as pa
 from msgspec import structs
 
 from osm_pipeline._util.version import VERSION
@@ -131,6 +132,16 @@ class ChangeSet:
         return {action: getattr(self, f"features_{action}") for action in ACTIONS}
 
 
+_TYPES: dict[object, pa.DataType] = {
+    int: pa.int64(),
+    str: pa.string(),
+    bool: pa.bool_(),
+    datetime: pa.timestamp("us", "UTC"),
+    list[str]: pa.list_(pa.string()),
+}
+_ROW = pa.struct({each.name: _TYPES[(get_args(each.type) or [each.type])[0]] for each in fields(ChangeSet)})
+
+
 def describe_ignored(counts: Mapping[str, Any]) -> str:
     """In words, what the change set with these columns ignored. Empty if it ignored nothing."""
     return ", ".join(
@@ -210,8 +221,8 @@ class Draft:
         )
         self.after = position
         store.kept[Draft] = store.transactions, (position, fingerprint, features, problems)
-        row, state = dict(vars(change_set)), structs.asdict(position)
-        store.write(f"INSERT INTO change_set ({', '.join(row)}) VALUES (${', $'.join(row)})", row)
+        store.append("change_set", pa.table(pa.array([vars(change_set)], _ROW)))
+        state = structs.asdict(position)
         store.write(f"UPDATE replication_state SET {', '.join(f'{name} = ${name}' for name in state)}", state)
         return change_set
 

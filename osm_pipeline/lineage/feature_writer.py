@@ -77,24 +77,16 @@ def _close_versions(draft: Draft, rows: pa.Table, is_deleted: Flags) -> None:
     if draft.store.home.settings.history.granularity == "feature":
         columns = "* REPLACE (ST_GeomFromWKB(geom) AS geom), 'kept' AS content"
     else:
-        columns = "feature_key, snapshot_key, is_deleted, 'not_kept' AS content"
-    draft.store.write(
-        f"INSERT INTO internal.superseded BY NAME SELECT {columns}, $id AS closed_by FROM closed",
-        {"id": draft.id},
-        closed=arrays.with_columns(rows, is_deleted=is_deleted),
-    )
+        columns = "feature_key, snapshot_key, is_deleted, closed_by, 'not_kept' AS content"
+    closed = arrays.with_columns(rows, is_deleted=is_deleted, closed_by=np.full(len(rows), draft.id))
+    draft.store.append("internal.superseded", closed, columns)
 
 
 def replace_rows(draft: Draft, gone: Ints, rows: pa.Table) -> None:
     """Deletes the rows with the ids `gone`, and adds these."""
     _delete(draft, "fact_feature", "rowid", gone)
-    if len(rows):
-        draft.store.write(
-            """INSERT INTO fact_feature BY NAME
-               SELECT * REPLACE (ST_GeomFromWKB(geom) AS geom), $id AS snapshot_key FROM built""",
-            {"id": draft.id},
-            built=rows,
-        )
+    built = arrays.with_columns(rows, snapshot_key=np.full(len(rows), draft.id))
+    draft.store.append("fact_feature", built, "* REPLACE (ST_GeomFromWKB(geom) AS geom)")
 
 
 def _delete(draft: Draft, table: str, column: str, values: Ints) -> None:

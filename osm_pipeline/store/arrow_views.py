@@ -48,6 +48,7 @@ class ArrowViews:
     def __init__(self, connection: duckdb.DuckDBPyConnection) -> None:
         self._connection = connection
         self._sources: dict[str, _Source] = {}
+        self._prepared: dict[str, str | None] = {}  # None for a statement that has run once
 
     @contextmanager
     def showing(self, tables: Mapping[str, Any]) -> Iterator[None]:
@@ -57,11 +58,29 @@ class ArrowViews:
                 if name not in self._sources or self._sources[name].schema != table.schema:
                     self._sources[name] = _Source(table.schema)
                     self._connection.register(name, self._sources[name])
+                    self._prepared = dict.fromkeys(self._prepared)  # DuckDB would plan them anew each time
                 self._sources[name].table = table
             yield
         finally:
             for name in tables.keys() & self._sources.keys():
                 self._sources[name].table = None
+
+    def planned_once(self, insert: str) -> str:
+        """A statement that does what this INSERT from a view does. A small one is mostly planning."""
+        if insert not in self._prepared:
+            self._prepared[insert] = None
+            return insert
+        if not self._prepared[insert]:
+            name = f"_insert_{[*self._prepared].index(insert)}"
+            # A plan that the optimizer has seen holds only for the rows of that moment.
+            self._connection.execute("PRAGMA disable_optimizer")
+            try:
+                self._connection.execute(f"PREPARE {name} AS {insert}")
+            finally:
+                with suppress(duckdb.Error):  # must not hide the failure
+                    self._connection.execute("PRAGMA enable_optimizer")
+            self._prepared[insert] = f"EXECUTE {name}"
+        return str(self._prepared[insert])
 
     def close(self) -> None:
         while self._sources:

@@ -141,15 +141,26 @@ class Database:
 
     def write(self, sql: str, parameters: Parameters = None, **tables: Any) -> None:
         """Like `execute`, but within a transaction it does not wait."""
-        if sum(table.get_total_buffer_size() for table in tables.values()) > _LARGE_BYTES:
-            self.wait()  # so that large tables do not pile up in memory
+        self._wait_if_large(*tables.values())
         self.meanwhile(partial(self.execute, sql, parameters, **tables))
 
-    def append(self, table: str, rows: Any) -> None:
-        """Inserts an Arrow table's columns by name, as `write` does."""
+    def append(self, table: str, rows: Any, columns: str = "*") -> None:
+        """Inserts these columns of an Arrow table by name, as `write` does."""
+        view = "_new_" + re.sub(r"\W", "_", table)  # one for each table, so that it can be used again
+        sql = f"INSERT INTO {table} BY NAME SELECT {columns} FROM {view}"
+
+        def insert() -> None:
+            with self._registered({view: rows}):
+                self.connection.execute(self._kept_views.planned_once(sql) if self._kept_views else sql)
+
         if len(rows):
-            view = "_new_" + re.sub(r"\W", "_", table)  # one for each table, so that it can be used again
-            self.write(f"INSERT INTO {table} BY NAME FROM {view}", None, **{view: rows})
+            self._wait_if_large(rows)
+            self.meanwhile(insert)
+
+    def _wait_if_large(self, *tables: Any) -> None:
+        """So that large tables do not pile up in memory."""
+        if sum(table.get_total_buffer_size() for table in tables) > _LARGE_BYTES:
+            self.wait()
 
     def has_table(self, name: str) -> bool:
         """Whether there is a table or view of this lower-case name."""

@@ -241,3 +241,20 @@ def test_follow_rides_out_an_outage_and_stops_on_sigterm(town, home):
         finally:
             follower.send_signal(signal.SIGTERM)
         assert follower.wait() == 0
+
+
+def test_follow_stops_even_if_the_signal_came_during_a_finalizer(home):
+    script = """
+import signal, sys
+from osm_pipeline import cli, pipeline
+
+class Signalling:
+    def __del__(self):
+        signal.raise_signal(signal.SIGTERM)
+
+poll = pipeline.Pipeline._poll
+pipeline.Pipeline._poll = lambda *arguments: (bool(Signalling()), poll(*arguments))[1]
+cli.main()
+"""
+    command = [sys.executable, "-c", script, "update", "--follow", "--home", home.path]
+    assert subprocess.run(command, capture_output=True, text=True, timeout=60).stdout.endswith("Stopped.\n")

@@ -94,7 +94,9 @@ def test_an_upstream_revert_closes_the_case(town):
     assert_sound(town)
 
 
-@pytest.mark.parametrize("how", ["diff", "reload", "repair"])
+@pytest.mark.parametrize(
+    "how", ["diff", *(pytest.param(each, marks=pytest.mark.slow) for each in ("reload", "repair"))]
+)
 def test_no_further_edit_slips_through_even_by_a_part(town, how):
     before = guarded(town, WATCH + 'features = ["way/1"]\nchanges = ["tag:name"]')
     town.apply("w1 v2 Thighway=path,name=Bad Nn2,n3,n4")

@@ -44,6 +44,7 @@ def abused(town, tmp_path):
         yield town
 
 
+@pytest.mark.slow
 def test_a_redacted_version_is_in_no_byte_and_the_rest_of_history_stays(abused, tmp_path):
     town, before = abused, shapes(abused)
     pipeline(town).revert(sequence=3, actor="me")  # a correction that repeats the text
@@ -78,6 +79,7 @@ def test_a_version_from_the_load_or_within_one_diff_can_be_redacted_too(town):
     assert_sound(town)
 
 
+@pytest.mark.slow
 def test_a_forgotten_name_is_in_no_byte_and_does_not_come_back(abused, tmp_path):
     town = abused
     pipeline(town).edit("w1", set={"note": "x"}, actor="me", note=f"After {NAME}'s edit")

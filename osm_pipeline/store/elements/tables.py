@@ -158,5 +158,5 @@ class ElementTables:
 
 def _by_key(parts: list[pa.Table]) -> pa.Table:
     """One table from several that are each in order."""
-    rows = pa.concat_tables(parts)
+    rows = pa.concat_tables(parts := [each for each in parts if len(each)] or parts[:1])
     return rows.take(np.argsort(to_numpy(rows["key"]), kind="stable")) if len(parts) > 1 else rows
