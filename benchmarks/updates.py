@@ -6,7 +6,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from benchmarks.commands import BARE, Commands
-from benchmarks.measure import Measured, total, typical
+from benchmarks.measure import Measured, measure, total, typical
 from benchmarks.peer import Peer
 from benchmarks.report import heading, row
 from benchmarks.workload import LARGE, REAL, SCATTERED, TINY, Workload

@@ -89,7 +89,7 @@ def edit(pipeline: Pipeline, **options: Any) -> None:
 @click.argument("correction", type=click.IntRange(1, 2**62))
 @recorded_write
 def withdraw(pipeline: Pipeline, **options: Any) -> None:
-    """End a correction, so that upstream's data shows again.
+    """Take a correction back, and show what it replaced.
 
     CORRECTION is the change_set_id that `osm-pipeline corrections` shows.
 
@@ -118,7 +118,7 @@ def quarantine(pipeline: Pipeline, closed: bool, as_json: bool) -> None:
     for case in cases:
         title = " ".join(filter(None, [case.feature, case.name, case.class_key and f"({case.class_key})"]))
         lines = [
-            f"held since sequence {case.sequence} by {case.guard}",
+            f"held by {case.guard}" + ("" if case.sequence is None else f" since sequence {case.sequence}"),
             case.change and f"upstream: {case.change}",
         ]
         authors = [

@@ -23,6 +23,11 @@ from osm_pipeline.store.writer import Store
 
 _UPSTREAM_COLUMNS = [*CONTENT.names, "visible"]
 _CORRECTED = "corrected keys"
+_KEEP_REPLACED = """
+    INSERT INTO internal.replaced_correction BY NAME
+    SELECT ? AS replaced_by, if(is_quarantine, NULL, change_set_id) AS made_by, replaced.*
+    FROM replaced JOIN internal.correction AS standing ON standing.key = replaced.key AND ended_by IS NULL
+"""
 
 
 class ElementWriter:
@@ -85,6 +90,7 @@ class ElementWriter:
         add_tombstones(self._db, deletes.filter(accepted & ~visible))
         # The version of a corrected element is upstream's, so it does not name that content.
         is_local = corrected & (to_numpy(stored["version"]) == known_version)
+        was_held = self.quarantine.holds(keys)
         written = self._write_upstream(incoming, stored, upstream, corrected, accepted)
         # An element that the diff both creates and deletes is no sign of missing data.
         created = arrays.distinct(to_numpy(changes["key"])[to_numpy(changes["visible"])])
@@ -94,6 +100,9 @@ class ElementWriter:
 
         if is_local.any():
             stored = arrays.with_columns(stored, version=pa.array(to_numpy(stored["version"]), mask=is_local))
+        if was_held.any():  # an edit that joins others in quarantine replaces the last of those
+            rows = np.arange(len(keys)) + len(keys) * (was_held & self.quarantine.holds(keys))
+            stored = pa.concat_tables([stored, upstream]).take(rows)
         if (visible != to_numpy(ordered["visible"])[is_newest]).any():
             were_visible = to_numpy(ordered["visible"])
             were_visible[is_newest] = visible
@@ -132,6 +141,8 @@ class ElementWriter:
         version = np.where(was_deleted, to_numpy(tombstones["version"]), to_numpy(upstream["version"]))
         local = arrays.with_columns(local, version=version)
         changed, overlays = _substance_differs(local, stored), _substance_differs(local, upstream)
+        if len(replaced := stored.filter(changed & corrected & overlays)):
+            self._db.execute(_KEEP_REPLACED, [self.draft.id], replaced=replaced.select(["key", *SUBSTANCE]))
         self._end_corrections(keys[changed & corrected & overlays], "replaced by a later correction")
         self._end_corrections(keys[changed & corrected & ~overlays], "withdrawn")
         self._cover(arrays.with_columns(upstream, version=version).filter(changed & overlays))

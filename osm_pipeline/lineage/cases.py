@@ -12,7 +12,8 @@ from osm_pipeline.store.format_version import format_of
 _CASES = """
     WITH chosen AS MATERIALIZED (FROM internal.quarantine_case WHERE closed_by IS NULL OR $closed),
     held AS (
-        SELECT case_id, feature_key, key, visible, tags, chosen.change_set_id AS opened_by
+        SELECT case_id, feature_key, key, visible, tags,
+            least(chosen.change_set_id, correction.change_set_id) AS opened_by
         FROM chosen JOIN internal.quarantine_element USING (case_id) JOIN internal.correction USING (key)
         WHERE ended_by IS NULL AND is_quarantine),
     edits AS (

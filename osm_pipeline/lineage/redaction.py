@@ -27,6 +27,7 @@ _ROWS = """
 """
 _NO_ROW = ", ".join(f"{name} = NULL" for name in COMPARED if name not in _KEPT_COLUMNS)
 _EMPTYING = (
+    "DELETE FROM internal.replaced_correction WHERE key = $key",
     f"""UPDATE internal.superseded
         SET content = 'redacted', {_NO_ROW}
         WHERE feature_key = $key AND content = 'kept'
@@ -37,7 +38,7 @@ _EMPTYING = (
        WHERE feature_key = $key AND change_set_id IN (SELECT closed_by FROM redacted)""",
     f"""UPDATE internal.element_edit SET {", ".join(f"before_{name} = NULL" for name in SUBSTANCE)}
         WHERE key = $key AND coalesce(list_contains($versions, before_version),
-            version > list_min($versions))""",
+            version >= list_min($versions))""",
     """UPDATE internal.correction SET tags = NULL, x = NULL, y = NULL, refs = NULL, roles = NULL
        WHERE key = $key AND list_contains($versions, version) AND (ended_by IS NOT NULL OR NOT visible)""",
 )
@@ -52,6 +53,7 @@ _TEXTS = (
     ("change_set", "note", "{}", "note"),
     ("change_set", "guard_findings", "list_transform(guard_findings, lambda text: {})", "text"),
     ("internal.quarantine_case", "guard", "{}", "guard"),
+    ("internal.osm_changeset", "editor", "{}", "editor"),
     ("internal.osm_changeset", "comment", "{}", "comment"),
     ("internal.osm_changeset", "hashtags", "list_transform(hashtags, lambda text: {})", "text"),
     (

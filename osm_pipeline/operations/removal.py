@@ -9,6 +9,7 @@ from pathlib import Path
 
 import duckdb
 import numpy as np
+from msgspec import structs
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.plurals import counted
@@ -18,6 +19,7 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.ingest.changesets.inbox import open_inbox
 from osm_pipeline.ingest.compaction import compact
 from osm_pipeline.ingest.element_writer import covered_by_corrections
+from osm_pipeline.ingest.hold_file import editing_holds
 from osm_pipeline.ingest.region import recent_diffs
 from osm_pipeline.lineage.change_sets import Author, ChangeSet, Draft
 from osm_pipeline.lineage.redaction import FORGOTTEN, empty_versions, remove_name
@@ -51,7 +53,8 @@ def redact(store: Store, key: int, versions: Collection[int], author: Author) ->
     recent_diffs.forget(store.home)
     if is_corrected:
         removed.warnings.append(
-            f"A correction stands on {label(key)}. Check that it does not repeat the text."
+            f"A correction stands on {label(key)}. If it repeats the text, "
+            "withdraw it and run this command again."
         )
     return removed
 
@@ -66,6 +69,19 @@ def forget(store: Store, mapper: str, author: Author) -> Removed:
                 "UPDATE waiting SET tags = '{}' WHERE instr(tags, ?)", [json.dumps(mapper)[1:-1]]
             )
             inbox.db.executescript("VACUUM")
+    with editing_holds(store.home) as holds:
+        for number, hold in enumerate(holds):
+            notes = {
+                name: text.replace(mapper, FORGOTTEN)
+                for name in ("note", "release_note")
+                if (text := getattr(hold, name))
+            }
+            findings = tuple(text.replace(mapper, FORGOTTEN) for text in hold.findings)
+            holds[number] = structs.replace(hold, findings=findings, **notes)
+    if any(
+        mapper in watch.mappers or mapper in (watch.name or "") for watch in store.home.settings.guards.watch
+    ):
+        removed.warnings.append(f"The name is also in a guard in {store.home.settings_file}, which stays.")
     if features := store.value(_IN_TAGS, [mapper]):
         removed.warnings.append(
             f"The name also stands in the tags of {counted(features, 'feature')}, which stay."

@@ -44,6 +44,6 @@ def revert(
         "correction",
         author.doing(f"Reverts {'some of ' if features or classes else ''}{target}"),
         dry_run=dry_run,
-        look=lambda done: changed.extend(changed_features(store, done.change_set_id)),
+        look=lambda writer, lost_areas: changed.extend(changed_features(store, writer.draft.id)),
     )
     return Reverted(None if dry_run else change_set, len(plan.elements), changed, plan.conflicts)

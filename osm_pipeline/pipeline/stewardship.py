@@ -102,7 +102,10 @@ class Stewardship(PipelineBase):
 
         change_set_id, author = _numbers(correction, "a correction")[0], self._author(actor, note)
         with self._open() as store:
-            return self._committed(store, withdraw(store, change_set_id, author), no_refresh, no_publish)
+            withdrawn, warnings = withdraw(store, change_set_id, author)
+            result = self._committed(store, withdrawn, no_refresh, no_publish)
+        result.warnings.extend(self._noticed(warnings))
+        return result
 
     def quarantine(self, *, closed: bool = False) -> list[Case]:
         """The open cases, oldest first. With `closed`, the closed ones too."""

@@ -30,7 +30,7 @@ def as_in_the_manual(home, *starts):
     lines = [
         line
         for line in GUIDE.read_text().splitlines()
-        if line.removeprefix("osm-pipeline ").startswith(starts)
+        if line.startswith(tuple(f"osm-pipeline {each}" for each in starts))
     ]
     return "".join(run(home, *shlex.split(line, comments=True)[1:]).stdout for line in lines)
 
@@ -68,7 +68,7 @@ def test_every_changeset_and_mapper_can_be_found(home):
 def test_reverting_week_25_gives_week_24(home):
     run(home, "update", "--until", 25)
     result = Pipeline(home.path).revert(sequence=25, actor="steward")
-    assert result.conflicts == [] and result.elements > 100
+    assert result.conflicts == [] and result.elements == 27
     assert rows(home, SHAPES.format("fact_feature")) == rows(home, SHAPES.format("features_at_sequence(24)"))
     assert_clean(home)
     run(home, "update")
@@ -94,7 +94,7 @@ def test_the_peaks_never_leave_the_published_copy(tmp_path):
         for sequence in range(1, 53):
             pipeline.update(until=sequence)
             assert reader.sequence == sequence and peaks <= (peaks := {*reader.sql(PEAKS).feature_key})
-    assert sum((case.sequence, case.change) == (25, "deleted") for case in pipeline.quarantine()) == 5
+    assert sum(case.sequence == 25 and "peak -> (none)" in case.change for case in pipeline.quarantine()) == 5
     assert_clean(home)
     assert pipeline.reconcile(against=shared("andorra/after.osm.pbf")).details == []
     assert "quarantine_rejected" in as_in_the_manual(home, "quarantine", "accept", "reject")

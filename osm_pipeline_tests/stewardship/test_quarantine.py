@@ -189,3 +189,27 @@ def test_a_watch_that_could_never_fire_is_refused(town, watch, said):
     town.configure(WATCH + watch)
     with pytest.raises(BadInput, match=said):
         town.apply("n1 v2 dD")
+
+
+def test_accepting_one_case_slips_nothing_past_the_guard_of_another_feature(town):
+    guarded(town, WATCH + 'classes = ["highway"]', *TOWN[:-1], "w2 v1 Thighway=path Nn3,n1")
+    town.apply("w1 v2 Thighway=path,name=New Nn2,n3,n4")
+    town.apply(*by("vandal", 7, "n3 v2 x50 y50"))
+    assert "Case 2 still holds" in pipeline(town).accept(1, **SIGNED).warnings[0]
+    assert (town.get("way/1", "name"), town.get("way/2", "north")) == ("New", 1)
+    assert [(case.feature, case.mappers) for case in pipeline(town).quarantine()] == [("way/2", ["vandal"])]
+
+
+def test_a_boundary_that_moves_past_a_suspect_is_no_suspect(town):
+    guarded(town, PEAKS, *in_order(TOWN[0], *polygon(1, "boundary=administrative,admin_level=8", 1, 0, 2)))
+    town.apply("n1 v2 Tname=Bad,natural=peak x0 y1", "n10 v2 x-1 y0", "n13 v2 x-1 y2")
+    assert (cases(town), town.get("node/1", "area_key")) == ([("node/1", "open")], 12)
+
+
+def test_reverting_one_accepted_edit_keeps_the_one_before_it(town):
+    guarded(town, PEAKS)
+    town.apply(*by("ann", 7, "n1 v2 Tname=Better,natural=peak x0 y1"))
+    town.apply(*by("vandal", 8, "n1 v3 Tele=99999,name=Better,natural=peak x0 y1"))
+    pipeline(town).accept(1, **SIGNED)
+    pipeline(town).revert(osm_changeset=8, **SIGNED)
+    assert town.get("node/1", "tags") == {"name": "Better", "natural": "peak"}

@@ -21,7 +21,10 @@ def test_reverting_each_sequence_in_turn_goes_back_through_the_past(tmp_path_fac
         town.apply(*lines)
     for sequence in range(town.sequence, 0, -1):
         result = pipeline(town).revert(sequence=sequence, **SIGNED)
-        assert (result.conflicts, shapes(town)) == ([], shapes(town, sequence - 1))
+        if result.conflicts:  # unlike OSM, these histories may use an element before it is created
+            assert {each.why for each in result.conflicts} == {"a way or relation that stays uses it"}
+            break
+        assert shapes(town) == shapes(town, sequence - 1)
     assert_sound(town)
 
 
@@ -42,6 +45,6 @@ def test_accepting_everything_gives_the_store_without_guards(tmp_path_factory, h
         pipeline(each).update(no_refresh=True, no_publish=True)
     assert town.rows(rows) == before
     assert_sound(town)
-    if pipeline(town).status().open_cases:
+    while pipeline(town).status().open_cases:
         pipeline(town).accept(all=True, **SIGNED)
     assert contents(town.home) == contents(plain.home)

@@ -73,6 +73,8 @@ def test_a_version_from_the_load_or_within_one_diff_can_be_redacted_too(town):
     for version, said in (3, "still in use"), (4, "never had version 4"):
         with pytest.raises(BadInput, match=said):
             pipeline(town).redact("n1", version=version, actor="me")
+    for ele in ("1", "2"):
+        pipeline(town).edit("n1", set={"ele": ele}, **SIGNED)
     town.apply(f"n1 v3 dD Tname={SECRET}3,natural=peak")  # as Geofabrik writes a delete
     pipeline(town).redact("n1", version=[1, 2, 3], actor="me")
     assert files_with(town.home, SECRET) == set()
@@ -84,8 +86,10 @@ def test_a_forgotten_name_is_in_no_byte_and_does_not_come_back(abused, tmp_path)
     town = abused
     pipeline(town).edit("w1", set={"note": "x"}, actor="me", note=f"After {NAME}'s edit")
     assert "no mapper" in run(town.home, "forget", "--mapper", NAME.lower(), "--actor", "me", code=3).stderr
+    pipeline(town).hold(sequence=99, note=f"{NAME} vandalises")
     result = pipeline(town).forget(mapper=NAME, actor="me", note=f"{NAME} asked")
     assert (files_with(town.home, NAME), result.backups) == (set(), [tmp_path / "after"])
+    pipeline(town).changesets(town.folder / "dump.osm")
     assert town.rows("SELECT comment FROM osm_changeset ORDER BY 1")[1] == (
         "Reverting [forgotten], [forgotten]",
     )

@@ -80,7 +80,7 @@ def test_a_correction_or_a_reload_since_is_a_conflict_too(town):
     pipeline(town).edit("node/1", set={"name": "Mine"}, **SIGNED)
     town.load("n1 v2 Tname=Bad,natural=peak x0 y1", TOWN[1], "n3 v3 x2 y2", *TOWN[3:])
     assert revert(town, osm_changeset=7) == {
-        "node/1": "a correction stands on it",
+        "node/1": "a correction or a quarantine stands on it",
         "node/3": "a reload or a repair has changed it since",
     }
 
@@ -116,6 +116,7 @@ def test_without_the_old_state_it_says_so_and_changes_nothing(town):
         ({"sequence": 0}, "came with an extract"),
         ({"sequence": 2}, "No change set records sequence 2"),
         ({"mapper": "nobody"}, "no record of the edits of nobody"),
+        ({"sequence": 1, "feature": "way/77"}, "None of those features"),
         ({"sequence": 1, "classes": "peaks"}, "no class 'peaks'"),
     ]:
         with pytest.raises(BadInput, match=why):
@@ -146,3 +147,32 @@ def test_an_edit_changes_tags_or_deletes_and_can_be_withdrawn(town):
     )
     assert "No correction" in run(town.home, "withdraw", 2, "--actor", "me", code=3).stderr
     assert_sound(town)
+
+
+def test_a_withdrawal_brings_back_the_correction_before_it(town):
+    town.apply("n1 v2 dD")
+    revert(town, sequence=1)
+    for ele in ("1", "2"):
+        pipeline(town).edit("n1", set={"ele": ele}, **SIGNED)
+    for id, ele in (5, "1"), (4, None):
+        pipeline(town).withdraw(id, **SIGNED)
+        assert town.get("node/1", "[name, tags['ele']]") == ["Top", ele]
+    pipeline(town).withdraw(3, **SIGNED)
+    assert (shapes(town), town.rows("FROM correction WHERE standing")) == (shapes(town, 1), [])
+
+
+def test_a_withdrawal_leaves_the_parts_that_another_feature_needs(town):
+    town.apply(*JUNK[:2], "w9 v1 Thighway=path Nn4,n9")
+    town.apply(*by("ann", 7, *RAZED[:4]), *by("bea", 8, "w9 v2 dD", "n4 v2 dD", "n9 v2 dD"))
+    for changeset in (7, 8):
+        revert(town, osm_changeset=changeset)
+    assert pipeline(town).withdraw(4, **SIGNED).warnings == [
+        "node/4 stays, because a way or relation uses it."
+    ]
+    assert (town.features(), town.problems()) == (["node/1", "way/9"], [])
+
+
+def test_a_part_that_a_steward_has_deleted_comes_back_with_its_way(town):
+    town.apply("w1 v2 Thighway=path,name=Lane Nn2,n3")
+    pipeline(town).edit("n4", delete=True, **SIGNED)
+    assert (revert(town, sequence=1), shapes(town), town.problems()) == ({}, shapes(town, 0), [])

@@ -11,6 +11,7 @@ from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.ingest.changesets.inbox import Inbox, open_inbox
 from osm_pipeline.lineage.mappers import with_kept_mappers
+from osm_pipeline.lineage.redaction import FORGOTTEN
 from osm_pipeline.model.elements import AUTHORSHIP, TAGS
 from osm_pipeline.store.arrow_views import among_keys
 from osm_pipeline.store.rollback_detection import has_reached
@@ -70,12 +71,19 @@ def _note_touching(store: Store, inbox: Inbox) -> None:
 
 
 def _write(store: Store, rows: pa.Table) -> None:
-    """What is known of a closed changeset is never replaced by an older record from while it was open."""
+    """A closed changeset is never replaced by its open record, nor one that `forget` changed by any."""
     chosen, tables = among_keys("osm_changeset", to_numpy(rows["osm_changeset"]))
     with store.transaction():
         closed = f"SELECT osm_changeset FROM internal.osm_changeset WHERE {chosen} AND closed_at NOT NULL"
-        news = "FROM arrived WHERE closed_at NOT NULL OR osm_changeset NOT IN"
-        rows = store.arrow(f"{news} ({closed})", arrived=with_kept_mappers(store, rows), **tables)
+        scrubbed = (
+            f"SELECT osm_changeset FROM internal.osm_changeset WHERE {chosen} AND "
+            f"'{FORGOTTEN}' IN tags::VARCHAR"
+        )
+        news = (
+            f"FROM arrived WHERE osm_changeset NOT IN ({scrubbed}) AND (closed_at NOT NULL "
+            f"OR osm_changeset NOT IN ({closed}))"
+        )
+        rows = store.arrow(news, arrived=with_kept_mappers(store, rows), **tables)
         chosen, tables = among_keys("osm_changeset", to_numpy(rows["osm_changeset"]))
         store.execute(f"DELETE FROM internal.osm_changeset WHERE {chosen}", **tables)
         store.append("internal.osm_changeset", rows)

@@ -1,6 +1,6 @@
 """A steward's decision on cases in quarantine."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +11,11 @@ from osm_pipeline._util.plurals import counted
 from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.ingest.corrections.transaction import change_locally, note_for_the_region, require_actor
 from osm_pipeline.ingest.element_writer import ElementWriter, covered_by_corrections
+from osm_pipeline.ingest.guards.findings import Finding, until_no_new_suspects
+from osm_pipeline.ingest.guards.limits import limit_findings
 from osm_pipeline.ingest.guards.quarantine import HELD
+from osm_pipeline.ingest.guards.verdict import raise_new_suspects, suspects_in
+from osm_pipeline.ingest.guards.watches import Watches
 from osm_pipeline.lineage.change_sets import Author, ChangeSet
 from osm_pipeline.model.elements import AUTHORSHIP
 from osm_pipeline.store.arrow_views import key_table
@@ -26,6 +30,13 @@ _HELD_BY = f"""
     SELECT key, bool_or(case_id IN (FROM chosen)) AS is_ours,
         max(case_id) FILTER (case_id NOT IN (FROM chosen)) AS other
     FROM internal.quarantine_element WHERE key IN ({HELD}) GROUP BY key HAVING is_ours ORDER BY key
+"""
+# The features of these cases, and those that were accepted after the last edit that these cases hold.
+_ACCEPTED = """
+    SELECT feature_key FROM internal.quarantine_case
+    WHERE case_id IN (FROM chosen) OR status = 'accepted' AND closed_by > (
+        SELECT max(change_set_id) FROM internal.correction JOIN internal.quarantine_element USING (key)
+        WHERE case_id IN (FROM chosen) AND ended_by IS NULL AND is_quarantine)
 """
 _LAST_EDITORS = """
     SELECT key, osm_changeset AS changeset, mapper, edited_at FROM internal.element_edit
@@ -50,27 +61,51 @@ def chosen_cases(store: Store, cases: Collection[int], sequence: int | None, eve
 def accept(store: Store, cases: Ints, author: Author) -> tuple[ChangeSet, list[str]]:
     """Lets upstream's edits through, except those that another case holds too. It warns of those."""
     require_actor(author, "A decision")
-    held = store.arrow(_HELD_BY, chosen=key_table(cases))
-    others = held["other"].drop_null().to_pylist()
-    keys = to_numpy(held["key"])[to_numpy(held["other"].is_null())]
-    editors = arrays.aligned(store.arrow(_LAST_EDITORS, wanted=key_table(keys)), "key", keys)[1]
-    upstream = arrays.with_columns(
-        _upstream(store, keys), **{name: editors[name] for name in AUTHORSHIP.names}
-    )
+    author = author.doing(f"Accepts {_named(cases.tolist())}")
 
-    def write(writer: ElementWriter) -> None:
-        writer.quarantine.close(cases, "accepted")
-        note_for_the_region(writer, upstream)
-        writer.release(upstream)
+    def attempt(suspects: Sequence[Finding]) -> tuple[ChangeSet, list[str]]:
+        acceptance = _Acceptance(store, cases, suspects)
+        change_set = change_locally(
+            store, acceptance.write, "quarantine_accepted", author, look=acceptance.judge
+        )
+        if not (others := acceptance.held_by_others):
+            return change_set, []
+        holder = _named(sorted({*others})).capitalize()
+        return change_set, [
+            f"{holder} still holds back {counted(len(others), 'element')} of what was accepted."
+        ]
 
-    warning = (
-        f"{_named(sorted({*others}))} still holds back "
-        f"{counted(len(others), 'element')} of what was accepted."
-    )
-    change_set = change_locally(
-        store, write, "quarantine_accepted", author.doing(f"Accepts {_named(cases.tolist())}")
-    )
-    return change_set, [warning[0].upper() + warning[1:]] if others else []
+    return until_no_new_suspects(attempt)
+
+
+class _Acceptance:
+    """One attempt. The held edits may also reshape features that no guard has judged, as they stood still."""
+
+    def __init__(self, store: Store, cases: Ints, suspects: Sequence[Finding]) -> None:
+        self._store, self._cases, self._suspects = store, cases, suspects
+        self._features = [key for (key,) in store.rows(_ACCEPTED, chosen=key_table(cases))]
+        self.held_by_others: list[int] = []  # for each such element, a case that holds it
+
+    def write(self, writer: ElementWriter) -> None:
+        store, self._watches = self._store, Watches(writer.draft)
+        if self._suspects:
+            writer.quarantine.open(writer.tables, suspects_in(self._suspects))
+        held = store.arrow(_HELD_BY, chosen=key_table(self._cases))
+        self.held_by_others = held["other"].drop_null().to_pylist()
+        keys = to_numpy(held["key"])[to_numpy(held["other"].is_null())]
+        editors = arrays.aligned(store.arrow(_LAST_EDITORS, wanted=key_table(keys)), "key", keys)[1]
+        self._released = arrays.with_columns(
+            _upstream(store, keys), **{name: editors[name] for name in AUTHORSHIP.names}
+        )
+        writer.quarantine.close(self._cases, "accepted")
+        note_for_the_region(writer, self._released)
+        writer.release(self._released)
+        writer.quarantine.close_if_empty("accepted")
+
+    def judge(self, writer: ElementWriter, lost_areas: Ints) -> None:
+        limits = limit_findings(self._store, writer.draft.id, writer.edits(), lost_areas.tolist())
+        findings = [*limits, *self._watches.findings(self._released)]
+        raise_new_suspects(writer.draft, findings, self._suspects, self._features)
 
 
 def reject(store: Store, cases: Ints, author: Author) -> ChangeSet:

@@ -10,15 +10,23 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.features.dependents import users_of
-from osm_pipeline.ingest.corrections.transaction import change_locally, lay_over, require_actor
-from osm_pipeline.ingest.element_writer import covered_by_corrections
+from osm_pipeline.ingest.corrections.transaction import change_locally, lay_over, require_actor, still_used
+from osm_pipeline.ingest.element_writer import ElementWriter, covered_by_corrections
+from osm_pipeline.ingest.version_rules import last_versions
 from osm_pipeline.lineage.change_sets import Author, ChangeSet
-from osm_pipeline.model.elements import TAGS
+from osm_pipeline.model.elements import TAGS, as_elements
 from osm_pipeline.model.keys import label
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.writer import Store
 
 _LONGEST_TEXT = 255  # OSM's own limit on a key and on a value
+_STANDING = (
+    "SELECT key FROM internal.correction WHERE change_set_id = ? AND ended_by IS NULL AND NOT is_quarantine"
+)
+_STANDS_AGAIN = """
+    UPDATE internal.correction AS own SET change_set_id = made_by FROM earlier
+    WHERE own.key = earlier.key AND own.change_set_id = ? AND made_by IS NOT NULL
+"""
 
 
 def edit(
@@ -51,21 +59,27 @@ def edit(
     return change_locally(store, lambda writer: lay_over(writer, edited), "correction", author)
 
 
-def withdraw(store: Store, change_set_id: int, author: Author) -> ChangeSet:
-    """Puts upstream's elements back in place of what that change set's correction still covers."""
+def withdraw(store: Store, change_set_id: int, author: Author) -> tuple[ChangeSet, list[str]]:
+    """Puts back what that correction still covers: an earlier correction, or else upstream's element."""
     require_actor(author, "A withdrawal")
-    sql = (
-        "SELECT key FROM internal.correction WHERE change_set_id = ? AND "
-        "ended_by IS NULL AND NOT is_quarantine"
-    )
-    if not len(keys := arrays.distinct(to_numpy(store.arrow(sql, [change_set_id])["key"]))):
+    if not len(keys := arrays.distinct(to_numpy(store.arrow(_STANDING, [change_set_id])["key"]))):
         raise BadInput(
             f"No correction of change set {change_set_id} is standing.",
             "`osm-pipeline corrections` lists them. A correction's id is its change_set_id.",
         )
-    upstream = arrays.aligned(covered_by_corrections(store), "key", keys)[1]
+    earlier = store.arrow("FROM internal.replaced_correction WHERE replaced_by = ?", [change_set_id])
+    both = pa.concat_tables([covered_by_corrections(store), as_elements(earlier)])
+    elements = arrays.aligned(last_versions(both), "key", keys)[1]
+    elements = arrays.with_columns(elements, version=to_numpy(elements["version"]))
+    is_needed = still_used(ElementTables(store), elements)
+
+    def write(writer: ElementWriter) -> None:
+        lay_over(writer, elements.filter(~is_needed))
+        store.execute(_STANDS_AGAIN, [writer.draft.id], earlier=earlier.select(["key", "made_by"]))
+
     author = author.doing(f"Withdraws the correction of change set {change_set_id}")
-    return change_locally(store, lambda writer: lay_over(writer, upstream), "correction", author)
+    warnings = [f"{label(key)} stays, because a way or relation uses it." for key in keys[is_needed].tolist()]
+    return change_locally(store, write, "correction", author), warnings
 
 
 def _check(new: Mapping[str, str], unset: Collection[str], delete: bool) -> None:

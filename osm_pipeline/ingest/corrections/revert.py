@@ -12,9 +12,9 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.class_views import class_names
-from osm_pipeline.features.dependents import are_in_use
 from osm_pipeline.features.members import with_all_parts
 from osm_pipeline.ingest.corrections.revert_target import EDITS_OF, Target, cannot_supply
+from osm_pipeline.ingest.corrections.transaction import still_used
 from osm_pipeline.ingest.element_writer import covered_by_corrections
 from osm_pipeline.model.elements import ELEMENTS, SUBSTANCE
 from osm_pipeline.model.keys import label
@@ -50,13 +50,21 @@ class Revert:
         self._store, self._tables, self._target = store, ElementTables(store), target
         self._wanted: dict[int, State] = {}
         self._conflicts: dict[int, str] = {}
+        self._covered = {row["key"]: row for row in covered_by_corrections(store).to_pylist()}
         edits = {key: [*rows] for key, rows in groupby(target.edits(store), lambda edit: edit["key"])}
         if features or classes:
             edits = self._only_of(edits, features, classes)
+            if not edits:
+                raise BadInput(
+                    f"None of those features was changed by {target}.", "Check --feature and --class."
+                )
         self._undo(edits)
-        self._restore_parts()
-        self._keep_what_is_used()
-        self.elements = _table_of(self._wanted)
+        self._restore_parts(min((rows[0]["change_set_id"] for rows in edits.values()), default=0))
+        elements = _table_of(self._wanted)
+        is_used = still_used(self._tables, elements)
+        self.elements = elements.filter(~is_used)
+        for key in elements["key"].filter(is_used).to_pylist():
+            self._conflicts[key] = "a way or relation that stays uses it"
         self.conflicts = [Conflict(label(key), why) for key, why in sorted(self._conflicts.items())]
 
     def _only_of(
@@ -95,7 +103,7 @@ class Revert:
 
     def _undo(self, edits: dict[int, list[Row]]) -> None:
         keys = np.array(sorted(edits), np.int64)
-        covered = {row["key"]: row for row in covered_by_corrections(self._store).to_pylist()}
+        covered = self._covered
         for stored in self._tables.current(keys).to_pylist():
             key, rows = stored["key"], edits[stored["key"]]
             if any(each["is_target"] and each["before_visible"] is None for each in rows):
@@ -114,12 +122,12 @@ class Revert:
             else:
                 self._wanted |= {key: state} if state != now else {}
 
-    def _restore_parts(self) -> None:
-        """A restored way or relation needs its parts, whoever has deleted them since."""
+    def _restore_parts(self, since: int) -> None:
+        """A restored way or relation needs its parts, whoever has deleted them `since` that change set."""
         looked_at = arrays.NO_KEYS
         while True:
             view = self._view(self._wanted)
-            parts = arrays.distinct(with_all_parts(view, self._keys(exists=True))[0])
+            parts = arrays.distinct(with_all_parts(view, self._keys())[0])
             parts = parts[~view.have(parts) & ~arrays.among(parts, looked_at)]
             if not len(parts):
                 return
@@ -128,29 +136,27 @@ class Revert:
                 EDITS_OF.format(condition="false", keys="FROM wanted"), wanted=key_table(parts)
             )
             last = {row["key"]: row for row in rows}
-            was_deleted = tombstones_of(self._store, parts, np.ones(len(parts), bool))[0]
-            for key, is_gone in zip(parts.tolist(), was_deleted, strict=True):
-                if key in self._wanted:  # this revert would have removed it
-                    del self._wanted[key]
-                elif key in last and last[key]["action"] == "deleted" and last[key]["before_visible"]:
-                    self._wanted[key] = _state(last[key], "before_")
+            deleted_by = to_numpy(
+                tombstones_of(self._store, parts, np.ones(len(parts), bool))[1]["change_set_id"]
+            )
+            for key, change_set_id in zip(parts.tolist(), deleted_by, strict=True):
+                if key in self._wanted:
+                    continue
+                if key in self._covered and self._covered[key]["visible"]:  # a correction has deleted it
+                    self._wanted[key] = _state(self._covered[key])
+                elif change_set_id < since:  # it was missing back then too
+                    continue
+                elif (edit := last.get(key)) and edit["before_visible"]:
+                    self._wanted[key] = _state(edit, "before_")
                     self._conflicts.pop(key, None)
-                elif is_gone and last.get(key, {}).get("before_visible") is None:
+                elif not edit or edit["before_visible"] is None:
                     raise cannot_supply(
                         self._target, f"its part {label(key)} was deleted, and its contents were not kept"
                     )
 
-    def _keep_what_is_used(self) -> None:
-        depth = self._store.home.settings.limits.relation_depth
-        while len(gone := self._keys(exists=False)) and len(
-            used := gone[are_in_use(self._view(self._wanted), gone, depth)]
-        ):
-            for key in used.tolist():
-                del self._wanted[key]
-                self._conflicts[key] = "a way or relation that stays uses it"
-
-    def _keys(self, *, exists: bool) -> Ints:
-        return np.array(sorted(key for key, state in self._wanted.items() if bool(state) == exists), np.int64)
+    def _keys(self) -> Ints:
+        """Of the elements that are to exist."""
+        return np.array(sorted(key for key, state in self._wanted.items() if state), np.int64)
 
     def _view(self, states: dict[int, State]) -> ElementTables:
         return self._tables.as_now(run_of(_table_of(states))) if states else self._tables
@@ -174,7 +180,11 @@ def _results(edits: list[Row], upstream: Row) -> Iterator[list[State]]:
 
 def _why(edits: list[Row], is_corrected: bool) -> str:
     if not (others := [each for each in edits if not each["is_target"]]):
-        return "a correction stands on it" if is_corrected else "a reload or a repair has changed it since"
+        return (
+            "a correction or a quarantine stands on it"
+            if is_corrected
+            else "a reload or a repair has changed it since"
+        )
     last = others[-1]
     mapper = f" by {last['mapper']}" if last["mapper"] else ""
     changeset = f" in OSM changeset {last['osm_changeset']}" if last["osm_changeset"] else ""

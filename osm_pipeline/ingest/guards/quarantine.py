@@ -56,6 +56,12 @@ class Quarantine:
     def guards(self, keys: Ints) -> Flags:
         return arrays.among(keys, self._guarded().keys)
 
+    def holds(self, keys: Ints) -> Flags:
+        """Whether an edit of each is being held back."""
+        if not (guarded := self.guards(keys)).any():
+            return guarded
+        return arrays.among(keys, arrays.distinct(to_numpy(self._store.arrow(HELD)["key"])))
+
     def freezes(self, keys: Ints) -> Flags:
         """Whether even a change of tags is held back."""
         guarded = self._guarded()

@@ -1,6 +1,6 @@
 """Weighs the guards' findings on one attempt at a diff."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from osm_pipeline.ingest.guards.findings import Finding, NewSuspects
@@ -8,8 +8,10 @@ from osm_pipeline.lineage.change_sets import Draft
 from osm_pipeline.model.keys import key_sql
 
 _BOUNDARIES = f"""
-    SELECT DISTINCT {key_sql("cause_type", "cause_id")} FROM feature_change_cause
-    WHERE change_set_id = ? AND effect = 'boundary_changed' AND feature_key IN (SELECT unnest(?)) ORDER BY 1
+    SELECT DISTINCT {key_sql("cause_type", "cause_id")}
+    FROM (FROM feature_change_cause WHERE change_set_id = ? AND feature_key IN (SELECT unnest(?))
+          QUALIFY bool_and(effect = 'boundary_changed') OVER (PARTITION BY feature_key))
+    ORDER BY 1
 """
 
 
@@ -18,9 +20,10 @@ def suspects_in(findings: Sequence[Finding]) -> dict[int, str]:
     return {key: each.guard for each in reversed(findings) for key in each.features}
 
 
-def reasons_to_hold(draft: Draft, findings: Sequence[Finding], quarantined: Sequence[Finding]) -> list[str]:
-    """Notes the other findings on the change set. Raises NewSuspects if more must go into quarantine."""
-    known, news = suspects_in(quarantined), []
+def raise_new_suspects(
+    draft: Draft, findings: Sequence[Finding], quarantined: Sequence[Finding], accepted: Collection[int] = ()
+) -> None:
+    known, news = {*suspects_in(quarantined), *accepted}, []
     for each in findings:
         if each.action == "quarantine":
             # A feature that only changed its area is held by holding the boundary that moved.
@@ -29,6 +32,11 @@ def reasons_to_hold(draft: Draft, findings: Sequence[Finding], quarantined: Sequ
                 news.append(replace(each, features=keys))
     if news:
         raise NewSuspects([*quarantined, *news])
+
+
+def reasons_to_hold(draft: Draft, findings: Sequence[Finding], quarantined: Sequence[Finding]) -> list[str]:
+    """Notes the other findings on the change set. Raises NewSuspects if more must go into quarantine."""
+    raise_new_suspects(draft, findings, quarantined)
     opened = "SELECT feature_key FROM internal.quarantine_case WHERE change_set_id = ?"
     cases = {key for (key,) in draft.store.rows(opened, [draft.id])} if quarantined else set()
     draft.guard_findings += [

@@ -340,6 +340,20 @@ SELECT ['node', 'way', 'relation'][key % 10] AS osm_type, key // 10 AS osm_id,
 FROM internal.correction LEFT JOIN change_set USING (change_set_id)
 WHERE NOT is_quarantine;
 
+-- The local content that a later correction replaced, so that withdrawing the later one can put it back.
+-- `made_by` is NULL for the last good state of an element in quarantine.
+CREATE TABLE internal.replaced_correction (
+    replaced_by BIGINT NOT NULL,
+    made_by     BIGINT,
+    key         BIGINT NOT NULL,
+    visible     BOOLEAN NOT NULL,
+    tags        MAP(VARCHAR, VARCHAR),
+    x           INTEGER,
+    y           INTEGER,
+    refs        BIGINT[],
+    roles       VARCHAR[]
+);
+
 CREATE TABLE internal.quarantine_case (
     case_id       BIGINT NOT NULL,
     feature_key   BIGINT NOT NULL,

@@ -81,7 +81,7 @@ def correction_jobs(region: Region) -> list[dg.JobDefinition]:
     def edit(context: dg.OpExecutionContext, config: EditConfig) -> None:
         run(context, StepPipeline.edit, config)
 
-    @region.single_op_job("withdraw_job", "Ends a correction, so that upstream's data shows again.")
+    @region.single_op_job("withdraw_job", "Takes a correction back, and shows what it replaced.")
     def withdraw(context: dg.OpExecutionContext, config: WithdrawConfig) -> None:
         run(context, StepPipeline.withdraw, config)
 
