@@ -13,14 +13,13 @@ from osm_pipeline.errors import BadInput, DiffsExpired
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.upstream import write_diff
 from osm_pipeline.sources.files.change_file import read_changes
-from osm_pipeline.sources.files.change_file_process import reading_in_a_child
+from osm_pipeline.sources.files.change_file_process import DIFFS_WORTH_A_PROCESS, Parser, reading_in_a_child
 from osm_pipeline.sources.replication.feed import Diff, Feed
 from osm_pipeline.sources.replication.sequence_search import find_sequence
 from osm_pipeline.sources.replication.state import FeedState
 
 # An edit can reach a diff some time after its own timestamp, as its upload has to finish first.
 _OVERLAP = timedelta(hours=1)
-_DIFFS_WORTH_A_PROCESS = 8
 SMALL_DIFFS_AHEAD, _LARGE_DIFFS_AHEAD = 30, 3  # how many parsed diffs of each size may wait for their turn
 _SMALL_DIFF_ELEMENTS = 300
 
@@ -44,16 +43,20 @@ class ReadDiff:
 
 @contextmanager
 def read_diffs(
-    home: Home, feed: Feed, sequences: range, before_waiting: Callable[[], None] = lambda: None
+    home: Home,
+    feed: Feed,
+    sequences: range,
+    before_waiting: Callable[[], None] = lambda: None,
+    child: Parser | None = None,
 ) -> Iterator[Iterator[ReadDiff]]:
-    """Fetches and parses these sequences in order, ahead of their use."""
-    in_child = len(sequences) >= _DIFFS_WORTH_A_PROCESS
-    with reading_in_a_child() if in_child else nullcontext(read_changes) as read_later_ones:
+    """Fetches and parses these sequences in order, ahead of their use. `child` is running already."""
+    needs_child = len(sequences) >= DIFFS_WORTH_A_PROCESS and not child
+    with reading_in_a_child() if needs_child else nullcontext(child or read_changes) as read_later_ones:
 
         def read(sequence: int) -> ReadDiff:
             diff = feed.fetch(sequence)
             # The first is read here, while the child starts.
-            parse = read_changes if sequence == sequences[0] else read_later_ones
+            parse = read_changes if needs_child and sequence == sequences[0] else read_later_ones
             try:
                 return ReadDiff(diff, parse(diff.path, diff.source, home.settings.limits))
             except BadInput:

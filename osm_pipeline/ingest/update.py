@@ -14,6 +14,7 @@ from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.ingest.shared_reads import SharedReads
 from osm_pipeline.ingest.store_feed import Polled, checked_head, feed_of
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Source
+from osm_pipeline.sources.files.change_file_process import Parser
 from osm_pipeline.sources.replication.feed import Feed
 from osm_pipeline.store.diff_threads import DiffThreads
 from osm_pipeline.store.writer import Store
@@ -61,10 +62,12 @@ def update(
     allow_reuse: bool = False,
     on_applied: Callable[[ChangeSet], None] = lambda change_set: None,
     polled: Polled | None = None,
+    child: Parser | None = None,
 ) -> Updated:
     """Catches up to the feed's head, or to `until`. After a failure, the sequences before it stay applied.
 
     `allow_reuse` covers the next sequence only. `polled` spares asking the feed for its head again.
+    `child` parses the diffs, if the caller has started one.
     """
     home, position = store.home, store.position()
     feed = feed_of(home, position)
@@ -76,8 +79,11 @@ def update(
     applied: list[ChangeSet] = []
     while sequence < last and (sequence == position.sequence or not store.lock.is_wanted()):
         reuse = allow_reuse and sequence == position.sequence
-        applied += _apply_run(store, mapping, feed, range(sequence + 1, last + 1), author, reuse, on_applied)
-        sequence = applied[-1].sequence or 0
+        applied += _apply_run(
+            store, mapping, feed, range(sequence + 1, last + 1), author, reuse, on_applied, child
+        )
+        # A run that stopped early may have left the child in the middle of a diff.
+        sequence, child = applied[-1].sequence or 0, None
     if sequence >= last:
         return Updated(applied, sequence, head.sequence)
     store.step_aside_if_wanted()
@@ -94,6 +100,7 @@ def _apply_run(
     author: Author,
     allow_reuse: bool,
     on_applied: Callable[[ChangeSet], None],
+    child: Parser | None,
 ) -> list[ChangeSet]:
     """Overlaps the diffs' steps. It stops after one that needs a quarantine, or when another writer waits."""
     commits, unchecked = _Commits(store, on_applied), 0
@@ -103,7 +110,7 @@ def _apply_run(
             DiffThreads(store) as threads,
             store.overlapping(),
             SharedReads(store) as shared_reads,
-            read_diffs(store.home, feed, sequences, commits.report) as diffs,
+            read_diffs(store.home, feed, sequences, commits.report, child) as diffs,
         ):
             for each in diffs:
                 diff, is_first = each.diff, each.diff.sequence == sequences[0]

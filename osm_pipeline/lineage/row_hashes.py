@@ -4,10 +4,8 @@ The macros `internal.row_hash` and `internal.measures_hash` define them, and a r
 values against those. DuckDB takes longer to plan the macros than a small diff takes in all.
 """
 
-from collections.abc import Iterator
 from hashlib import md5
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -27,7 +25,7 @@ def row_hashes(rows: pa.Table) -> NDArray[np.uint64]:
 
     tag_offsets, tags = arrays.ragged(rows["tags"])
     no_tags = arrays.contiguous(rows["tags"].is_null())
-    geometries = pa.array([digest.hexdigest() for digest in _md5s(rows["geom"])], pa.string())
+    geometries = _in_hex(_digests(rows["geom"]))
     text = _joined(
         number("feature_key"),
         _marked(rows["class_key"]),
@@ -88,12 +86,16 @@ def _joined_lists(offsets: arrays.Ints, items: pa.Array) -> pa.Array:
     return pc.if_else(only_nulls, None, pc.binary_join(arrays.lists_of(kept, items.drop_null()), _NUL))
 
 
+def _in_hex(digests: bytes) -> pa.Array:
+    text = np.frombuffer(digests.hex().encode(), np.uint8)
+    return arrays.binary_of(text, np.arange(0, len(text) + 1, 32)).cast(pa.string())
+
+
 def _digests(texts: pa.Array | pa.ChunkedArray) -> bytes:
-    return b"".join([each.digest() for each in _md5s(texts)])
-
-
-def _md5s(values: pa.Array | pa.ChunkedArray) -> Iterator[Any]:
-    for chunk in getattr(values, "chunks", [values]):
+    """Each value's MD5, one after the other."""
+    digests = []
+    for chunk in getattr(texts, "chunks", [texts]):
         data, offsets = arrays.bytes_of(chunk)
-        view = data.data
-        yield from (md5(view[start:end], usedforsecurity=False) for start, end in pairwise(offsets.tolist()))
+        view, ends = data.data, pairwise(offsets.tolist())
+        digests += [md5(view[start:end], usedforsecurity=False).digest() for start, end in ends]
+    return b"".join(digests)

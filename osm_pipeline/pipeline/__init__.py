@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
@@ -22,6 +22,7 @@ from osm_pipeline.operations.results import (
 )
 from osm_pipeline.pipeline.base import MAX_SEQUENCE, Location, valid_actor, valid_region, valid_sequence
 from osm_pipeline.pipeline.stewardship import Stewardship
+from osm_pipeline.sources.files.change_file_process import DIFFS_WORTH_A_PROCESS, Parser, reading_in_a_child
 
 if TYPE_CHECKING:
     from datetime import date
@@ -147,9 +148,12 @@ class Pipeline(Stewardship):
             reuse, allow_reuse = allow_reuse, False  # it covers one sequence, not one for each poll
             last = valid_sequence(until)
             polled, result = self._poll(last, no_refresh, no_publish)
-            result = result or self._update(
-                last, self._author(actor, note), reuse, no_refresh, no_publish, polled
-            )
+            if not result:
+                # The child gets ready on another core, while this process makes its slow imports.
+                with reading_in_a_child() if _is_far_behind(polled, last) else nullcontext() as child:
+                    result = self._update(
+                        last, self._author(actor, note), reuse, no_refresh, no_publish, polled, child
+                    )
             if self._is_by_hand and self._home.settings.changesets.feed:  # under Dagster, a sensor does it
                 return replace(
                     result, warnings=[*result.warnings, *self._poll_changesets(no_refresh, no_publish)]
@@ -436,6 +440,7 @@ class Pipeline(Stewardship):
         no_refresh: bool,
         no_publish: bool,
         polled: Polled | None,
+        child: Parser | None,
     ) -> UpdateResult:
         from osm_pipeline.ingest.update import update
 
@@ -449,6 +454,7 @@ class Pipeline(Stewardship):
                     allow_reuse=allow_reuse,
                     on_applied=self._report,
                     polled=polled,
+                    child=child,
                 )
             except PipelineError as error:
                 # Good sequences must not stay unpublished behind a bad one.
@@ -460,3 +466,10 @@ class Pipeline(Stewardship):
         result = UpdateResult(**vars(written), head=updated.head)
         self._report(result)
         return result
+
+
+def _is_far_behind(polled: Polled | None, until: int | None) -> bool:
+    if not polled:
+        return False
+    last = polled.head.sequence if until is None else min(until, polled.head.sequence)
+    return last - (polled.position.sequence or 0) >= DIFFS_WORTH_A_PROCESS

@@ -17,9 +17,12 @@ from osm_pipeline.errors import TryLater
 if TYPE_CHECKING:
     import pyarrow as pa
 
+DIFFS_WORTH_A_PROCESS = 8
+Parser = Callable[[Path, str, Limits], "pa.Table"]
+
 
 @contextmanager
-def reading_in_a_child() -> Iterator[Callable[[Path, str, Limits], "pa.Table"]]:
+def reading_in_a_child() -> Iterator[Parser]:
     """Gives a function like `read_changes`. The child ends with its input, even if this process is killed."""
     pipe = subprocess.PIPE
     with start_module(__name__, bufsize=0, stdin=pipe, stdout=pipe, start_new_session=True) as child:

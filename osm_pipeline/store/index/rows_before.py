@@ -5,6 +5,7 @@ safe as long as the two touch different features, and no checkpoint moves rows t
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints
@@ -12,6 +13,19 @@ from osm_pipeline.errors import TryLater
 from osm_pipeline.store.file_layout import read_iteration
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.writer import Store
+
+_FEW_KEYS = 500  # small diffs go on with the rows that an earlier one found, until they have written so many
+
+
+@dataclass(frozen=True)
+class _Left:
+    """What one change set leaves for the next."""
+
+    transaction: int
+    written: Ints
+    rows: Callable[[], FeatureRows] | None
+    unsure: Ints  # all that has been written since those rows were found
+    checkpoints: set[int]
 
 
 class RowsBefore:
@@ -23,9 +37,12 @@ class RowsBefore:
         self._checkpoints: set[int] = set()  # those after which row ids were read; two threads add to it
         self._rows: Callable[[], FeatureRows] | None = None
         self._unsure: Ints | None = None  # the keys for which `_rows` may be out of date
-        transaction, written = store.kept.pop(RowsBefore, (None, None))
-        if store.second_connection and transaction == store.transactions - 1:
-            self._rows, self._unsure = self.db.meanwhile(self._find), written
+        left: _Left | None = store.kept.pop(RowsBefore, None)
+        if left and store.second_connection and left.transaction == store.transactions - 1:
+            if len(left.unsure) <= _FEW_KEYS and left.checkpoints == {read_iteration(store.raw)}:
+                self._rows, self._unsure, self._checkpoints = left.rows, left.unsure, {*left.checkpoints}
+            else:
+                self._rows, self._unsure = self.db.meanwhile(self._find), left.written
 
     def right_for(self, keys: Ints | None = None) -> FeatureRows:
         """Rows that are right for these keys and for the areas. Without keys, they are right for all."""
@@ -46,7 +63,10 @@ class RowsBefore:
 
     def let_the_next_read_early(self, written: Ints) -> None:
         """Takes the ascending keys that this change set wrote. None of them may be an area, or have been."""
-        self.store.kept[RowsBefore] = self.store.transactions, written
+        unsure = written if self._unsure is None else arrays.distinct(self._unsure, written)
+        self.store.kept[RowsBefore] = _Left(
+            self.store.transactions, written, self._rows, unsure, self._checkpoints
+        )
 
     def confirm(self) -> None:
         """Call it before the commit. Raises TryLater if the row ids that were read may have gone stale."""

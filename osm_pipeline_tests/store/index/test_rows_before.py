@@ -41,6 +41,9 @@ def test_each_diff_sees_what_the_one_before_wrote_however_late_that_commits(town
     town.announce("n1 v2 Tshop=tea x9 y7")
     town.announce("n2 v2 Tshop=tea x9 y6")  # another feature
     town.announce("n2 v3 Tshop=tea x9 y5")  # the same feature
+    town.announce("n5 v1 Tshop=tea x9 y4")
+    town.announce("n1 v3 Tshop=tea x9 y3")  # another feature
+    town.announce("n5 v2 dD")  # written two diffs ago, since the rows were last found
     town.announce(f"w1 v1 {AREA} {WEST[1]}")
     town.announce("n3 v1 Tshop=tea x0.5 y0.5")  # in the new area
     town.announce("n4 v1 Tshop=tea x2.5 y0.5")
@@ -49,7 +52,7 @@ def test_each_diff_sees_what_the_one_before_wrote_however_late_that_commits(town
     town.announce("n99 v1 x0 y2")  # mends the new problem
     with small_limits(compact_at=1000) if limits == "small" else monkeypatch.context():
         catch_up(town)
-    assert town.rows(SHOPS) == [(1, 2, None), (2, 3, None), (3, 1, 1), (4, 1, 2)]
+    assert town.rows(SHOPS) == [(1, 3, None), (2, 3, None), (3, 1, 1), (4, 1, 2)]
     assert town.problems() == []
 
 
