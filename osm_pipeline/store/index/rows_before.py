@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints
 from osm_pipeline.errors import TryLater
+from osm_pipeline.store.database import Database
 from osm_pipeline.store.file_layout import read_iteration
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.writer import Store
@@ -23,6 +24,7 @@ class _Left:
 
     transaction: int
     written: Ints
+    db: Database  # which `rows` read through
     rows: Callable[[], FeatureRows] | None
     unsure: Ints  # all that has been written since those rows were found
     checkpoints: set[int]
@@ -39,7 +41,8 @@ class RowsBefore:
         self._unsure: Ints | None = None  # the keys for which `_rows` may be out of date
         left: _Left | None = store.kept.pop(RowsBefore, None)
         if left and store.second_connection and left.transaction == store.transactions - 1:
-            if len(left.unsure) <= _FEW_KEYS and left.checkpoints == {read_iteration(store.raw)}:
+            are_usable = left.db is self.db and left.checkpoints == {read_iteration(store.raw)}
+            if are_usable and len(left.unsure) <= _FEW_KEYS:
                 self._rows, self._unsure, self._checkpoints = left.rows, left.unsure, {*left.checkpoints}
             else:
                 self._rows, self._unsure = self.db.meanwhile(self._find), left.written
@@ -65,7 +68,7 @@ class RowsBefore:
         """Takes the ascending keys that this change set wrote. None of them may be an area, or have been."""
         unsure = written if self._unsure is None else arrays.distinct(self._unsure, written)
         self.store.kept[RowsBefore] = _Left(
-            self.store.transactions, written, self._rows, unsure, self._checkpoints
+            self.store.transactions, written, self.db, self._rows, unsure, self._checkpoints
         )
 
     def confirm(self) -> None:
