@@ -98,6 +98,7 @@ def test_a_partial_result_of_other_types_is_not_squeezed_into_the_table(shops):
     assert shops.rows("SELECT size FROM mine ORDER BY feature_key") == [(1.5,), (1,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "broken, said",
     [

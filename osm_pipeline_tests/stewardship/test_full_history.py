@@ -5,6 +5,8 @@ from osm_pipeline_tests.command import run
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED, assert_sound, pipeline
 from osm_pipeline_tests.town import announce, day
 
+pytestmark = pytest.mark.slow
+
 HISTORY = (
     "n1 v1 t2023-10-05T00:00:00Z c1 uann i1 Tname=A%10f600%,shop=tea x10 y10",
     "n1 v2 t2023-11-01T00:00:00Z c2 uann i1 Tname=B,shop=tea x10 y10",

@@ -103,4 +103,5 @@ def test_checks_find_a_jump_in_problems_and_a_damaged_record(town, start):
         "fact_feature:unbuildable_features": False,
         "fact_feature:replication_lag": True,
         "fact_feature:region_complete": True,
+        "fact_feature:guards_quiet": True,
     }

@@ -23,7 +23,7 @@ def test_a_revert_an_edit_and_a_withdrawal(town, start):
     steward.launch("edit_job", "edit", element="n1", set={"name": "Mine"}, actor="me")
     assert town.get("node/1", "name") == "Mine"
     steward.launch("withdraw_job", "withdraw", correction=4, actor="me")
-    assert town.features() == [] and steward.state.is_published
+    assert town.get("node/1", "name") == "Shop" and steward.state.is_published
 
 
 def test_a_quarantine_fails_a_check_shows_the_comment_and_is_decided_by_jobs(town, start):

@@ -34,7 +34,7 @@ def test_one_run_a_sequence_in_order(town, start):
     ]
     assert [steward.metadata("fact_feature", n)["reason"] for n in (0, 1)] == ["initial_load", "replication"]
     assert steward.metadata("fact_feature", 2)["modified"] == 1
-    assert list(checks_of(both[1]).values()) == [True] * 4
+    assert list(checks_of(both[1]).values()) == [True] * 6
     assert steward.partitions() == [0, 1, 2]
     assert steward.skip().startswith("Upstream stalled: the store is up to date at sequence 2")
 
