@@ -131,6 +131,13 @@ def matches(wanted: NDArray[Any], ordered: NDArray[Any], last: NDArray[Any] | No
     return spans(starts, np.searchsorted(ordered, wanted if last is None else last, side="right") - starts)
 
 
+def joined(wanted: Ints, ordered: Ints) -> tuple[Ints, Ints]:
+    """Every pair of equal values, as a position in `wanted` and one in `ordered`."""
+    starts = np.searchsorted(ordered, wanted)
+    counts = np.searchsorted(ordered, wanted, side="right") - starts
+    return np.arange(len(wanted)).repeat(counts), spans(starts, counts)
+
+
 def narrowed(values: NDArray[Any]) -> NDArray[Any]:
     """The same values, none of them negative, in the smallest type that holds them."""
     return values.astype(np.min_scalar_type(values.max(initial=0)))

@@ -74,8 +74,8 @@ def with_all_parts(tables: ElementTables, keys: Ints) -> tuple[Ints, Ints]:
         wholes = to_numpy(rows["key"])[owners]
         shaping = (type_of(wholes) == WAY) | (type_of(parts) != NODE)  # a relation's nodes shape nothing
         parts, wholes = parts[shaping], wholes[shaping]
-        counts = np.searchsorted(wholes, level[:, 0], side="right") - np.searchsorted(wholes, level[:, 0])
-        pairs = np.stack([parts[arrays.matches(level[:, 0], wholes)], level[:, 1].repeat(counts)], axis=1)
+        in_level, in_parts = arrays.joined(level[:, 0], wholes)
+        pairs = np.stack([parts[in_parts], level[in_level, 1]], axis=1)
         known = len(found)
         found, first = np.unique(np.concatenate([found, pairs]), axis=0, return_index=True)
         level = found[first >= known]

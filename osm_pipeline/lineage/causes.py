@@ -89,8 +89,8 @@ def _by_each_editor(features: Ints, causes: Ints, effects: Ints, versions: pa.Ta
     """The pairs whose element has several versions, each repeated with every version that bears on it."""
     keys, version_effects = to_numpy(versions["key"]), to_numpy(versions["effect"])
     pairs = np.flatnonzero(arrays.among(causes, keys) & (effects <= Effect.DELETED))
-    counts = np.searchsorted(keys, causes[pairs], side="right") - np.searchsorted(keys, causes[pairs])
-    rows, pairs = arrays.matches(causes[pairs], keys), pairs.repeat(counts)
+    in_pairs, rows = arrays.joined(causes[pairs], keys)
+    pairs = pairs[in_pairs]
     # New tags on a node do nothing to its way.
     bears = (
         (features == causes)[pairs]

@@ -40,7 +40,7 @@ class Inbox:
     def __init__(self, db: sqlite3.Connection) -> None:
         self.db = db
 
-    def put(self, changesets: Iterable["OsmChangeset"]) -> int:
+    def put(self, changesets: Iterable["OsmChangeset"]) -> None:
         now = time.time()
         rows = (
             (
@@ -54,7 +54,7 @@ class Inbox:
             for each in changesets
         )
         with self.db:
-            return self.db.executemany(_PUT, rows).rowcount
+            self.db.executemany(_PUT, rows)
 
     def add_touching(self, ids: list[int]) -> None:
         """These have edits in the store."""

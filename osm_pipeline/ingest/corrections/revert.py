@@ -77,19 +77,8 @@ class Revert:
                 raise BadInput(
                     f"The mapping has no class {unknown[0]!r}.", f"Choose from {', '.join(known)}."
                 )
-            ids = key_table(
-                np.array(
-                    [
-                        *{
-                            each["change_set_id"]
-                            for rows in edits.values()
-                            for each in rows
-                            if each["is_target"]
-                        }
-                    ],
-                    np.int64,
-                )
-            )
+            targets = {each["change_set_id"] for rows in edits.values() for each in rows if each["is_target"]}
+            ids = key_table(np.array([*targets], np.int64))
             rows = self._store.arrow(_OF_CLASSES, {"classes": [*classes]}, change_sets=ids)
             of_classes = arrays.distinct(to_numpy(rows["feature_key"]))
             keys = keys[arrays.among(keys, of_classes)] if features else of_classes

@@ -41,8 +41,9 @@ class Target:
         rows, begun = store.arrow(query, {"value": value}).to_pylist(), set()
         edits = []
         for row in rows:
-            begun |= {row["key"]} if row["is_target"] else set()
-            edits += [row] if row["key"] in begun else []
+            if row["is_target"] or row["key"] in begun:
+                begun.add(row["key"])
+                edits.append(row)
         return edits
 
     def _condition(self, store: Store) -> tuple[str, Any]:

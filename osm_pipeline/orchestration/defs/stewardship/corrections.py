@@ -1,7 +1,6 @@
 """Reverts, edits, withdrawals and decisions on cases, from the UI."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from typing import Any
 
 import dagster as dg
@@ -50,15 +49,10 @@ class DecisionConfig(SignedConfig):
 
 
 def correction_jobs(region: Region) -> list[dg.JobDefinition]:
-    @contextmanager
-    def reported(context: dg.OpExecutionContext) -> Iterator[StepPipeline]:
-        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
-            yield pipeline
-            Reporter(context, region, store).everything()
-
     def run(context: dg.OpExecutionContext, method: Callable[..., Any], config: AuthorConfig) -> Any:
-        with reported(context) as pipeline:
+        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
             result = method(pipeline, **config.keywords())
+            Reporter(context, region, store).everything()
         for warning in result.warnings:
             context.log.warning(warning)
         return result
