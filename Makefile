@@ -9,7 +9,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt package.json
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) -c constraints.txt -e '.[dev,cluster]'
+	$(PIP) -c constraints.txt -e '.[dev,cluster,geopackage,object-storage,postgis]'
 	@# The oldest DuckDB that must read the published copy, for the test of that promise.
 	$(PIP) --upgrade --no-deps --target .venv/duckdb-1.5 'duckdb==1.5.6'
 	@# The release of store format 1, built from git, for the test of upgrades.

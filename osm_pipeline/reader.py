@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
+from osm_pipeline._util.extras import needs_extra
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
 from osm_pipeline.lineage.history import Version, history_of
@@ -69,11 +70,8 @@ class Reader:
 
         from osm_pipeline.spatial.local_plane import are_degrees
 
-        try:
+        with needs_extra("geopandas", "geodataframe"):
             import geopandas
-        except ImportError:
-            remedy = "Install it with `pip install 'osm-pipeline[geopandas]'`."
-            raise UsageError("geodataframe needs GeoPandas, which is not installed.", remedy) from None
         frame, geometries = self._frame(query, parameters)
         if not geometries:
             raise UsageError("The query gives no GEOMETRY column.", "Select `geom`, or use `sql`.")

@@ -138,6 +138,12 @@ CREATE TABLE internal.recent_element (
 ALTER TABLE internal.store ADD COLUMN compacted_through BIGINT;
 UPDATE internal.store SET compacted_through = (SELECT change_set_id FROM replication_state);
 
+-- What a compaction keeps of those rows, for `export osc`: the last change set that wrote each element, and the
+-- highest version that the element has had. Format 1 kept no such record.
+CREATE TABLE internal.element_write (change_set_id BIGINT NOT NULL, key BIGINT NOT NULL, version INTEGER NOT NULL);
+ALTER TABLE internal.store ADD COLUMN element_writes_after BIGINT;
+UPDATE internal.store SET element_writes_after = compacted_through;
+
 ALTER TABLE internal.tombstone ADD COLUMN change_set_id BIGINT DEFAULT 0;
 
 -- What the guards compare a diff with. It is filled only while a guard on a class is set.
