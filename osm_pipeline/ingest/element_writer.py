@@ -80,7 +80,7 @@ class ElementWriter:
         incoming = arrays.with_columns(incoming, visible=visible)
         accepted = ~stale & (visible | live | was_deleted)
 
-        drop_tombstones(self._db, tombstones.filter(accepted & was_deleted))
+        self._drop_tombstones(tombstones, incoming, accepted & was_deleted)
         deletes = arrays.with_columns(
             incoming.select(["key", "edited_at"]),
             version=np.maximum(version, known_version),
@@ -118,7 +118,7 @@ class ElementWriter:
         corrected, upstream = self._upstream(stored)
         revived = to_numpy(wanted["visible"]) & ~to_numpy(upstream["visible"])
         was_deleted, tombstones = tombstones_of(self._db, keys, revived)
-        drop_tombstones(self._db, tombstones.filter(was_deleted))
+        self._drop_tombstones(tombstones, wanted, was_deleted)
         self._write_upstream(wanted, stored, upstream, corrected, np.ones(len(keys), bool))
 
     def correct(self, changes: pa.Table, origin: str | None) -> None:
@@ -295,8 +295,18 @@ class ElementWriter:
         if chosen.any():
             new, old = arrays.only(new, chosen), arrays.only(old, chosen)
             self.tables.write(new, self.draft.id)
+            self._keep_higher_versions(old, new)
             self._edits.append(described(old, new))
             self.draft.counts["elements_changed"] += len(new)
+
+    def _drop_tombstones(self, tombstones: pa.Table, successors: pa.Table, chosen: Flags) -> None:
+        if chosen.any():
+            drop_tombstones(self._db, tombstones.filter(chosen))
+            self._keep_higher_versions(tombstones.filter(chosen), successors.filter(chosen))
+
+    def _keep_higher_versions(self, old: pa.Table, new: pa.Table) -> None:
+        if (goes_back := to_numpy(new["version"]) < to_numpy(old["version"])).any():
+            self._db.append("internal.former_version", old.select(["key", "version"]).filter(goes_back))
 
 
 def covered_by_corrections(store: Store) -> pa.Table:

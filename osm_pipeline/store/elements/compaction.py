@@ -8,16 +8,13 @@ from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline.model.elements import as_elements
 from osm_pipeline.store.elements import packed_tables
 from osm_pipeline.store.elements.base_index import BaseIndex, indexed_elements
+from osm_pipeline.store.elements.in_file_order import newest_recent_rows
 from osm_pipeline.store.writer import Store
 
 # A compaction costs by the size of the store. Waiting for a share of it spreads that evenly over the changes.
 SHARE, FEWEST_ROWS, MOST_ROWS = 0.05, 200_000, 4_000_000
 _KEYS_AT_ONCE = 100_000
-_NEWEST = """
-    FROM internal.recent_element WHERE rowid IN (
-        SELECT max(rowid) FROM internal.recent_element WHERE key BETWEEN ? AND ? GROUP BY key)
-    ORDER BY key
-"""
+_WRITE = ["change_set_id", "key", "version"]
 
 
 def is_due(store: Store) -> bool:
@@ -27,18 +24,24 @@ def is_due(store: Store) -> bool:
 
 def compact(store: Store, unneeded: Ints = arrays.NO_KEYS) -> None:
     """Call it outside a transaction. It also drops the elements with these ascending, unique keys."""
+    change_set_id = store.position().change_set_id
     with store.transaction():
         keys = arrays.distinct(to_numpy(store.arrow("SELECT key FROM internal.recent_element")["key"]))
         for start in range(0, len(keys), _KEYS_AT_ONCE):
-            bounds = keys[start : start + _KEYS_AT_ONCE][[0, -1]].tolist()
-            packed_tables.write(store, store.arrow(_NEWEST, bounds))
+            rows = newest_recent_rows(store, keys[start : start + _KEYS_AT_ONCE])
+            packed_tables.write(store, rows)
+            store.append("internal.element_write", rows.select(_WRITE))
         for start in range(0, len(unneeded), _KEYS_AT_ONCE):
             gone = unneeded[start : start + _KEYS_AT_ONCE]
+            # The current change set may already have been exported, so these count for the next.
+            later = np.full(len(gone), change_set_id + 1)
+            rows = arrays.with_columns(packed_tables.current(store, gone), change_set_id=later)
+            store.append("internal.element_write", rows.select(_WRITE))
             packed_tables.write(
                 store, as_elements(pa.table({"key": gone, "visible": np.zeros(len(gone), bool)}))
             )
         store.execute("DELETE FROM internal.recent_element")
-        store.execute("UPDATE internal.store SET compacted_through = ?", [store.position().change_set_id])
+        store.execute("UPDATE internal.store SET compacted_through = ?", [change_set_id])
         store.kept.clear()
     store.checkpoint()
     BaseIndex(store.index)  # builds it now, so that the next diff does not wait for it

@@ -138,11 +138,13 @@ CREATE TABLE internal.recent_element (
 ALTER TABLE internal.store ADD COLUMN compacted_through BIGINT;
 UPDATE internal.store SET compacted_through = (SELECT change_set_id FROM replication_state);
 
--- What a compaction keeps of those rows, for `export osc`: the last change set that wrote each element, and the
--- highest version that the element has had. Format 1 kept no such record.
+-- What a compaction keeps of each key's last row, for `export osc`. Format 1 kept no such record.
 CREATE TABLE internal.element_write (change_set_id BIGINT NOT NULL, key BIGINT NOT NULL, version INTEGER NOT NULL);
 ALTER TABLE internal.store ADD COLUMN element_writes_after BIGINT;
 UPDATE internal.store SET element_writes_after = compacted_through;
+
+-- The version that an element had before it went back to a lower one. Other tools would ignore the lower one.
+CREATE TABLE internal.former_version (key BIGINT NOT NULL, version INTEGER NOT NULL);
 
 ALTER TABLE internal.tombstone ADD COLUMN change_set_id BIGINT DEFAULT 0;
 
