@@ -1,0 +1,85 @@
+"""The part of the store that an export holds: some classes, a box, or a product's table."""
+
+from dataclasses import dataclass
+
+import shapely
+
+from osm_pipeline._util.sql_text import literal
+from osm_pipeline.errors import UsageError
+from osm_pipeline.features.class_views import class_names
+from osm_pipeline.sources.files.outline import is_box, read_box
+from osm_pipeline.spatial.binding import add_functions
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.format_version import format_of
+
+Box = tuple[float, float, float, float]
+
+
+@dataclass(frozen=True)
+class Selection:
+    """A feature is selected whole if one of the classes fits it, and its geometry meets the box."""
+
+    classes: tuple[str, ...] = ()
+    bbox: str | None = None  # W,S,E,N, read as --region reads it
+    table: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.bbox is not None and not is_box(self.bbox):
+            raise UsageError(
+                f"{self.bbox!r} is not a box.", "Give WEST,SOUTH,EAST,NORTH in degrees, as 1.5,42.4,1.6,42.6."
+            )
+        if self.bbox is not None:
+            read_box(self.bbox)
+        if self.table == "":
+            raise UsageError("--table is empty.", "Give the name of a product, or leave it out.")
+
+    @property
+    def is_everything(self) -> bool:
+        return not self.classes and self.bbox is None and self.table is None
+
+    @property
+    def boxes(self) -> list[Box]:
+        """None without a box, and two for one that crosses 180°."""
+        return [] if self.bbox is None else [part.bounds for part in shapely.get_parts(read_box(self.bbox))]
+
+    def features(self, db: Database, source: str = "FROM fact_feature") -> str:
+        """A query, for this connection, for the selected rows of `source`. `table` plays no part."""
+        return f"SELECT * FROM ({source}) WHERE {self.condition(db)}"
+
+    def condition(self, db: Database) -> str:
+        """Whether a row with the columns of fact_feature is selected."""
+        # A copy that store format 1 published has only each feature's first class.
+        fits = self.fits(db, "classes" if format_of(db) > 1 else "[class_key]")
+        if self.bbox is None:
+            return fits
+        inside = " OR ".join(
+            f"(west >= {w} AND south >= {s} AND east <= {e} AND north <= {n})" for w, s, e, n in self.boxes
+        )
+        # Only the few geometries whose own box crosses the edge go to Python.
+        return f"{fits} AND {self.meets_box()} AND if({inside}, true, {self.intersects(db, 'geom')})"
+
+    def fits(self, db: Database, classes: str) -> str:
+        """Whether the SQL list `classes` has a selected class."""
+        known = class_names(db)
+        if unknown := [name for name in self.classes if name not in known]:
+            raise UsageError(f"The mapping has no class {unknown[0]!r}.", f"Choose from {', '.join(known)}.")
+        return (
+            f"list_has_any({classes}, [{', '.join(map(literal, self.classes))}])" if self.classes else "true"
+        )
+
+    def meets_box(self) -> str:
+        """Whether the box in the columns west, south, east and north meets the selected one."""
+        meets = (
+            f"(west <= {e} AND south <= {n} AND east >= {w} AND north >= {s})" for w, s, e, n in self.boxes
+        )
+        return f"({' OR '.join(meets) or 'true'})"
+
+    def intersects(self, db: Database, geometry: str) -> str:
+        """Whether the SQL expression `geometry` has a point in the selected box."""
+        if self.bbox is None:
+            return "true"
+        add_functions(db)
+        return f"ST_Intersects({geometry}, {literal(read_box(self.bbox).wkt)}::GEOMETRY)"
+
+
+EVERYTHING = Selection()
