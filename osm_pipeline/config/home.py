@@ -102,6 +102,11 @@ class Home:
         return self.path / "scratch"
 
     @property
+    def outgoing_folder(self) -> Path | None:
+        folder = self.settings.replication.folder
+        return real(self.path / os.path.expanduser(folder)) if folder else None  # noqa: PTH111
+
+    @property
     def product_files(self) -> list[Path]:
         """The SQL and Python files that the settings name."""
         return [self.path / each.file for each in self.settings.products.values() if each.file]

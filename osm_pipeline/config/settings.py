@@ -48,6 +48,12 @@ class ChangesetSettings(Section, frozen=True):
     look_back_days: Annotated[float, Meta(ge=0, le=60)] = 2
 
 
+class ReplicationSettings(Section, frozen=True):
+    folder: Annotated[str, Meta(pattern=r"\S")] | None = None  # setting it turns the outgoing feed on
+    url: Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*$")] | None = None  # where others reach the folder
+    keep: Positive = 10_000
+
+
 class OpenLineageSettings(Section, frozen=True):
     url: Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*$")] | None = None
     endpoint: str = "api/v1/lineage"  # below `url`
@@ -67,4 +73,5 @@ class Settings(ServiceSettings, frozen=True):
     changesets: ChangesetSettings = ChangesetSettings()
     limits: Limits = Limits()
     guards: Guards = field(default_factory=Guards)
+    replication: ReplicationSettings = ReplicationSettings()
     openlineage: OpenLineageSettings = OpenLineageSettings()

@@ -9,6 +9,7 @@ from osm_pipeline.ingest.region.notices import warnings_for
 from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.lineage.retention import prune_if_due
 from osm_pipeline.operations.idle import note_settled
+from osm_pipeline.operations.outgoing_feed import extend_outgoing_feed
 from osm_pipeline.operations.results import Finished
 from osm_pipeline.refresh.runner import refresh as refresh_products
 from osm_pipeline.store import published
@@ -34,6 +35,7 @@ def finish(
             refresh_products(store, products=products, run_id=run_id)  # moves the watermarks past the pruning
     if publish:
         published.publish(store)
+    unsent = extend_outgoing_feed(store)
     compact_if_due(store)  # last, so that readers do not wait for it
     warnings = store.rows("SELECT warning FROM derivation_edge WHERE warning NOT NULL") if refreshed else []
     state = read_state(store.home)
@@ -41,6 +43,7 @@ def finish(
         refreshed,
         [
             *undelivered,
+            *filter(None, [unsent]),
             *(warning for (warning,) in warnings),
             *(warnings_for(store.home, state) if state else []),
         ],

@@ -36,7 +36,7 @@ def settled_state(home: Home, *, refresh: bool, publish: bool) -> State | None:
     if not os.access(home.store_file, os.W_OK):  # this user should learn of it now, not at the next diff
         return None
     is_refreshed = state.settled.is_refreshed and not state.failures and not state.lagging_products
-    if (refresh and not is_refreshed) or (publish and not state.is_published):
+    if (refresh and not is_refreshed) or (publish and (not state.is_published or state.outgoing_error)):
         return None
     return state if state.settled.circumstances == _circumstances(home) else None
 

@@ -25,6 +25,7 @@ from osm_pipeline.lineage.change_sets import Author, ChangeSet, Draft
 from osm_pipeline.lineage.redaction import FORGOTTEN, empty_versions, remove_name
 from osm_pipeline.model.keys import label
 from osm_pipeline.operations.backup import known_backups
+from osm_pipeline.operations.outgoing_feed import extend_outgoing_feed
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.elements.tombstones import tombstones_of
@@ -51,6 +52,8 @@ def redact(store: Store, key: int, versions: Collection[int], author: Author) ->
     removed = _recorded(store, lambda: empty_versions(store, key, versions), author.doing(what))
     compact(store)  # the element tables keep replaced versions until then
     recent_diffs.forget(store.home)
+    if folder := store.home.outgoing_folder:
+        removed.warnings.append(f"The diffs in {folder} stay as they are, and may have the text.")
     if is_corrected:
         removed.warnings.append(
             f"A correction stands on {label(key)}. If it repeats the text, "
@@ -101,6 +104,7 @@ def purge(store: Store, progress: Progress) -> None:
     put_in_place(home, copy)
     with open_locked(home, store.lock, is_new=True) as fresh:
         publish(fresh)
+        extend_outgoing_feed(fresh)
     home.spare_file.unlink(missing_ok=True)
 
 

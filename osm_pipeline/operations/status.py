@@ -51,6 +51,7 @@ class Status:
     region_alert: str | None  # about those, or about a feed that is wider than the extract
     warnings: list[str]
     open_cases: int  # the features that wait in quarantine
+    outgoing_error: str | None  # why the outgoing replication folder is behind
 
     def lag_alert(self, max_lag: timedelta) -> str | None:
         if self.lag and (self.lag_seconds is None or self.lag_seconds > max_lag.total_seconds()):
@@ -60,6 +61,7 @@ class Status:
     def alerts(self, max_lag: timedelta, max_age: timedelta | None = None) -> list[str]:
         """A sentence for each thing that a monitor should report."""
         found = [self.damage, self.rollback, self.hold, self.region_alert, self.lag_alert(max_lag)]
+        found.append(self.outgoing_error)
         if max_age and self.source_time and datetime.now(UTC) - self.source_time > max_age:
             found.append(f"The newest data is of {self.source_time:%Y-%m-%d %H:%M} UTC.")
         for name, product in self.products.items():
@@ -121,6 +123,7 @@ def status(home: Home, ask_feed: bool = True, state: State | None = None) -> Sta
         region_alert=notices.too_many_unknown(home, state) or notices.wider_feed(home, state),
         warnings=[*filter(None, [notices.other_region_in_settings(home, state)])],
         open_cases=state.open_cases,
+        outgoing_error=state.outgoing_error,
     )
 
 

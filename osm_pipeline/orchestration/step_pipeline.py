@@ -9,6 +9,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.changesets.deliver import deliver
 from osm_pipeline.ingest.compaction import compact_if_due
 from osm_pipeline.lineage.retention import prune_if_due
+from osm_pipeline.operations.outgoing_feed import extend_outgoing_feed
 from osm_pipeline.operations.publish_policy import is_due
 from osm_pipeline.pipeline import Pipeline
 from osm_pipeline.refresh.runner import refresh
@@ -51,6 +52,7 @@ class StepPipeline(Pipeline):
             deliver(store)
             if not only_if_due or is_due(store.save_state(), store.home.settings.publish, datetime.now(UTC)):
                 publish(store)
+            extend_outgoing_feed(store)
             compact_if_due(store)
 
     def prune_if_due(self) -> None:

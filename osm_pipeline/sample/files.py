@@ -13,9 +13,10 @@ from osm_pipeline.sample.boundaries import draw_boundaries
 from osm_pipeline.sample.buildings import draw_buildings
 from osm_pipeline.sample.editor import Editor
 from osm_pipeline.sample.landscape import draw_landscape
-from osm_pipeline.sample.osm_xml import GENERATOR, change_document, iso_time, osm_document
+from osm_pipeline.sample.osm_xml import GENERATOR, change_document, osm_document
 from osm_pipeline.sample.story import DIFF_INTERVAL, tell_story
 from osm_pipeline.sample.transport import draw_transport
+from osm_pipeline.sources.replication.state import iso_time, state_text
 from osm_pipeline.sources.replication.transport import diff_path, sequence_path
 
 _START = datetime(2024, 5, 1, 6, tzinfo=UTC)
@@ -63,13 +64,12 @@ def _draw_town(random: Random) -> Editor:
     return editor
 
 
-def _time_of(sequence: int) -> str:
-    return iso_time(_START + sequence * DIFF_INTERVAL)
+def _time_of(sequence: int) -> datetime:
+    return _START + sequence * DIFF_INTERVAL
 
 
 def _write_state(path: Path, sequence: int) -> None:
-    timestamp = _time_of(sequence).replace(":", "\\:")
-    path.write_bytes(f"sequenceNumber={sequence}\ntimestamp={timestamp}\n".encode())
+    path.write_bytes(state_text(sequence, _time_of(sequence)).encode())
 
 
 def _write_extract(path: Path, editor: Editor, sequence: int) -> None:
@@ -77,7 +77,7 @@ def _write_extract(path: Path, editor: Editor, sequence: int) -> None:
     header.set("generator", GENERATOR)
     header.set("sorting", "Type_then_ID")
     header.set("osmosis_replication_sequence_number", str(sequence))
-    header.set("osmosis_replication_timestamp", _time_of(sequence))
+    header.set("osmosis_replication_timestamp", iso_time(_time_of(sequence)))
     document = osmium.io.FileBuffer(osm_document(editor.current()), "osm")
     with (
         osmium.io.Reader(document) as reader,

@@ -1,17 +1,13 @@
 """The sample's elements as OSM XML and osmChange documents."""
 
 from collections.abc import Iterable
-from datetime import datetime
 from html import escape
 from itertools import groupby
 
 from osm_pipeline.sample.editor import Element, lon_lat
+from osm_pipeline.sources.replication.state import iso_time
 
 GENERATOR = "osm-pipeline sample"
-
-
-def iso_time(moment: datetime) -> str:
-    return moment.isoformat().replace("+00:00", "Z")
 
 
 def osm_document(elements: Iterable[Element]) -> bytes:

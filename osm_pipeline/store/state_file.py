@@ -63,6 +63,7 @@ class State(msgspec.Struct, frozen=True):
     settled: Settled | None = None
     damage: str | None = None  # found in the store, with the way back
     rollback: str | None = None  # how the store went back, until a reconciliation acknowledges it
+    outgoing_error: str | None = None  # why the outgoing replication folder is behind
     region: RegionState | None = None
     open_cases: int = 0  # in quarantine
     # Of the elements that the last 1,000 change sets changed, those that seem to lie outside the extract.

@@ -28,7 +28,7 @@ def parse_state(data: bytes, origin: str) -> FeedState:
     """Read a state file. Raises BadInput, naming `origin`, if it is unusable or visibly cut short."""
     if len(data) > MAX_STATE_BYTES:
         raise _unusable(origin, f"it is larger than {MAX_STATE_BYTES:,} bytes")
-    properties = _properties(_decode(data), origin)
+    properties = properties_of(data, origin)
     if "sequenceNumber" not in properties:
         raise _unusable(origin, "it has no sequenceNumber")
     if not _NUMBER.fullmatch(properties["sequenceNumber"]):
@@ -39,6 +39,15 @@ def parse_state(data: bytes, origin: str) -> FeedState:
     if ends_in_number(data):
         raise _unusable(origin, "it stops in its sequenceNumber line, so digits may be missing")
     return FeedState(sequence, None)
+
+
+def state_text(sequence: int, timestamp: datetime) -> str:
+    escaped = iso_time(timestamp).replace(":", "\\:")
+    return f"sequenceNumber={sequence}\ntimestamp={escaped}\n"
+
+
+def iso_time(moment: datetime) -> str:
+    return f"{moment.astimezone(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
 def ends_in_number(data: bytes) -> bool:
@@ -59,7 +68,8 @@ def _decode(data: bytes) -> str:
     return data.decode(encoding, errors="replace")
 
 
-def _properties(text: str, origin: str) -> dict[str, str]:
+def properties_of(data: bytes, origin: str) -> dict[str, str]:
+    text = _decode(data)
     if text.lstrip().startswith("<"):
         raise _unusable(origin, "it is an HTML or XML page")
     properties: dict[str, str] = {}

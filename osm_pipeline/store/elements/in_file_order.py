@@ -41,9 +41,10 @@ _HIGHEST_VERSIONS = """
 
 def existing(db: Database, keys_sql: str = ALL_KEYS) -> Iterator[pa.Table]:
     """The elements whose `key` a query gives, as far as they exist. Each batch has one type."""
-    for keys in _batches(db, keys_sql):
-        elements = _current(db, keys)
-        yield arrays.only(elements, to_numpy(elements["visible"]))
+    with db.cursor() as second:
+        for keys in _batches(db, keys_sql):
+            elements = _current(second, keys)
+            yield arrays.only(elements, to_numpy(elements["visible"]))
 
 
 def written_since(db: Database, since: int) -> Iterator[pa.Table]:
@@ -51,11 +52,14 @@ def written_since(db: Database, since: int) -> Iterator[pa.Table]:
 
     An element has the highest version that it has ever had, since tools take that for the newest.
     """
-    for keys in _batches(db, _WRITTEN_SINCE.format(since=since)):
-        elements = _current(db, keys, since)
-        highest = arrays.aligned(db.arrow(_HIGHEST_VERSIONS, [since], wanted=key_table(keys)), "key", keys)[1]
-        versions = np.maximum(to_numpy(elements["version"]), to_numpy(highest["version"]))
-        yield arrays.with_columns(elements, version=versions)
+    with db.cursor() as second:
+        for keys in _batches(db, _WRITTEN_SINCE.format(since=since)):
+            elements = _current(second, keys, since)
+            highest = second.arrow(_HIGHEST_VERSIONS, [since], wanted=key_table(keys))
+            versions = (
+                to_numpy(each["version"]) for each in (elements, arrays.aligned(highest, "key", keys)[1])
+            )
+            yield arrays.with_columns(elements, version=np.maximum(*versions))
 
 
 def newest_recent_rows(db: Database, keys: Ints, since: int = 0) -> pa.Table:
@@ -73,14 +77,13 @@ def _current(db: Database, keys: Ints, since: int = 0) -> pa.Table:
 
 
 def _batches(db: Database, keys_sql: str) -> Iterator[Ints]:
-    """The query's keys, once each, by type and then by id."""
+    """The query's keys, once each, by type and then by id. Another query on `db` would end them."""
     sql = f"SELECT ({type_sql('key')}) << 56 | ({id_sql('key')}) AS rank FROM ({keys_sql}) ORDER BY rank"
     last = 0
-    with db.cursor() as second:
-        for batch in second.connection.sql(sql).to_arrow_reader(_AT_ONCE[NODE]):
-            ranks = to_numpy(batch["rank"])
-            keys = key_of_rank(ranks[arrays.starts_of_runs(ranks) & (ranks > last)])
-            last = ranks[-1]
-            for osm_type, size in _AT_ONCE.items():
-                of_type = keys[type_of(keys) == osm_type]
-                yield from (of_type[start : start + size] for start in range(0, len(of_type), size))
+    for batch in db.connection.sql(sql).to_arrow_reader(_AT_ONCE[NODE]):
+        ranks = to_numpy(batch["rank"])
+        keys = key_of_rank(ranks[arrays.starts_of_runs(ranks) & (ranks > last)])
+        last = ranks[-1]
+        for osm_type, size in _AT_ONCE.items():
+            of_type = keys[type_of(keys) == osm_type]
+            yield from (of_type[start : start + size] for start in range(0, len(of_type), size))

@@ -121,7 +121,7 @@ def _region(check: dg.AssetCheckKey, now: Status) -> dg.AssetCheckResult:
 
 
 def _lag(check: dg.AssetCheckKey, now: Status, home: Home) -> dg.AssetCheckResult:
-    finding = now.lag_alert(timedelta(minutes=home.settings.checks.max_lag_minutes))
+    finding = now.lag_alert(timedelta(minutes=home.settings.checks.max_lag_minutes)) or now.outgoing_error
     return _result(check, finding, dg.AssetCheckSeverity.WARN, sequences=now.lag, seconds=now.lag_seconds)
 
 

@@ -1,0 +1,86 @@
+"""The stored elements as a PBF extract, with the header that says which feed goes on from it."""
+
+from datetime import datetime
+from pathlib import Path
+
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import BadInput
+from osm_pipeline.export.geoparquet import _sorting_on_disk as sorting_on_disk
+from osm_pipeline.export.history_range import NEWEST, change_set_at
+from osm_pipeline.export.output_file import Exported, writing
+from osm_pipeline.export.selection import Selection
+from osm_pipeline.lineage.element_changes import history_mark
+from osm_pipeline.model.keys import NODE, RELATION, WAY
+from osm_pipeline.sources.files.osm_writer import write_pbf
+from osm_pipeline.sources.replication.outgoing import OutgoingFolder
+from osm_pipeline.sources.replication.state import iso_time
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.elements.in_file_order import ALL_KEYS, existing
+from osm_pipeline.store.format_version import format_of
+
+_WITH_REFERENCES = f"""
+    WITH RECURSIVE
+    recent AS (
+        SELECT key, visible, refs FROM internal.recent_element
+        WHERE rowid IN (SELECT max(rowid) FROM internal.recent_element GROUP BY key)),
+    users AS NOT MATERIALIZED (
+        SELECT kind, key, internal.refs(ref_blocks, ref_places) AS refs
+        FROM internal.element ANTI JOIN recent USING (key)
+        UNION ALL SELECT key % 10, key, refs FROM recent WHERE visible),
+    member AS (SELECT key AS relation, unnest(refs) AS key FROM users WHERE kind = {RELATION}),
+    reached(key) AS (
+        SELECT feature_key FROM ({{features}})
+        UNION SELECT member.key FROM reached JOIN member ON relation = reached.key),
+    complete AS (
+        FROM reached
+        UNION ALL SELECT unnest(refs) * 10 + {NODE} FROM users SEMI JOIN reached USING (key) WHERE kind = {WAY})
+    FROM complete
+    -- Routers need the turn restrictions on the chosen ways, and those have no class of their own.
+    UNION ALL SELECT relation FROM member
+    GROUP BY relation HAVING bool_and(key IN (FROM complete))
+"""
+
+
+def export_pbf(home: Home, out: Path, selection: Selection) -> Exported:
+    with writing(home, out) as temporary, sorting_on_disk(home, temporary.parent) as db:
+        refuse_old_format(db)
+        last = change_set_at(db, NEWEST)
+        header = _outgoing_header(home, db, last) or _upstream_header(db)
+        keys = (
+            ALL_KEYS if selection.is_everything else _WITH_REFERENCES.format(features=selection.features(db))
+        )
+        count = write_pbf(temporary, existing(db, keys), header)
+    return Exported(count, "elements", last)
+
+
+def refuse_old_format(db: Database) -> None:
+    if format_of(db) == 1:
+        raise BadInput(
+            "The published copy was written by an earlier release.",
+            "Run `osm-pipeline refresh` to upgrade it.",
+        )
+
+
+def _upstream_header(db: Database) -> dict[str, str]:
+    feed, sequence, moment = db.rows("SELECT feed, sequence, source_time FROM replication_state")[0]
+    return _header(Path(feed).as_uri() if feed and feed.startswith("/") else feed, sequence, moment)
+
+
+def _outgoing_header(home: Home, db: Database, last: int) -> dict[str, str] | None:
+    if not (path := home.outgoing_folder):
+        return None
+    folder = OutgoingFolder(path)
+    state = folder.newest()
+    while state and state.change_set_id > last:  # a writer has published since this export began
+        state = folder.state(state.sequence - 1)
+    if not state or state.history != history_mark(db, state.change_set_id):
+        raise BadInput(
+            f"The outgoing replication folder {path} has no sequence that this export could go on from.",
+            "Run `osm-pipeline refresh`, which starts the folder or says what is wrong with it.",
+        )
+    return _header(home.settings.replication.url or path.as_uri(), state.sequence, state.timestamp)
+
+
+def _header(url: str | None, sequence: int | None, moment: datetime | None) -> dict[str, str]:
+    values = {"base_url": url, "sequence_number": sequence, "timestamp": moment and iso_time(moment)}
+    return {f"osmosis_replication_{name}": str(value) for name, value in values.items() if value is not None}
