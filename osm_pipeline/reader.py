@@ -3,13 +3,14 @@
 import os
 from dataclasses import asdict, fields
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import pandas as pd
 
 from osm_pipeline._util.extras import needs_extra
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
+from osm_pipeline.export.cursor import Cursor, changes_after
 from osm_pipeline.lineage.history import Version, history_of
 from osm_pipeline.lineage.listings import CORRECTIONS, changes_query
 from osm_pipeline.model.keys import parse_reference
@@ -20,6 +21,11 @@ from osm_pipeline.store.user_queries import distinct_names, protect_own_files, q
 
 if TYPE_CHECKING:
     import geopandas
+
+
+class NetChanges(NamedTuple):
+    changes: pd.DataFrame
+    cursor: str  # for the next call
 
 
 class Reader:
@@ -133,6 +139,24 @@ class Reader:
             self._newest(), by=by, mapper=mapper, osm_changeset=osm_changeset, reason=reason, actor=actor
         )
         return self.sql(query.sql, query.parameters)
+
+    def changes_since(self, cursor: str | None = None) -> NetChanges:
+        """A row for each feature that has changed since the call that gave `cursor`, and the next cursor.
+
+        A row has an `action` and the feature as it is now. That of a deleted feature has only its keys and
+        class. Without a cursor, every feature comes as `created`.
+
+        Raises PipelineError if the cursor is another store's, the store has been restored to before it, or
+        the record of the changes is damaged. Start again without a cursor then.
+        """
+        # A connection of its own, so that the caller's temporary tables and settings play no part.
+        with open_published(self._home) as db, query_errors():
+            if cursor is None:
+                query = "SELECT 'created' AS action, * FROM fact_feature"
+            else:
+                query = changes_after(db, Cursor.parse(cursor))
+            changes = db.connection.execute(f"FROM ({query}) ORDER BY feature_key").df()
+            return NetChanges(changes, str(Cursor.newest(db)))
 
     def corrections(self) -> pd.DataFrame:
         """Local corrections, standing and ended."""
