@@ -12,6 +12,8 @@ import psycopg
 
 from osm_pipeline_tests.needs import missing
 
+ROLE_WITH_PASSWORD = "guarded"  # every other role is trusted
+
 
 @contextmanager
 def running_postgres():
@@ -29,6 +31,8 @@ def running_postgres():
             subprocess.run([programs / program, "-D", "data", *arguments], cwd=folder, user=user, check=True)
 
         run("initdb", "--username=postgres", "--auth=trust", "--encoding=UTF8", "--locale=C", "--no-sync")
+        rules = Path(folder, "data", "pg_hba.conf")
+        rules.write_text(f"host all {ROLE_WITH_PASSWORD} 127.0.0.1/32 scram-sha-256\n{rules.read_text()}")
         run("pg_ctl", "-l", "log", "-o", f"-h 127.0.0.1 -p {port} -k '' -F", "start")
         try:
             url = f"postgresql://postgres@127.0.0.1:{port}/postgres"
@@ -40,5 +44,7 @@ def running_postgres():
 
 
 def query(url, sql):
-    with psycopg.connect(url) as db:
-        return db.execute(sql).fetchall()
+    """The rows, if the statement gives any."""
+    with psycopg.connect(url, autocommit=True) as db:
+        result = db.execute(sql)
+        return result.fetchall() if result.description else None

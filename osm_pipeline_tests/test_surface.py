@@ -10,6 +10,7 @@ import osm_pipeline
 from osm_pipeline.cli import cli
 from osm_pipeline.config.settings import Settings
 from osm_pipeline.errors import PipelineError
+from osm_pipeline.export.postgis.result import SyncedTable, SyncResult
 from osm_pipeline.ingest.corrections.revert import Conflict
 from osm_pipeline.ingest.hold_file import Hold
 from osm_pipeline.lineage.cases import Case
@@ -25,6 +26,7 @@ from osm_pipeline.operations.results import (
     WriteResult,
 )
 from osm_pipeline.operations.status import Status
+from osm_pipeline.reader import NetChanges
 from osm_pipeline.refresh.refreshed import Refreshed
 from osm_pipeline.spatial import nearby
 from osm_pipeline.spatial.declarations import FUNCTIONS as SPATIAL
@@ -44,6 +46,7 @@ RESULTS = (
     ChangeSet,
     Refreshed,
     *(RevertResult, Conflict, Case, ChangesetsResult, RemovalResult),
+    *(SyncResult, SyncedTable, NetChanges),
 )
 
 

@@ -15,7 +15,7 @@ from osm_pipeline.errors import PipelineError
 _SECTIONS = {
     "Run": ["demo", "up", "serve", "init"],
     "Change the store": ["load", "update", "apply", "reclassify", "switch-feed", "prune", "refresh"],
-    "Look": ["status", "sql", "history", "changes", "corrections", "export"],
+    "Look": ["status", "sql", "history", "changes", "corrections", "export", "sync"],
     "Undo and decide": ["revert", "edit", "withdraw", "quarantine", "accept", "reject"],
     "Keep the record": ["changesets", "redact", "forget"],
     "Verify and recover": ["impact", "reconcile", "hold", "resume", "backup", "restore"],

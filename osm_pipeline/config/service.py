@@ -56,6 +56,13 @@ class AlertSettings(Section, frozen=True):
     format: AlertFormat | None = None  # None goes by the webhook's address
 
 
+class PostgisSettings(Section, frozen=True):
+    url: Annotated[str, Meta(pattern=r"^postgres(ql)?://")] | None = None  # setting it adds the asset
+    schema: str = "osm"
+    classes: tuple[str, ...] = ()
+    tables: tuple[str, ...] = ()
+
+
 class PublicUrls(Section, frozen=True):
     """The addresses under which people reach the two interfaces, such as a proxy's."""
 
@@ -70,4 +77,5 @@ class ServiceSettings(ProductSettings, frozen=True):
     housekeeping: HousekeepingSettings = HousekeepingSettings()
     backup: BackupSettings = BackupSettings()
     alerts: AlertSettings = AlertSettings()
+    postgis: PostgisSettings = PostgisSettings()
     public_url: PublicUrls = PublicUrls()

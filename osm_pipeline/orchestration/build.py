@@ -9,6 +9,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
 from osm_pipeline.orchestration.defs.maintenance.alerts import alert_definitions
 from osm_pipeline.orchestration.defs.maintenance.housekeeping import housekeeping_definitions
+from osm_pipeline.orchestration.defs.postgis.assets import postgis_definitions
 from osm_pipeline.orchestration.defs.products.assets import product_assets
 from osm_pipeline.orchestration.defs.products.published_store import published_store_asset
 from osm_pipeline.orchestration.defs.products.sensor import product_sensor, refresh_job
@@ -62,7 +63,8 @@ def build_definitions(home: str | os.PathLike[str] | None, name: str | None = No
         sensors=[replication_sensor(region, graph), product_sensor(region), changeset_sensor(region)],
         resources={region.resource_key: StoreResource(database=str(region.home.store_file))},
     )
-    checked = dg.Definitions.merge(core, reconciliation_definitions(region))
+    downstream = reconciliation_definitions(region), postgis_definitions(region, graph)
+    checked = dg.Definitions.merge(core, *downstream)
     return dg.Definitions.merge(checked, alert_definitions(region, checked), housekeeping_definitions(region))
 
 

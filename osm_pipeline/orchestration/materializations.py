@@ -24,6 +24,11 @@ def is_behind(instance: dg.DagsterInstance, region: Region, state: State) -> boo
     return unreported or _has_new_copy(instance, region, state)
 
 
+def reported_copy(instance: dg.DagsterInstance, region: Region) -> str | None:
+    """Names the copy that `published_store` shows."""
+    return region.recall(instance, _COPY)
+
+
 class Reporter:
     def __init__(self, context: Context, region: Region, store: Store) -> None:
         self.context, self.instance, self.region, self.store = context, context.instance, region, store
@@ -91,7 +96,7 @@ def _reported(instance: dg.DagsterInstance, region: Region, state: State, asset:
 
 
 def _has_new_copy(instance: dg.DagsterInstance, region: Region, state: State) -> bool:
-    return state.is_published and _copy_of(state) != region.recall(instance, _COPY)
+    return state.is_published and _copy_of(state) != reported_copy(instance, region)
 
 
 def _copy_of(state: State) -> str:

@@ -20,13 +20,21 @@ from osm_pipeline.operations.results import (
     UpdateResult,
     WriteResult,
 )
-from osm_pipeline.pipeline.base import MAX_SEQUENCE, Location, valid_actor, valid_region, valid_sequence
+from osm_pipeline.pipeline.base import (
+    MAX_SEQUENCE,
+    Location,
+    listed,
+    valid_actor,
+    valid_region,
+    valid_sequence,
+)
 from osm_pipeline.pipeline.stewardship import Stewardship
 from osm_pipeline.sources.files.change_file_process import DIFFS_WORTH_A_PROCESS, Parser, reading_in_a_child
 
 if TYPE_CHECKING:
     from datetime import date
 
+    from osm_pipeline.export.postgis.result import SyncResult
     from osm_pipeline.ingest.hold_file import Hold
     from osm_pipeline.ingest.store_feed import Polled
     from osm_pipeline.lineage.change_sets import Author, ChangeSet
@@ -366,6 +374,40 @@ class Pipeline(Stewardship):
         from osm_pipeline.operations.holds import resume
 
         return resume(self._home, valid_actor(actor), note, valid_sequence(sequence), held_by)
+
+    def sync(
+        self,
+        url: str | None = None,
+        *,
+        classes: str | Collection[str] = (),
+        tables: str | Collection[str] = (),
+        schema: str | None = None,
+        full: bool = False,
+    ) -> SyncResult:
+        """Brings tables in PostGIS up to the published change set. It needs the extra `postgis`, and no lock.
+
+        Each argument but `full` defaults to its setting under [postgis]. The tables of earlier calls are
+        always included. If there are none, and none is named, it copies the features.
+
+        Args:
+            url: The database, as postgresql://USER@HOST:PORT/DATABASE.
+            classes: Each gets the table all_NAME, with its typed columns. The flag is `--class`.
+            tables: Products, or fact_feature. The flag is `--table`.
+            full: Copy every row again, even over those of another store.
+
+        Raises:
+            PipelineError: If the tables come from another store, a name is taken by a table that `sync` did
+                not make, or the database fails. The tables stay at one whole change set.
+        """
+        from osm_pipeline.export.postgis.sync import sync
+
+        home = self._home
+        given = home.settings.postgis
+        if not (url := given.url if url is None else url):
+            raise UsageError("There is no database to sync to.", "Give its URL, or set postgis.url.")
+        chosen = listed(classes) or given.classes, listed(tables) or given.tables
+        schema = given.schema if schema is None else schema
+        return sync(home, url, schema, *chosen, full=full, progress=self._progress)
 
     def backup(self, destination: Location, *, keep: int | None = None) -> BackupResult:
         """Writes a verified copy of the store and its configuration.

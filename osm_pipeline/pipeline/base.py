@@ -95,6 +95,10 @@ class PipelineBase:
         )
 
 
+def listed(texts: str | Collection[str]) -> list[str]:
+    return [texts] if isinstance(texts, str) else [*texts]
+
+
 def valid_actor(actor: str | None) -> str | None:
     if actor is not None and not (isinstance(actor, str) and actor.strip()):
         raise UsageError(f"{actor!r} cannot be an actor.", "Give --actor a name, or leave it out.")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from osm_pipeline.errors import UsageError
 from osm_pipeline.model.keys import parse_reference
 from osm_pipeline.operations.results import ChangesetsResult, Notice, RemovalResult, RevertResult, WriteResult
-from osm_pipeline.pipeline.base import Location, PipelineBase, valid_sequence
+from osm_pipeline.pipeline.base import Location, PipelineBase, listed, valid_sequence
 
 if TYPE_CHECKING:
     from osm_pipeline.lineage.cases import Case
@@ -57,9 +57,9 @@ class Stewardship(PipelineBase):
 
         changeset = None if osm_changeset is None else _numbers(osm_changeset, "an OSM changeset")[0]
         target, author = Target(valid_sequence(sequence), changeset, mapper), self._author(actor, note)
-        keys = [*map(parse_reference, _listed(feature))]
+        keys = [*map(parse_reference, listed(feature))]
         with self._open() as store:
-            done = revert(store, target, keys, _listed(classes), author, dry_run)
+            done = revert(store, target, keys, listed(classes), author, dry_run)
             written = self._committed(store, done.change_set, no_refresh or dry_run, no_publish or dry_run)
         found: dict[str, Any] = {name: getattr(done, name) for name in ("elements", "features", "conflicts")}
         return RevertResult(**vars(written), **found, dry_run=dry_run)
@@ -85,7 +85,7 @@ class Stewardship(PipelineBase):
 
         key, author = parse_reference(element), self._author(actor, note)
         with self._open() as store:
-            edited = edit(store, key, set or {}, _listed(unset), delete, author)
+            edited = edit(store, key, set or {}, listed(unset), delete, author)
             return self._committed(store, edited, no_refresh, no_publish)
 
     def withdraw(
@@ -254,10 +254,6 @@ class Stewardship(PipelineBase):
         for text in warnings:
             self._report(Notice(text))
         return warnings
-
-
-def _listed(texts: str | Collection[str]) -> list[str]:
-    return [texts] if isinstance(texts, str) else [*texts]
 
 
 def _numbers(given: Any, what: str) -> list[int]:

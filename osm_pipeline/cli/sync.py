@@ -1,0 +1,44 @@
+"""The `sync` command."""
+
+from typing import Any
+
+import click
+
+from osm_pipeline.cli.event_printer import Printer
+from osm_pipeline.cli.formatting import print_json, say
+from osm_pipeline.cli.options import as_json, with_home
+from osm_pipeline.config.home import Home
+
+
+@click.command()
+@click.argument("url", required=False)
+@click.option(
+    "--class", "classes", metavar="NAME", multiple=True, help="Add a class, with its typed columns."
+)
+@click.option("--table", "tables", metavar="NAME", multiple=True, help="Add a product, or fact_feature.")
+@click.option("--schema", help="Where the tables are.  [default: the setting postgis.schema, else osm]")
+@click.option("--full", is_flag=True, help="Copy every row again, even over those of another store.")
+@as_json
+@with_home
+def sync(home: Home, as_json: bool, **options: Any) -> None:
+    """Bring tables in PostGIS up to the published change set.
+
+    URL is postgresql://USER@HOST:PORT/DATABASE, and defaults to the setting postgis.url. Put the password in
+    PGPASSWORD or ~/.pgpass. The first run copies the features, or what --class and --table name. Later runs
+    send the changes to all the tables of earlier runs.
+
+    \b
+    Example:
+      osm-pipeline sync postgresql://osm@localhost/gis --class building --table area_stats
+    """
+    with Printer(home, as_json=as_json) as printer:
+        result = printer.pipeline.sync(**options)
+    for warning in result.warnings:
+        say(f"Warning: {warning}", err=True)
+    if as_json:
+        print_json(result)
+        return
+    for table in result.tables:
+        say(f"{result.schema}.{table.name}: {table.describe()}.")
+    sequence = "" if result.sequence is None else f" (sequence {result.sequence})"
+    say(f"{result.database} is at change set {result.change_set_id}{sequence}.")

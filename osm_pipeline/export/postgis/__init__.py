@@ -1,0 +1,1 @@
+"""`sync`: keeps tables in PostGIS equal to those of the published copy."""

@@ -1,0 +1,164 @@
+"""Brings every table of a schema up to the published copy, in one transaction."""
+
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import duckdb
+
+from osm_pipeline._util.files import work_folder
+from osm_pipeline._util.interruption import stop_if_signalled
+from osm_pipeline._util.progress import Progress, silent
+from osm_pipeline._util.sql_text import literal, quoted
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import BadInput, OutOfStep, UsageError
+from osm_pipeline.export.cursor import Cursor
+from osm_pipeline.export.postgis.columns import copy_data
+from osm_pipeline.export.postgis.connection import Session, in_one_transaction, place_of
+from osm_pipeline.export.postgis.result import SyncedTable, SyncResult
+from osm_pipeline.export.postgis.source import NeedsCopy, Source, SourceTable
+from osm_pipeline.export.postgis.target import POSITIONS, Position, Target
+from osm_pipeline.features.class_views import class_names
+from osm_pipeline.model.edges import FEATURES
+from osm_pipeline.store.format_version import format_of, newest_format
+from osm_pipeline.store.published import open_published
+
+
+def sync(
+    home: Home,
+    url: str,
+    schema: str,
+    classes: Collection[str],
+    tables: Collection[str],
+    *,
+    full: bool = False,
+    progress: Progress = silent,
+) -> SyncResult:
+    def work(session: Session) -> SyncResult:
+        target = Target(session, schema)
+        # Only now, under the lock: a sync that has waited must not take the tables back to an older copy.
+        with _published(home) as source:
+            if not full:
+                _refuse_another_store(source, target)
+            chosen = _chosen(source, target, classes, tables)
+            warnings = [_give_up(target, name) for name in target.positions if name not in chosen]
+            synced: list[SyncedTable] = []
+            for name, table in chosen.items():
+                progress(f"syncing {name}", len(synced), len(chosen))
+                synced.append(_sync_table(table, target, full))
+                if table.change_set_id < source.cursor.change_set_id:
+                    warnings.append(f"The product {name} is still at change set {table.change_set_id}.")
+            newest = source.cursor.change_set_id
+            sequence, _ = source.place_in_feed(newest)
+            return SyncResult(place_of(session.connection), schema, newest, sequence, synced, warnings)
+
+    return in_one_transaction(url, home.settings.store.lock_wait_seconds, work)
+
+
+@contextmanager
+def _published(home: Home) -> Iterator[Source]:
+    with open_published(home) as db, work_folder(Path(tempfile.gettempdir()), "sync") as spill:
+        if format_of(db) < newest_format():
+            raise BadInput(
+                "An earlier release wrote the published copy.", "Run `osm-pipeline refresh` first."
+            )
+        limit = home.settings.store.memory_limit_mb
+        db.execute(f"SET temp_directory = {literal(spill)}; SET memory_limit = '{limit}MiB'")
+        try:
+            yield Source(db)
+        except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's failures on as OSError
+            stop_if_signalled()
+            raise BadInput(
+                f"The published copy could not be read, so nothing was changed: {str(error).splitlines()[0]}",
+                "If memory ran out, raise store.memory_limit_mb. Otherwise run `osm-pipeline reconcile`.",
+            ) from None
+
+
+def _refuse_another_store(source: Source, target: Target) -> None:
+    for name, position in target.positions.items():
+        if target.owns(name) and Cursor.parse(position.cursor).store_id != source.cursor.store_id:
+            raise OutOfStep(
+                f"The tables in the schema {target.schema} come from another store. Nothing was changed.",
+                "Choose another schema with --schema, or replace their rows with `osm-pipeline sync --full`.",
+            )
+
+
+def _chosen(
+    source: Source, target: Target, classes: Collection[str], tables: Collection[str]
+) -> dict[str, SourceTable]:
+    """The named tables and those of earlier syncs, so that none in the schema is left behind."""
+    known = class_names(source.db)
+    if unknown := [name for name in classes if name not in known]:
+        raise UsageError(f"There is no class {unknown[0]!r}.", f"Choose from: {', '.join(known)}.")
+    named = [*(f"all_{name}" for name in classes), *tables]
+    if unknown := [name for name in named if name not in source.tables or name == POSITIONS]:
+        others = [name for name in source.tables if name.partition("_")[2] not in known]
+        raise UsageError(
+            f"The published copy has no table {unknown[0]!r} to sync.",
+            f"Choose from: {', '.join(others)}, all_CLASS, class_CLASS. "
+            "A new product is there after `osm-pipeline refresh`.",
+        )
+    earlier = [name for name in target.positions if target.owns(name) and name in source.tables]
+    chosen = {name: source.tables[name] for name in [*earlier, *named] or [FEATURES]}
+    for name in chosen:
+        target.refuse_if_taken(name)
+    return chosen
+
+
+def _give_up(target: Target, name: str) -> str:
+    target.drop(name)
+    if target.owns(name):
+        return f"{target.schema}.{name} was dropped, because the store no longer has that class or product."
+    return f"The table that `sync` made as {target.schema}.{name} is gone, so it is no longer kept."
+
+
+def _sync_table(table: SourceTable, target: Target, full: bool) -> SyncedTable:
+    try:
+        synced = _send_changes(table, target, _position_to_go_on_from(table, target, full))
+    except NeedsCopy as why:
+        synced = _copy_whole(table, target, str(why))
+    place = table.source.place_in_feed(table.change_set_id)
+    columns, cursor = [each.name for each in table.columns], str(table.source.cursor)
+    target.save(
+        Position(table.name, table.change_set_id, *place, synced.rows, cursor, table.version, columns)
+    )
+    return synced
+
+
+def _position_to_go_on_from(table: SourceTable, target: Target, full: bool) -> Position:
+    if not target.owns(table.name):
+        raise NeedsCopy("the table is new")
+    if full:
+        raise NeedsCopy("a full sync was asked for")
+    if table.name not in target.positions:
+        raise NeedsCopy("its position is lost")
+    if not target.is_guarded(table.name):
+        raise NeedsCopy("its trigger was disabled, so it may have been edited")
+    if not target.has_columns(table.name, table.columns):
+        raise NeedsCopy("its columns have changed")
+    return target.positions[table.name]
+
+
+def _send_changes(table: SourceTable, target: Target, position: Position) -> SyncedTable:
+    deleted = inserted = 0
+    for part in table.changes(Cursor.parse(position.cursor), position.version):
+        if len(part.groups):
+            deleted += target.delete(table.name, part.groups)
+            inserted += target.copy(table.name, table.columns, copy_data(table.db, table.columns, part.query))
+    rows = position.row_count - deleted + inserted
+    if table.count() not in (rows, None):
+        raise NeedsCopy("the recorded changes do not add up to the store's number of rows")
+    return SyncedTable(table.name, rows, deleted, inserted, None)
+
+
+def _copy_whole(table: SourceTable, target: Target, why: str) -> SyncedTable:
+    name, columns = table.name, table.columns
+    if target.owns(name):
+        target.empty(name, columns)
+    else:
+        target.create(name, columns)
+    rows = target.copy(name, columns, copy_data(table.db, columns, f"FROM {quoted(name)}"))
+    target.index(name, columns, table.primary_key, table.indexed)
+    before = target.positions.get(name) if target.owns(name) else None
+    return SyncedTable(name, rows, before.row_count if before else 0, rows, why)

@@ -1,0 +1,1 @@
+"""The optional copy in PostGIS."""

@@ -1,0 +1,130 @@
+"""What can go wrong on PostgreSQL's side: other tables, other writers, logins and lost connections."""
+
+import traceback
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import psycopg
+import pytest
+
+from osm_pipeline import Pipeline, PipelineError
+from osm_pipeline_tests.command import run, wait_until
+from osm_pipeline_tests.export.postgis.conftest import MARKS, NO_PRODUCTS, advance, shop
+from osm_pipeline_tests.postgres import ROLE_WITH_PASSWORD
+
+pytestmark = MARKS
+
+WAITING = (
+    "SELECT pid FROM pg_stat_activity WHERE application_name = 'osm-pipeline' AND wait_event_type = 'Lock'"
+)
+
+
+@contextmanager
+def stalled_sync(postgis, home):
+    """A sync that has written all_shop, and waits for fact_feature until the block ends."""
+    with ThreadPoolExecutor() as pool, psycopg.connect(postgis.url) as other:
+        other.execute(f"LOCK {postgis.schema}.fact_feature IN SHARE MODE")
+
+        def start():
+            return pool.submit(Pipeline(home.path).sync, postgis.url, schema=postgis.schema)
+
+        first = start()
+        wait_until(lambda: postgis.sql(WAITING))
+        yield first, start
+
+
+@pytest.mark.parametrize("name", ["fact_feature", "osm_pipeline_sync"])
+def test_a_table_that_it_did_not_make_is_never_touched(shops, postgis, name):
+    postgis.sync(shops.home)
+    postgis.sql(
+        f"""CREATE TABLE mine (LIKE {name} INCLUDING ALL); INSERT INTO mine SELECT * FROM {name};
+            DROP TABLE {name}; ALTER TABLE mine RENAME TO {name}"""
+    )
+    before = postgis.sql(f"SELECT xmin::text, * FROM {name}")
+    advance(shops, shop(1, 2))
+    with pytest.raises(PipelineError, match=f"{name} exists, and `sync` did not make it"):
+        postgis.sync(shops.home, full=True)
+    assert postgis.sql(f"SELECT xmin::text, * FROM {name}") == before
+    postgis.sql(f"DROP TABLE {name}")
+    assert postgis.sync(shops.home)["fact_feature"].copied_because
+
+
+def test_other_writers_are_refused_and_a_dropped_table_is_given_up(shops, postgis):
+    postgis.schema = 'An "odd" %s name'
+    postgis.sync(shops.home, classes="shop", tables="fact_feature")
+    for edit in ("UPDATE all_shop SET name = ''", "TRUNCATE fact_feature", "DELETE FROM osm_pipeline_sync"):
+        with pytest.raises(psycopg.Error, match="only `osm-pipeline sync` writes"):
+            postgis.sql(edit)
+    postgis.sql("ALTER TABLE fact_feature DISABLE TRIGGER ALL; DELETE FROM fact_feature; DROP TABLE all_shop")
+    done = run(shops.home, "sync", postgis.url, "--schema", postgis.schema)
+    assert "may have been edited" in done.stdout
+    assert "all_shop is gone" in done.stderr
+    assert [each.copied_because for each in postgis.sync(shops.home).values()] == [None]
+
+
+def test_two_syncs_take_turns_and_the_later_sends_the_newer_copy(shops, postgis):
+    postgis.sync(shops.home, classes="shop", tables="fact_feature")
+    advance(shops, shop(1, 2))
+    shops.configure(f"{NO_PRODUCTS}store.lock_wait_seconds = 600")
+    with stalled_sync(postgis, shops.home) as (first, start):
+        second = start()
+        wait_until(lambda: len(postgis.sql(WAITING)) == 2)
+        advance(shops, shop(2, 2))
+        assert postgis.sql("SELECT DISTINCT name FROM all_shop") == [("v1",)]
+        shops.configure(f"{NO_PRODUCTS}store.lock_wait_seconds = 0")
+        assert (
+            "Another sync" in run(shops.home, "sync", postgis.url, "--schema", postgis.schema, code=5).stderr
+        )
+    for done, sequence in (first, 1), (second, 2):
+        assert done.result().sequence == sequence
+        assert [(each.inserted, each.copied_because) for each in done.result().tables] == [(1, None)] * 2
+    postgis.assert_equal(shops.home)
+
+
+def test_a_lost_connection_is_made_again(shops, postgis):
+    postgis.sync(shops.home, classes="shop", tables="fact_feature")
+    advance(shops, shop(1, 2))
+    with stalled_sync(postgis, shops.home) as (done, _):
+        assert postgis.sql(f"SELECT pg_terminate_backend(pid, 60000) FROM ({WAITING}) AS sync") == [(True,)]
+    assert [each.inserted for each in done.result().tables] == [1, 1]
+    postgis.assert_equal(shops.home)
+
+
+def test_a_role_needs_only_its_schema_and_no_failure_shows_its_password(shops, postgis):
+    postgis.sql("CREATE EXTENSION IF NOT EXISTS postgis SCHEMA public")
+    postgis.sql(f"CREATE ROLE {ROLE_WITH_PASSWORD} LOGIN PASSWORD 'hush@hush'")
+    place = postgis.url.partition("@")[2]
+    login = f"postgresql://{ROLE_WITH_PASSWORD}"
+    good = f"{login}:hush%40hush@{place}"
+    for url, words, code in (
+        (good, "permission denied", 3),
+        (f"{login}:hush@{place}", "authentication failed", 3),
+        (f"{login}@{place}?password=hush", "authentication failed", 3),
+        (f"{good}_missing", "does not exist", 3),
+        (f"{login}:hush@/db?host={shops.folder}", "Cannot connect", 5),
+        *(
+            (f"{login}:{bad}@{place}", "no valid URL", 2)
+            for bad in ("a@hush", "hush%zz", "1/hush", "hush%ff")
+        ),
+        (f"mysql://me:hush@{place}", "no valid URL", 2),
+    ):
+        with pytest.raises(PipelineError, match=words) as failed:
+            Pipeline(shops.home.path).sync(url, schema=postgis.schema)
+        assert failed.value.exit_code == code
+        assert "hush" not in "".join(traceback.format_exception(failed.value))
+    postgis.sql(f"CREATE SCHEMA {postgis.schema} AUTHORIZATION {ROLE_WITH_PASSWORD}")
+    assert "hush" not in run(shops.home, "sync", good, "--schema", postgis.schema, "--json").output
+    postgis.assert_equal(shops.home)
+
+
+def test_a_wrong_name_is_refused_and_leaves_nothing_behind(shops, postgis):
+    for options, words in (
+        (("--class", "shops"), "no class 'shops'"),
+        (("--table", "area_stats"), "no table 'area_stats'"),
+        (("--schema", "s" * 64), "1 to 63 bytes"),
+    ):
+        assert (
+            words in run(shops.home, "sync", postgis.url, "--schema", postgis.schema, *options, code=2).stderr
+        )
+    assert "postgis.url" in run(shops.home, "sync", code=2).stderr
+    assert postgis.sql(f"SELECT to_regnamespace('{postgis.schema}')") == [(None,)]
