@@ -1,6 +1,5 @@
 """The `backup` and `restore` commands."""
 
-from pathlib import Path
 from typing import Any
 
 import click
@@ -12,7 +11,7 @@ from osm_pipeline.pipeline import Pipeline
 
 
 @click.command()
-@click.argument("destination", metavar="DEST", type=click.Path(path_type=Path))
+@click.argument("destination", metavar="DEST")
 @click.option(
     "--keep", type=click.IntRange(1), help="Write a dated backup inside DEST, and keep the newest so many."
 )
@@ -20,7 +19,7 @@ from osm_pipeline.pipeline import Pipeline
 def backup(home: Home, **options: Any) -> None:
     """Write a verified copy of the store and its configuration.
 
-    DEST is a folder. It is safe while the service runs.
+    DEST is a folder, or an object such as s3://BUCKET/KEY. It is safe while the service runs.
 
     \b
     Example:
@@ -34,7 +33,7 @@ def backup(home: Home, **options: Any) -> None:
 
 
 @click.command()
-@click.argument("source", type=click.Path(path_type=Path))
+@click.argument("source")
 @click.option(
     "--force", is_flag=True, help="Replace an existing store, which is moved to backups/ in the home."
 )
@@ -44,7 +43,7 @@ def backup(home: Home, **options: Any) -> None:
 def restore(pipeline: Pipeline, **options: Any) -> None:
     """Verify a backup, put it in place and rebuild the products.
 
-    SOURCE is a folder that `backup` wrote, or a store's own file, such as the published copy.
+    SOURCE is a folder or object that `backup` wrote, or a store's own file, such as the published copy.
 
     \b
     Example:

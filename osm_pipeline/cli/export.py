@@ -1,7 +1,6 @@
 """The `export` command."""
 
 import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -14,8 +13,12 @@ if TYPE_CHECKING:
     from osm_pipeline.export.output_file import Exported
 
 _POINTS = ("change_set", "sequence", "as_of", "source_time")
+_SELECTION = ("classes", "bbox", "table")
 _OPTIONS_OF = {
-    "geoparquet": (*_POINTS, "since"),
+    "geoparquet": (*_POINTS, *_SELECTION, "since"),
+    "geopackage": (*_POINTS, *_SELECTION),
+    "pbf": ("classes", "bbox"),
+    "osc": ("since",),
     "pmtiles": (),
     "expiry": (*_POINTS, "since", "from_sequence", "zoom"),
     "openlineage": (*_POINTS, "since"),
@@ -33,7 +36,10 @@ def _zooms(context: click.Context, option: click.Parameter, text: str | None) ->
 
 @click.command()
 @click.argument("kind", metavar="FORMAT", type=click.Choice(list(_OPTIONS_OF)))
-@click.argument("out", required=False, type=click.Path(dir_okay=False, path_type=Path))
+@click.argument("out", required=False)
+@click.option("--class", "classes", multiple=True, metavar="NAME", help="Only this class. May be repeated.")
+@click.option("--bbox", metavar="W,S,E,N", help="Only the features that meet this box, each of them whole.")
+@click.option("--table", metavar="NAME", help="This product, in place of the features.")
 @click.option("--change-set", type=click.IntRange(1), metavar="ID", help="End at this change set.")
 @click.option("--sequence", type=SEQUENCE, metavar="N", help="End at this sequence.")
 @click.option("--as-of", metavar="TIME", help="End at this time on the store's clock.")
@@ -42,27 +48,33 @@ def _zooms(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--from-sequence", type=SEQUENCE, metavar="N", help="expiry: start with this sequence.")
 @click.option("--zoom", callback=_zooms, metavar="Z[-Z]", help="expiry: the zooms.  [default: the tiles']")
 @with_home
-def export(home: Home, kind: str, out: Path | None, **options: Any) -> None:
-    """Write GeoParquet, PMTiles, an expiry list or OpenLineage.
+def export(home: Home, kind: str, out: str | None, **options: Any) -> None:
+    """Write the data or its changes to a file for other tools.
 
     \b
     FORMAT is one of:
       geoparquet   the features; with --since, their net changes, with tombstones
+      geopackage   the features, with a layer for each class and geometry type
+      pbf          the OSM elements, corrections included
+      osc          the OSM elements that changed after --since
       pmtiles      the vector tiles
       expiry       z/x/y lines of stale tiles; with no start, those of one change set
       openlineage  JSON events, one a line; with no OUT, sent to the configured endpoint
 
-    Unless told where to end, an export ends at the newest published change set.
+    OUT is a file, or an object such as s3://BUCKET/KEY. Unless told where to end, an export ends at the
+    newest published change set.
 
     \b
     Example:
       osm-pipeline export geoparquet features.parquet
       osm-pipeline export geoparquet changes.parquet --since 4 --change-set 9
+      osm-pipeline export geopackage roads.gpkg --class highway --bbox 1.5,42.4,1.6,42.6
       osm-pipeline export expiry stale.txt --from-sequence 3 --sequence 5 --zoom 12-16
     """
     for name, value in options.items():
-        if value is not None and name not in _OPTIONS_OF[kind]:
-            raise click.UsageError(f"--{name.replace('_', '-')} does not apply to {kind}. Leave it out.")
+        if value not in (None, ()) and name not in _OPTIONS_OF[kind]:
+            flag = "class" if name == "classes" else name.replace("_", "-")
+            raise click.UsageError(f"--{flag} does not apply to {kind}. Leave it out.")
     done = _run(home, kind, out, options)
     if done.warning:
         say(f"Warning: {done.warning}", err=True)
@@ -70,9 +82,15 @@ def export(home: Home, kind: str, out: Path | None, **options: Any) -> None:
     say(f"Wrote {out}: {what}." if out else f"Sent {what}.")
 
 
-def _run(home: Home, kind: str, out: Path | None, options: dict[str, Any]) -> "Exported":
+def _run(home: Home, kind: str, out: str | None, options: dict[str, Any]) -> "Exported":
+    from osm_pipeline.export.file_names import check_name
     from osm_pipeline.export.history_range import HistoryPoint
+    from osm_pipeline.export.output_file import destination
+    from osm_pipeline.export.selection import Selection
 
+    if out is not None:
+        check_name(destination(home, out).name, kind)
+    selection = Selection(**{name: options[name] for name in _SELECTION})
     point, since = HistoryPoint(**{name: options[name] for name in _POINTS}), options["since"]
     if kind == "openlineage":
         from osm_pipeline.export.openlineage import export_openlineage
@@ -83,7 +101,21 @@ def _run(home: Home, kind: str, out: Path | None, options: dict[str, Any]) -> "E
     if kind == "geoparquet":
         from osm_pipeline.export.geoparquet import export_geoparquet
 
-        return export_geoparquet(home, out, point, since)
+        return export_geoparquet(home, out, point, since, selection)
+    if kind == "geopackage":
+        from osm_pipeline.export.geopackage import export_geopackage
+
+        return export_geopackage(home, out, point, selection)
+    if kind == "pbf":
+        from osm_pipeline.export.pbf import export_pbf
+
+        return export_pbf(home, out, selection)
+    if kind == "osc":
+        from osm_pipeline.export.osc import export_osc
+
+        if since is None:
+            raise click.UsageError("Missing option '--since': the last change set that the reader has.")
+        return export_osc(home, out, HistoryPoint(change_set=since))
     if kind == "expiry":
         from osm_pipeline.export.expiry import export_expiry
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from osm_pipeline._util.object_storage import local_path
 from osm_pipeline.config.settings import Settings
 from osm_pipeline.config.toml_file import read_toml
 
@@ -21,7 +22,8 @@ class Home:
     @classmethod
     def at(cls, path: str | os.PathLike[str] | None = None) -> "Home":
         """The home at `path`, else at $OSM_PIPELINE_HOME, else ./var."""
-        return cls(Path(path or os.environ.get(HOME_VARIABLE) or "var").expanduser().absolute())
+        given = path or os.environ.get(HOME_VARIABLE) or "var"
+        return cls(local_path(given, "The home").expanduser().absolute())
 
     @cached_property
     def settings(self) -> Settings:
@@ -103,8 +105,10 @@ class Home:
 
     @property
     def outgoing_folder(self) -> Path | None:
-        folder = self.settings.replication.folder
-        return real(self.path / os.path.expanduser(folder)) if folder else None  # noqa: PTH111
+        if not (setting := self.settings.replication.folder):
+            return None
+        folder = local_path(setting, "The setting replication.folder")
+        return real(self.path / os.path.expanduser(folder))  # noqa: PTH111
 
     @property
     def product_files(self) -> list[Path]:

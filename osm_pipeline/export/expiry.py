@@ -19,7 +19,7 @@ from osm_pipeline.store.published import open_published
 
 def export_expiry(
     home: Home,
-    out: Path,
+    out: str | Path,
     point: HistoryPoint = NEWEST,
     since: int | None = None,
     from_sequence: int | None = None,

@@ -1,6 +1,7 @@
 """Turns the ways of naming a point or a stretch of history into change set ids."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import duckdb
 
@@ -52,6 +53,13 @@ def check_since(db: Database, since: int, last: int) -> None:
         )
 
 
+def features_at(db: Database, point: HistoryPoint) -> str:
+    """A query for the feature table as it was then."""
+    return (
+        "FROM fact_feature" if point == NEWEST else f"FROM features_at_change_set({change_set_at(db, point)})"
+    )
+
+
 def change_set_before(db: Database, sequence: int) -> int:
     """Where the sequence before this one ended, so that consecutive ranges miss no local correction."""
     before: int = db.value(
@@ -60,6 +68,24 @@ def change_set_before(db: Database, sequence: int) -> int:
         [_of_sequence(db, sequence)],
     )
     return before
+
+
+def position(db: Database, last: int, since: int | None = None) -> dict[str, Any]:
+    """A restored store issues the same ids again, so each end of the range comes with its time."""
+
+    def applied_at(change_set_id: int | None) -> str | None:
+        moment = db.value("SELECT applied_at FROM change_set WHERE change_set_id = ?", [change_set_id])
+        return moment.isoformat() if moment else None
+
+    sequence = "SELECT arg_max(sequence, change_set_id) FROM change_set WHERE change_set_id <= ?"
+    return {
+        "store_id": db.value("SELECT store_id FROM internal.store"),
+        "change_set_id": last,
+        "applied_at": applied_at(last),
+        "sequence": db.value(sequence, [last]),
+        "since_change_set_id": since,
+        "since_applied_at": applied_at(since),
+    }
 
 
 def _of_sequence(db: Database, sequence: int) -> int:

@@ -24,7 +24,7 @@ _CLIENT_CONFIG = {"facets": {"source_code_location": {"disabled": True}}}
 
 
 def export_openlineage(
-    home: Home, out: Path | None, point: HistoryPoint = NEWEST, since: int = 0
+    home: Home, out: str | Path | None, point: HistoryPoint = NEWEST, since: int = 0
 ) -> Exported:
     """One JSON event a line in `out`; with no `out`, one request for each event."""
     if out is None:

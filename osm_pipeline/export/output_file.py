@@ -1,11 +1,13 @@
 """What every export shares: a safe place to write, the licence notice, and its result."""
 
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from osm_pipeline._util.files import atomic_write, writing_in
+from osm_pipeline._util.files import atomic_write, work_folder, writing_in
+from osm_pipeline._util.object_storage import ObjectUrl, chunks_of, path_or_url
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
 
@@ -23,15 +25,34 @@ class Exported:
     warning: str | None = None
 
 
+def destination(home: Home, out: str | Path) -> Path | ObjectUrl:
+    """Raises UsageError unless an export may be written there."""
+    place = path_or_url(out)
+    if isinstance(place, ObjectUrl):
+        if not place.key or str(out).endswith("/"):
+            raise UsageError(f"{out} names no object.", "Add a file name to it.")
+        return place
+    is_device = place.absolute().is_relative_to("/dev") and not place.absolute().is_relative_to("/dev/shm")
+    if str(place) == "-" or is_device or (place.exists() and not place.is_file()):
+        raise UsageError(f"{place} is not a plain file.", "Give the name of a file to write.")
+    if home.owns(place):
+        raise UsageError(f"{place} is one of the store's own files.", "Give another name.")
+    return place
+
+
 @contextmanager
-def writing(home: Home, out: Path) -> Iterator[Path]:
-    """Yields a path to write, which replaces `out` only if all goes well."""
-    target = out.resolve()
-    is_device = out.absolute().is_relative_to("/dev") and not out.absolute().is_relative_to("/dev/shm")
-    if str(out) == "-" or is_device or (out.exists() and not out.is_file()):
-        raise UsageError(f"{out} is not a plain file.", "Give the name of a file to write.")
-    if home.owns(out):
-        raise UsageError(f"{out} is one of the store's own files.", "Give another name.")
+def writing(home: Home, out: str | Path) -> Iterator[Path]:
+    """Yields a local path to write, which replaces the file or object `out` only if all goes well."""
+    place = destination(home, out)
+    if isinstance(place, ObjectUrl):
+        _ = place.store  # a missing extra fails here, before any work
+        # Not in the home, where a reader may have no right to write.
+        with writing_in(folder := Path(tempfile.gettempdir())), work_folder(folder, "export") as work:
+            (temporary := work / "export.part").touch()
+            yield temporary
+            place.upload(chunks_of(temporary), temporary.stat().st_size)
+        return
+    target = place.resolve()
     with writing_in(target.parent), atomic_write(target) as temporary:
         temporary.touch()  # an unwritable folder fails here, before any work
         yield temporary

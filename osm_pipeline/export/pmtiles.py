@@ -21,7 +21,7 @@ _IN_ORDER = """
 """
 
 
-def export_pmtiles(home: Home, out: Path) -> Exported:
+def export_pmtiles(home: Home, out: str | Path) -> Exported:
     """Works on a copy of the tiles, so that a refresh meanwhile neither shows nor waits."""
     if not home.tiles_file.exists():
         raise BadInput(

@@ -14,6 +14,20 @@ from osm_pipeline.store.format_version import format_of
 
 Box = tuple[float, float, float, float]
 
+# The history may have only a feature's old box, and a repair not even that. A tombstone too many is safe.
+_SELECTED_CHANGES = """
+    FROM ({changes}) WHERE action <> 'deleted' AND {is_selected}
+    UNION ALL BY NAME
+    SELECT 'deleted' AS action, feature_key, snapshot_key, class_key, osm_type, osm_id
+    FROM ({changes})
+    WHERE (action = 'deleted' OR ({is_selected}) IS NOT TRUE)
+      AND feature_key IN (
+          SELECT feature_key
+          FROM (SELECT *, unnest(old_bbox) FROM feature_change WHERE change_set_id > {since})
+          WHERE (action IN ('modified', 'deleted') AND ({was_near}) IS NOT FALSE)
+             OR change_set_id IN (SELECT change_set_id FROM change_set WHERE reason = 'reconstruction'))
+"""
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -48,8 +62,7 @@ class Selection:
 
     def condition(self, db: Database) -> str:
         """Whether a row with the columns of fact_feature is selected."""
-        # A copy that store format 1 published has only each feature's first class.
-        fits = self.fits(db, "classes" if format_of(db) > 1 else "[class_key]")
+        fits = self.fits(db, class_lists(db)[0])
         if self.bbox is None:
             return fits
         inside = " OR ".join(
@@ -57,6 +70,17 @@ class Selection:
         )
         # Only the few geometries whose own box crosses the edge go to Python.
         return f"{fits} AND {self.meets_box()} AND if({inside}, true, {self.intersects(db, 'geom')})"
+
+    def changes(self, db: Database, changes: str, since: int) -> str:
+        """Narrows a query of `net_changes`. A feature that may have left the selection gets a tombstone."""
+        if self.is_everything:
+            return changes
+        return _SELECTED_CHANGES.format(
+            changes=changes,
+            since=since,
+            is_selected=self.condition(db),
+            was_near=f"{self.fits(db, 'coalesce(old_classes, [old_class_key])')} AND {self.meets_box()}",
+        )
 
     def fits(self, db: Database, classes: str) -> str:
         """Whether the SQL list `classes` has a selected class."""
@@ -83,3 +107,8 @@ class Selection:
 
 
 EVERYTHING = Selection()
+
+
+def class_lists(db: Database) -> tuple[str, str]:
+    """SQL for a feature's classes and subclasses. A copy that store format 1 published has only the first."""
+    return ("classes", "subclasses") if format_of(db) > 1 else ("[class_key]", "[subclass]")

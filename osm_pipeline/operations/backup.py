@@ -1,4 +1,4 @@
-"""Backups: a folder with the store, its configuration, and a manifest of their hashes."""
+"""Backups: a folder or an object with the store, its configuration, and a manifest of their hashes."""
 
 import glob
 import os
@@ -6,15 +6,18 @@ import re
 import shutil
 from contextlib import suppress
 from datetime import UTC, datetime
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import msgspec
 
 from osm_pipeline._util.files import atomic_write, move_durably, sha256_of, work_folder, writing_in
+from osm_pipeline._util.object_storage import ObjectUrl, path_or_url
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.config.home import Home, real
-from osm_pipeline.errors import BadInput
+from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.ingest.hold_file import editing_holds, read_holds
+from osm_pipeline.operations import backup_archive
 from osm_pipeline.store import format_version
 from osm_pipeline.store.damage import damage_in
 from osm_pipeline.store.database import Database
@@ -29,7 +32,12 @@ _OUTSIDE_MAPPING = "mapping.backup.toml"
 _WAIT_SECONDS = 900  # a full tile build or a deep reconciliation must not cost a night's backup
 _STAMP = "%Y%m%dT%H%M%S.%fZ"
 _STAMP_PATTERN = "????????T??????.??????Z"
+_DATED_OBJECT = f"{_STAMP_PATTERN}.tar"
 _OTHER_BACKUP = "Use another backup. The home has not been touched."
+
+
+class _NoBackup(BadInput):
+    """The place could be read, and holds no usable manifest."""
 
 
 class Manifest(msgspec.Struct, frozen=True):
@@ -45,26 +53,8 @@ def backup(home: Home, destination: Path) -> Path:
     """Writes a verified backup. It replaces an earlier one of the same store, and nothing else."""
     destination = destination.absolute()
     with writing_in(destination.parent), work_folder(destination.parent, "backup") as work:
-        new = work / "new"
-        with open_store(home, max(home.settings.store.lock_wait_seconds, _WAIT_SECONDS)) as store:
-            state = store.save_state()
-            _refuse_to_overwrite(destination, state.store_id)
-            with atomic_write(home.backup_list_file) as file:
-                file.write_bytes(msgspec.json.encode([*map(str, {*known_backups(home), destination})]))
-            with atomic_write(new / _STORE) as copy:
-                store.write_checked_copy(copy)
-        configuration = _configuration(home)
-        for name, file in configuration.items():
-            _copy(file, new / name)
-        _read_through(new / _STORE)
-        hashes = {name: sha256_of(new / name) for name in (_STORE, *configuration)}
-        position = state.position
-        manifest = Manifest(
-            state.store_id, position.sequence, position.change_set_id, _now(), VERSION, hashes
-        )
-        with atomic_write(new / _MANIFEST) as file:
-            file.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
-        _swap_in(new, destination)
+        _assemble(home, work / "new", destination, listed_as=str(destination))
+        _swap_in(work / "new", destination)
     return destination
 
 
@@ -79,19 +69,79 @@ def backup_keeping(home: Home, folder: Path, keep: int) -> Path:
     return made
 
 
-def known_backups(home: Home) -> list[Path]:
-    """Those that `backup` wrote and that are still in their place, and those in the usual folders."""
-    places = [*home.path.glob("backups/*")]
-    if folder := home.settings.backup.folder:
-        places += (home.path / Path(folder).expanduser()).glob(_STAMP_PATTERN)
+def backup_to_object(home: Home, place: ObjectUrl, keep: int | None) -> tuple[ObjectUrl, Manifest]:
+    """As `backup`, or with `keep` as `backup_keeping`."""
+    url = place / f"{_now():{_STAMP}}.tar" if keep else place
+    if not url.key:
+        raise UsageError(f"{url} names no object.", "Add a name to it, or add --keep for dated backups.")
+    # Listing comes first, so that a wrong bucket or key does not hold up the writer.
+    if url.children():
+        raise BadInput(f"{url} is a folder with objects in it.", "Give another name, or add --keep.")
+    # In backups/, what a kill leaves is named by `redact`, until the next backup clears it away.
+    with writing_in(folder := home.path / "backups"), work_folder(folder, "backup") as work:
+        manifest = _assemble(home, work, url, listed_as=str(place / "" if keep else place))
+        backup_archive.upload(work, [_MANIFEST, *manifest.files], url)
+    if keep:
+        ours = [each for each in _dated(place) if _store_id(each) == manifest.store_id]
+        for old in ours[:-keep]:
+            if old != url:  # the clock may have gone back
+                old.delete()
+    return url, manifest
+
+
+def _assemble(home: Home, new: Path, destination: Path | ObjectUrl, listed_as: str) -> Manifest:
+    with open_store(home, max(home.settings.store.lock_wait_seconds, _WAIT_SECONDS)) as store:
+        state = store.save_state()
+        _refuse_to_overwrite(destination, state.store_id)
+        _add_to_list(home, listed_as)
+        with atomic_write(new / _STORE) as copy:
+            store.write_checked_copy(copy)
+    configuration = _configuration(home)
+    for name, file in configuration.items():
+        _copy(file, new / name)
+    _read_through(new / _STORE)
+    hashes = {name: sha256_of(new / name) for name in (_STORE, *configuration)}
+    position = state.position
+    manifest = Manifest(state.store_id, position.sequence, position.change_set_id, _now(), VERSION, hashes)
+    with atomic_write(new / _MANIFEST) as file:
+        file.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
+    return manifest
+
+
+def scheduled_place(home: Home) -> str | None:
+    """The setting `backup.folder`, as an absolute path or a URL."""
+    if not (folder := home.settings.backup.folder):
+        return None
+    place = path_or_url(folder)
+    return str(place / "" if isinstance(place, ObjectUrl) else home.path / place.expanduser())
+
+
+def known_backups(home: Home) -> list[Path | str]:
+    """Those that `backup` wrote and that are still in their place, and those in the usual folders.
+
+    Object storage is not asked. It may be out of reach, and may keep versions of what was deleted.
+    """
+    listed, places = [], [*home.path.glob("backups/*")]
     with suppress(FileNotFoundError, msgspec.DecodeError):
-        places += map(Path, msgspec.json.decode(home.backup_list_file.read_bytes(), type=list[str]))
-    return sorted({each for each in places if os.path.exists(each / _STORE)})  # noqa: PTH110 (Path's may raise)
+        listed = msgspec.json.decode(home.backup_list_file.read_bytes(), type=list[str])
+    with suppress(UsageError):  # no backup can have gone there
+        if folder := scheduled_place(home):
+            listed += [folder] if "://" in folder else []
+            places += Path(folder).glob(_STAMP_PATTERN)
+    urls = {each for each in listed if "://" in each}
+    places += map(Path, set(listed) - urls)
+    folders = {each for each in places if os.path.exists(each / _STORE)}  # noqa: PTH110 (Path's may raise)
+    return [*sorted(folders), *sorted(urls)]
 
 
-def restore(home: Home, source: Path, *, force: bool = False) -> tuple[Manifest, Path | None]:
+def _add_to_list(home: Home, place: str) -> None:
+    with atomic_write(home.backup_list_file) as file:
+        file.write_bytes(msgspec.json.encode(sorted({*map(str, known_backups(home)), place})))
+
+
+def restore(home: Home, source: Path | ObjectUrl, *, force: bool = False) -> tuple[Manifest, Path | None]:
     """Verifies a backup or a store's own file, and puts it in place. Also says where the old store went."""
-    is_backup = not source.is_file()
+    is_backup = isinstance(source, ObjectUrl) or not source.is_file()
     manifest = read_manifest(source) if is_backup else None
     with writing(home) as lock:
         if home.store_file.exists() and not force:
@@ -101,7 +151,14 @@ def restore(home: Home, source: Path, *, force: bool = False) -> tuple[Manifest,
                 + (f", at sequence {state.position.sequence}." if state else "."),
                 "Restore into another --home, or add --force to move this store aside.",
             )
-        manifest = _stage_backup(home, source, manifest) if manifest else _stage_file(home, source)
+        if manifest:
+            _stage_backup(home, source, manifest)
+        else:
+            assert isinstance(source, Path)
+            manifest = _stage_file(home, source)
+        if isinstance(source, ObjectUrl):  # a new home would not know of it
+            is_dated = fnmatchcase(source.name, _DATED_OBJECT)
+            _add_to_list(home, str(source).removesuffix(source.name if is_dated else ""))
         # Holds come first, so that no moment has the older store without them.
         restored_holds = read_holds(home.scratch / home.hold_file.name)
         with editing_holds(home) as holds:
@@ -121,15 +178,17 @@ def restore(home: Home, source: Path, *, force: bool = False) -> tuple[Manifest,
             return manifest, replaced
 
 
-def _stage_backup(home: Home, source: Path, manifest: Manifest) -> Manifest:
+def _stage_backup(home: Home, source: Path | ObjectUrl, manifest: Manifest) -> None:
+    if isinstance(source, ObjectUrl):
+        backup_archive.download(source, [*manifest.files], home.scratch)
     for name, digest in manifest.files.items():
-        if not (source / name).is_file():
+        if isinstance(source, Path) and (source / name).is_file():
+            _copy(source / name, home.scratch / name)
+        if not (home.scratch / name).is_file():
             raise BadInput(f"The backup {source} is damaged: {name} is missing.", _OTHER_BACKUP)
-        _copy(source / name, home.scratch / name)
         if sha256_of(home.scratch / name) != digest:
             raise BadInput(f"The backup {source} is damaged: {name} is not as it was written.", _OTHER_BACKUP)
     _read_through(home.scratch / _STORE)
-    return manifest
 
 
 def _stage_file(home: Home, source: Path) -> Manifest:
@@ -151,20 +210,37 @@ def _stage_file(home: Home, source: Path) -> Manifest:
     return Manifest(store_id, sequence, change_set_id, _now(), VERSION, {_STORE: ""})
 
 
-def read_manifest(folder: Path) -> Manifest:
+def read_manifest(folder: Path | ObjectUrl) -> Manifest:
     try:
-        manifest = msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=Manifest)
+        text = (
+            _manifest_in_object(folder)
+            if isinstance(folder, ObjectUrl)
+            else (folder / _MANIFEST).read_bytes()
+        )
+        manifest = msgspec.json.decode(text, type=Manifest)
     except OSError:
-        raise BadInput(
+        raise _NoBackup(
             f"{folder} is no backup: it has no {_MANIFEST}.", "Give a folder that `backup` wrote."
         ) from None
     except msgspec.DecodeError as error:
-        raise BadInput(f"The backup {folder} is damaged: {_MANIFEST}: {error}.", _OTHER_BACKUP) from None
+        raise _NoBackup(f"The backup {folder} is damaged: {_MANIFEST}: {error}.", _OTHER_BACKUP) from None
     if _STORE not in manifest.files or any(
         Path(name).is_absolute() or ".." in Path(name).parts for name in manifest.files
     ):
-        raise BadInput(f"The backup {folder} is damaged: {_MANIFEST} lists the wrong files.", _OTHER_BACKUP)
+        raise _NoBackup(f"The backup {folder} is damaged: {_MANIFEST} lists the wrong files.", _OTHER_BACKUP)
     return manifest
+
+
+def _manifest_in_object(url: ObjectUrl) -> bytes:
+    if url.key and (text := backup_archive.first_file(url, _MANIFEST)):
+        return text
+    dated = _dated(url)
+    remedy = f"The newest below it is {dated[-1]}." if dated else "Give an object that `backup` wrote."
+    raise _NoBackup(f"There is no backup at {url}.", remedy)
+
+
+def _dated(place: ObjectUrl) -> list[ObjectUrl]:
+    return [each for each in place.children() if fnmatchcase(each.name, _DATED_OBJECT)]
 
 
 def _configuration(home: Home) -> dict[str, Path]:
@@ -199,8 +275,13 @@ def _read_through(file: Path) -> None:
         format_version.format_of(db)
 
 
-def _refuse_to_overwrite(destination: Path, store_id: str) -> None:
-    if destination.is_file() or (destination.is_dir() and any(destination.iterdir())):
+def _refuse_to_overwrite(destination: Path | ObjectUrl, store_id: str) -> None:
+    if isinstance(destination, ObjectUrl):
+        if destination.size() is not None and _store_id(destination) != store_id:
+            raise BadInput(
+                f"{destination} exists, and is not an earlier backup of this store.", "Give another name."
+            )
+    elif destination.is_file() or (destination.is_dir() and any(destination.iterdir())):
         expected = (
             {_MANIFEST, *read_manifest(destination).files} if _store_id(destination) == store_id else set()
         )
@@ -236,10 +317,10 @@ def _move_aside(home: Home, names: list[str]) -> Path | None:
     return folder if folder.exists() else None
 
 
-def _store_id(folder: Path) -> str | None:
+def _store_id(folder: Path | ObjectUrl) -> str | None:
     try:
         return read_manifest(folder).store_id
-    except BadInput:
+    except _NoBackup:
         return None
 
 

@@ -108,7 +108,7 @@ def purge(store: Store, progress: Progress) -> None:
     home.spare_file.unlink(missing_ok=True)
 
 
-def backups_holding(home: Home, store_id: str, held_since: int) -> list[Path]:
+def backups_holding(home: Home, store_id: str, held_since: int) -> list[Path | str]:
     """All but those that are too old to have had it."""
 
     def is_too_old(folder: Path) -> bool:
@@ -117,7 +117,7 @@ def backups_holding(home: Home, store_id: str, held_since: int) -> list[Path]:
             return bool(db.value(sql, [store_id, held_since]))
         return False
 
-    return [folder for folder in known_backups(home) if not is_too_old(folder)]
+    return [each for each in known_backups(home) if isinstance(each, str) or not is_too_old(each)]
 
 
 def _recorded(store: Store, remove: Callable[[], int], author: Author) -> Removed:

@@ -57,7 +57,7 @@ class ChangesetsResult(WriteResult):
 
 @dataclass(frozen=True, kw_only=True)
 class RemovalResult(WriteResult):
-    backups: list[Path]  # the folders of those that may still hold what was removed
+    backups: list[Path | str]  # the folders and URLs of those that may still hold what was removed
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class ReconcileResult:
 
 @dataclass(frozen=True)
 class BackupResult:
-    path: Path
+    path: Path | str  # a URL is text
     sequence: int | None
     change_set_id: int
 

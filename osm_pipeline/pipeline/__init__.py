@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from osm_pipeline._util.object_storage import ObjectUrl, path_or_url
 from osm_pipeline.errors import DiskFull, PipelineError, StoreBusy, UsageError
 from osm_pipeline.operations.results import (
     BackupResult,
@@ -413,20 +414,22 @@ class Pipeline(Stewardship):
         """Writes a verified copy of the store and its configuration.
 
         Args:
-            destination: The backup's folder.
+            destination: The backup's folder, or the URL of an object, such as s3://BUCKET/KEY.
             keep: Write a dated backup inside that folder instead, and keep only the newest so many.
 
         Raises:
             PipelineError: If the folder holds something else, or the store is damaged.
         """
-        from osm_pipeline.operations.backup import backup, backup_keeping, read_manifest
+        from osm_pipeline.operations.backup import backup, backup_keeping, backup_to_object, read_manifest
 
         if keep is not None and keep < 1:
             raise UsageError(
                 f"Keeping {keep} backups makes no sense.", "Give --keep 1 or more, or leave it out."
             )
-        folder = Path(destination)
-        made = backup_keeping(self._home, folder, keep) if keep else backup(self._home, folder)
+        if isinstance(place := path_or_url(destination), ObjectUrl):
+            url, manifest = backup_to_object(self._home, place, keep)
+            return BackupResult(str(url), manifest.sequence, manifest.change_set_id)
+        made = backup_keeping(self._home, place, keep) if keep else backup(self._home, place)
         manifest = read_manifest(made)
         return BackupResult(made, manifest.sequence, manifest.change_set_id)
 
@@ -436,7 +439,7 @@ class Pipeline(Stewardship):
         """Verifies a backup, puts it in place and rebuilds the products.
 
         Args:
-            source: A folder that `backup` wrote, or a store's own file.
+            source: A folder or object that `backup` wrote, or a store's own file.
             force: Replace an existing store, which is moved to backups/ in the home.
 
         Raises:
@@ -444,7 +447,7 @@ class Pipeline(Stewardship):
         """
         from osm_pipeline.operations.backup import restore
 
-        manifest, replaced = restore(self._home, Path(source), force=force)
+        manifest, replaced = restore(self._home, path_or_url(source), force=force)
         self._report(Restored(manifest.sequence, manifest.change_set_id, replaced))
         with self._open() as store:
             return self._finish(store, [], no_refresh, no_publish)
