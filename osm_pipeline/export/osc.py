@@ -3,10 +3,10 @@
 from pathlib import Path
 
 from osm_pipeline.config.home import Home
-from osm_pipeline.export.geoparquet import _sorting_on_disk as sorting_on_disk
 from osm_pipeline.export.history_range import NEWEST, HistoryPoint, change_set_at, check_since
 from osm_pipeline.export.output_file import Exported, writing
 from osm_pipeline.export.pbf import refuse_old_format
+from osm_pipeline.export.sorting import sorting_on_disk
 from osm_pipeline.lineage.element_changes import element_timestamp, refuse_unless_recorded
 from osm_pipeline.sources.files.osm_writer import write_changes
 from osm_pipeline.store.elements.in_file_order import written_since

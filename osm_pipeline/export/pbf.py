@@ -5,10 +5,10 @@ from pathlib import Path
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.export.geoparquet import _sorting_on_disk as sorting_on_disk
 from osm_pipeline.export.history_range import NEWEST, change_set_at
 from osm_pipeline.export.output_file import Exported, writing
 from osm_pipeline.export.selection import Selection
+from osm_pipeline.export.sorting import sorting_on_disk
 from osm_pipeline.lineage.element_changes import history_mark
 from osm_pipeline.model.keys import NODE, RELATION, WAY
 from osm_pipeline.sources.files.osm_writer import write_pbf
@@ -18,26 +18,28 @@ from osm_pipeline.store.database import Database
 from osm_pipeline.store.elements.in_file_order import ALL_KEYS, existing
 from osm_pipeline.store.format_version import format_of
 
-_WITH_REFERENCES = f"""
-    WITH RECURSIVE
-    recent AS (
-        SELECT key, visible, refs FROM internal.recent_element
-        WHERE rowid IN (SELECT max(rowid) FROM internal.recent_element GROUP BY key)),
-    users AS NOT MATERIALIZED (
-        SELECT kind, key, internal.refs(ref_blocks, ref_places) AS refs
-        FROM internal.element ANTI JOIN recent USING (key)
-        UNION ALL SELECT key % 10, key, refs FROM recent WHERE visible),
-    member AS (SELECT key AS relation, unnest(refs) AS key FROM users WHERE kind = {RELATION}),
-    reached(key) AS (
-        SELECT feature_key FROM ({{features}})
-        UNION SELECT member.key FROM reached JOIN member ON relation = reached.key),
-    complete AS (
-        FROM reached
-        UNION ALL SELECT unnest(refs) * 10 + {NODE} FROM users SEMI JOIN reached USING (key) WHERE kind = {WAY})
-    FROM complete
-    -- Routers need the turn restrictions on the chosen ways, and those have no class of their own.
-    UNION ALL SELECT relation FROM member
-    GROUP BY relation HAVING bool_and(key IN (FROM complete))
+# Step by step, since DuckDB cannot keep all these joins within the memory limit at once.
+_COMPLETE = f"""
+    CREATE TEMP TABLE recent AS
+    SELECT key, visible, refs FROM internal.recent_element
+    WHERE rowid IN (SELECT max(rowid) FROM internal.recent_element GROUP BY key);
+
+    CREATE TEMP MACRO parts(of_type) AS TABLE
+    SELECT key AS whole, unnest(internal.refs(ref_blocks, ref_places)) AS part
+    FROM internal.element WHERE kind = of_type AND key NOT IN (SELECT key FROM recent)
+    UNION ALL SELECT key, unnest(refs) FROM recent WHERE visible AND key % 10 = of_type;
+
+    CREATE TEMP TABLE member AS FROM parts({RELATION});
+
+    CREATE TEMP TABLE complete AS
+    WITH RECURSIVE reached(key) AS (FROM chosen UNION SELECT part FROM reached JOIN member ON whole = key)
+    FROM reached;
+
+    INSERT INTO complete SELECT part * 10 + {NODE} FROM parts({WAY}) WHERE whole IN (FROM complete);
+
+    -- Routers need the turn restrictions on the chosen ways, and those are in another class.
+    INSERT INTO complete
+    SELECT whole FROM member EXCEPT SELECT whole FROM member ANTI JOIN complete ON key = part;
 """
 
 
@@ -46,9 +48,11 @@ def export_pbf(home: Home, out: Path, selection: Selection) -> Exported:
         refuse_old_format(db)
         last = change_set_at(db, NEWEST)
         header = _outgoing_header(home, db, last) or _upstream_header(db)
-        keys = (
-            ALL_KEYS if selection.is_everything else _WITH_REFERENCES.format(features=selection.features(db))
-        )
+        keys = ALL_KEYS
+        if not selection.is_everything:
+            db.execute(f"CREATE TEMP TABLE chosen AS SELECT feature_key FROM ({selection.features(db)})")
+            db.execute(_COMPLETE)
+            keys = "FROM complete"
         count = write_pbf(temporary, existing(db, keys), header)
     return Exported(count, "elements", last)
 

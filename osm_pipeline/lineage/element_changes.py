@@ -9,7 +9,8 @@ from osm_pipeline.store.database import Database
 def history_mark(db: Database, change_set_id: int) -> str | None:
     """A restored store issues the same ids again, but at other times. None if there is no such change set."""
     mark: str | None = db.value(
-        "SELECT store_id || '/' || epoch_us(applied_at) FROM internal.store, change_set WHERE change_set_id = ?",
+        """SELECT store_id || '/' || epoch_us(applied_at)
+           FROM internal.store, change_set WHERE change_set_id = ?""",
         [change_set_id],
     )
     return mark

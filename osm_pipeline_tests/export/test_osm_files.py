@@ -93,29 +93,24 @@ def test_a_selection_has_all_that_it_refers_to(town, selection, expected):
     assert list(elements_in(pbf(town.home, town.folder / "out.osm.pbf", **selection))) == expected.split()
 
 
-@pytest.mark.parametrize("compacts", [False, True])
-def test_diffs_carry_reverts_quarantines_and_versions_that_go_back(town, compacts):
+def test_diffs_carry_reverts_quarantines_and_versions_that_go_back(town):
     town.configure(f'{NO_PRODUCTS}[[guards.watch]]\naction = "quarantine"\nclasses = ["natural"]')
     # osmium 1.15 drops a relation that comes right after a way with the same id.
     town.load(*TOWN[:5], route := TOWN[5].replace("r1", "r7"))
     follower, steward = Follower(town), pipeline(town)
     start = elements_in(follower.start)
-
-    def follow():
-        if compacts:
-            compacted(town)
-        return follower.follow()
-
+    follow = follower.follow
     town.apply("r7 v2 dD", "w1 v2 dD", "n2 v2 dD", "n3 v5 x7 y7", "n8 v3 Tshop=bakery x0 y0", "n1 v2 dD")
     assert list(follow()) == ["n1", "n3", "n4", "n8"]
+    compacted(town)
     steward.revert(sequence=1, **SIGNED)
     assert {name: each for name, each in follow().items() if name != "n8"} == start
     steward.accept(all=True, **SIGNED)
-    follow()
     town.apply("n4 v7 x8 y8", "n9 v1 x1 y1")
     town.apply("n9 v4 dD")
     follow()
     town.load(f"n1 v1 {PEAK} x0 y2", *TOWN[1:4], "n9 v1 x2 y2", TOWN[4], route)
+    compacted(town)
     assert follow()["n4"] == start["n4"]
     town.apply("n4 v2 x6 y6")
     assert follow()["n4"][1] == (60_000_000, 60_000_000)

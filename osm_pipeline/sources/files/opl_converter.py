@@ -1,4 +1,4 @@
-"""A child process that converts the OSM file on standard input to OPL on standard output.
+"""A child process that converts the OSM file on standard input to or from OPL, on standard output.
 
 osmium holds Python's lock while it works, so only another process can parse while this one writes.
 """
@@ -14,9 +14,13 @@ def reader_of(source: osmium.io.File) -> osmium.io.Reader:
     return osmium.io.Reader(source, osmium.osm.NODE | osmium.osm.WAY | osmium.osm.RELATION)
 
 
-def copy(reader: osmium.io.Reader, target: osmium.io.File) -> None:
+def copy(reader: osmium.io.Reader, target: osmium.io.File, *options: str) -> None:
+    """Each option is a NAME=VALUE for the target's header."""
+    header = osmium.io.Header()
+    for option in options:
+        header.set(*option.split("=", 1))
     # Merging with nothing is a plain copy. SimpleWriter would abort the process after a failed write.
-    with closing(osmium.io.Writer(target)) as writer:
+    with closing(osmium.io.Writer(target, header)) as writer:
         osmium.MergeInputReader().apply_to_reader(reader, writer, with_history=True)
 
 
@@ -25,10 +29,10 @@ def text_of(error: Exception) -> str:
     return error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
 
 
-def main(input_format: str, output_format: str) -> None:
+def main(input_format: str, output_format: str, *options: str) -> None:
     try:
         with reader_of(osmium.io.File("-", input_format)) as reader:
-            copy(reader, osmium.io.File("-", output_format))
+            copy(reader, osmium.io.File("-", output_format), *options)
     except Exception as error:
         sys.exit(text_of(error))
 

@@ -3,54 +3,59 @@
 import errno
 import os
 from collections.abc import Iterable
-from contextlib import closing
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
+from subprocess import PIPE
 from typing import Any
 
 import numpy as np
-import osmium
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline._util.child_python import start_module
 from osm_pipeline._util.files import is_disk_full
 from osm_pipeline._util.version import VERSION
+from osm_pipeline.errors import PipelineError
 from osm_pipeline.model.keys import NODE, WAY, id_of, type_of
-from osm_pipeline.sources.files.opl_converter import reader_of
+from osm_pipeline.sources.files import opl_converter
 from osm_pipeline.sources.replication.state import iso_time
 
 _LETTERS = pa.array(["", "n", "w", "r"])
 _SPECIAL = "%, =\t\n\r"  # the escape character comes first
 
 
-def write_pbf(path: Path, batches: Iterable[pa.Table], options: dict[str, str]) -> int:
+def write_pbf(path: Path, batches: Iterable[pa.Table], header: dict[str, str]) -> int:
     """The elements must be sorted, with one type in each batch. Returns their number."""
-    return _write(osmium.io.File(path, "pbf"), batches, {**options, "sorting": "Type_then_ID"}, "")
+    return _write(path, "pbf", batches, {**header, "sorting": "Type_then_ID"}, "")
 
 
 def write_changes(path: Path, batches: Iterable[pa.Table], moment: datetime, *, compress: bool) -> int:
     """Like `write_pbf`, for an OsmChange file in which every element has this timestamp."""
-    file = osmium.io.File(path, "osc.gz" if compress else "osc")
-    return _write(file, batches, {}, f" t{iso_time(moment)}")
+    return _write(path, "osc.gz" if compress else "osc", batches, {}, f" t{iso_time(moment)}")
 
 
-def _write(file: osmium.io.File, batches: Iterable[pa.Table], options: dict[str, str], fields: str) -> int:
-    header, count = osmium.io.Header(), 0
-    for name, value in {"generator": f"osm-pipeline/{VERSION}", **options}.items():
-        header.set(name, value)
-    try:
-        with closing(osmium.io.Writer(file, header, overwrite=True)) as writer:
+def _write(path: Path, kind: str, batches: Iterable[pa.Table], header: dict[str, str], fields: str) -> int:
+    options = [
+        f"{name}={value}" for name, value in {"generator": f"osm-pipeline/{VERSION}", **header}.items()
+    ]
+    command, count = (opl_converter.__name__, "opl", kind, *options), 0
+    with path.open("wb") as file, start_module(*command, stdin=PIPE, stdout=file, stderr=PIPE) as child:
+        assert child.stdin
+        with suppress(BrokenPipeError):  # the child says why it has stopped
             for elements in filter(len, batches):
-                text = arrays.bytes_of(_lines(elements, fields))[0]
-                with reader_of(osmium.io.FileBuffer(text, "opl")) as reader:
-                    osmium.MergeInputReader().apply_to_reader(reader, writer, with_history=True)
+                child.stdin.write(arrays.bytes_of(_lines(elements, fields))[0].data)
                 count += len(elements)
-    except RuntimeError as error:
-        if is_disk_full(error):
-            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC)) from None
-        raise
+        failure = RuntimeError(child.communicate()[1].decode(errors="replace").strip())
+    if child.returncode and is_disk_full(failure):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    if child.returncode:
+        raise PipelineError(
+            f"osmium stopped while it wrote an OSM file: {str(failure) or 'it was killed'}.",
+            "Check that memory is free, then try again.",
+        )
     return count
 
 
@@ -59,20 +64,26 @@ def _lines(elements: pa.Table, fields: str) -> pa.Array:
     osm_type = type_of(keys[0])
     offsets, tags = arrays.ragged(elements["tags"])
     tag_text = _listed(offsets, _joined(_escaped(tags.field(0)), "=", _escaped(tags.field(1))))
-    start = _joined(_LETTERS[osm_type], id_of(keys), " v", to_numpy(elements["version"]), fields)
     if osm_type == NODE:  # with an exponent, the stored whole numbers need no formatting
-        rest = _joined(" x", elements["x"], "e-7 y", elements["y"], "e-7").fill_null("")
+        rest = [" x", elements["x"], "e-7 y", elements["y"], "e-7\n"]
     else:
         offsets, items = arrays.ragged(elements["refs"])
         refs = to_numpy(items)
         if osm_type == WAY:
-            rest = _joined(" N", _listed(offsets, _joined("n", refs)))
+            rest = [" N", _listed(offsets, _joined("n", refs)), "\n"]
         else:
             roles = _escaped(arrays.ragged(elements["roles"])[1])
-            members = _joined(_LETTERS.take(type_of(refs)), id_of(refs), "@", roles)
-            rest = _joined(" M", _listed(offsets, members))
-    content = pc.if_else(elements["visible"], _joined(" T", tag_text, rest), " dD")
-    return _joined(start, content, "\n")
+            rest = [
+                " M",
+                _listed(offsets, _joined(_LETTERS.take(type_of(refs)), id_of(refs), "@", roles)),
+                "\n",
+            ]
+    start = _LETTERS[osm_type], id_of(keys), " v", to_numpy(elements["version"])
+    lines = _joined(*start, f"{fields} T", tag_text, *rest)
+    if lines.null_count:  # nodes without a location
+        lines = lines.fill_null(_joined(*start, f"{fields} T", tag_text, "\n"))
+    visible = to_numpy(elements["visible"])
+    return lines if visible.all() else pc.if_else(visible, lines, _joined(*start, f"{fields} dD\n"))
 
 
 def _joined(*parts: Any) -> pa.Array:

@@ -24,7 +24,7 @@ ALL_KEYS = f"""
 _NEWEST = """
     FROM internal.recent_element WHERE rowid IN (
         SELECT max(rowid) FROM internal.recent_element
-        WHERE change_set_id > ? AND key IN (FROM wanted) GROUP BY key)
+        WHERE change_set_id > ? AND key BETWEEN ? AND ? GROUP BY key)
     ORDER BY key
 """
 _WRITTEN_SINCE = """
@@ -63,8 +63,9 @@ def written_since(db: Database, since: int) -> Iterator[pa.Table]:
 
 
 def newest_recent_rows(db: Database, keys: Ints, since: int = 0) -> pa.Table:
-    """Each key's last row of `internal.recent_element`, by ascending key."""
-    return db.arrow(_NEWEST, [since], wanted=key_table(keys))
+    """The last row in `internal.recent_element` for each of these ascending keys that has one."""
+    rows = db.arrow(_NEWEST, [since, *keys[[0, -1]].tolist()])
+    return arrays.only(rows, arrays.among(to_numpy(rows["key"]), keys))
 
 
 def _current(db: Database, keys: Ints, since: int = 0) -> pa.Table:
