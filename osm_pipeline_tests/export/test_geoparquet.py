@@ -168,7 +168,8 @@ def test_a_damaged_record_fails_the_ranges_that_cross_it(town, export, out, tabl
     assert actions(out) == {"node/3": "created"}
 
 
-def test_a_repair_reaches_a_consumer_that_took_the_hand_edits(town, export, out):
+@pytest.mark.parametrize("selection", [(), ("--bbox", "0,0,2,4")])
+def test_a_repair_reaches_a_consumer_that_took_the_hand_edits(town, export, out, selection):
     town.load(shop(1, 1), shop(2, 1), shop(3, 1))
     town.rows("UPDATE fact_feature SET name = 'by hand' WHERE osm_id = 1")
     town.rows("DELETE FROM fact_feature WHERE osm_id = 2")
@@ -179,7 +180,7 @@ def test_a_repair_reaches_a_consumer_that_took_the_hand_edits(town, export, out)
     table = applied(out)
     with open_store(town.home) as store:
         reconcile(store, repair=True)
-    export(publish(town.home), "geoparquet", out, "--since", 1)
+    export(publish(town.home), "geoparquet", out, "--since", 1, *selection)
     assert applied(out, table, check_actions=False) == stored(town.home, "fact_feature") != table
 
 

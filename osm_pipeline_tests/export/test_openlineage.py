@@ -2,48 +2,24 @@ import json
 import threading
 from collections import Counter
 from contextlib import contextmanager
+from datetime import datetime
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
-from jsonschema import Draft202012Validator
 
 from osm_pipeline.operations.after_write import finish
 from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import RUN_ID, publish, rows
-
-SPECIFICATION = "https://openlineage.io/spec/2-0-2/OpenLineage.json"
-
-
-def having(required, **optional):
-    return {"type": "object", "required": list(required), "properties": required | optional}
-
-
-def run_event_rules():
-    """All that SPECIFICATION demands of a run event. The client's package does not carry the schema."""
-    text = {"type": "string"}
-    uri = text | {"pattern": r"^[a-z][a-z0-9+.-]*:\S+$"}
-    facet = having({"_producer": uri, "_schemaURL": uri}, _deleted={"type": "boolean"})
-    facets = {"type": "object", "additionalProperties": facet}
-    named = having({"namespace": text, "name": text}, facets=facets, inputFacets=facets, outputFacets=facets)
-    return having(
-        {
-            "eventTime": text | {"pattern": r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?(Z|[+-]\d\d:\d\d)$"},
-            "producer": uri,
-            "schemaURL": {"const": f"{SPECIFICATION}#/$defs/RunEvent"},
-            "run": having({"runId": text | {"format": "uuid"}}, facets=facets),
-            "job": named,
-        },
-        eventType={"enum": ["START", "RUNNING", "COMPLETE", "ABORT", "FAIL", "OTHER"]},
-        inputs={"type": "array", "items": named},
-        outputs={"type": "array", "items": named},
-    )
+from osm_pipeline_tests.export.lineage_models import check_run_event
 
 
 def events_in(path):
-    validator = Draft202012Validator(run_event_rules(), format_checker=Draft202012Validator.FORMAT_CHECKER)
     events = [json.loads(line) for line in path.read_text().splitlines()]
     for event in events:
-        validator.validate(event)
+        check_run_event(event)
+        assert "/spec/2-0-2/" in event["schemaURL"]
+        # The models ask for neither the zone nor the scheme.
+        assert datetime.fromisoformat(event["eventTime"]).tzinfo and event["producer"].startswith("pkg:")
     return events
 
 
@@ -95,6 +71,21 @@ def test_every_change_set_refresh_and_reconciliation_is_a_run(sample, export, ou
     ranking = next(end for end in ends if end["job"]["name"] == "refresh.area_ranking")
     assert "area_stats" in [each["name"] for each in ranking["inputs"]]
     assert ends[-1]["inputs"][0]["inputFacets"]["dataQualityAssertions"]["assertions"][0]["success"]
+
+
+def test_the_models_notice_a_broken_event(sample, export, out):
+    export(sample, "openlineage", out, "--since", 12)
+    whole = out.read_text().splitlines()[1]
+    for old, new in (
+        ('"COMPLETE"', '"DONE"'),
+        ('"runId": "', '"runId": "x'),
+        ('"namespace"', '"space"'),
+        ('"_producer"', '"producer"'),
+        ("TagsRunFacet", "TagsJobFacet"),
+        ('"eventTime": "', '"eventTime": "at '),
+    ):
+        with pytest.raises((AssertionError, KeyError, ValueError)):
+            check_run_event(json.loads(whole.replace(old, new)))
 
 
 def test_a_later_export_repeats_the_same_events(sample, export, out):
