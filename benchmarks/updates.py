@@ -57,14 +57,17 @@ def cost_of_the_edits(scratch: Path, work: Workload, rounds: int) -> None:
     heading("with edits", "without")
     for name, feed, last in ("20 real diffs", "updates", REAL[-1]), ("100 tiny diffs", "tiny", TINY[-1]):
         pairs = []
-        for _ in range(2 * rounds + 1):
-            pairs.append([])
-            for script in (_UPDATE.format(""), _UPDATE.format(_WITHOUT_EDITS)):
+        for number in range(2 * rounds + 1):
+            pairs.append([0.0, 0.0])
+            for which in (number % 2, 1 - number % 2):  # each side goes first in turn
+                script = _UPDATE.format(_WITHOUT_EDITS if which else "")
                 side = loaded.copy("updated")
                 side.run("switch-feed", work.feed(feed), "--sequence", 0, *BARE)
                 measure(sys.executable, "-c", script, "update", "--until", last, *BARE, "--home", side.home)
-                pairs[-1].append(1000 * side.seconds_between_sequences())
-        row(f"each of {name}", *sorted(pairs, key=lambda pair: pair[0] / pair[1])[rounds], "ms")
+                pairs[-1][which] = 1000 * side.seconds_between_sequences()
+        pairs.sort(key=lambda pair: pair[0] / pair[1])
+        row(f"each of {name}", *pairs[rounds], "ms")
+        print("  the pairs' ratios:", *(f"{ours / without:.2f}" for ours, without in pairs))
 
 
 def idle_against_the_release(scratch: Path, work: Workload) -> None:
