@@ -3,7 +3,7 @@ BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 PYTEST := $(BIN)/python -m pytest --maxprocesses 4 --dist loadgroup
 
-.PHONY: install demo test test-slow lint wheel-check bench
+.PHONY: install demo test test-slow lint wheel-check bench docs
 
 install: .venv/installed
 
@@ -40,3 +40,6 @@ wheel-check: install
 
 bench: install
 	$(BIN)/python -m benchmarks $(ARGS)
+
+docs: install
+	$(BIN)/python -m docs.generate

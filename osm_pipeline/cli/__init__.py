@@ -12,8 +12,8 @@ from osm_pipeline._util.version import VERSION
 from osm_pipeline.cli.formatting import say
 from osm_pipeline.errors import PipelineError
 
-_SECTIONS = {
-    "Run": ["demo", "up", "serve", "init"],
+SECTIONS = {
+    "Run": ["demo", "up", "serve", "init", "sample"],
     "Change the store": ["load", "update", "apply", "reclassify", "switch-feed", "prune", "refresh"],
     "Look": ["status", "sql", "history", "changes", "corrections", "export", "sync"],
     "Undo and decide": ["revert", "edit", "withdraw", "quarantine", "accept", "reject"],
@@ -26,13 +26,13 @@ _SHARED_MODULES = {
     "up": ["demo", "up"],
     "write": ["load", "update", "apply", "reclassify", "switch-feed", "prune", "refresh"],
     "read": ["sql", "history", "changes", "corrections"],
-    "steward": [*_SECTIONS["Undo and decide"], *_SECTIONS["Keep the record"]],
+    "steward": [*SECTIONS["Undo and decide"], *SECTIONS["Keep the record"]],
     "verify": ["impact", "reconcile"],
     "holds": ["hold", "resume"],
     "backup": ["backup", "restore"],
 }
 _MODULES = {
-    **{name: name for names in _SECTIONS.values() for name in names},
+    **{name: name for names in SECTIONS.values() for name in names},
     **{name: module for module, names in _SHARED_MODULES.items() for name in names},
 }
 _OWN_PROCESS = object()  # as against a caller that runs the commands in its process
@@ -50,7 +50,7 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, names in _SECTIONS.items():
+        for title, names in SECTIONS.items():
             commands = {name: self.get_command(ctx, name) for name in names}
             with formatter.section(title):
                 formatter.write_dl([(name, c.get_short_help_str(64)) for name, c in commands.items() if c])

@@ -13,24 +13,38 @@ _KINDS_OF_CHANGE = ("created", "deleted", "geometry", "tags")
 
 
 class ClassGuard(Section, frozen=True):
-    max_deleted: _Count | None = None
-    max_deleted_percent: _Amount | None = None
-    max_changed: _Count | None = None
-    max_changed_percent: _Amount | None = None
-    action: Action | None = None
+    """What one diff may do to a class. The name `"*"` stands for each class without limits of its own."""
+
+    max_deleted: Annotated[_Count | None, "How many features may be deleted, or leave the class."] = None
+    max_deleted_percent: Annotated[_Amount | None, "The same, as a share of the class."] = None
+    max_changed: Annotated[_Count | None, "How many features may be modified or deleted."] = None
+    max_changed_percent: Annotated[_Amount | None, "The same, as a share of the class."] = None
+    action: Annotated[Action | None, "Unset, it is `guards.action`."] = None
 
 
 class Watch(Section, frozen=True):
     """A feature is watched if it meets every condition that is given, before the diff or after it."""
 
-    name: str | None = None
-    features: tuple[str, ...] = ()
-    classes: tuple[str, ...] = ()
-    tags: dict[str, str | list[str]] = field(default_factory=dict)
-    areas: tuple[str, ...] = ()
-    mappers: tuple[str, ...] = ()
-    changes: Annotated[tuple[str, ...], Meta(min_length=1)] = _KINDS_OF_CHANGE
-    action: Action | None = None
+    name: Annotated[str | None, "What the guard is called in messages."] = None
+    features: Annotated[tuple[str, ...], "It is one of these, such as `way/123`."] = ()
+    classes: Annotated[tuple[str, ...], "It has one of these classes."] = ()
+    tags: Annotated[
+        dict[str, str | list[str]],
+        'It has all of these tags. A value is written as in the mapping, so `"*"` means any.',
+    ] = field(default_factory=dict)
+    areas: Annotated[
+        tuple[str, ...], "It intersects one of these features, such as a parish's boundary."
+    ] = ()
+    mappers: Annotated[
+        tuple[str, ...],
+        "One of these mappers edited it or a part of it. Geofabrik's public diffs name no mappers.",
+    ] = ()
+    changes: Annotated[
+        tuple[str, ...],
+        Meta(min_length=1),
+        "The changes that count. `tag:KEY` counts a change of that one tag.",
+    ] = _KINDS_OF_CHANGE
+    action: Annotated[Action | None, "Unset, it is `guards.action`."] = None
 
     def __post_init__(self) -> None:
         if not (self.features or self.classes or self.tags or self.areas or self.mappers):
@@ -41,8 +55,12 @@ class Watch(Section, frozen=True):
 
 
 class Guards(Section, frozen=True):
-    action: Action = "hold"  # for each guard that has none of its own
-    area_lost: bool = False
-    max_move_metres: _Amount | None = None
+    """Guards judge each diff before it is committed. None is on by default."""
+
+    action: Annotated[Action, "What happens when a guard fires, unless it has an action of its own."] = "hold"
+    area_lost: Annotated[bool, "Whether to fire when an administrative area would be gone."] = False
+    max_move_metres: Annotated[
+        _Amount | None, "Fire when a node of a feature would move further than this."
+    ] = None
     classes: dict[str, ClassGuard] = field(default_factory=dict)
     watch: tuple[Watch, ...] = ()

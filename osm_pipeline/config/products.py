@@ -15,60 +15,105 @@ Names = tuple[Annotated[str, Meta(pattern=r"^[^\x00]+$")], ...]
 
 
 class TileSettings(Section, frozen=True):
-    enabled: bool = True
-    min_zoom: TileZoom = 0
-    max_zoom: TileZoom = 14
-    buffer: Annotated[int, Meta(ge=0, le=1024)] = 64  # a tile is 4096 units wide
-    simplify: Annotated[float, Meta(ge=0, le=256)] = 2  # the tolerance, in units, below `max_zoom`
-    tags: Names = ()  # tags to carry besides the name; "*" means all
-    max_tiles_per_feature: Annotated[int, Meta(ge=100)] = 10_000  # at one zoom
-    max_tile_kb: Annotated[int, Meta(gt=0)] = 500  # a larger tile is written, with a warning
-    attribution: str = '<a href="https://www.openstreetmap.org/copyright">© OpenStreetMap contributors</a>'
-    workers: Annotated[int, Meta(ge=0)] = 0  # local processes for a full build; 0 means one a core
-    scheduler: str | None = None  # a Dask scheduler's address, to build there instead
-    scheduler_wait_seconds: Annotated[float, Meta(gt=0)] = 60
+    """The product `vector_tiles`. A tile is 4096 units wide."""
+
+    enabled: Annotated[bool, "Whether the tiles are built."] = True
+    min_zoom: Annotated[TileZoom, "The lowest zoom."] = 0
+    max_zoom: Annotated[TileZoom, "The highest zoom."] = 14
+    buffer: Annotated[int, Meta(ge=0, le=1024), "How many units are drawn beyond each edge of a tile."] = 64
+    simplify: Annotated[
+        float, Meta(ge=0, le=256), "The tolerance, in units, by which shapes are simplified below `max_zoom`."
+    ] = 2
+    tags: Annotated[
+        Names,
+        'Tags to carry besides the name, or `["*"]` for all. Tags called `subclass` or `feature_key` are '
+        "left out.",
+    ] = ()
+    max_tiles_per_feature: Annotated[
+        int, Meta(ge=100), "A feature that would take more tiles at one zoom is left out from that zoom on."
+    ] = 10_000
+    max_tile_kb: Annotated[
+        int, Meta(gt=0), "A larger tile is written whole, with a warning that names its largest layer."
+    ] = 500
+    attribution: Annotated[str, "The credit that a map shows."] = (
+        '<a href="https://www.openstreetmap.org/copyright">© OpenStreetMap contributors</a>'
+    )
+    workers: Annotated[
+        int,
+        Meta(ge=0),
+        "The processes for a full build. 0 means one for each core, or none for a small store.",
+    ] = 0
+    scheduler: Annotated[str | None, "The address of a Dask scheduler, to build there instead."] = None
+    scheduler_wait_seconds: Annotated[
+        float, Meta(gt=0), "How long to wait for that scheduler, and for a worker while it has none."
+    ] = 60
 
 
 class NeighbourSettings(Section, frozen=True):
-    enabled: bool = True
-    classes: Annotated[Names, Meta(min_length=1)] = ("building",)
-    radius_m: Metres = 0
+    """The product `feature_neighbours`."""
+
+    enabled: Annotated[bool, "Whether it is built."] = True
+    classes: Annotated[
+        Names, Meta(min_length=1), "The polygons whose `class_key` is one of these get a row."
+    ] = ("building",)
+    radius_m: Annotated[
+        Metres, "Polygons within this distance are neighbours. With 0, they must touch or overlap."
+    ] = 0
 
 
 class StatisticsSettings(Section, frozen=True):
-    enabled: bool = True
-    ranking: bool = True
-    split_at_borders: bool = False
+    """The statistics by area."""
+
+    enabled: Annotated[bool, "Whether `area_stats` is built."] = True
+    ranking: Annotated[bool, "Whether `area_ranking` is built."] = True
+    split_at_borders: Annotated[
+        bool, "Whether `feature_in_area` is built, in which lengths and areas are cut at borders."
+    ] = False
 
 
 class RefreshSettings(Section, frozen=True):
     """When a partial refresh gives way to a full one."""
 
-    full_above_share: Annotated[float, Meta(ge=0, le=1)] = 0.5  # of all features
-    partial_up_to: Annotated[int, Meta(ge=0)] = 2000  # features or tiles, whatever their share
+    full_above_share: Annotated[
+        float,
+        Meta(ge=0, le=1),
+        "A product is rebuilt in full if a partial refresh would cover more than this share of all features.",
+    ] = 0.5
+    partial_up_to: Annotated[
+        int, Meta(ge=0), "A refresh of up to this many features or tiles stays partial, whatever its share."
+    ] = 2000
 
 
 class EdgeSettings(Section, frozen=True):
     """What `downstream` reads of `upstream`. A list that is left out means everything."""
 
-    downstream: str
-    upstream: str = "fact_feature"
-    rule: Rule | None = None
-    radius_m: Metres | None = None
-    keys: Names = ()
-    classes: Names | None = None
-    columns: Names | None = None
-    tags: Names | None = None
+    downstream: Annotated[str, "The product that reads."]
+    upstream: Annotated[str, "The table that it reads."] = "fact_feature"
+    rule: Annotated[
+        Rule | None,
+        "How far a change reaches. Without a rule, the product is rebuilt after every change set.",
+    ] = None
+    radius_m: Annotated[Metres | None, "For `halo`, the distance that a change reaches."] = None
+    keys: Annotated[Names, "For `keyed`, the columns that make a group."] = ()
+    classes: Annotated[
+        Names | None, "A change counts only if the feature had or has one of these classes."
+    ] = None
+    columns: Annotated[
+        Names | None, "A change counts only if the feature came or went, or one of these columns changed."
+    ] = None
+    tags: Annotated[
+        Names | None, "A change of one of these tags counts too. It takes the place of the column `tags`."
+    ] = None
 
 
 class QuerySettings(Section, frozen=True):
-    """A user's own product."""
+    """A product of your own. It needs exactly one of `sql`, `sql_file` and `python`."""
 
-    sql: Text | None = None
-    sql_file: Text | None = None
-    python: Text | None = None
-    description: str = ""
-    enabled: bool = True
+    sql: Annotated[Text | None, "A single SELECT."] = None
+    sql_file: Annotated[Text | None, "A file with that query."] = None
+    python: Annotated[Text | None, "A function, as `FILE.py:FUNCTION` or `MODULE:FUNCTION`."] = None
+    description: Annotated[str, "What Dagster shows for the asset."] = ""
+    enabled: Annotated[bool, "Whether it is built."] = True
 
     def __post_init__(self) -> None:
         if sum(map(bool, (self.sql, self.sql_file, self.python))) != 1:

@@ -15,59 +15,104 @@ AlertFormat = Literal["json", "slack", "discord", "teams"]
 
 
 class SensorSettings(Section, frozen=True):
-    catch_up_after: _Count = 20  # with more sequences pending than this, one run takes many
-    catch_up_batch: _Count = 200
-    max_attempts: _Count = 5
-    backoff_seconds: _Amount = 15  # doubles with each failure
-    max_backoff_seconds: _Amount = 900
-    stalled_after_minutes: _Span | None = None  # None means three of the feed's own intervals
+    """How Dagster's sensor starts runs for new diffs."""
+
+    catch_up_after: Annotated[
+        _Count, "If more sequences than this are pending, one run takes many of them."
+    ] = 20
+    catch_up_batch: Annotated[_Count, "The most sequences in one run."] = 200
+    max_attempts: Annotated[_Count, "After this many failed runs for one sequence, the sensor gives up."] = 5
+    backoff_seconds: Annotated[_Amount, "The pause after a failed run. It doubles each time."] = 15
+    max_backoff_seconds: Annotated[_Amount, "The longest such pause."] = 900
+    stalled_after_minutes: Annotated[
+        _Span | None,
+        "How old the feed's head may be. Unset, it is three of the feed's intervals, and at least 15.",
+    ] = None
 
 
 class PublishSettings(Section, frozen=True):
-    interval_seconds: _Amount = 0
-    quiet_seconds: _Amount = 90  # this long after the last change, the interval no longer holds a copy back
-    patch: bool = True  # false copies the whole store each time, for readers that this machine cannot see
+    """When and how the published copy is replaced."""
+
+    interval_seconds: Annotated[_Amount, "Under Dagster, the least time between two publications."] = 0
+    quiet_seconds: Annotated[
+        _Amount, "This long after the last change, Dagster publishes whatever the interval is."
+    ] = 90
+    patch: Annotated[
+        bool,
+        "`false` copies the whole store each time. Set that if other machines read the copy, as over NFS.",
+    ] = True
 
 
 class CheckSettings(Section, frozen=True):
-    max_lag_minutes: _Amount = 60
-    max_new_problems: Annotated[int, Meta(ge=0)] = 25  # unbuildable features that one change set may add
-    max_unknown_features: Annotated[int, Meta(ge=0)] = 0  # that a regional store may list
-    fresh_within_hours: Annotated[float, Meta(ge=1, le=10**6)] = 48
-    reconcile_cron: str = "30 3 * * *"
-    reconcile_deep: bool = False
+    """When Dagster's checks fail, and when it reconciles."""
+
+    max_lag_minutes: Annotated[
+        _Amount, "How far the feed's head may be ahead of the store, by the feed's clock."
+    ] = 60
+    max_new_problems: Annotated[int, Meta(ge=0), "How many unbuildable features one change set may add."] = 25
+    max_unknown_features: Annotated[
+        int,
+        Meta(ge=0),
+        "How many features a regional store may list as unknown. `status --check` uses it too.",
+    ] = 0
+    fresh_within_hours: Annotated[
+        float,
+        Meta(ge=1, le=10**6),
+        "Dagster calls `fact_feature` stale if it was not materialized within this time.",
+    ] = 48
+    reconcile_cron: Annotated[str, "The schedule of the reconciliation, in UTC."] = "30 3 * * *"
+    reconcile_deep: Annotated[bool, "Whether that reconciliation compares everything with a rebuild."] = False
 
 
 class HousekeepingSettings(Section, frozen=True):
-    cron: str = "10 * * * *"
-    keep_partitions: _Count = 10_000
-    keep_runs: _Count = 10_000
-    keep_diffs: Annotated[int, Meta(ge=0)] = 1000
+    """What Dagster's housekeeping keeps. It does not touch the store's own history."""
+
+    cron: Annotated[str, "Its schedule, in UTC."] = "10 * * * *"
+    keep_partitions: Annotated[_Count, "How many of Dagster's partitions stay."] = 10_000
+    keep_runs: Annotated[_Count, "How many of Dagster's runs stay."] = 10_000
+    keep_diffs: Annotated[int, Meta(ge=0), "How many downloaded diffs stay in the cache."] = 1000
 
 
 class BackupSettings(Section, frozen=True):
-    folder: str | None = None  # setting it turns the schedule on
-    keep: _Count = 7
-    cron: str = "30 4 * * *"
+    """The backups that Dagster makes."""
+
+    folder: Annotated[
+        str | None, "A folder, or a place in object storage. Setting it turns the schedule on."
+    ] = None
+    keep: Annotated[_Count, "How many backups stay."] = 7
+    cron: Annotated[str, "The schedule, in UTC."] = "30 4 * * *"
 
 
 class AlertSettings(Section, frozen=True):
-    webhook: Annotated[str, Meta(pattern=r"^https?://\S+$")] | None = None
-    format: AlertFormat | None = None  # None goes by the webhook's address
+    """Where Dagster reports failed runs and failed checks."""
+
+    webhook: Annotated[
+        Annotated[str, Meta(pattern=r"^https?://\S+$")] | None, "Setting it turns alerts on."
+    ] = None
+    format: Annotated[
+        AlertFormat | None, "The form of the message. Unset, the webhook's address decides."
+    ] = None
 
 
 class PostgisSettings(Section, frozen=True):
-    url: Annotated[str, Meta(pattern=r"^postgres(ql)?://")] | None = None  # setting it adds the asset
-    schema: str = "osm"
-    classes: tuple[str, ...] = ()
-    tables: tuple[str, ...] = ()
+    """What `sync` does when it is given no arguments, and what Dagster syncs."""
+
+    url: Annotated[
+        Annotated[str, Meta(pattern=r"^postgres(ql)?://")] | None,
+        "The database. Setting it makes Dagster sync after each publication.",
+    ] = None
+    schema: Annotated[str, "The schema that holds the tables."] = "osm"
+    classes: Annotated[tuple[str, ...], "Classes that get a table with their typed columns."] = ()
+    tables: Annotated[tuple[str, ...], "Products that get a table, and `fact_feature` if you list it."] = ()
 
 
 class PublicUrls(Section, frozen=True):
     """The addresses under which people reach the two interfaces, such as a proxy's."""
 
-    dagster: _PublicUrl | None = None
-    map: _PublicUrl | None = None
+    dagster: Annotated[_PublicUrl | None, "Dagster's address, for links."] = None
+    map: Annotated[
+        _PublicUrl | None, "The map's address, for links. The map then accepts this host name."
+    ] = None
 
 
 class ServiceSettings(ProductSettings, frozen=True):
