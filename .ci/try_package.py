@@ -3,6 +3,7 @@
 It installs a wheel built here or, with --git, the checkout's last commit by its git URL.
 """
 
+import os
 import signal
 import socket
 import subprocess
@@ -12,9 +13,19 @@ import time
 import urllib.request
 from pathlib import Path
 
+import osmium
 import psutil
+import pyogrio
+import pytest
+from obstore.store import S3Store
 
 ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT))
+
+from osm_pipeline_tests.postgres import query, running_postgres  # noqa: E402
+from osm_pipeline_tests.s3 import BUCKET, running_s3  # noqa: E402
+
+EXTRAS = ("geopackage", "object-storage", "postgis")
 
 
 def free_port() -> int:
@@ -33,6 +44,45 @@ def wait_for(url: str, service: subprocess.Popen[bytes]) -> None:
         except OSError:
             time.sleep(0.5)
     raise SystemExit(f"{url} never answered")
+
+
+def try_extras(folder: Path, s3: dict[str, str], database: str) -> None:
+    """First without the extras, and then with what the errors say to install."""
+
+    def run(command: str) -> subprocess.CompletedProcess[str]:
+        words = [folder / "env/bin/osm-pipeline", *command.split(), "--home", "town"]
+        return subprocess.run(words, cwd=folder, stderr=subprocess.PIPE, text=True)
+
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        del os.environ[name]
+    os.environ.update(s3)
+    commands = (
+        "export geopackage town.gpkg",
+        f"export osc s3://{BUCKET}/town.osc --since 1",
+        f"sync {database}",
+    )
+    for extra, command in zip(EXTRAS, commands, strict=True):
+        done = run(command)
+        assert done.returncode == 2 and f"osm-pipeline[{extra}]" in done.stderr, done
+    install = [folder / "env/bin/pip", "install", "--quiet", "--no-compile", "-c", ROOT / "constraints.txt"]
+    subprocess.run([*install, f"osm-pipeline[{','.join(EXTRAS)}]"], cwd=folder, check=True)
+    for command in (*commands, "export pbf town.osm.pbf"):
+        done = run(command)
+        assert done.returncode == 0, done
+
+    (folder / "town.osc").write_bytes(S3Store(BUCKET).get("town.osc").bytes())
+    assert any(each.deleted for each in osmium.FileProcessor(folder / "town.osc"))
+    ways = osmium.FileProcessor(folder / "town.osm.pbf", osmium.osm.WAY)
+    buildings = pyogrio.read_arrow(folder / "town.gpkg", "building_polygon")[1].to_pylist()
+    synced = query(
+        database, "SELECT osm_id FROM osm.fact_feature WHERE osm_type = 'way' AND tags ? 'building'"
+    )
+    assert (
+        {way.id for way in ways if "building" in way.tags}
+        == {row["osm_id"] for row in buildings if row["osm_type"] == "way"}
+        == {osm_id for (osm_id,) in synced}
+        != set()
+    )
 
 
 def main(folder: Path) -> None:
@@ -54,6 +104,11 @@ def main(folder: Path) -> None:
     command = [program, "up", "--home", "town", "--port", str(dagster), "--map-port", str(map_)]
     with subprocess.Popen(command, cwd=folder) as service:
         try:
+            try:  # while the service starts
+                with running_s3() as s3, running_postgres() as database:
+                    try_extras(folder, s3, database)
+            except pytest.skip.Exception as reason:
+                print(f"The extras were not tried: {reason}")
             wait_for(f"http://127.0.0.1:{dagster}/server_info", service)
             wait_for(f"http://127.0.0.1:{map_}/change-sets/2", service)
             children = psutil.Process(service.pid).children(recursive=True)
