@@ -26,7 +26,6 @@ from osm_pipeline.store.database import Database
 from osm_pipeline.store.format_version import format_of
 from osm_pipeline.store.user_queries import query_errors
 
-_sorting_on_disk = sorting_on_disk
 _ROWS_IN_GROUP = 20_000
 _GEOMETRY_TYPES = (
     "Point",
