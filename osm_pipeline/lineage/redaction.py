@@ -28,6 +28,7 @@ _ROWS = """
 _NO_ROW = ", ".join(f"{name} = NULL" for name in COMPARED if name not in _KEPT_COLUMNS)
 _EMPTYING = (
     "DELETE FROM internal.replaced_correction WHERE key = $key",
+    "DELETE FROM internal.refreshed_groups",  # a product's keys may be names or the values of tags
     f"""UPDATE internal.superseded
         SET content = 'redacted', {_NO_ROW}
         WHERE feature_key = $key AND content = 'kept'

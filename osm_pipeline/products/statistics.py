@@ -11,7 +11,7 @@ from osm_pipeline._util.progress import Progress
 from osm_pipeline.config.home import Home
 from osm_pipeline.model.edges import AREAS, FEATURES, PROBLEMS, Edge, Reads
 from osm_pipeline.products.base import Built, Column, Product
-from osm_pipeline.products.scope import Step
+from osm_pipeline.products.scope import Groups, Step
 from osm_pipeline.products.sql import SqlProduct
 
 if TYPE_CHECKING:
@@ -170,10 +170,11 @@ class _AreaStats(SqlProduct):
             with super().refresh(store, step, fingerprint, progress) as built:
                 yield built
             return
+        groups = Groups(rows.select(["area_key", "class_key"]))
         with store.transaction():
-            self.delete(store, rows.select(["area_key", "class_key"]))
+            self.delete(store, groups.values)
             store.write(
                 "INSERT INTO area_stats BY NAME SELECT * EXCLUDE (exact) FROM sums WHERE features > 0",
                 sums=rows,
             )
-            yield Built(step)
+            yield Built(replace(step, selections=(groups,)))

@@ -15,6 +15,7 @@ from osm_pipeline.refresh import watermarks
 from osm_pipeline.refresh.edge_checks import check_edges
 from osm_pipeline.refresh.product_states import ProductStates
 from osm_pipeline.refresh.refreshed import Refreshed
+from osm_pipeline.refresh.refreshed_groups import record_groups
 from osm_pipeline.store.damage import is_damage
 from osm_pipeline.store.user_queries import message_of
 from osm_pipeline.store.writer import Store
@@ -118,6 +119,8 @@ class _ProductRun:
         else:
             runs = "(SELECT list(run ORDER BY run) FROM tile_runs AS run)"
             store.execute(_LOG.format(tiles=runs), row, tile_runs=built.tile_runs)
+        if self.product.is_table and built.step.scope == "partial" and not error:
+            record_groups(store, built.step)
         return result
 
     def _result(self, built: Built, reached: int, error: str | None = None) -> Refreshed:

@@ -21,10 +21,10 @@ Session = psycopg.RawCursor[tuple[Any, ...]]
 
 _ATTEMPTS = 3
 # Both ends give up a dead connection within two minutes. The server would otherwise hold the lock for hours.
-_CLIENT_KEEPALIVES = {"keepalives_idle": 60, "keepalives_interval": 10, "keepalives_count": 6}
+_CLIENT_KEEPALIVES = {"keepalives_idle": 60, "keepalives_interval": 10, "tcp_user_timeout": 120_000}
 _SETTINGS = """
     SET LOCAL tcp_keepalives_idle = 60; SET LOCAL tcp_keepalives_interval = 10;
-    SET LOCAL tcp_keepalives_count = 6; SET LOCAL lock_timeout = {wait_ms}; SET LOCAL jit = off
+    SET LOCAL tcp_user_timeout = 120000; SET LOCAL lock_timeout = {wait_ms}; SET LOCAL jit = off
 """
 _NOTHING_CHANGED = "Nothing was changed."
 
@@ -110,7 +110,7 @@ def _explained(error: psycopg.Error, place: str) -> PipelineError:
             remedy = "Drop what depends on it, run `sync`, and create that again."
         case errors.CharacterNotInRepertoire() | errors.UntranslatableCharacter():
             remedy = "Use a database in UTF8, and remove NUL characters from a product's text."
-        case psycopg.DataError():
+        case psycopg.DataError() | errors.ProgramLimitExceeded():
             remedy = "PostgreSQL cannot hold this value, so change it or its type in the product."
         case psycopg.OperationalError():
             return TryLater(said, f"{_NOTHING_CHANGED} Try again later, and see the server's log.")

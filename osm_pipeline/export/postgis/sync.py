@@ -7,10 +7,9 @@ from pathlib import Path
 
 import duckdb
 
-from osm_pipeline._util.files import work_folder
 from osm_pipeline._util.interruption import stop_if_signalled
 from osm_pipeline._util.progress import Progress, silent
-from osm_pipeline._util.sql_text import literal, quoted
+from osm_pipeline._util.sql_text import quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, OutOfStep, UsageError
 from osm_pipeline.export.cursor import Cursor
@@ -19,10 +18,10 @@ from osm_pipeline.export.postgis.connection import Session, in_one_transaction, 
 from osm_pipeline.export.postgis.result import SyncedTable, SyncResult
 from osm_pipeline.export.postgis.source import NeedsCopy, Source, SourceTable
 from osm_pipeline.export.postgis.target import POSITIONS, Position, Target
+from osm_pipeline.export.sorting import sorting_on_disk
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.model.edges import FEATURES
 from osm_pipeline.store.format_version import format_of, newest_format
-from osm_pipeline.store.published import open_published
 
 
 def sync(
@@ -58,13 +57,11 @@ def sync(
 
 @contextmanager
 def _published(home: Home) -> Iterator[Source]:
-    with open_published(home) as db, work_folder(Path(tempfile.gettempdir()), "sync") as spill:
+    with sorting_on_disk(home, Path(tempfile.gettempdir())) as db:
         if format_of(db) < newest_format():
             raise BadInput(
                 "An earlier release wrote the published copy.", "Run `osm-pipeline refresh` first."
             )
-        limit = home.settings.store.memory_limit_mb
-        db.execute(f"SET temp_directory = {literal(spill)}; SET memory_limit = '{limit}MiB'")
         try:
             yield Source(db)
         except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's failures on as OSError

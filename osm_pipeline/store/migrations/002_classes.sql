@@ -103,6 +103,9 @@ ALTER TABLE internal.tombstone ADD COLUMN backdated BOOLEAN;
 -- What a refresh left out, or made too large.
 ALTER TABLE refresh_log ADD COLUMN warning VARCHAR;
 
+-- The keys of the rows that a partial refresh of a table replaced, as JSON; see refreshed_groups.py.
+CREATE TABLE internal.refreshed_groups (refresh_id BIGINT NOT NULL, groups VARCHAR NOT NULL);
+
 -- Format 1 let a product read a table without an edge from it. Those products are rebuilt whole, not refused.
 ALTER TABLE internal.watermark ADD COLUMN may_lack_edges BOOLEAN;
 ALTER TABLE internal.watermark ALTER may_lack_edges TYPE BOOLEAN USING definition IS NOT NULL;
