@@ -69,32 +69,38 @@ def up(home: Home, extract: str | None, port: int | None, map_port: int | None, 
     help=f"The demo's folder. Another store is never touched.  [default: ${HOME_VARIABLE}, else ./var/demo]",
 )
 def demo(home: Path | None, headless: bool, port: int | None, map_port: int | None) -> None:
-    """Try it all on an invented town and a dozen diffs.
+    """Try it all on an invented town and the diffs that change it.
 
     \b
     Example:
       osm-pipeline demo
       osm-pipeline demo --headless --home /tmp/town
     """
+    from osm_pipeline.ingest.changesets.fetch import poll_briefly
     from osm_pipeline.sample import write_sample
-    from osm_pipeline.service.demo import SAMPLE_FOLDER, demo_home, run_to_the_end
+    from osm_pipeline.service.demo import SAMPLE_FOLDER, demo_home, run_to_the_end, write_settings
     from osm_pipeline.service.supervisor import serve, sole_service
 
     place = demo_home(given_home(home), partial(say, err=True))
     with sole_service(place):
         sample = write_sample(place.path / SAMPLE_FOLDER)
+        write_settings(place)
         if place.store_file.exists():
             say(f"Going on with the town in {place.path}. Delete that folder to start again.")
         else:
             say(f"An invented town, in {place.path}")
             _load(place, sample.extract, feed=sample.feed)
+        poll_briefly(place)  # so that the first runs already show their mappers' comments
         if headless:
             for change_set in run_to_the_end(place, len(sample.story)):
                 say(f"{sample.story[(change_set.sequence or 0) - 1]}\n  {describe(change_set)}")
+                for finding in change_set.guard_findings or ():
+                    say(f"  Guard: {finding}.")
             now = Pipeline(place.path).status()
             contents = f"{now.features:,} features, {now.change_set_id} change sets"
             say(f"\nThe store is at sequence {now.sequence}: {contents}.")
-            say(f"Next: osm-pipeline changes --home {shlex.quote(str(place.path))}")
+            command = "quarantine" if now.open_cases else "changes"
+            say(f"Next: osm-pipeline {command} --home {shlex.quote(str(place.path))}")
         else:
             say("\n".join(f"Sequence {number}: {line}" for number, line in enumerate(sample.story, start=1)))
             serve(place, choose_ports(port, map_port), say)

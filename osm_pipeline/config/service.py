@@ -9,7 +9,6 @@ from osm_pipeline.config.toml_file import Section
 
 _Count = Annotated[int, Meta(gt=0)]
 _Amount = Annotated[float, Meta(ge=0, le=10**8)]
-_Span = Annotated[float, Meta(gt=0, le=10**6)]
 _PublicUrl = Annotated[str, Meta(pattern=r"^https?://[\w.-]+(:[0-9]+)?(/[\w.~-]+)*/?$")]
 AlertFormat = Literal["json", "slack", "discord", "teams"]
 
@@ -25,8 +24,8 @@ class SensorSettings(Section, frozen=True):
     backoff_seconds: Annotated[_Amount, "The pause after a failed run. It doubles each time."] = 15
     max_backoff_seconds: Annotated[_Amount, "The longest such pause."] = 900
     stalled_after_minutes: Annotated[
-        _Span | None,
-        "How old the feed's head may be. Unset, it is three of the feed's intervals, and at least 15.",
+        _Amount | None,
+        "How old the feed's head may be, or 0 for any age. Unset: three of its intervals, at least 15.",
     ] = None
 
 

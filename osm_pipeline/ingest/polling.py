@@ -88,8 +88,9 @@ class Poll(msgspec.Struct):
     def stalls_at(self, home: Home, head: FeedState) -> datetime | None:
         """The moment from which a feed that still ends at `head` counts as stalled."""
         usual = max(_SHORTEST_STALL, 3 * max(self.pace.intervals, default=_INTERVAL_OF_AN_UNKNOWN_FEED))
-        seconds = 60 * (home.settings.sensor.stalled_after_minutes or 0) or usual
-        return head.timestamp + timedelta(seconds=seconds) if head.timestamp else None
+        minutes = home.settings.sensor.stalled_after_minutes
+        seconds = usual if minutes is None else 60 * minutes
+        return head.timestamp + timedelta(seconds=seconds) if head.timestamp and seconds else None
 
     def _move_to(self, state: State | None) -> None:
         self.place = place_of(state)

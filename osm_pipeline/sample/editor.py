@@ -26,6 +26,7 @@ class Upload:
     changeset: int
     mapper: int
     timestamp: datetime
+    comment: str = ""
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,8 @@ class Editor:
     def __getitem__(self, ref: Ref) -> Element:
         return self._elements[ref]
 
-    def begin_upload(self, mapper: int, timestamp: datetime) -> None:
-        self._upload = Upload(self._upload.changeset + 1, mapper, timestamp)
+    def begin_upload(self, mapper: int, timestamp: datetime, comment: str = "") -> None:
+        self._upload = Upload(self._upload.changeset + 1, mapper, timestamp, comment)
 
     def node(self, point: Point, tags: Tags | None = None) -> Ref:
         return self._create("node", point=point, tags=tags or {})

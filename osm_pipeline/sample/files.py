@@ -1,8 +1,9 @@
-"""Writing the sample: an extract, its replication folder, and the extract it should end as."""
+"""Writing the sample: an extract, feeds of diffs and of OSM changesets, and the extract it should end as."""
 
 import gzip
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from pathlib import Path
 from random import Random
 
@@ -13,7 +14,7 @@ from osm_pipeline.sample.boundaries import draw_boundaries
 from osm_pipeline.sample.buildings import draw_buildings
 from osm_pipeline.sample.editor import Editor
 from osm_pipeline.sample.landscape import draw_landscape
-from osm_pipeline.sample.osm_xml import GENERATOR, change_document, osm_document
+from osm_pipeline.sample.osm_xml import GENERATOR, change_document, changeset_document, osm_document
 from osm_pipeline.sample.story import DIFF_INTERVAL, tell_story
 from osm_pipeline.sample.transport import draw_transport
 from osm_pipeline.sources.replication.state import iso_time, state_text
@@ -28,27 +29,31 @@ class Sample:
 
     extract: Path
     feed: Path
+    changesets: Path
     after: Path
     story: tuple[str, ...]
 
 
-def write_sample(folder: Path) -> Sample:
-    """Write the same bytes every time, over any earlier sample in the folder."""
+def write_sample(folder: Path, last: int | None = None) -> Sample:
+    """Write the same bytes every time, over any earlier sample in the folder. `last` ends the feed early."""
     extract, feed, after = folder / "before.osm.pbf", folder / "updates", folder / "after.osm.pbf"
-    random = Random(1)
+    changesets, random = folder / "changesets", Random(1)
     editor = _draw_town(random)
     story = []
     with writing_in((feed / diff_path(0)).parent):
         _write_extract(extract, editor, 0)
         _write_state(feed / sequence_path(0, ".state.txt"), 0)
-        for sequence, line in enumerate(tell_story(editor, random, _START), start=1):
+        for sequence, line in enumerate(islice(tell_story(editor, random, _START), last), start=1):
             story.append(line)
-            diff = gzip.compress(change_document(editor.take_edits()), mtime=0)
-            (feed / diff_path(sequence)).write_bytes(diff)
+            edits = editor.take_edits()
+            uploads = sorted({each.upload for each in edits}, key=lambda upload: upload.changeset)
+            _write_packed(feed / diff_path(sequence), change_document(edits))
+            _write_packed(changesets / sequence_path(sequence, ".osm.gz"), changeset_document(uploads))
             _write_state(feed / sequence_path(sequence, ".state.txt"), sequence)
         _write_state(feed / "state.txt", len(story))
+        (changesets / "state.yaml").write_text(f"sequence: {len(story)}\n")
         _write_extract(after, editor, len(story))
-    return Sample(extract, feed, after, tuple(story))
+    return Sample(extract, feed, changesets, after, tuple(story))
 
 
 def _draw_town(random: Random) -> Editor:
@@ -66,6 +71,11 @@ def _draw_town(random: Random) -> Editor:
 
 def _time_of(sequence: int) -> datetime:
     return _START + sequence * DIFF_INTERVAL
+
+
+def _write_packed(path: Path, document: bytes) -> None:
+    with writing_in(path.parent):
+        path.write_bytes(gzip.compress(document, mtime=0))
 
 
 def _write_state(path: Path, sequence: int) -> None:

@@ -23,10 +23,15 @@ def draw_landscape(editor: Editor) -> None:
         editor.area(outline, {"landuse": use})
     editor.area(blob((-620, 770), 1150, 560, 60), {"landuse": "forest", "name": "North Wood"})
     editor.area(blob((560, -900), 900, 420, 50), {"landuse": "forest", "name": "Heron Wood"})
-    course = [(x, -480 - 55 * math.sin(x / 170) - 30 * math.sin(x / 410)) for x in range(-1900, 1901, 38)]
+    course = [(x, river_at(x)) for x in range(-1900, 1901, 38)]
     editor.way(editor.nodes(course), {"waterway": "river", "name": "River Sample"})
     _draw_park(editor)
     _draw_lake(editor)
+
+
+def river_at(east: float) -> float:
+    """How far north the river runs there."""
+    return -480 - 55 * math.sin(east / 170) - 30 * math.sin(east / 410)
 
 
 def _built_up_outline() -> list[Point]:

@@ -1,10 +1,10 @@
-"""The sample's elements as OSM XML and osmChange documents."""
+"""The sample's elements as OSM XML and osmChange documents, and its uploads as OSM changesets."""
 
 from collections.abc import Iterable
 from html import escape
 from itertools import groupby
 
-from osm_pipeline.sample.editor import Element, lon_lat
+from osm_pipeline.sample.editor import Element, Tags, Upload, lon_lat
 from osm_pipeline.sources.replication.state import iso_time
 
 GENERATOR = "osm-pipeline sample"
@@ -19,6 +19,10 @@ def change_document(edits: Iterable[Element]) -> bytes:
     for action, elements in groupby(edits, _action):
         lines += [f"<{action}>", *map(_element, elements), f"</{action}>"]
     return _document("osmChange", lines)
+
+
+def changeset_document(uploads: Iterable[Upload]) -> bytes:
+    return _document("osm", map(_changeset, uploads))
 
 
 def _document(root: str, lines: Iterable[str]) -> bytes:
@@ -36,8 +40,7 @@ def _element(element: Element) -> str:
     kind, upload = element.ref.kind, element.upload
     start = (
         f'  <{kind} id="{element.ref.id}" version="{element.version}" '
-        f'timestamp="{iso_time(upload.timestamp)}" changeset="{upload.changeset}" '
-        f'uid="{upload.mapper}" user="sample_mapper_{upload.mapper}"'
+        f'timestamp="{iso_time(upload.timestamp)}" changeset="{upload.changeset}" {_mapper(upload)}'
     )
     if element.deleted:
         return f"{start}/>"
@@ -47,6 +50,20 @@ def _element(element: Element) -> str:
     children = [
         *(f'<nd ref="{node.id}"/>' for node in element.nodes),
         *(f'<member type="{ref.kind}" ref="{ref.id}" role="{role}"/>' for ref, role in element.members),
-        *(f'<tag k="{escape(key)}" v="{escape(value)}"/>' for key, value in element.tags.items()),
+        _tags(element.tags),
     ]
     return f"{start}>{''.join(children)}</{kind}>"
+
+
+def _changeset(upload: Upload) -> str:
+    time, tags = iso_time(upload.timestamp), _tags({"comment": upload.comment, "created_by": GENERATOR})
+    start = f'  <changeset id="{upload.changeset}" created_at="{time}" closed_at="{time}" {_mapper(upload)}'
+    return f"{start}>{tags}</changeset>"
+
+
+def _mapper(upload: Upload) -> str:
+    return f'uid="{upload.mapper}" user="sample_mapper_{upload.mapper}"'
+
+
+def _tags(tags: Tags) -> str:
+    return "".join(f'<tag k="{escape(key)}" v="{escape(value)}"/>' for key, value in tags.items())

@@ -1,9 +1,10 @@
-"""The demo: its own home, and the invented town's diffs run through Dagster without a server."""
+"""The demo: its own home and settings, and the invented town's diffs run through Dagster without a server."""
 
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from osm_pipeline._util.files import atomic_write
 from osm_pipeline.config.home import HOME_VARIABLE, Home
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.lineage.change_sets import ChangeSet, change_sets_of_sequences
@@ -14,6 +15,7 @@ from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.writer import open_store
 
 SAMPLE_FOLDER = "sample"
+SETTINGS = Path(__file__).with_name("demo_settings.toml")
 _DEMO_FOLDER = "demo"
 
 
@@ -24,6 +26,13 @@ def demo_home(given: Path | None, say: Callable[[str], None]) -> Home:
         say(f"{home.path} holds another store, which the demo leaves alone.")
         home = Home(home.path / _DEMO_FOLDER)
     return home
+
+
+def write_settings(home: Home) -> None:
+    """Settings that are there already are the user's, and stay."""
+    if not home.settings_file.exists():
+        with atomic_write(home.settings_file) as temporary:
+            temporary.write_bytes(SETTINGS.read_bytes())
 
 
 def run_to_the_end(home: Home, last: int) -> Iterator[ChangeSet]:

@@ -34,14 +34,14 @@ def advance(home, until=None):
 
 
 def updated_sample(base):
-    """The sample town at its last sequence, to be read only. Sequence n is change set n + 1.
+    """The sample town at sequence 12, to be read only. Sequence n is change set n + 1.
 
     Sequence 3 is refreshed on its own, and the others in two batches.
     """
     folder = (base.parent if base.name.startswith("popen-") else base) / "updated-sample"  # for all workers
     with FileLock(folder.with_suffix(".lock")):
         if not (folder / "ready").exists():
-            sample = write_sample(folder)
+            sample = write_sample(folder, last=12)
             home = loaded(folder, sample.extract, sample.feed)
             for until in (2, 3, None):
                 advance(home, until)

@@ -31,7 +31,7 @@ def extracts(sample, feed, tmp_path_factory):
     """The town at each sequence, as osmium-tool makes it."""
     folder = tmp_path_factory.mktemp("steps")
     steps = [sample.extract]
-    for sequence in range(1, 13):
+    for sequence in range(1, 15):
         steps.append(folder / f"{sequence}.osm.pbf")
         tool("apply-changes", steps[-2], feed.fetch(sequence).path, "-o", steps[-1])
     return steps
@@ -51,7 +51,7 @@ def buildings(extract):
 
 
 def test_the_feed_leads_to_the_after_extract(sample, extracts):
-    before, applied, after = (tool("cat", x, "-f", "opl") for x in (extracts[0], extracts[12], sample.after))
+    before, applied, after = (tool("cat", x, "-f", "opl") for x in (extracts[0], extracts[14], sample.after))
     assert before != applied == after
 
 
@@ -70,7 +70,7 @@ def test_the_same_bytes_every_time(sample, tmp_path):
 
 
 def test_headers_agree_with_the_feed(sample, feed):
-    assert feed.head().sequence == len(sample.story) == 12
+    assert feed.head().sequence == len(sample.story) == 14
     for path, state in ((sample.extract, feed.state(0)), (sample.after, feed.head())):
         header = osmium.FileProcessor(path).header
         assert header.get("osmosis_replication_sequence_number") == str(state.sequence)
@@ -80,7 +80,7 @@ def test_headers_agree_with_the_feed(sample, feed):
 
 def test_edits_are_signed_and_fall_within_their_diff(feed):
     most_versions = []
-    for sequence in range(1, 13):
+    for sequence in range(1, 15):
         diff = feed.fetch(sequence)
         versions = Counter()
         for element in osmium.FileProcessor(diff.path):
@@ -88,7 +88,7 @@ def test_edits_are_signed_and_fall_within_their_diff(feed):
             assert element.version and element.changeset and element.user == f"sample_mapper_{element.uid}"
             versions[element.type_str(), element.id] += 1
         most_versions.append(max(versions.values(), default=0))
-    assert most_versions == [1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 1, 2]
+    assert most_versions == [1, 1, 1, 1, 1, 0, 1, 1, 1, 1, 1, 2, 1, 1]
 
 
 def test_buildings_adjoin_but_do_not_overlap(sample):

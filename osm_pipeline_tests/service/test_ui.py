@@ -5,6 +5,7 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
+from osm_pipeline.service.demo import SETTINGS
 from osm_pipeline_tests.browser import browser_page
 from osm_pipeline_tests.service.running import running
 
@@ -18,9 +19,11 @@ GRAPH = "/asset-groups?expanded=" + ",".join(
 def test_a_steward_launches_a_backfill_and_reads_scope_and_reason(tmp_path):
     home = tmp_path / "home"
     home.mkdir()
-    (home / "osm_pipeline.toml").write_text("publish.interval_seconds = 0\nsensor.catch_up_after = 1")
+    (home / "osm_pipeline.toml").write_text(
+        SETTINGS.read_text().replace("[sensor]", "[sensor]\ncatch_up_after = 1")
+    )
     with running(home, "demo") as service:
-        service.wait_for(lambda: service.has_settled_at(12))
+        service.wait_for(lambda: service.has_settled_at(14))
         with browser_page(2100, 1600) as page:
             hosts = set()
             page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
