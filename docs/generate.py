@@ -29,8 +29,8 @@ This page lists every command of `osm-pipeline`. `osm-pipeline COMMAND --help` p
 """
 _SETTINGS = """
 The settings are in `osm_pipeline.toml` in the home. You need none to start, and `osm-pipeline init` writes a
-commented file. A relative path starts at the home. A misspelt key or a wrong value is an error that names the file and
-the key.
+commented file. A relative path starts at the home. A misspelt key or a wrong value is an error that names
+the file and the key.
 """
 _SHARED = ("home", "actor", "note", "no_refresh", "no_publish", "json", "as_json", "csv", "as_csv")
 

@@ -195,7 +195,7 @@ def test_a_refusal_is_explained_without_the_key(home, bucket, monkeypatch, url, 
 
 
 def test_the_manuals_examples(home, bucket):
-    pages = (Path(__file__).parents[1] / "docs" / name for name in ("exports.md", "operations.md"))
+    pages = (Path(__file__).parents[1] / "docs" / name for name in ("exports.md", "recovery.md"))
     commands = [
         each for page in pages for each in re.findall(r"^osm-pipeline (.*s3://.*)", page.read_text(), re.M)
     ]

@@ -37,7 +37,7 @@ _COMPLETE = f"""
 
     INSERT INTO complete SELECT part * 10 + {NODE} FROM parts({WAY}) WHERE whole IN (FROM complete);
 
-    -- Routers need the turn restrictions on the chosen ways, and those are in another class.
+    -- Routers need the turn restrictions on the chosen ways, and those are no features.
     INSERT INTO complete
     SELECT whole FROM member EXCEPT SELECT whole FROM member ANTI JOIN complete ON key = part;
 """

@@ -16,7 +16,7 @@ from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.town import square
 
 Difference = namedtuple("Difference", "product count detail")
-GUIDE = Path(__file__).resolve().parents[2] / "docs" / "refresh-rules.md"
+GUIDE = Path(__file__).resolve().parents[2] / "docs" / "products.md"
 DOCUMENTED_PRODUCTS = "\n".join(
     re.findall(r"```toml\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL)
 )
