@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 import pytest
 from obstore.store import S3Store
 
-from osm_pipeline import Pipeline
+from osm_pipeline import Pipeline, build_definitions
 from osm_pipeline._util.object_storage import path_or_url
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import TryLater
@@ -192,6 +192,12 @@ def test_a_refusal_is_explained_without_the_key(home, bucket, monkeypatch, url, 
     for command in (("export", "expiry"), ("backup",), ("restore",)):
         printed = run(home, *command, url, code=3).output
         assert cause in printed and KEY_ID not in printed and SECRET not in printed
+
+
+def test_the_scheduled_backup_goes_to_the_bucket(town, home, bucket):
+    town.configure(f'tiles.enabled = false\nbackup.folder = "{ROOT}/daily"')
+    assert build_definitions(home.path).resolve_job_def("backup_job").execute_in_process().success
+    assert [key.partition("/")[0] for key in keys(bucket)] == ["daily"]
 
 
 def test_the_manuals_examples(home, bucket):

@@ -12,7 +12,7 @@ from osm_pipeline.sources.files.osm_writer import write_changes
 from osm_pipeline.store.elements.in_file_order import written_since
 
 
-def export_osc(home: Home, out: Path, since: HistoryPoint) -> Exported:
+def export_osc(home: Home, out: str | Path, since: HistoryPoint) -> Exported:
     with writing(home, out) as temporary, sorting_on_disk(home, temporary.parent) as db:
         refuse_old_format(db)
         first = 0 if since.change_set == 0 else change_set_at(db, since)

@@ -43,7 +43,7 @@ _COMPLETE = f"""
 """
 
 
-def export_pbf(home: Home, out: Path, selection: Selection) -> Exported:
+def export_pbf(home: Home, out: str | Path, selection: Selection) -> Exported:
     with writing(home, out) as temporary, sorting_on_disk(home, temporary.parent) as db:
         refuse_old_format(db)
         last = change_set_at(db, NEWEST)

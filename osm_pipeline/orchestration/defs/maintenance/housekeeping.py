@@ -1,10 +1,9 @@
 """Keeps Dagster's own records and the diff cache within a window, and takes backups."""
 
-from pathlib import Path
-
 import dagster as dg
 
 from osm_pipeline.errors import UsageError
+from osm_pipeline.operations.backup import scheduled_place
 from osm_pipeline.orchestration import partitions, private_api, runs
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import pipeline_for
@@ -37,11 +36,11 @@ def housekeeping_definitions(region: Region) -> dg.Definitions:
     def backup(context: dg.OpExecutionContext) -> None:
         with pipeline_for(context, region) as pipeline:
             home = pipeline.home
-            if not (folder := home.settings.backup.folder):
+            if not (place := scheduled_place(home)):
                 raise UsageError(
                     "There is no folder for backups.", f"Set backup.folder in {home.settings_file}."
                 )
-            made = pipeline.backup(home.path / Path(folder).expanduser(), keep=home.settings.backup.keep)
+            made = pipeline.backup(place, keep=home.settings.backup.keep)
         context.add_output_metadata({"backup": dg.MetadataValue.path(made.path)})
 
     settings = region.home.settings
