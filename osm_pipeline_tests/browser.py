@@ -15,16 +15,28 @@ _SOFTWARE_WEBGL = ("--use-angle=swiftshader", "--enable-unsafe-swiftshader")
 
 
 @contextmanager
-def browser_page(width=1400, height=900, timeout_seconds=120, **options):
-    """`options` go to Playwright's `new_page`, such as `color_scheme` or `has_touch`."""
-    chromium = program("chromium")
+def chromium():
+    """For several pages in one browser."""
+    executable = program("chromium")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
-            executable_path=chromium, args=[_LOOPBACK_ONLY, "--no-proxy-server", *_SOFTWARE_WEBGL]
+            executable_path=executable, args=[_LOOPBACK_ONLY, "--no-proxy-server", *_SOFTWARE_WEBGL]
         )
         try:
-            page = browser.new_page(viewport={"width": width, "height": height}, **options)
-            page.set_default_timeout(timeout_seconds * 1000)
-            yield page
+            yield browser
         finally:
             browser.close()
+
+
+def new_page(browser, width=1400, height=900, timeout_seconds=120, **options):
+    """`options` go to Playwright's `new_page`, such as `color_scheme` or `has_touch`."""
+    page = browser.new_page(viewport={"width": width, "height": height}, **options)
+    page.set_default_timeout(timeout_seconds * 1000)
+    return page
+
+
+@contextmanager
+def browser_page(*arguments, **options):
+    """Takes what `new_page` does."""
+    with chromium() as browser:
+        yield new_page(browser, *arguments, **options)

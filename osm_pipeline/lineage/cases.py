@@ -10,7 +10,9 @@ from osm_pipeline.store.database import Database
 from osm_pipeline.store.format_version import format_of
 
 _CASES = """
-    WITH chosen AS MATERIALIZED (FROM internal.quarantine_case WHERE closed_by IS NULL OR $closed),
+    WITH chosen AS MATERIALIZED (
+        FROM internal.quarantine_case
+        WHERE coalesce(list_contains($only::BIGINT[], case_id), closed_by IS NULL OR $closed)),
     held AS (
         SELECT case_id, feature_key, key, visible, tags,
             least(chosen.change_set_id, correction.change_set_id) AS opened_by
@@ -61,10 +63,10 @@ class Case:
     note: str | None
 
 
-def cases_in(db: Database, *, closed: bool = False) -> list[Case]:
-    """The open cases, oldest first. With `closed`, all of them."""
+def cases_in(db: Database, *, closed: bool = False, only: list[int] | None = None) -> list[Case]:
+    """The open cases, oldest first. With `closed`, all of them; with `only`, those with these ids."""
     cases = []
-    for row in db.records(_CASES, {"closed": closed}) if format_of(db) > 1 else ():
+    for row in db.records(_CASES, {"closed": closed, "only": only}) if format_of(db) > 1 else ():
         change = _change(row.pop("tags"), row.pop("own"), row.pop("parts"))
         row |= {name: row[name] or [] for name in ("mappers", "osm_changesets", "comments")}
         cases.append(Case(feature=label(row.pop("feature_key")), change=change, **row))

@@ -13,7 +13,19 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.web import change_sets, features, health, maplibre, rendering, tiles
+from osm_pipeline.web import (
+    change_sets,
+    dates,
+    edits,
+    features,
+    health,
+    maplibre,
+    overview,
+    quarantine,
+    rendering,
+    search,
+    tiles,
+)
 from osm_pipeline.web.server import HOST
 
 
@@ -22,17 +34,25 @@ def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
     public = urlsplit(public_url)
     hosts = [HOST, "localhost", *filter(None, [public.hostname])]
     routes: list[BaseRoute] = [
-        Route("/", change_sets.overview),
-        Route("/search", features.search),
+        Route("/", overview.overview),
+        Route("/search", search.search),
         Route("/features/{osm_type}/{osm_id}", features.feature),
         Route("/change-sets", change_sets.listing),
         Route("/change-sets/{id}.csv", change_sets.changes_csv),
         Route("/change-sets/{id}", change_sets.change_set),
+        Route("/changes", dates.changes),
+        Route("/changes.csv", dates.changes_csv),
+        Route("/osm-changesets/{id}", edits.osm_changeset),
+        Route("/edits", edits.by_mapper_or_hashtag),
+        Route("/quarantine", quarantine.queue),
+        Route("/quarantine/{id}", quarantine.case),
         Route("/health", health.health),
         Route("/problems", health.problems),
         Route("/problems.csv", health.problems_csv),
         Route("/revision.json", rendering.revision),
-        Route("/extent.json", features.extent),
+        Route("/freshness", rendering.freshness),
+        Route("/extent.json", overview.extent),
+        Route("/region.json", overview.region),
         Route("/style.json", tiles.style),
         Route("/tiles.json", tiles.tilejson),
         Route("/tiles/{z}/{x}/{y}.pbf", tiles.tile),

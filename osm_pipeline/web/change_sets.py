@@ -3,46 +3,22 @@
 from collections import Counter
 from typing import Any
 
-import shapely
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
 from osm_pipeline.lineage.change_sets import ACTIONS, describe_ignored
 from osm_pipeline.lineage.listings import osm_changesets_of
-from osm_pipeline.model.keys import id_sql, type_name_sql
 from osm_pipeline.store.database import Database
+from osm_pipeline.web import commands
+from osm_pipeline.web.changed_features import ChangedFeatures
+from osm_pipeline.web.commands import Command
 from osm_pipeline.web.overlay import Overlay
-from osm_pipeline.web.rendering import PAGE_ROWS, csv_download, page, pager_of, published, whole_number
+from osm_pipeline.web.quarantine import cases_where
+from osm_pipeline.web.rendering import PAGE_ROWS, page, pager_of, published, whole_number
 
-_RECENT = 8
-_MAX_SHAPES = 1000
 _MAX_TILES = 500
 
-_CHANGES = """
-    WITH chosen AS MATERIALIZED (
-        SELECT *, list_position(['deleted', 'restored', 'modified', 'created'], action) AS rank
-        FROM feature_change WHERE change_set_id = $id ORDER BY rank, feature_key {window}),
-    causes AS (
-        SELECT feature_key, string_agg(DISTINCT mapper, ', ' ORDER BY mapper) AS mappers
-        FROM feature_change_cause SEMI JOIN chosen USING (change_set_id, feature_key)
-        WHERE change_set_id = $id GROUP BY feature_key)
-    SELECT {columns} FROM chosen
-    LEFT JOIN (FROM internal.version WHERE snapshot_key = $id) AS new USING (feature_key)
-    LEFT JOIN (FROM internal.superseded WHERE closed_by = $id) AS old USING (feature_key)
-    LEFT JOIN causes USING (feature_key)
-    ORDER BY rank, feature_key
-"""
-_DESCRIPTION = f"""
-    {type_name_sql("feature_key")} || '/' || {id_sql("feature_key")} AS element, action,
-    coalesce(new_class_key, old_class_key) AS class_key, coalesce(new.name, old.name) AS name,
-    array_to_string(changed_columns, ', ') AS changed_columns,
-    array_to_string(changed_tags, ', ') AS changed_tags, mappers
-"""
-_SHAPES = """
-    feature_key, action, ST_AsWKB(if(action = 'deleted', old.geom, new.geom)), coalesce(new_bbox, old_bbox),
-    if(list_contains(changed_columns, 'geom'), ST_AsWKB(old.geom), NULL)
-"""
 _REFRESHES = f"""
     FROM refresh_log WHERE $id BETWEEN first_change_set_id AND change_set_id
     ORDER BY refresh_id LIMIT {PAGE_ROWS}
@@ -52,14 +28,6 @@ _NEIGHBOURS = """
            min(change_set_id) FILTER (change_set_id > $id) AS later
     FROM change_set
 """
-
-
-def overview(request: Request) -> Response:
-    with published(request) as db:
-        recent = db.records(f"FROM change_set ORDER BY change_set_id DESC LIMIT {_RECENT}")
-        position = db.records("FROM replication_state")[0]
-        classes = db.rows("SELECT class_key, count(*) FROM fact_feature GROUP BY 1 ORDER BY 2 DESC, 1")
-    return page(request, "overview.html", recent=recent, position=position, classes=classes)
 
 
 def listing(request: Request) -> Response:
@@ -75,38 +43,41 @@ def listing(request: Request) -> Response:
 def change_set(request: Request) -> Response:
     with published(request) as db:
         row = _asked_for(request, db)
-        which = {"id": row["change_set_id"]}
+        id = row["change_set_id"]
+        which, changes = {"id": id}, ChangedFeatures.of_change_set(id)
         pager = pager_of(request, sum(row[f"features_{action}"] for action in ACTIONS))
         refreshes = db.records(_REFRESHES, which)
         runs: list[dict[str, int]] = next((each["tiles"] for each in refreshes if each["tiles"]), [])
+        overlay = changes.overlay(db, pager)
+        _add_tiles(request, overlay, runs)
         return page(
             request,
             "change_set.html",
             row=row,
             ignored=describe_ignored(row),
-            osm_changesets=osm_changesets_of(db, row["change_set_id"], PAGE_ROWS),
-            changes=db.records(_CHANGES.format(columns=_DESCRIPTION, window=pager.window), which),
+            osm_changesets=osm_changesets_of(db, id, PAGE_ROWS),
+            cases=cases_where(db, "change_set_id = $id OR closed_by = $id", which),
+            changes=changes.rows(db, pager),
             refreshes=refreshes,
             pending=db.records("FROM internal.watermark WHERE change_set_id < $id ORDER BY product", which),
             tiles=_tiles_by_zoom(runs),
+            max_tiles=_MAX_TILES,
             around=db.records(_NEIGHBOURS, which)[0],
+            commands=_ways_to_undo(request, db, row),
             pager=pager,
-            max_shapes=_MAX_SHAPES,
-            overlay=_touched(db, which, runs),
+            overlay=overlay,
         )
 
 
 def changes_csv(request: Request) -> Response:
     with published(request) as db:
         id = _asked_for(request, db)["change_set_id"]
-        query = _CHANGES.format(columns=_DESCRIPTION, window="")
-        return csv_download(db, f"change-set-{id}.csv", query, {"id": id})
+        return ChangedFeatures.of_change_set(id).csv(db, f"change-set-{id}.csv")
 
 
 def _asked_for(request: Request, db: Database) -> dict[str, Any]:
     id = whole_number(request.path_params["id"])
-    sql = "FROM change_set LEFT JOIN dim_reason USING (reason) WHERE change_set_id = ?"
-    if rows := db.records(sql, [id]):
+    if rows := db.records("FROM change_set WHERE change_set_id = ?", [id]):
         return rows[0]
     raise HTTPException(
         404,
@@ -114,23 +85,22 @@ def _asked_for(request: Request, db: Database) -> dict[str, Any]:
     )
 
 
-def _touched(db: Database, which: dict[str, int], runs: list[dict[str, int]]) -> Overlay:
-    overlay = Overlay()
-    # The most detailed zoom at which the tiles are few enough to draw.
-    zoom = max((z for z, count in _tile_counts(runs).items() if count <= _MAX_TILES), default=None)
+def _ways_to_undo(request: Request, db: Database, row: dict[str, Any]) -> list[Command]:
+    if row["reason"] in commands.REVERTIBLE and row["elements_changed"]:
+        return commands.revert(request, sequence=row["sequence"])
+    sql = "SELECT count(*) FROM correction WHERE standing AND change_set_id = ?"
+    return commands.withdraw(request, row["change_set_id"]) if db.value(sql, [row["change_set_id"]]) else []
+
+
+def _add_tiles(request: Request, overlay: Overlay, runs: list[dict[str, int]]) -> None:
+    """Those of the zoom asked for, or else of the most detailed at which they are few enough to draw."""
+    drawable = [z for z, count in _tile_counts(runs).items() if count <= _MAX_TILES]
+    zoom = max(drawable, default=None)
+    if (asked := request.query_params.get("tiles")) and whole_number(asked) in drawable:
+        zoom, overlay.focus = int(asked), "tile"
     for run in runs:
         if run["z"] == zoom:
             overlay.add_tiles(**run)
-    query = _CHANGES.format(columns=_SHAPES, window=f"LIMIT {_MAX_SHAPES}")
-    for key, action, shape, box, old_shape in db.rows(query, which):
-        overlay.add("old", old_shape, key)
-        # Where the row's content was not kept, its box still says where it was.
-        overlay.add(action, shape or (shapely.MultiPoint(_corners(**box)).envelope if box else None), key)
-    return overlay
-
-
-def _corners(west: float, south: float, east: float, north: float) -> list[tuple[float, float]]:
-    return [(west, south), (east, north)]
 
 
 def _tile_counts(runs: list[dict[str, int]]) -> Counter[int]:

@@ -1,67 +1,25 @@
-"""The pages that find a feature and tell its story."""
+"""The page that tells a feature's story."""
 
-from contextlib import suppress
+from typing import Any
 
-import shapely
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import JSONResponse, Response
+from starlette.responses import Response
 
-from osm_pipeline.errors import UsageError
-from osm_pipeline.lineage.history import Version, history_of
-from osm_pipeline.model.keys import TYPE_NAMES, label, make_key, parse_reference
+from osm_pipeline.lineage.history import Version, edits_without_a_row, history_of
+from osm_pipeline.model.keys import TYPE_NAMES, make_key
+from osm_pipeline.store.database import Database
+from osm_pipeline.web import commands
+from osm_pipeline.web.breakage import breakage_of
 from osm_pipeline.web.overlay import Overlay, sketch
-from osm_pipeline.web.rendering import PAGE_ROWS, page, pager_of, published, redirect, whole_number
+from osm_pipeline.web.pieces import elements_in, pieces_of
+from osm_pipeline.web.quarantine import cases_where
+from osm_pipeline.web.rendering import PAGE_ROWS, page, pager_of, published, whole_number
 
-# Deleted features are found too, under the last name that they had.
-_NAMED = f"""
-    WITH wanted AS (SELECT strip_accents(lower($text)) AS text),
-    found AS (
-        SELECT feature_key, name, class_key, subclass, area_key, point_lon, point_lat, is_deleted,
-               snapshot_key, strip_accents(lower(name)) AS plain, text
-        FROM internal.version, wanted
-        WHERE (closed_by IS NULL OR is_deleted) AND contains(plain, text)
-          AND NOT (is_deleted AND feature_key IN (SELECT feature_key FROM fact_feature))
-        QUALIFY snapshot_key = max(snapshot_key) OVER (PARTITION BY feature_key))
-    SELECT found.*, dim_area.name AS area, count(*) OVER () AS matches
-    FROM found LEFT JOIN dim_area USING (area_key)
-    ORDER BY plain <> text, NOT starts_with(plain, text), is_deleted, length(plain), plain, feature_key
-    LIMIT {PAGE_ROWS}
-"""
 _AREA_NAMES = """
     SELECT feature_key, arg_max(name, snapshot_key) FROM internal.version
     WHERE feature_key IN (SELECT unnest(?::BIGINT[])) GROUP BY feature_key
 """
-# Not the whole extent: borders, ferries and the pylons of power lines trail far beyond an extract.
-_BULK = """
-    SELECT approx_quantile(west, 0.04), approx_quantile(south, 0.04),
-           approx_quantile(east, 0.96), approx_quantile(north, 0.96)
-    FROM fact_feature
-    WHERE name IS NOT NULL OR NOT EXISTS (FROM fact_feature WHERE name IS NOT NULL)
-"""
-
-
-def extent(request: Request) -> Response:
-    """Where the map opens, or null in an empty store."""
-    with published(request) as db:
-        box = db.rows(_BULK)[0]
-    return JSONResponse(None if None in box else box)
-
-
-def search(request: Request) -> Response:
-    text = request.query_params.get("q", "").strip()
-    if not text:
-        return redirect(request, "/")
-    with suppress(UsageError):
-        return redirect(request, f"/features/{label(parse_reference(text))}")
-    with published(request) as db:
-        found = db.records(_NAMED, {"text": text})
-    overlay = Overlay()
-    for row in found:
-        if row["point_lon"] is not None:
-            point = shapely.Point(row["point_lon"], row["point_lat"])
-            overlay.add("deleted" if row["is_deleted"] else "found", point, row["feature_key"])
-    return page(request, "search.html", text=text, found=found, overlay=overlay)
 
 
 def feature(request: Request) -> Response:
@@ -72,20 +30,30 @@ def feature(request: Request) -> Response:
     with published(request) as db:
         versions = history_of(db, key)[::-1]
         problems = db.records("FROM feature_problem WHERE feature_key = ?", [key])
+        breakage = breakage_of(db, key, problems[0]["problem"], versions) if problems else None
+        cases = cases_where(db, "feature_key = $key AND closed_by IS NULL", {"key": key})
+        common = {"key": key, "problems": problems, "breakage": breakage, "cases": cases}
+        if not versions:
+            return _never_a_feature(request, db, common)
         areas = dict(db.rows(_AREA_NAMES, [list({each.area_key for each in versions} - {None})]))
-    if not versions:
-        return page(request, "no_feature.html", 200 if problems else 404, key=key, problems=problems)
+        remains = elements_in(db, [key]).get(key) if versions[0].action == "deleted" else None
     steps = list(zip(versions, [*versions[1:], None], strict=True))
     place = _chosen(request, versions)
     pager = pager_of(request, len(steps), default=place // PAGE_ROWS + 1)
-    shown = steps[pager.offset : pager.offset + PAGE_ROWS]
+    shown, chosen = steps[pager.offset : pager.offset + PAGE_ROWS], versions[place]
+    overlay = _before_and_after(*steps[place])
+    if breakage and not place:
+        breakage.draw(overlay)
+    can_revert = chosen.reason in commands.REVERTIBLE and chosen.causes
     return page(
         request,
         "feature.html",
-        key=key,
+        200,
+        **common,
         now=versions[0],
         known=next((each for each in versions if each.tags is not None), versions[0]),
-        chosen=versions[place],
+        chosen=chosen,
+        remains=remains,
         steps=shown,
         sketches={
             new.change_set_id: sketch(old.wkb, new.wkb)
@@ -93,10 +61,25 @@ def feature(request: Request) -> Response:
             if old and old.wkb and new.wkb and old.wkb != new.wkb
         },
         areas=areas,
-        problems=problems,
+        commands=commands.revert(request, sequence=chosen.sequence, feature=[chosen.feature])
+        if can_revert
+        else [],
         pager=pager,
-        overlay=_before_and_after(*steps[place]),
+        overlay=overlay,
     )
+
+
+def _never_a_feature(request: Request, db: Database, common: dict[str, Any]) -> Response:
+    """The element may be unbuildable, held back, or a plain part of something else."""
+    key, overlay = common["key"], Overlay()
+    element = elements_in(db, [key]).get(key)
+    edits = edits_without_a_row(db, key)[::-1][:PAGE_ROWS]
+    if common["breakage"]:
+        common["breakage"].draw(overlay)
+    elif element:
+        overlay.add("found", pieces_of(db, key).shape)
+    status = 200 if element or edits or common["cases"] else 404
+    return page(request, "no_feature.html", status, **common, element=element, edits=edits, overlay=overlay)
 
 
 def _chosen(request: Request, newest_first: list[Version]) -> int:

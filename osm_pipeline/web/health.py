@@ -9,6 +9,7 @@ from osm_pipeline.lineage.listings import changes_query
 from osm_pipeline.model.keys import parse_reference
 from osm_pipeline.operations.status import status
 from osm_pipeline.store.state_file import read_state
+from osm_pipeline.web import commands
 from osm_pipeline.web.overlay import Overlay
 from osm_pipeline.web.rendering import csv_download, home_of, page, pager_of, published
 
@@ -38,7 +39,8 @@ def health(request: Request) -> Response:
     state = read_state(home)
     now = status(home, state=state) if state else None
     alerts = now.alerts(timedelta(minutes=home.settings.checks.max_lag_minutes)) if now else []
-    return page(request, "health.html", 200, now=now, alerts=alerts, **fields)
+    resume = commands.resume(request) if now and now.hold else []
+    return page(request, "health.html", 200, now=now, alerts=alerts, commands=resume, **fields)
 
 
 def problems(request: Request) -> Response:

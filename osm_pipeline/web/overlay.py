@@ -19,26 +19,36 @@ _SKETCH_SIZE = 100
 
 @dataclass
 class Overlay:
-    """A shape's `role` decides its colour: an action, `old`, `new`, `found`, `broken` or `tile`."""
+    """A shape's `role` decides its colour: an action, or one of the others in the page's legend."""
 
     features: list[dict[str, Any]] = field(default_factory=list)
-    boxes: list[tuple[float, ...]] = field(default_factory=list)
+    boxes: dict[str, list[tuple[float, ...]]] = field(default_factory=dict)
+    focus: str = ""  # the role that the map frames; without one, it frames all but the tiles
 
-    def add(self, role: str, shape: bytes | BaseGeometry | None, key: int | None = None) -> None:
-        """With a `key`, the shape leads to that feature. It goes as text, as JavaScript would round it."""
-        if shape is None:
-            return
+    def add(
+        self,
+        role: str,
+        shape: bytes | BaseGeometry | None,
+        key: int | None = None,
+        *,
+        name: str | None = None,
+        path: str | None = None,
+    ) -> None:
+        """With a `key`, a click on the shape leads to `path`, or else to that feature as it is now."""
         geometry = shapely.from_wkb(shape) if isinstance(shape, bytes) else shape
+        if geometry is None or geometry.is_empty:
+            return
         properties = {
             "role": role,
-            "element": None if key is None else label(key),
+            "element": None if key is None else label(key),  # JavaScript would round the number
+            "name": name,
+            "path": path,
             "filled": 0 < geometry.area < _MAX_FILLED_AREA,
         }
         self.features.append(
-            {"type": "Feature", "properties": properties, "geometry": mapping(_light(geometry))}
+            {"type": "Feature", "properties": properties, "geometry": mapping(light(geometry))}
         )
-        if role != "tile":
-            self.boxes.append(geometry.bounds)
+        self.boxes.setdefault(role, []).append(geometry.bounds)
 
     def add_tiles(self, z: int, x: int, first_y: int, last_y: int) -> None:
         windows = np.array([(x, y, x, y) for y in range(first_y, last_y + 1)])
@@ -46,8 +56,9 @@ class Overlay:
             self.add("tile", shapely.box(*box))
 
     def to_data(self) -> dict[str, Any]:
-        boxes = np.array(self.boxes).reshape(-1, 4)
-        bounds = [*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)] if self.boxes else None
+        roles = [self.focus] if self.focus in self.boxes else self.boxes.keys() - {"tile"}
+        boxes = np.array([box for role in roles for box in self.boxes[role]])
+        bounds = [*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0)] if len(boxes) else None
         return {"shapes": {"type": "FeatureCollection", "features": self.features}, "bounds": bounds}
 
 
@@ -70,7 +81,8 @@ def _path(shape: BaseGeometry) -> str:
     return "".join(strokes)
 
 
-def _light(geometry: BaseGeometry) -> BaseGeometry:
+def light(geometry: BaseGeometry) -> BaseGeometry:
+    """With few enough vertices to send to a browser."""
     if shapely.get_num_coordinates(geometry) <= _MAX_VERTICES:
         return geometry
     west, south, east, north = geometry.bounds

@@ -20,8 +20,10 @@ from osm_pipeline.store.database import Database
 from osm_pipeline.store.published import open_published
 from osm_pipeline.store.user_queries import run_query
 from osm_pipeline.web.formats import FILTERS
+from osm_pipeline.web.freshness import freshness_of, revision_of
 
 PAGE_ROWS = 50
+MAX_SHAPES = 20 * PAGE_ROWS
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("osm_pipeline.web"),
@@ -59,6 +61,12 @@ class Pager:
     def window(self) -> str:
         return f"LIMIT {PAGE_ROWS} OFFSET {self.offset}"
 
+    @property
+    def drawn(self) -> range:
+        """The rows that the map draws, which include those of this page."""
+        first = self.offset - self.offset % MAX_SHAPES
+        return range(first, min(first + MAX_SHAPES, self.total_rows))
+
 
 def home_of(request: Request) -> Home:
     """A new one for each request, so that edited settings show."""
@@ -76,7 +84,7 @@ def redirect(request: Request, path: str) -> Response:
 
 def published(request: Request) -> Database:
     # Noted first: a copy that is published during the request must count as newer than the page.
-    request.state.revision = _revision(home_of(request))
+    request.state.revision = revision_of(home_of(request))
     return open_published(home_of(request))
 
 
@@ -94,7 +102,8 @@ def pager_of(request: Request, total_rows: int, default: int = 1) -> Pager:
 def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     values.setdefault("overlay", None)
     values["base_url"] = base_url(request)
-    values["revision"] = getattr(request.state, "revision", None) or _revision(home_of(request))
+    values["fresh"] = fresh = freshness_of(home_of(request))
+    values["revision"] = getattr(request.state, "revision", fresh.revision)
     html = _TEMPLATES.get_template(template).render(request=request, site=request.app.state.site, **values)
     return HTMLResponse(html, status)
 
@@ -114,24 +123,21 @@ def csv_download(db: Database, name: str, query: str, parameters: dict[str, Any]
 
 
 def revision(request: Request) -> Response:
-    """The page polls this to learn that there is something newer to show."""
-    return JSONResponse(_revision(home_of(request)))
+    return JSONResponse(revision_of(home_of(request)))
+
+
+def freshness(request: Request) -> Response:
+    """The bar above every page, which polls it to learn that there is something newer to show."""
+    return page(request, "freshness.html")
 
 
 def failure(request: Request, error: Exception) -> Response:
     waiting = isinstance(error, PipelineError) and not home_of(request).published_file.exists()
     if isinstance(error, HTTPException):
-        status, title, lines = error.status_code, "Nothing here", [error.detail]
+        status, lines = error.status_code, [error.detail]
+        title = "Nothing here" if status == 404 else "That cannot be shown"
     else:
         status, title, lines = 503, "The store cannot be read", str(error).splitlines()
     if request.url.path.endswith((".json", ".pbf")):
         return JSONResponse({"error": " ".join(lines)}, status)
     return page(request, "waiting.html" if waiting else "failure.html", status, title=title, lines=lines)
-
-
-def _revision(home: Home) -> str:
-    try:
-        stat = home.published_file.stat()
-    except OSError:
-        return "none"
-    return f"{stat.st_ino}-{stat.st_mtime_ns}"

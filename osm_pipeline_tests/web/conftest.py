@@ -1,5 +1,6 @@
 import pytest
 
+from osm_pipeline_tests.browser import chromium
 from osm_pipeline_tests.export.homes import updated_sample
 from osm_pipeline_tests.web.serving import client_for
 
@@ -7,6 +8,12 @@ from osm_pipeline_tests.web.serving import client_for
 @pytest.fixture
 def sample(tmp_path_factory):
     return updated_sample(tmp_path_factory.getbasetemp())
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
 
 
 @pytest.fixture

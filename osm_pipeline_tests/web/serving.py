@@ -6,11 +6,13 @@ import os
 import re
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 
+import uvicorn
 from starlette.testclient import TestClient
 
-from osm_pipeline.web import maplibre
+from osm_pipeline.web import maplibre, server
 from osm_pipeline.web.app import create_app
 from osm_pipeline_tests.needs import missing
 
@@ -30,17 +32,31 @@ def command(home, name, *arguments):
 
 
 @contextmanager
+def served(home, dagster_url=None):
+    """Yields the URL of a real server on a thread, which saves the command's start-up."""
+    site = uvicorn.Server(uvicorn.Config(create_app(home, dagster_url), log_config=None, ws="none"))
+    with server.listen(0) as listener:
+        thread = threading.Thread(target=site.run, args=[[listener]])
+        thread.start()
+        try:
+            yield server.url_of(listener)
+        finally:
+            site.should_exit = True
+            thread.join()
+
+
+@contextmanager
 def serving(home, *arguments, **environment):
     """Yields the URL that `serve` prints, and checks that SIGTERM ends it quietly."""
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(
         command(home, "serve", *arguments), env=os.environ | environment, **pipes
-    ) as server:
+    ) as process:
         try:
-            yield re.search(r"http://\S+", server.stdout.readline())[0]
+            yield re.search(r"http://\S+", process.stdout.readline())[0]
         finally:
-            server.terminate()
-        assert (server.stdout.read(), server.wait()) == ("", 0)
+            process.terminate()
+        assert (process.stdout.read(), process.wait()) == ("", 0)
 
 
 def text_of(response):

@@ -4,22 +4,18 @@ import re
 import shutil
 import subprocess
 import threading
-from contextlib import contextmanager
 
 import pytest
-import uvicorn
 from playwright.sync_api import expect
 
 from osm_pipeline.store.state_file import read_state
-from osm_pipeline.web import maplibre, server
-from osm_pipeline.web.app import create_app
-from osm_pipeline_tests.browser import browser_page
+from osm_pipeline.web import maplibre
 from osm_pipeline_tests.export.homes import advance, loaded, publish, rows
 from osm_pipeline_tests.needs import shared
-from osm_pipeline_tests.web.serving import HOSTILE, command, local_maplibre, opl, serving
+from osm_pipeline_tests.web.browsing import drawn_at, watched_page
+from osm_pipeline_tests.web.serving import HOSTILE, command, local_maplibre, opl, served
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=120_000)
 
 RESHAPED_BUILDING = """
     SELECT osm_id, point_lon, point_lat, change_set_id, mapper
@@ -28,39 +24,14 @@ RESHAPED_BUILDING = """
     WHERE class_key = 'building' AND osm_type = 'way' AND list_contains(changed_columns, 'geom')
     ORDER BY ALL LIMIT 1
 """
-DRAWN_AT = """([place, layer]) => new Promise((resolve) => {
-    const timer = setInterval(() => {
-        const { map } = document.getElementById("map");
-        if (!map?.getLayer(layer) || map.isMoving()) return;
-        const point = map.project(place);
-        if (!map.queryRenderedFeatures(point, { layers: [layer] }).length) return;
-        clearInterval(timer);
-        resolve({ x: point.x, y: point.y });
-    }, 100);
-    setTimeout(() => resolve(null), 60000);
-})"""
 
 
-@contextmanager
-def watched_page():
-    """Fails on any script error, dialog or breach of the page's policy."""
-    faults = []
-    with browser_page(1000, 700) as page:
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on("console", lambda note: "Content Security Policy" in note.text and faults.append(note.text))
-        yield page
-    assert faults == []
+def wait_for_a_newer_copy(page):
+    panel = page.locator("main")
+    expect(panel).not_to_have_attribute("data-revision", panel.get_attribute("data-revision"))
 
 
-def drawn_at(page, lon, lat, layer):
-    """Waits until the layer has something there, and returns the pixel."""
-    pixel = page.evaluate(DRAWN_AT, [[lon, lat], layer])
-    assert pixel, f"{layer} shows nothing at {lon}, {lat}"
-    return pixel
-
-
-def test_a_changed_building_in_andorra_tells_its_history_while_diffs_are_applied(tmp_path):
+def test_a_changed_building_in_andorra_tells_its_history_while_diffs_are_applied(tmp_path, browser):
     local_maplibre()
     feed = shutil.copytree(shared("andorra/updates"), tmp_path / "feed", copy_function=shutil.copyfile)
     feed.chmod(0o755)
@@ -81,24 +52,22 @@ def test_a_changed_building_in_andorra_tells_its_history_while_diffs_are_applied
     release(6)
     stop = threading.Event()
     releasing = threading.Thread(target=release_in_step, args=[stop])
-    with serving(home, "--port", 0) as url, watched_page() as page:
+    with served(home) as url, watched_page(browser) as page:
         page.goto(f"{url}/#map=18/{lat}/{lon}")
         drawn_at(page, lon, lat, "building/area")
         with subprocess.Popen(command(home, "update", "--follow")) as pipeline:
             try:
                 releasing.start()
-                expect(page.locator(".newer")).to_be_visible()
+                wait_for_a_newer_copy(page)
                 page.locator("#map").click(position=drawn_at(page, lon, lat, "building/area"))
                 page.wait_for_url(f"**/features/way/{way}*")
                 version = page.locator(".timeline > li", has_text=f"Change set {change_set} ")
-                expect(version).to_contain_text(
-                    re.compile(f"modified.*replication.*Geometry.*{mapper}", re.S)
-                )
-                expect(page.locator(".timeline > li").last).to_contain_text("initial load")
+                expect(version).to_contain_text(re.compile(f"modified.*OSM update.*Geometry.*{mapper}", re.S))
+                expect(page.locator(".timeline > li").last).to_contain_text("first load")
                 expect(page.locator("#legend .old")).to_be_visible()
                 drawn_at(page, lon, lat, "areas")
 
-                expect(page.locator(".newer")).to_be_visible()  # the pipeline has published again since
+                wait_for_a_newer_copy(page)
                 assert pipeline.poll() is None
                 version.get_by_role("link", name=f"Change set {change_set}").click()
                 expect(page.locator("#refreshes")).to_contain_text("vector_tiles")
@@ -111,10 +80,10 @@ def test_a_changed_building_in_andorra_tells_its_history_while_diffs_are_applied
     assert read_state(home).published_sequence > 7
 
 
-def test_a_waiting_page_fills_in_and_hostile_names_and_huge_ids_survive_a_click(town):
+def test_a_waiting_page_fills_in_and_hostile_names_and_huge_ids_survive_a_click(town, browser):
     local_maplibre()
     huge = 2**53 - 1
-    with serving(town.home, "--port", 0) as url, watched_page() as page:
+    with served(town.home) as url, watched_page(browser) as page:
         page.goto(url)
         expect(page.locator("h1")).to_have_text("Waiting for data")
         town.load(*(f"n{id} v1 x1 y1 Tshop=yes,name={opl(HOSTILE)}" for id in (huge - 1, huge)))
@@ -134,7 +103,7 @@ def test_a_waiting_page_fills_in_and_hostile_names_and_huge_ids_survive_a_click(
 
 
 @pytest.mark.parametrize("altered", [None, "worker"])
-def test_the_cdn_copy_runs_only_if_its_hash_is_right(sample, tmp_path, monkeypatch, altered):
+def test_the_cdn_copy_runs_only_if_its_hash_is_right(sample, tmp_path, monkeypatch, browser, altered):
     folder = local_maplibre()
     monkeypatch.delenv(maplibre.FOLDER_VARIABLE, raising=False)
     monkeypatch.setattr(maplibre, "_IN_CHECKOUT", tmp_path)
@@ -145,23 +114,16 @@ def test_the_cdn_copy_runs_only_if_its_hash_is_right(sample, tmp_path, monkeypat
         kind = "text/css" if name.endswith(".css") else "text/javascript"
         route.fulfill(body=body, content_type=kind, headers={"access-control-allow-origin": "*"})
 
-    site = uvicorn.Server(uvicorn.Config(create_app(sample), log_config=None, ws="none"))
-    with server.listen(0) as listener, watched_page() as page:
-        thread = threading.Thread(target=site.run, args=[[listener]])
-        thread.start()
-        try:
-            page.route(f"{maplibre.CDN_ROOT}/*", stand_in_for_the_cdn)
-            page.goto(server.url_of(listener))
-            page.get_by_role("searchbox").fill("crust")
-            page.keyboard.press("Enter")
-            page.get_by_role("link", name="Crust & Crumb").click()
-            expect(page.locator(".timeline")).to_contain_text("Corner Bakery")
-            if altered:
-                expect(page.locator("#no-map")).to_be_visible()
-            else:
-                [place] = rows(sample, "SELECT west, south FROM fact_feature WHERE name LIKE 'Crust%'")
-                drawn_at(page, *place, "shop/point")
-                expect(page.locator(".maplibregl-ctrl-attrib")).to_contain_text("OpenStreetMap")
-        finally:
-            site.should_exit = True
-            thread.join()
+    with served(sample) as url, watched_page(browser) as page:
+        page.route(f"{maplibre.CDN_ROOT}/*", stand_in_for_the_cdn)
+        page.goto(url)
+        page.get_by_role("searchbox").fill("crust")
+        page.keyboard.press("Enter")
+        page.get_by_role("link", name="Crust & Crumb").click()
+        expect(page.locator(".timeline")).to_contain_text("Corner Bakery")
+        if altered:
+            expect(page.locator("#no-map")).to_be_visible()
+        else:
+            [place] = rows(sample, "SELECT west, south FROM fact_feature WHERE name LIKE 'Crust%'")
+            drawn_at(page, *place, "shop/point")
+            expect(page.locator(".maplibregl-ctrl-attrib")).to_contain_text("OpenStreetMap")

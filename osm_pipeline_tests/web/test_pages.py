@@ -1,6 +1,7 @@
 import csv
 import io
 import re
+from urllib.parse import urlencode
 
 import pytest
 
@@ -28,7 +29,7 @@ def test_a_timeline_tells_what_changed_who_did_it_and_why(town):
     assert re.findall(r"Change set (\d)", story) == ["4", "3", "2", "1"]
     assert "New deleted way/1" in story
     assert "node/2 moved · mapper_a · OSM changeset 77" in story
-    assert "correction by steward" in story
+    assert "local correction by steward" in story
     assert "− name Old + name New + lit yes − surface mud" in story
     old, new = [[0, 0], [0.01, 0]], [[0, 0], [0.01, 0.01]]
     for change_set, shapes in enumerate(
@@ -54,7 +55,8 @@ def test_search_finds_parts_of_names_ids_and_deleted_features(client):
     assert "1 match. Café Central" in found("CAFE cen")
     assert "1 match. Old Tithe Barn deleted" in found("tithe")
     assert "1 match. Town Church way/" in found("town church")  # deleted, then restored
-    assert "No name" in found("Corner Bakery")  # since renamed
+    assert "1 match. Crust & Crumb formerly Corner Bakery" in found("Corner Bakery")
+    assert "No name" in found("’")
     assert "No name" in found("%' OR 1=1 --")
     assert client.get("/search?q=w5").url.path == "/features/way/5"
 
@@ -64,14 +66,15 @@ def test_a_change_set_shows_its_features_refreshes_tiles_and_run(sample, client)
     [(size, why)] = rows(
         sample, "SELECT size, why FROM refresh_log WHERE change_set_id = 4 AND unit = 'tiles'"
     )
-    assert f"vector_tiles partial, {size} tiles {why}" in text_of(response)
+    assert f"vector_tiles in part, {size} tiles 4 features changed, so what lies there" in text_of(response)
+    assert f'title="{why}"' in response.text
     assert f"The {size} refreshed tiles" in text_of(response)
-    assert "feature_neighbours skipped" in text_of(response)
+    assert "feature_neighbours nothing to do" in text_of(response)
     assert "High Street modified" in text_of(response)
     assert f'href="http://127.0.0.1:3000/runs/{RUN_ID}"' in response.text
     roles = [role for role, _ in shapes_of(response)]
     assert (roles.count("old"), roles.count("modified"), "tile" in roles) == (4, 4, True)
-    assert "for change sets 5 to 13 together" in text_of(client.get("/change-sets/6"))
+    assert "For change sets 5 to 13 together" in text_of(client.get("/change-sets/6"))
     assert "/runs/" not in client_for(sample).get("/change-sets/4").text
 
 
@@ -102,10 +105,10 @@ def test_health_shows_lag_discrepancies_reasons_and_problems(town):
     town.announce()
     client = client_for(publish(town.home))
     health = text_of(client.get("/health"))
-    assert "0 sequence 2 feed's head 2 behind (2 days)" in health
+    assert "0 sequence 2 in the feed 2 behind (2 days)" in health
     assert "The last reconciliation left 1 discrepanc" in health
     assert "UTC default 1 1" in health
-    assert "initial load 1 0 1" in health
+    assert "first load 1 0 1" in health
     assert "Roofless" in health
     assert "Roofless" in text_of(client.get("/problems"))
     assert "cannot be built whole" in text_of(client.get("/features/way/2"))
@@ -140,7 +143,16 @@ def test_strangers_text_stays_text(town):
         f"w3 v1 Tbuilding=yes,name={formula} Nn1,n2,n3,n1",
     )
     client = client_for(publish(town.home))
-    for url in ("/features/node/5", "/features/way/2", "/change-sets/2", "/search?q=<img src", "/problems"):
+    for url in (
+        "/features/node/5",
+        "/features/way/2",
+        "/change-sets/2",
+        "/search?q=<img src",
+        "/problems",
+        "/changes",
+        "/osm-changesets/1",
+        f"/edits?{urlencode({'mapper': HOSTILE})}",
+    ):
         response = client.get(url)
         assert HOSTILE in text_of(response)
         assert "<img src=x" not in response.text
@@ -161,6 +173,9 @@ def test_strangers_text_stays_text(town):
         "/change-sets/99",
         "/change-sets/99.csv",
         "/change-sets?page=two",
+        "/osm-changesets/987654321",
+        "/edits?mapper=nobody",
+        "/quarantine/99",
         "/elsewhere",
     ],
 )

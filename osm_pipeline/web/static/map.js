@@ -2,7 +2,7 @@
 
 export const ROOT = new URL("..", import.meta.url).href;
 const OVERLAY = "overlay";
-const ROLES = ["old", "new", "found", "broken", "created", "modified", "deleted", "restored", "tile"];
+const REGION = "region";
 const NOTHING = { type: "FeatureCollection", features: [] };
 const REACH_PX = 5;
 const MAX_LATITUDE = 85;
@@ -26,9 +26,12 @@ async function loadMapLibre() {
   return maplibre;
 }
 
+const legend = () => [...document.querySelectorAll("#legend li")];
+
 function overlayLayers() {
   const css = getComputedStyle(document.documentElement);
-  const colours = ROLES.flatMap((role) => [role, css.getPropertyValue(`--${role}`).trim()]);
+  const colourOf = (role) => css.getPropertyValue(`--${role}`).trim();
+  const colours = legend().flatMap(({ className: role }) => [role, colourOf(role)]);
   const colour = ["match", ["get", "role"], ...colours, "#000"];
   const has = (...roles) => ["in", ["get", "role"], ["literal", roles]];
   const is = (kind) => ["in", ["geometry-type"], ["literal", [kind, `Multi${kind}`]]];
@@ -36,7 +39,10 @@ function overlayLayers() {
   const byZoom = (far, near) => ["interpolate", ["linear"], ["zoom"], 14, far, 18, near];
   const layer = (id, type, filter, paint) => ({ id, type, source: OVERLAY, filter: ["all", ...filter], paint });
   return [
-    layer("tiles", "line", [has("tile")], { "line-color": colour, "line-width": 1, "line-opacity": 0.35 }),
+    { id: REGION, type: "line", source: REGION, paint: { "line-color": colourOf(REGION), "line-width": 2.5 } },
+    // Close up, one tile fills the view, and would only tint it.
+    layer("tile-fills", "fill", [has("tile")], { "fill-color": colour, "fill-opacity": byZoom(0.16, 0.04) }),
+    layer("tiles", "line", [has("tile")], { "line-color": colour, "line-width": 1.5, "line-opacity": 0.85 }),
     layer("areas", "fill", [["to-boolean", ["get", "filled"]], drawn], { "fill-color": colour, "fill-opacity": 0.2 }),
     layer("halos", "line", [drawn], { "line-color": "#fff", "line-width": byZoom(3, 6), "line-opacity": 0.8 }),
     layer("old-lines", "line", [has("old")], {
@@ -45,11 +51,17 @@ function overlayLayers() {
       "line-dasharray": [2, 2],
     }),
     layer("lines", "line", [drawn], { "line-color": colour, "line-width": byZoom(1.7, 3) }),
-    layer("points", "circle", [is("Point")], {
+    layer("points", "circle", [is("Point"), ["!", has("break")]], {
       "circle-color": ["case", has("old"), "#fff", colour],
       "circle-radius": byZoom(4.5, 7),
       "circle-stroke-color": ["case", has("old"), colour, "#fff"],
       "circle-stroke-width": 2,
+    }),
+    layer("breaks", "circle", [has("break")], {
+      "circle-opacity": 0,
+      "circle-radius": 9,
+      "circle-stroke-color": colour,
+      "circle-stroke-width": 3,
     }),
   ];
 }
@@ -61,6 +73,7 @@ function elementOf({ properties }) {
 }
 
 // What a click at this point could mean, the likeliest first: points, a building, lines, the ground.
+// What the view has drawn comes before the tiles, as it may lead to an earlier version.
 function candidatesAt(map, { x, y }) {
   const near = map.queryRenderedFeatures([[x - REACH_PX, y - REACH_PX], [x + REACH_PX, y + REACH_PX]]);
   const under = map.queryRenderedFeatures([x, y]);
@@ -75,13 +88,25 @@ function candidatesAt(map, { x, y }) {
     ...ofType(under, "fill"),
   ];
   const found = new Map();
-  for (const feature of likeliest) {
+  for (const feature of [...likeliest.filter((each) => each.source === OVERLAY), ...likeliest]) {
     const element = elementOf(feature);
-    if (!element) continue;
-    const text = feature.properties.name ?? `${feature.sourceLayer ?? ""} ${element}`;
-    if (!found.has(element) || feature.sourceLayer) found.set(element, { url: `${ROOT}features/${element}`, text });
+    if (!element || found.has(element)) continue;
+    const { name, path } = feature.properties;
+    const url = ROOT + ((feature.source === OVERLAY && path) || `features/${element}`);
+    found.set(element, { url, text: name ?? `${feature.sourceLayer ?? ""} ${element}` });
   }
   return [...found.values()];
+}
+
+async function fetchOrNull(path) {
+  const response = await fetch(ROOT + path);
+  return response.ok ? response.json() : null;
+}
+
+// From `#map=ZOOM/LAT/LON`.
+function positionIn(hash) {
+  const [zoom, lat, lon] = /[#&]map=([^&]*)/.exec(hash)?.[1].split("/").map(parseFloat) ?? [];
+  return [zoom, lat, lon].every(Number.isFinite) && Math.abs(lat) <= 90 ? { zoom, center: [lon, lat] } : null;
 }
 
 async function fetchStyle() {
@@ -91,26 +116,34 @@ async function fetchStyle() {
   return style;
 }
 
-export async function startMap(container, onPick) {
-  const placedByUrl = location.hash.includes("map=");
-  let [maplibre, base] = await Promise.all([loadMapLibre(), fetchStyle()]);
+export async function startMap(container, { onPick, onMove }) {
+  let [maplibre, base, region] = await Promise.all([loadMapLibre(), fetchStyle(), fetchOrNull("region.json")]);
+  const start = positionIn(location.hash);
   let shapes = NOTHING;
-  let framed = placedByUrl;
+  let framed = Boolean(start);
+  let placedByHand = framed;
 
   const wholeStyle = () => ({
     ...base,
-    sources: { ...base.sources, [OVERLAY]: { type: "geojson", data: shapes, maxzoom: 20 } },
+    sources: {
+      ...base.sources,
+      [OVERLAY]: { type: "geojson", data: shapes, maxzoom: 20 },
+      [REGION]: { type: "geojson", data: region ?? NOTHING },
+    },
     layers: [...base.layers, ...overlayLayers()],
   });
   const map = new maplibre.Map({
     container,
     style: wholeStyle(),
-    hash: "map",
+    ...start,
     maxZoom: 21,
     zoomLevelsToOverscale: undefined, // cut up for closer zooms, a polygon is labelled once in each piece
     dragRotate: false,
+    touchPitch: false,
     attributionControl: { compact: false },
   });
+  map.touchZoomRotate.disableRotation();
+  map.keyboard.disableRotation();
   container.map = map;
 
   function frame(bounds, padding) {
@@ -118,14 +151,19 @@ export async function startMap(container, onPick) {
     const onMap = bounds.map((value, n) => (n % 2 ? Math.max(-MAX_LATITUDE, Math.min(MAX_LATITUDE, value)) : value));
     const isPoint = bounds[0] === bounds[2] && bounds[1] === bounds[3];
     const margin = Math.min(container.clientWidth, container.clientHeight) * padding;
-    map.fitBounds(onMap, { padding: margin, maxZoom: isPoint ? 17 : 18.5, animate: framed, duration: 500 });
-    framed = true;
+    const animate = framed;
+    [framed, placedByHand] = [true, false];
+    map.fitBounds(onMap, { padding: margin, maxZoom: isPoint ? 16.5 : 18.5, animate, duration: 500 });
   }
 
   async function frameData() {
-    const response = framed ? null : await fetch(`${ROOT}extent.json`);
-    const bounds = response?.ok && (await response.json());
-    if (!framed) frame(bounds, 0.16);
+    const bounds = !framed && (await fetchOrNull("extent.json"));
+    if (!framed) frame(bounds, region ? 0.06 : 0.16);
+  }
+
+  function showLegend() {
+    const roles = new Set([...shapes.features.map((each) => each.properties.role), region && REGION]);
+    for (const item of legend()) item.hidden = !roles.has(item.className);
   }
 
   map.addControl(new maplibre.NavigationControl({ showCompass: false }));
@@ -137,20 +175,43 @@ export async function startMap(container, onPick) {
   map.on("mousemove", ({ point }) => {
     if (!map.isMoving()) map.getCanvas().style.cursor = candidatesAt(map, point).length ? "pointer" : "";
   });
+  map.on("moveend", ({ originalEvent }) => {
+    placedByHand ||= Boolean(originalEvent);
+    onMove();
+  });
   await map.once("style.load");
 
   return {
-    placedByUrl,
+    get placedByHand() {
+      return placedByHand;
+    },
+    // Empty until the map shows something, so that a link does not pin it to the whole world.
+    get hash() {
+      const { lat, lng } = map.getCenter();
+      const short = (value, digits) => value.toFixed(digits).replace(/\.?0+$/, "");
+      return framed ? `#map=${short(map.getZoom(), 2)}/${short(lat, 6)}/${short(lng, 6)}` : "";
+    },
+    // Says whether the hash held a position.
+    moveTo(hash) {
+      const position = positionIn(hash);
+      if (position) {
+        framed = placedByHand = true;
+        map.jumpTo(position);
+      }
+      return Boolean(position);
+    },
     draw(overlay, move) {
       shapes = overlay?.shapes ?? NOTHING;
       map.getSource(OVERLAY).setData(shapes);
-      const roles = new Set(shapes.features.map((each) => each.properties.role));
-      for (const item of document.querySelectorAll("#legend li")) item.hidden = !roles.has(item.className);
+      showLegend();
       if (move) frame(overlay?.bounds, 0.14);
       frameData();
     },
     async reload(revision) {
-      const newer = await fetchStyle();
+      const [newer, outline] = await Promise.all([fetchStyle(), fetchOrNull("region.json")]);
+      region = outline;
+      map.getSource(REGION).setData(region ?? NOTHING);
+      showLegend();
       const sameStyle = JSON.stringify(newer) === JSON.stringify(base);
       base = newer;
       // Under a new URL, so that MapLibre keeps nothing of the old tiles.

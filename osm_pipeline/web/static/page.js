@@ -1,103 +1,169 @@
 // Every view is a whole page from the server. With scripts on, a link swaps the panel and leaves the map standing.
 
 import { ROOT, startMap } from "./map.js";
+import { arrange, currentEntry, layoutNow, overlay, panel, recall, remember } from "./panel.js";
 
-const POLL_MS = 3000;
+const POLL_MS = 2000;
+const PATIENCE_MS = 10_000;
+const LIVE_MS = 60_000; // Health also tells of the feed, which moves on without us
 const DOWNLOAD = /\.(csv|json|pbf)$/;
+
+const here = () => location.pathname + location.search;
+const byId = (id) => document.getElementById(id);
+const parsed = (html) => new DOMParser().parseFromString(html, "text/html");
 
 let map = null;
 let lastVisit = 0;
-let shown = location.pathname + location.search;
+let shown = { entry: currentEntry(), address: here(), html: panel().innerHTML, at: Date.now() };
 
-const panel = () => document.querySelector("main");
-const overlay = () => JSON.parse(document.getElementById("overlay").textContent);
-
-async function visit(url, { remember = true, move = true } = {}) {
-  const thisVisit = ++lastVisit;
-  let response, page;
+// Null if the answer is no page of ours.
+async function fetchPage(url) {
   try {
-    response = await fetch(url);
-    page = new DOMParser().parseFromString(await response.text(), "text/html");
+    const response = await fetch(url);
+    const page = parsed(await response.text());
+    return page.querySelector("main") && { page, url: response.url };
   } catch {
-    // Left to the browser below, which says what went wrong.
+    return null;
   }
-  if (thisVisit !== lastVisit) return;
-  if (!page?.querySelector("main")) return location.assign(url);
-
-  const before = location.pathname;
-  const scrolled = panel().scrollTop;
-  if (remember && response.url !== location.href) history.pushState(null, "", response.url);
-  shown = location.pathname + location.search;
-  document.title = page.title;
-  for (const part of ["nav", "main"]) document.querySelector(part).replaceWith(page.querySelector(part));
-  panel().focus({ preventScroll: true });
-  if (location.pathname === before && !location.search.includes("page=")) panel().scrollTop = scrolled;
-  revealChosenVersion();
-  document.getElementById("also-here").hidden = true;
-  map?.draw(overlay(), move);
 }
 
-function revealChosenVersion() {
-  if (location.search.includes("change_set=")) {
-    panel().querySelector(".timeline > [aria-current]")?.scrollIntoView({ block: "nearest" });
+function show(page) {
+  shown = { entry: currentEntry(), address: here(), html: page.querySelector("main").innerHTML, at: Date.now() };
+  document.title = page.title;
+  for (const part of ["nav", "#freshness", "main"]) document.querySelector(part).replaceWith(page.querySelector(part));
+}
+
+// `returning` is for Back and Forward, after which the address is already that of the page.
+async function visit(target, { move = true, returning = false, paging = false } = {}) {
+  const thisVisit = ++lastVisit;
+  byId("loading").hidden = false;
+  const found = await fetchPage(target);
+  if (thisVisit !== lastVisit) return false;
+  byId("loading").hidden = true;
+  if (!found) {
+    // The browser says what went wrong.
+    returning ? location.reload() : location.assign(target);
+    return false;
   }
+  const before = { ...layoutNow(), path: location.pathname };
+  remember(shown.entry);
+  if (!returning && found.url !== location.origin + here()) {
+    notePosition();
+    history.pushState(null, "", found.url + (map?.hash ?? ""));
+  }
+  document.querySelector("header input").value = found.page.querySelector("header input").value;
+  show(found.page);
+  panel().focus({ preventScroll: true });
+  if (!returning && location.pathname === before.path && !location.pathname.endsWith("/search")) arrange(before);
+  if (paging) panel().querySelector("#list, .rows").scrollIntoView();
+  else place(returning);
+  byId("also-here").hidden = true;
+  map?.draw(overlay(), move);
+  return true;
+}
+
+function place(returning) {
+  const layout = returning && recall(shown.entry);
+  if (layout) arrange(layout);
+  // The newest version is the first, and what stands above it matters more.
+  else panel().querySelector(".timeline > [aria-current]:not(:first-child)")?.scrollIntoView({ block: "nearest" });
+}
+
+function notePosition() {
+  if (map?.hash && map.hash !== location.hash) history.replaceState(history.state, "", map.hash);
 }
 
 async function pick([first, ...others]) {
-  await visit(first.url, { move: false });
-  const bar = document.getElementById("also-here");
+  if (!(await visit(first.url, { move: false }))) return;
   const links = others.slice(0, 4).map(({ url, text }) => {
     return Object.assign(document.createElement("a"), { href: url, textContent: text });
   });
-  bar.replaceChildren("Also here:", ...links);
-  bar.hidden = links.length === 0;
+  byId("also-here").replaceChildren("Also here:", ...links);
+  byId("also-here").hidden = links.length === 0;
+}
+
+// Shows the same view with newer data, and leaves the reader where they were.
+async function renew() {
+  const thisVisit = lastVisit;
+  const found = await fetchPage(here());
+  if (!found || thisVisit !== lastVisit) return;
+  const newer = found.page.querySelector("main");
+  if (newer.innerHTML === shown.html) {
+    Object.assign(panel().dataset, newer.dataset);
+    shown.at = Date.now();
+    return;
+  }
+  const [layout, hadFocus] = [layoutNow(), panel().contains(document.activeElement)];
+  show(found.page);
+  arrange(layout);
+  if (hadFocus) panel().focus({ preventScroll: true });
+  map?.draw(overlay(), false);
+}
+
+function isOutOfDate({ revision, state }) {
+  const mine = panel().dataset;
+  return revision !== mine.revision || ("live" in mine && (state !== mine.state || Date.now() - shown.at > LIVE_MS));
 }
 
 async function watchForNewData() {
-  let seen = panel().dataset.revision;
+  let drawn = panel().dataset.revision;
   for (;;) {
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
     if (document.hidden) continue;
     try {
-      const revision = await (await fetch(`${ROOT}revision.json`)).json();
-      if (revision !== panel().dataset.revision) {
-        // A view that someone is reading stays put; one that found nothing tries again.
-        if ("retry" in panel().dataset) await visit(location.href, { remember: false });
-        else panel().querySelector(".newer").hidden = false;
-      }
-      if (map && revision !== seen) {
+      const response = await fetch(`${ROOT}freshness`, { signal: AbortSignal.timeout(PATIENCE_MS) });
+      const bar = parsed(await response.text()).getElementById("freshness");
+      const { revision } = bar.dataset;
+      if (!bar.isEqualNode(byId("freshness"))) byId("freshness").replaceWith(bar);
+      const isBusy = !byId("loading").hidden || document.activeElement.matches("main input");
+      if (isOutOfDate(bar.dataset) && !isBusy) await renew();
+      if (map && revision !== drawn) {
         await map.reload(revision);
-        seen = revision;
+        drawn = revision;
       }
     } catch {
-      // The server is restarting. Ask again later.
+      byId("freshness").classList.add("warn");
+      byId("freshness").querySelector(".offline").hidden = false;
     }
   }
 }
 
+// A step through time keeps the place that someone has chosen to watch.
+const movesMap = (control) => !("step" in control.dataset && map?.placedByHand);
+
 document.addEventListener("click", (event) => {
   const link = event.target.closest("a[href]");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
-  if (!link.href.startsWith(ROOT) || DOWNLOAD.test(link.pathname)) return;
+  if (!link.href.startsWith(ROOT) || link.hash || DOWNLOAD.test(link.pathname)) return;
   event.preventDefault();
-  visit(link.href, { move: !link.closest(".newer, #also-here") });
+  const paging = Boolean(link.closest(".pages"));
+  visit(link.href, { paging, move: !paging && !link.closest("#also-here") && movesMap(link) });
 });
 
-document.querySelector("form").addEventListener("submit", (event) => {
+document.addEventListener("submit", (event) => {
   event.preventDefault();
-  visit(`${ROOT}search?${new URLSearchParams(new FormData(event.target))}`);
+  const form = event.target;
+  visit(`${form.action}?${new URLSearchParams(new FormData(form))}`, { move: movesMap(form) });
 });
 
 addEventListener("popstate", () => {
-  if (location.pathname + location.search !== shown) visit(location.href, { remember: false });
+  const isPlaced = map?.moveTo(location.hash);
+  if (here() !== shown.address) return visit(here(), { returning: true, move: !isPlaced });
+  // Only the position differs. A page that was still loading is no longer wanted.
+  lastVisit++;
+  byId("loading").hidden = true;
+  remember(shown.entry);
+  shown.entry = currentEntry();
 });
 
-revealChosenVersion();
+addEventListener("pagehide", () => remember(shown.entry));
+
+place(true);
 watchForNewData();
 try {
-  map = await startMap(document.getElementById("map"), pick);
-  map.draw(overlay(), !map.placedByUrl);
+  map = await startMap(byId("map"), { onPick: pick, onMove: notePosition });
+  map.draw(overlay(), !map.moveTo(location.hash));
 } catch (error) {
   console.warn("The map could not be started.", error);
-  document.getElementById("no-map").hidden = false;
+  byId("no-map").hidden = false;
 }

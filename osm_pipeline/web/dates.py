@@ -1,0 +1,96 @@
+"""The page that shows how the map changed between two dates."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import date, timedelta
+
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from osm_pipeline.store.database import Database
+from osm_pipeline.web.changed_features import ChangedFeatures
+from osm_pipeline.web.rendering import page, pager_of, published
+
+_LATEST = {"day": 1, "week": 7, "month": 30, "year": 365}
+_YEARS = range(1970, 3000)
+# Dates are those of the data. Only a store whose data has none goes by its own clock.
+_DATED = """
+    SELECT change_set_id,
+           if((SELECT source_time IS NULL FROM replication_state), applied_at, source_time)::DATE AS day
+    FROM change_set
+"""
+# The first load is where the map begins, and no change to it.
+_CHANGE_SETS = f"""
+    SELECT greatest(2, coalesce(min(change_set_id) FILTER (day >= $start), max(change_set_id) + 1)),
+           coalesce(min(change_set_id) FILTER (day > $end) - 1, max(change_set_id))
+    FROM ({_DATED})
+"""
+_DAMAGE = "SELECT min(detail) FROM internal.damaged WHERE first <= $last AND last >= $first"
+
+
+@dataclass(frozen=True)
+class Period:
+    """Whole days in UTC, with both ends included."""
+
+    start: date
+    end: date
+
+    @classmethod
+    def ending(cls, end: date, days: int) -> "Period":
+        return cls(end - timedelta(days - 1), end)
+
+    def shifted(self, times: int) -> "Period":
+        days = (self.end - self.start).days + 1
+        return Period.ending(self.end + timedelta(days * times), days)
+
+    @property
+    def query(self) -> str:
+        return f"from={self.start}&to={self.end}"
+
+
+def changes(request: Request) -> Response:
+    with published(request) as db:
+        known, period, first, last = _asked_for(request, db)
+        changed = ChangedFeatures.over(first, last)
+        counts = changed.counts(db)
+        pager = pager_of(request, sum(counts.values()))
+        return page(
+            request,
+            "changes.html",
+            known=known,
+            period=period,
+            latest={name: Period.ending(known.end, days) for name, days in _LATEST.items()},
+            first=first,
+            last=last,
+            damage=db.value(_DAMAGE, {"first": first, "last": last}) if first <= last else None,
+            counts=counts,
+            changes=changed.rows(db, pager),
+            pager=pager,
+            overlay=changed.overlay(db, pager),
+        )
+
+
+def changes_csv(request: Request) -> Response:
+    with published(request) as db:
+        _, period, first, last = _asked_for(request, db)
+        return ChangedFeatures.over(first, last).csv(db, f"changes-{period.start}-to-{period.end}.csv")
+
+
+def _asked_for(request: Request, db: Database) -> tuple[Period, Period, int, int]:
+    """The days that the store covers, those asked for, and the first and last change set of those."""
+    known = Period(*db.rows(f"SELECT min(day), max(day) FROM ({_DATED})")[0])
+    start = _date(request, "from")
+    end = _date(request, "to") or max(known.end, start or known.end)
+    period = Period(*sorted((start, end))) if start else Period.ending(end, _LATEST["week"])
+    first, last = db.rows(_CHANGE_SETS, {"start": period.start, "end": period.end})[0]
+    return known, period, first, last
+
+
+def _date(request: Request, name: str) -> date | None:
+    if not (text := request.query_params.get(name)):
+        return None
+    with suppress(ValueError):
+        if (day := date.fromisoformat(text)).year in _YEARS:
+            return day
+    raise HTTPException(400, f"{text!r} is no date of the map. Write `{name}` as in 2024-12-31.")

@@ -1,0 +1,36 @@
+// The panel beside the map, and how it was left in each entry of the browser's history.
+
+export const panel = () => document.querySelector("main");
+export const overlay = () => JSON.parse(document.getElementById("overlay").textContent);
+
+export function layoutNow() {
+  const folds = [...panel().querySelectorAll("details[id]")].map(({ id, open }) => [id, open]);
+  return { scroll: panel().scrollTop, folds };
+}
+
+export function arrange({ scroll, folds }) {
+  for (const [id, open] of folds) document.getElementById(id)?.toggleAttribute("open", open);
+  panel().scrollTop = scroll;
+}
+
+// The browser has already moved to another entry when it says so. Hence each has a name, and is kept under it.
+export function currentEntry() {
+  if (!history.state?.entry) history.replaceState({ entry: `panel-${Math.random()}` }, "");
+  return history.state.entry;
+}
+
+export function remember(entry) {
+  try {
+    sessionStorage.setItem(entry, JSON.stringify(layoutNow()));
+  } catch {
+    // Storage is switched off, and Back then starts at the top.
+  }
+}
+
+export function recall(entry) {
+  try {
+    return JSON.parse(sessionStorage.getItem(entry));
+  } catch {
+    return null;
+  }
+}
