@@ -19,9 +19,13 @@ _TEMPLATE = Path(__file__).with_name("dagster.yaml")
 _ADOPTED = "untagged_runs_adopted"
 
 
+def instance_file(home: Home) -> Path:
+    return home.path / "dagster" / _TEMPLATE.name
+
+
 def dagster_home(home: Home) -> Path:
     """Writes its `dagster.yaml` if there is none. From then on the file is the user's."""
-    file = home.path / "dagster" / _TEMPLATE.name
+    file = instance_file(home)
     if not file.exists():
         with atomic_write(file) as temporary:
             temporary.write_bytes(_TEMPLATE.read_bytes())

@@ -38,6 +38,7 @@ class Reporter:
         self.change_sets(self.state.position.change_set_id)
         for product, mark in self.state.watermarks.items():
             self.refreshes(product, mark)
+            self._rebuild(product, mark)
         self.published_copy()
 
     def change_sets(self, last: int) -> None:
@@ -71,21 +72,39 @@ class Reporter:
         newest = max(last, _reported(self.instance, self.region, self.state, asset))
         self.region.remember(self.instance, f"reported/{self.state.store_id}/{asset}", str(newest))
 
+    def size_of(self, asset: str) -> metadata.Metadata:
+        """Dagster shows the last materialization's row count as the asset's, whatever its partition."""
+        return {"dagster/row_count": self.state.features} if asset == FEATURES else {}
+
+    def _rebuild(self, product: str, mark: int) -> None:
+        """Reports a refresh that no new change set called for, such as one with `full` or new settings."""
+        sql = "SELECT max(refreshed_at) FROM refresh_log WHERE product = ? AND error IS NULL"
+        built = self.store.value(sql, [product])
+        shown = self.instance.get_latest_materialization_event(self.region.key(product))
+        if built and (not shown or shown.timestamp < built.timestamp()):
+            for _, partition in self._with_partitions(mark, mark):
+                for values in metadata.of_refreshes(self.store, product, [mark]).values():
+                    self._log(product, values, partition)
+
     def _log(self, asset: str, values: metadata.Metadata, partition: str | None = None) -> None:
+        values = values | self.size_of(asset)
         self.context.log_event(dg.AssetMaterialization(self.region.key(asset), None, values, partition))
 
     def _unreported(self, asset: str, last: int) -> Iterator[tuple[ChangeSet, str | None]]:
-        """Each with its partition, if it has one. They count as reported afterwards."""
+        """They count as reported afterwards."""
         first = max(_reported(self.instance, self.region, self.state, asset), last - _MOST_REPORTED) + 1
-        if first > last:
-            return
+        if first <= last:
+            yield from self._with_partitions(first, last)
+            self.set_reported(asset, last)
+
+    def _with_partitions(self, first: int, last: int) -> Iterator[tuple[ChangeSet, str | None]]:
+        """Each of these change sets, with its partition if it has one."""
         partitions.sync(self.instance, self.region, self.state)
         keys = set(self.instance.get_dynamic_partitions(self.region.partitions_name))
         sql = "FROM change_set WHERE change_set_id BETWEEN ? AND ? ORDER BY change_set_id"
         for change_set in (ChangeSet(**row) for row in self.store.records(sql, [first, last])):
             key = None if change_set.sequence is None else partitions.key_of(change_set.sequence)
             yield change_set, key if key in keys and change_set.epoch == self.state.position.epoch else None
-        self.set_reported(asset, last)
 
 
 def _reported(instance: dg.DagsterInstance, region: Region, state: State, asset: str) -> int:

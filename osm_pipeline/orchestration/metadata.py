@@ -53,7 +53,7 @@ def of_change_set(store: Store, change_set: ChangeSet, *, illustrated: bool) -> 
     features: Metadata = {
         **shared,
         **counts,
-        "dagster/row_count": change_set.features_total,
+        "features_after": change_set.features_total,
         "unbuildable": change_set.problems_total,
     }
     if illustrated and any(counts.values()):

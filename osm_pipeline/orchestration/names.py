@@ -8,6 +8,7 @@ REPLICATION_JOB, REFRESH_JOB, LOAD_JOB = "replication_job", "refresh_job", "load
 RANGE_START_TAG = "dagster/asset_partition_range_start"
 RANGE_END_TAG = "dagster/asset_partition_range_end"
 PARTITION_TAG = "dagster/partition"
+PRIORITY_TAG = "dagster/priority"
 STORE_TAG = "osm_pipeline/store"  # marks a run as the pipeline's own, and says of which region
 GOAL_TAG = "osm_pipeline/goal"  # the same on every attempt at one thing
 ATTEMPT_TAG = "osm_pipeline/attempt"

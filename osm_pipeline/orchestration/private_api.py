@@ -41,6 +41,11 @@ def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, why: str) -> None
     instance.report_run_failed(run, why)
 
 
+def announce_cancellation(instance: dg.DagsterInstance, run: dg.DagsterRun, why: str) -> None:
+    """A run that is interrupted after this counts as canceled, and not as failed."""
+    instance.report_run_canceling(run, why)
+
+
 def cancel_run(instance: dg.DagsterInstance, run: dg.DagsterRun, why: str) -> None:
     instance.report_run_canceled(run, why)
 

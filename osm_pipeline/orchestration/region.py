@@ -10,7 +10,7 @@ import dagster as dg
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.orchestration import private_api
-from osm_pipeline.orchestration.names import BY_SEQUENCE, POSTGIS, PUBLISHED, REPORT, STORE_TAG
+from osm_pipeline.orchestration.names import BY_SEQUENCE, POSTGIS, PRIORITY_TAG, PUBLISHED, REPORT, STORE_TAG
 from osm_pipeline.refresh.graph import graph_of
 
 _UI_JOB = "__ASSET_JOB"  # what the UI runs to materialize or backfill a selection
@@ -49,8 +49,17 @@ class Region:
     def run_tags(self) -> dict[str, str]:
         return {STORE_TAG: self.name or "osm-pipeline"}  # no region's name has a hyphen
 
+    @property
+    def urgent_run_tags(self) -> dict[str, str]:
+        """For holds. The queue admits one run for each value of the tag, so these pass the store's runs."""
+        return {STORE_TAG: f"{self.run_tags[STORE_TAG]}-holds", PRIORITY_TAG: "100"}
+
+    @property
+    def tag_values(self) -> list[str]:
+        return [tags[STORE_TAG] for tags in (self.run_tags, self.urgent_run_tags)]
+
     def owns(self, run: dg.DagsterRun) -> bool:
-        return self.run_tags.items() <= run.tags.items()
+        return run.tags.get(STORE_TAG) in self.tag_values
 
     def may_claim(self, run: dg.DagsterRun) -> bool:
         """Whether the UI launched it for this region's assets alone. Such a run starts without the tag."""
@@ -78,13 +87,16 @@ class Region:
         by_sequence = {"partitions_def": self.partitions, "backfill_policy": dg.BackfillPolicy.single_run()}
         return {**self.step(name), **by_sequence, "group_name": self.named(group)}
 
-    def job(self, name: str, description: str) -> dict[str, Any]:
+    def job(self, name: str, description: str, *, urgent: bool = False) -> dict[str, Any]:
         """The arguments that every job takes."""
+        tags = self.urgent_run_tags if urgent else self.run_tags
         # The steps take turns at one store, so a process for each would only add its start-up time.
-        options = {"run_tags": self.run_tags, "executor_def": dg.in_process_executor}
+        options = {"run_tags": tags, "executor_def": dg.in_process_executor}
         return {"name": self.named(name), "description": description, **options}
 
-    def single_op_job(self, name: str, description: str) -> Callable[[Callable[..., Any]], dg.JobDefinition]:
+    def single_op_job(
+        self, name: str, description: str, *, urgent: bool = False
+    ) -> Callable[[Callable[..., Any]], dg.JobDefinition]:
         """A decorator that makes a function the one op of a job."""
 
         def define(function: Callable[..., Any]) -> dg.JobDefinition:
@@ -93,7 +105,7 @@ class Region:
             def steps() -> None:
                 op()
 
-            job: dg.JobDefinition = dg.job(**self.job(name, description))(steps)
+            job: dg.JobDefinition = dg.job(**self.job(name, description, urgent=urgent))(steps)
             return job
 
         return define

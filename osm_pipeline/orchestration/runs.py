@@ -1,7 +1,8 @@
 """What the sensors need to know of runs: which are in flight, which failed, and when to try again."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any
@@ -12,7 +13,7 @@ import psutil
 from osm_pipeline import errors
 from osm_pipeline.config.service import SensorSettings
 from osm_pipeline.orchestration import private_api
-from osm_pipeline.orchestration.names import ATTEMPT_TAG, ERROR_TAG, GOAL_TAG
+from osm_pipeline.orchestration.names import ATTEMPT_TAG, ERROR_TAG, GOAL_TAG, STORE_TAG
 from osm_pipeline.orchestration.region import Region
 
 Status = dg.DagsterRunStatus
@@ -70,7 +71,7 @@ def own_runs(
     instance: dg.DagsterInstance, region: Region, limit: int, cursor: str | None = None, **filters: Any
 ) -> Sequence[dg.RunRecord]:
     """The runs with the region's tag, newest first. Every search for runs goes through here."""
-    tags = region.run_tags | filters.pop("tags", {})
+    tags = {STORE_TAG: region.tag_values, **filters.pop("tags", {})}
     return instance.get_run_records(dg.RunsFilter(tags=tags, **filters), limit=limit, cursor=cursor)
 
 
@@ -86,6 +87,21 @@ def in_flight(instance: dg.DagsterInstance, region: Region) -> list[dg.DagsterRu
         elif (current := instance.get_run_by_id(run.run_id)) and not current.is_finished:
             private_api.fail_run(instance, current, "The run's process is gone. What was committed stays.")
     return alive
+
+
+@contextmanager
+def canceling_active_runs(instance: dg.DagsterInstance, why: str) -> Iterator[None]:
+    """Around the end of the process that executes the runs. Those that do not finish are canceled."""
+
+    def runs_that_are(*statuses: Status) -> list[dg.DagsterRun]:
+        return [record.dagster_run for record in instance.get_run_records(dg.RunsFilter(statuses=statuses))]
+
+    are_ours = private_api.launches_runs_here(instance)
+    for run in runs_that_are(Status.STARTING, Status.STARTED) if are_ours else ():
+        private_api.announce_cancellation(instance, run, why)
+    yield
+    for run in runs_that_are(Status.STARTING, Status.STARTED, Status.CANCELING) if are_ours else ():
+        private_api.cancel_run(instance, run, why)
 
 
 def is_fault(run: dg.DagsterRun) -> bool:

@@ -11,7 +11,8 @@ from pydantic import Field
 
 from osm_pipeline._util.files import is_locked
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import PipelineError
+from osm_pipeline.errors import OnHold, PipelineError
+from osm_pipeline.ingest.hold_file import Hold, active_hold
 from osm_pipeline.ingest.polling import place_of
 from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.names import ERROR_TAG, INCIDENT_TAG
@@ -55,8 +56,14 @@ def pipeline_for(context: Context, region: Region, *, wait_for_turn: bool = True
 
 
 def incident_of(home: Home, error: PipelineError) -> str:
-    """Stays the same for as long as one kind of error keeps the store where it is."""
+    """Stays the same for as long as one hold, or one kind of error, keeps the store where it is."""
+    if isinstance(error, OnHold) and (hold := active_hold(home)):
+        return incident_of_hold(hold)
     return f"{type(error).__name__}/{place_of(read_state(home)) or 'empty'}"
+
+
+def incident_of_hold(hold: Hold) -> str:
+    return f"{OnHold.__name__}/{hold.since.isoformat()}"
 
 
 def failure(

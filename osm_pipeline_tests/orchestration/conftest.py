@@ -1,15 +1,31 @@
+import shutil
+import sqlite3
 from contextlib import ExitStack
 
 import dagster as dg
 import pytest
+import sqlalchemy
 
+from osm_pipeline.config.home import Home
 from osm_pipeline.orchestration.headless import headless
+from osm_pipeline.orchestration.instance import open_instance
 from osm_pipeline.orchestration.names import RANGE_END_TAG, RANGE_START_TAG
 from osm_pipeline.orchestration.partitions import key_of
 from osm_pipeline.store.state_file import read_state
 
 # Products multiply a run's events, so only the tests that are about them have any.
 NO_PRODUCTS = "tiles.enabled = false\nneighbours.enabled = false\nstatistics.enabled = false\n"
+# By default Dagster captures each run's output with `tail -F` processes, which can outlive it.
+NO_CAPTURE = """
+compute_logs: {module: dagster._core.storage.noop_compute_log_manager, class: NoOpComputeLogManager}
+"""
+
+
+@sqlalchemy.event.listens_for(sqlalchemy.Engine, "connect")
+def _spare_the_disk(connection, _):
+    """Dagster opens SQLite anew for each event, and no test cuts the power."""
+    if isinstance(connection, sqlite3.Connection):
+        connection.execute("PRAGMA synchronous = OFF")
 
 
 def shop(number, name="Shop", version=1):
@@ -69,6 +85,11 @@ def values(metadata):
     return {name: entry.value for name, entry in metadata.items()}
 
 
+def observed(result):
+    (event,) = result.get_asset_observation_events()
+    return values(event.asset_observation_data.asset_observation.metadata)
+
+
 def failure_of(result):
     (event,) = result.get_step_failure_events()
     return event.step_failure_data.user_failure_data
@@ -80,8 +101,16 @@ def checks_of(result):
     }
 
 
+@pytest.fixture(scope="session")
+def blank_instance(tmp_path_factory):
+    """A folder to copy, since creating Dagster's tables takes longer than most runs."""
+    home = Home(tmp_path_factory.mktemp("blank"))
+    open_instance(home).dispose()
+    return home.path / "dagster"
+
+
 @pytest.fixture
-def start(town):
+def start(town, blank_instance):
     """Configures the town, loads these elements if there are any, and opens its instance."""
     with ExitStack() as stack:
 
@@ -89,6 +118,7 @@ def start(town):
             town.configure(settings)
             if elements:
                 town.load(*elements)
+            shutil.copytree(blank_instance, town.home.path / "dagster")
             return Steward(town, stack.enter_context(headless(town.home)))
 
         yield started

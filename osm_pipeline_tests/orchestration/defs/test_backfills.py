@@ -37,7 +37,10 @@ def test_pending_sequences_apply_and_applied_ones_report(town, start):
     applied = everything_in(town.home)
     town.feed.rename(town.folder / "expired")
     assert steward.backfill(1, 2, STORE).success
+    assert steward.backfill(0, 0, ["fact_feature"]).success
     assert everything_in(town.home) == applied
+    newest = steward.metadata("fact_feature")
+    assert (newest["features_after"], newest["dagster/row_count"]) == (1, 3)
     lineage = steward.metadata("change_set_lineage", 1)
     assert (lineage["actor"], lineage["note"], lineage["applied_by_run"]) == (
         "steward",

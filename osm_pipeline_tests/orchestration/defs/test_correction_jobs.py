@@ -1,15 +1,10 @@
 import pytest
 
-from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, checks_of, failure_of, shop, values
+from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, checks_of, failure_of, observed, shop
 from osm_pipeline_tests.stewardship.edits import by
 from osm_pipeline_tests.stewardship.test_osm_changesets import FIRST, announce_changesets, comments, xml
 
 pytestmark = pytest.mark.slow
-
-
-def observed(result):
-    (event,) = result.get_asset_observation_events()
-    return values(event.asset_observation_data.asset_observation.metadata)
 
 
 def test_a_revert_an_edit_and_a_withdrawal(town, start):

@@ -16,6 +16,12 @@ PRODUCTS = f"""{NO_PRODUCTS}
 """
 
 
+def materialized(run):
+    return sorted(
+        (each.asset_key.path[-1], each.partition) for each in run.get_asset_materialization_events()
+    )
+
+
 def test_a_failed_product_holds_nothing_up_and_is_retried_with_backoff(town, start):
     steward = start(PRODUCTS + "sensor.backoff_seconds = 800", [shop(1, "1")])
     town.announce(shop(2, "two"))
@@ -44,9 +50,20 @@ def test_a_change_set_without_a_sequence_is_refreshed_reported_and_published_whe
     steward = start(throttled % 9000, [shop(1, "1")])
     steward.dagster.tick("product_sensor")
     assert steward.skip("product_sensor") == "Up to date."
+    assert materialized(steward.launch("refresh_job", "refresh", full=True)) == [
+        ("counted", "000000000"),
+        ("numbered", "000000000"),
+    ]
+    assert materialized(steward.dagster.run("refresh_job")) == []
 
     town.correct(shop(1, "5"))
-    steward.dagster.tick("product_sensor")
+    (run,) = steward.dagster.tick("product_sensor")
+    assert [name for name, _ in materialized(run)] == [
+        "change_set_lineage",
+        "counted",
+        "fact_feature",
+        "numbered",
+    ]
     assert town.rows("FROM numbered") == [(5,)]
     assert steward.metadata("fact_feature")["reason"] == "correction"
     assert steward.state.published_change_set_id == 1

@@ -38,6 +38,12 @@ def test_one_run_a_sequence_in_order(town, start):
     assert steward.partitions() == [0, 1, 2]
     assert steward.skip().startswith("Upstream stalled: the store is up to date at sequence 2")
 
+    town.configure(NO_PRODUCTS + "sensor.stalled_after_minutes = 0")
+    assert steward.skip() == "Up to date at sequence 2."
+    for setting in ('backup.folder = "copies"', 'products.one.sql = "SELECT 1"'):
+        town.configure(NO_PRODUCTS + setting)
+        assert steward.skip().endswith("some apply only after you reload the definitions.")
+
 
 def test_skip_reasons_tell_the_causes_apart(town, start):
     steward = start(elements=())
@@ -204,7 +210,8 @@ def test_far_behind_it_makes_range_runs(town, start):
         (2,),
         (3,),
     ]
-    assert [steward.metadata("fact_feature", n)["dagster/row_count"] for n in (1, 2, 3)] == [2, 3, 4]
+    facts = [steward.metadata("fact_feature", n) for n in (1, 2, 3)]
+    assert [(each["features_after"], each["dagster/row_count"]) for each in facts] == [(2, 4), (3, 4), (4, 4)]
     assert not checks_of(run)["fact_feature:replication_lag"]
     assert steward.request().partition_key == "000000004"
 

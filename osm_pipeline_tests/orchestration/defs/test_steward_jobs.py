@@ -1,9 +1,18 @@
 import dagster as dg
 import pytest
 
+from osm_pipeline import Pipeline
 from osm_pipeline.orchestration.resources import StoreResource
 from osm_pipeline.store.lock import WriterLock
-from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, checks_of, failure_of, shop, values
+from osm_pipeline_tests.orchestration.conftest import (
+    NO_PRODUCTS,
+    checks_of,
+    failure_of,
+    observed,
+    shop,
+    values,
+)
+from osm_pipeline_tests.orchestration.hook_server import webhook
 from osm_pipeline_tests.town import announce, everything_in
 
 pytestmark = pytest.mark.slow
@@ -43,10 +52,15 @@ def test_reconciliation_finds_a_hand_edit_and_repair_mends_it(town, start):
     facts = steward.metadata("reconciliation_report")
     assert facts["discrepancies"] == 1 and "node/1" in facts["details"]
 
-    repair = steward.dagster.repository.get_job("repair_job").execute_in_process(instance=steward.instance)
+    repair = steward.launch("repair_job", "reconciliation_report", actor="steward")
     assert checks_of(repair) == {"reconciliation_report:no_discrepancies": True}
     assert town.get("node/1", "name") == "Shop"
-    assert steward.metadata("fact_feature")["reason"] == "reconstruction"
+    facts = steward.metadata("fact_feature")
+    assert (facts["reason"], facts["actor"]) == ("reconstruction", "steward")
+
+    town.rows("UPDATE fact_feature SET name = 'Edited'")
+    steward.dagster.run("repair_job")
+    assert town.get("node/1", "name") == "Shop"
 
 
 def test_a_guard_holds_a_sequence_until_a_steward_has_seen_and_released_it(town, start):
@@ -74,6 +88,33 @@ def test_a_range_run_stops_short_of_a_hold(town, start):
         town.announce()
     steward.launch("hold_job", "hold", sequence=3)
     assert steward.request().partition_key_range == dg.PartitionKeyRange("000000001", "000000002")
+
+
+def test_a_hold_shows_while_the_store_is_up_to_date_and_each_is_an_alert(town, start):
+    def lag_passes():
+        check = dg.AssetCheckKey(dg.AssetKey("fact_feature"), "replication_lag")
+        return steward.instance.get_latest_asset_check_evaluation_record(check).evaluation.passed
+
+    with webhook() as hook:
+        steward = start(NO_PRODUCTS + hook.setting)
+        assert "no such sequence yet" in observed(steward.dagster.run("preview_job"))["would_change"]
+        pipeline = Pipeline(town.home.path)
+        pipeline.hold(sequence=9, actor="ann")
+        assert "Sequence 9 is on hold, by ann" in steward.skip()
+
+        assert "by bob" in observed(steward.launch("hold_job", "hold", actor="bob"))["holds"]
+        assert steward.skip().startswith("On hold: Updates are on hold, by bob") and not lag_passes()
+        steward.skip("check_alert_sensor")
+        assert steward.backfill(0, 0, ["fact_feature"]).success and not lag_passes()
+        steward.skip("check_alert_sensor")
+        assert len(hook.posts) == 1
+
+        pipeline.resume(held_by="bob", actor="bob")
+        assert not steward.skip().startswith("On hold") and lag_passes()
+        pipeline.hold(actor="cat")
+        steward.skip()
+        steward.skip("check_alert_sensor")
+    assert len(hook.posts) == 2 and "by cat" in hook.posts[1]["text"]
 
 
 def test_housekeeping_keeps_a_window_and_the_lineage(town, start):

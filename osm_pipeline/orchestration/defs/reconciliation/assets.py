@@ -12,13 +12,14 @@ from osm_pipeline.orchestration.names import FEATURES, LINEAGE, REPORT
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import AuthorConfig, Results, pipeline_for
 
+_REPAIR_JOB = "repair_job"
 _SHOWN = 50
 
 
 class ReconcileConfig(AuthorConfig):
     deep: bool = Field(False, description="Also compare the table and the products with a rebuild.")
     against: str | None = Field(None, description="Absolute path or URL of an extract at this sequence.")
-    repair: bool = Field(False, description="Mend what is found, in new change sets.")
+    repair: bool | None = Field(None, description="Mend what is found. Default: only in repair_job.")
 
 
 def reconciliation_definitions(region: Region) -> dg.Definitions:
@@ -38,7 +39,9 @@ def reconciliation_definitions(region: Region) -> dg.Definitions:
         with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
             options = config.keywords()
             options["deep"] |= store.home.settings.checks.reconcile_deep
-            result = pipeline.reconcile(**options, no_refresh=not config.repair, no_publish=True)
+            if config.repair is None:  # a job's default configuration would be lost to any that is pasted in
+                options["repair"] = context.run.job_name == region.named(_REPAIR_JOB)
+            result = pipeline.reconcile(**options, no_refresh=not options["repair"], no_publish=True)
             pipeline.publish(only_if_due=not result.repaired_by)
             reporter = Reporter(context, region, store)
             if result.repaired_by:
@@ -49,8 +52,7 @@ def reconciliation_definitions(region: Region) -> dg.Definitions:
             yield verdict(check.key, result.remaining, result.rollback)
 
     checking = region.job("reconciliation_job", "Checks the whole table against its history.")
-    repairing = region.job("repair_job", "Reconciles, and mends what it finds in new change sets.")
-    repairing["config"] = {"ops": {region.named(REPORT): {"config": {"repair": True}}}}
+    repairing = region.job(_REPAIR_JOB, "Reconciles, and mends what it finds in new change sets.")
     jobs = [dg.define_asset_job(selection=[report], **options) for options in (checking, repairing)]
     daily = region.schedule(
         "reconciliation", "checks.reconcile_cron", region.home.settings.checks.reconcile_cron

@@ -90,7 +90,7 @@ def feature_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
             _describe(context, reporter, keys)
             publish_unless_later(reporter, pipeline, [*graph.names, region.published_asset])
         for key in sorted(context.selected_asset_keys):
-            yield dg.MaterializeResult(asset_key=key)
+            yield dg.MaterializeResult(asset_key=key, metadata=reporter.size_of(key.path[-1]))
 
     return apply
 

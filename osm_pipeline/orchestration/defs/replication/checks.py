@@ -8,6 +8,7 @@ import dagster as dg
 
 from osm_pipeline._util.plurals import counted
 from osm_pipeline.config.home import Home
+from osm_pipeline.ingest.hold_file import active_hold
 from osm_pipeline.lineage.cases import cases_in
 from osm_pipeline.lineage.change_sets import change_sets_of_sequences
 from osm_pipeline.lineage.checks import Discrepancy, recent_faults, recent_sequence_faults
@@ -16,7 +17,7 @@ from osm_pipeline.orchestration import metadata
 from osm_pipeline.orchestration.names import FEATURES, LINEAGE
 from osm_pipeline.orchestration.partitions import span_of
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.step import pipeline_for
+from osm_pipeline.orchestration.step import incident_of_hold, pipeline_for
 from osm_pipeline.store.writer import Store
 
 INTERVALS, AGREEMENT = "interval_continuity", "sequence_agreement"
@@ -122,7 +123,10 @@ def _region(check: dg.AssetCheckKey, now: Status) -> dg.AssetCheckResult:
 
 def _lag(check: dg.AssetCheckKey, now: Status, home: Home) -> dg.AssetCheckResult:
     finding = now.lag_alert(timedelta(minutes=home.settings.checks.max_lag_minutes)) or now.outgoing_error
-    return _result(check, finding, dg.AssetCheckSeverity.WARN, sequences=now.lag, seconds=now.lag_seconds)
+    details: dict[str, Any] = {"sequences": now.lag, "seconds": now.lag_seconds}
+    if hold := active_hold(home, (now.sequence or 0) + 1):
+        finding, details["incident"] = hold.describe(), incident_of_hold(hold)
+    return _result(check, finding, dg.AssetCheckSeverity.WARN, **details)
 
 
 def _result(

@@ -1,5 +1,6 @@
 """The sensor that asks for the store's next sequence. It keeps no position of its own: the store has that."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
@@ -8,10 +9,11 @@ import msgspec
 
 from osm_pipeline import errors
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.hold_file import active_hold
+from osm_pipeline.ingest.hold_file import active_hold, active_holds
 from osm_pipeline.ingest.polling import Poll, place_of
 from osm_pipeline.ingest.store_feed import check_fit, feed_of
 from osm_pipeline.orchestration import names, partitions, runs
+from osm_pipeline.orchestration.defining_settings import defining_settings
 from osm_pipeline.orchestration.defs.products.sensor import failed_products
 from osm_pipeline.orchestration.defs.replication.checks import LAG
 from osm_pipeline.orchestration.region import Region
@@ -29,6 +31,7 @@ _HEADINGS: dict[type[errors.PipelineError], str] = {
     errors.OnHold: "On hold",
 }
 _HOLD_REMEDY = "preview_job shows what the next sequence would do, and release_job lets it through."
+_RELOAD = "The settings have changed, and some apply only after you reload the definitions."
 
 
 class _Cursor(msgspec.Struct):
@@ -42,13 +45,13 @@ class _Cursor(msgspec.Struct):
 
 def replication_sensor(region: Region, graph: Graph) -> dg.SensorDefinition:
     description = "Asks for one run at a time, in order: for the next sequence or, when far behind, for many."
-    options = region.sensor("replication_sensor", 1, description)
+    options, defined_by = region.sensor("replication_sensor", 1, description), defining_settings(region.home)
 
     @dg.sensor(job_name=region.named(names.REPLICATION_JOB), **options)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         home = region.home
         if state := read_state(home):
-            return _Tick(context, region, home, graph, state).result()
+            return _Tick(context, region, home, graph, defined_by, state).result()
         runs.in_flight(context.instance, region)  # a killed first load must not block
         if home.store_file.exists():
             return dg.SensorResult(skip_reason="The state file is missing. product_sensor writes it again.")
@@ -63,6 +66,7 @@ class _Tick:
     region: Region
     home: Home
     graph: Graph
+    defined_by: object
     state: State
 
     def __post_init__(self) -> None:
@@ -79,6 +83,8 @@ class _Tick:
     def result(self) -> dg.SensorResult:
         try:
             outcome = self._wait_for_others() or self._consult_feed()
+            if isinstance(outcome, str):
+                outcome = " ".join([outcome, *(each for each in self._reminders() if each not in outcome)])
         except errors.PipelineError as error:
             outcome = self._stuck(error)
         return dg.SensorResult(
@@ -87,6 +93,12 @@ class _Tick:
             cursor=msgspec.json.encode(self.cursor).decode(),
             asset_events=self.evaluations,
         )
+
+    def _reminders(self) -> Iterator[str]:
+        """What people should know, whatever else the tick says."""
+        yield from (hold.describe() for hold in active_holds(self.home))
+        if defining_settings(self.home) != self.defined_by:
+            yield _RELOAD
 
     def _wait_for_others(self) -> str | None:
         """The instance may allow any number of runs at once, so the sensor keeps to one for its store."""
@@ -127,6 +139,8 @@ class _Tick:
         head = feed.head()
         check_fit(feed, position, head)
         partitions.sync(self.instance, self.region, self.state, head.sequence)
+        if hold:
+            raise errors.OnHold(hold.describe(), _HOLD_REMEDY)
         if head.sequence < self.next:
             self._unstuck(report=True)
             poll.found(self.home, self.state, feed, head)
@@ -137,8 +151,6 @@ class _Tick:
                     f"but the feed has had nothing new since {head.timestamp:%Y-%m-%d %H:%M} UTC."
                 )
             return f"Up to date at sequence {position.sequence}."
-        if hold:
-            raise errors.OnHold(hold.describe(), _HOLD_REMEDY)
         if not feed.has_diff(self.next):
             feed.fetch(self.next)  # raises the error that says why it is missing: late, lost or expired
         return self._request(attempts, head.sequence)

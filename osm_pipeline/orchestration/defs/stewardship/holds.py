@@ -4,9 +4,10 @@ import dagster as dg
 from pydantic import Field
 
 from osm_pipeline._util import markdown
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.ingest.hold_file import active_holds, describe_holds
-from osm_pipeline.ingest.store_feed import feed_of
+from osm_pipeline.ingest.store_feed import check_fit, feed_of
 from osm_pipeline.model.keys import parse_reference
 from osm_pipeline.operations.status import current_state
 from osm_pipeline.orchestration import metadata
@@ -30,8 +31,11 @@ class ReleaseConfig(dg.Config):
 def _preview(pipeline: StepPipeline) -> metadata.Metadata:
     """A dry run of the store's next sequence."""
     position = current_state(pipeline.home).position
-    feed_of(pipeline.home, position)  # says so if there is no next sequence to speak of
     sequence = (position.sequence or 0) + 1
+    feed = feed_of(pipeline.home, position)
+    check_fit(feed, position, head := feed.head())
+    if head.sequence < sequence:
+        return {"next_sequence": str(sequence), "would_change": "Nothing: the feed has no such sequence yet."}
     found = pipeline.impact(sequence=sequence)
     assert found.change_set
     features = [
@@ -67,10 +71,17 @@ def preview_if_possible(pipeline: StepPipeline) -> metadata.Metadata:
 
 
 def hold_jobs(region: Region) -> list[dg.JobDefinition]:
-    @region.single_op_job("hold_job", "Stops upstream changes, for the sensor and the command line alike.")
+    def show_holds(context: dg.OpExecutionContext, home: Home) -> None:
+        holds = describe_holds(active_holds(home)) or "Nothing is on hold."
+        context.log_event(dg.AssetObservation(region.key(FEATURES), "The holds in force.", {"holds": holds}))
+
+    @region.single_op_job(
+        "hold_job", "Stops upstream changes, for the sensor and the command line alike.", urgent=True
+    )
     def hold(context: dg.OpExecutionContext, config: HoldConfig) -> None:
         with pipeline_for(context, region, wait_for_turn=False) as pipeline:
             context.log.info(pipeline.hold(**config.keywords()).describe())
+            show_holds(context, pipeline.home)
 
     @region.single_op_job(
         "preview_job", "Shows what the next sequence would do, held or not. Changes nothing."
@@ -81,13 +92,12 @@ def hold_jobs(region: Region) -> list[dg.JobDefinition]:
         context.log_event(dg.AssetObservation(region.key(FEATURES), "A dry run. Nothing has changed.", found))
 
     @region.single_op_job(
-        "release_job", "Lifts the holds on the earliest held sequence. The sensor then goes on."
+        "release_job", "Lifts the holds on the earliest held sequence. The sensor then goes on.", urgent=True
     )
     def release(context: dg.OpExecutionContext, config: ReleaseConfig) -> None:
         with pipeline_for(context, region, wait_for_turn=False) as pipeline:
             lifted = "; ".join(each.summary() for each in pipeline.resume(**config.model_dump()))
             context.log.info(f"Lifted {lifted}." if lifted else "Nothing was on hold.")
-            if active := active_holds(pipeline.home):
-                context.log.info(f"Still standing: {describe_holds(active)}")
+            show_holds(context, pipeline.home)
 
     return [hold, preview, release]
