@@ -11,12 +11,12 @@ import click
 import psutil
 
 import osm_pipeline
-from benchmarks import products, regions, spatial, updates, whole_path, workload
+from benchmarks import exports, postgis, products, regions, spatial, updates, whole_path, workload
 from benchmarks.commands import Commands
 from benchmarks.peer import running_peer
 from benchmarks.source import Source, default_source
 
-PARTS = ("release", "idle", "edits", "peer", "scale", "path", "region", "spatial", "products")
+PARTS = ("release", "idle", "edits", "peer", "scale", "path", "region", "spatial", "sync", "pbf", "products")
 _EXISTING = click.Path(exists=True, path_type=Path)
 
 
@@ -85,6 +85,11 @@ def main(
             elif part == "spatial":
                 with running_peer("psql") as peer:  # it needs the database alone
                     spatial.report(scratch, work, tenth, peer, rounds)
+            elif part == "pbf":
+                exports.pbf_against_a_load(scratch, work)
+            elif part == "sync":
+                with running_peer("psql") as peer:
+                    postgis.report(scratch, work, tenth, peer)
             else:
                 products.report(Commands(scratch / "home"), work, tilemaker)
             shutil.rmtree(scratch)
