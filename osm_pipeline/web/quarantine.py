@@ -45,7 +45,7 @@ def queue(request: Request) -> Response:
     for each in cases:
         key = parse_reference(each.feature)
         path = f"quarantine/{each.case_id}"
-        overlay.add("found" if closed else "held", shapes.get(key), key, name=each.name, path=path)
+        overlay.add("new" if closed else "held", shapes.get(key), key, name=each.name, path=path)
     return page(request, "quarantine.html", cases=cases, closed=closed, pager=pager, overlay=overlay)
 
 
@@ -59,7 +59,7 @@ def case(request: Request) -> Response:
         shape, overlay = _shapes(db, found).get(key), Overlay()
         change_sets = db.records(_CHANGE_SETS, [id])[0]
     is_reshaped = is_open and key in after.elements and before.shape != after.shape
-    overlay.add("old" if is_reshaped else "held" if is_open else "found", shape, key, name=found[0].name)
+    overlay.add("old" if is_reshaped else "held" if is_open else "new", shape, key, name=found[0].name)
     if is_reshaped:
         overlay.add("wanted", after.shape)
     return page(

@@ -134,7 +134,11 @@ def freshness(request: Request) -> Response:
 def failure(request: Request, error: Exception) -> Response:
     waiting = isinstance(error, PipelineError) and not home_of(request).published_file.exists()
     if isinstance(error, HTTPException):
-        status, lines = error.status_code, [error.detail]
+        is_bare = error.detail == "Not Found"
+        status, lines = (
+            error.status_code,
+            ["The map has no page at this address." if is_bare else error.detail],
+        )
         title = "Nothing here" if status == 404 else "That cannot be shown"
     else:
         status, title, lines = 503, "The store cannot be read", str(error).splitlines()

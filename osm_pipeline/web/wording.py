@@ -31,7 +31,7 @@ _PROBLEMS = {
     "unknown_area": "beyond the known areas",
 }
 # The other columns follow from these.
-_COLUMNS = {"geom": "shape", "tags": "tags", "class_key": "class", "classes": "class", "area_key": "area"}
+_COLUMNS = {"geom": "shape", "class_key": "class", "classes": "class", "area_key": "area", "tags": "tags"}
 _TABLES = {
     "fact_feature": "the features",
     "dim_area": "the areas",

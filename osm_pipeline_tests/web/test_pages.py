@@ -1,5 +1,6 @@
 import csv
 import io
+import lzma
 import re
 from urllib.parse import urlencode
 
@@ -10,6 +11,7 @@ from osm_pipeline.operations.reconcile import reconcile
 from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import RUN_ID, publish, rows
 from osm_pipeline_tests.stewardship.test_osm_changesets import xml
+from osm_pipeline_tests.store.test_upgrades import FORMATS
 from osm_pipeline_tests.web.serving import HOSTILE, client_for, data_of, opl, shapes_of, text_of
 
 PATH = ("n1 v1 x0 y0", "n2 v1 x0.01 y0", "w1 v1 Thighway=path,name=Old,surface=mud Nn1,n2")
@@ -112,6 +114,31 @@ def test_health_shows_lag_discrepancies_reasons_and_problems(town):
     assert "Roofless" in health
     assert "Roofless" in text_of(client.get("/problems"))
     assert "cannot be built whole" in text_of(client.get("/features/way/2"))
+
+
+def test_an_edit_is_not_blamed_for_what_the_extract_never_had(town):
+    town.load(*PATH, "r1 v1 Ttype=route,route=bus Mw1@,w8@")
+    town.apply("r1 v2 c7 i1 uann Ttype=route,route=bus Mw1@,w8@,w9@")
+    story = text_of(client_for(publish(town.home)).get("/features/relation/1"))
+    assert "No edit on record accounts for 1 missing part." in story
+    assert "Change set 2 : relation/1 began to use way/9, which the store does not have · ann" in story
+
+
+def test_a_copy_that_the_first_release_published_can_be_read(town):
+    town.home.published_file.parent.mkdir(parents=True)
+    town.home.published_file.write_bytes(lzma.decompress((FORMATS / "1.duckdb.xz").read_bytes()))
+    client = client_for(town.home)
+    [(barn,)] = rows(town.home, "SELECT osm_id FROM feature_history WHERE name = 'Old Tithe Barn'")
+    for url, shown in {
+        "/": "Change set 9",
+        "/changes": "Crust & Crumb",
+        "/change-sets/6": "Old Tithe Barn deleted",
+        f"/features/way/{barn}": "− name Old Tithe Barn",
+        "/search?q=mapper 2": "sample_mapper_2",
+        "/edits?mapper=sample_mapper_2": "Corner Bakery",
+        "/quarantine": "No case is open",
+    }.items():
+        assert shown in text_of(client.get(url)), url
 
 
 def test_a_change_set_names_the_products_that_have_yet_to_follow(town):

@@ -288,7 +288,14 @@ def test_every_view_fits_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 640})
     too_wide = "(parts) => parts.filter((each) => each.scrollWidth > each.clientWidth).length"
     try:
-        for path in ("/health", "/changes", "/change-sets/5", "/features/relation/1", "/quarantine/1"):
+        for path in (
+            "/health",
+            "/problems",
+            "/changes",
+            "/change-sets/5",
+            "/features/relation/1",
+            "/quarantine/1",
+        ):
             go(page, path)
             assert page.locator("html, main, nav").evaluate_all(too_wide) == 0, path
     finally:

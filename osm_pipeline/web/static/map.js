@@ -5,6 +5,7 @@ const OVERLAY = "overlay";
 const REGION = "region";
 const NOTHING = { type: "FeatureCollection", features: [] };
 const REACH_PX = 5;
+const CONTROLS_PX = 56;
 const MAX_LATITUDE = 85;
 
 // Fetched rather than imported, as that is the one way to have a worker's hash checked.
@@ -151,9 +152,10 @@ export async function startMap(container, { onPick, onMove }) {
     const onMap = bounds.map((value, n) => (n % 2 ? Math.max(-MAX_LATITUDE, Math.min(MAX_LATITUDE, value)) : value));
     const isPoint = bounds[0] === bounds[2] && bounds[1] === bounds[3];
     const margin = Math.min(container.clientWidth, container.clientHeight) * padding;
+    const room = { top: margin, bottom: margin, left: margin, right: Math.max(margin, CONTROLS_PX) };
     const animate = framed;
     [framed, placedByHand] = [true, false];
-    map.fitBounds(onMap, { padding: margin, maxZoom: isPoint ? 16.5 : 18.5, animate, duration: 500 });
+    map.fitBounds(onMap, { padding: room, maxZoom: isPoint ? 16.5 : 18.5, animate, duration: 500 });
   }
 
   async function frameData() {

@@ -6,6 +6,7 @@ import { arrange, currentEntry, layoutNow, overlay, panel, recall, remember } fr
 const POLL_MS = 2000;
 const PATIENCE_MS = 10_000;
 const LIVE_MS = 60_000; // Health also tells of the feed, which moves on without us
+const SUBJECT_IN_QUERY = /\/(search|edits)$/; // elsewhere, the same path is the same thing
 const DOWNLOAD = /\.(csv|json|pbf)$/;
 
 const here = () => location.pathname + location.search;
@@ -14,6 +15,7 @@ const parsed = (html) => new DOMParser().parseFromString(html, "text/html");
 
 let map = null;
 let lastVisit = 0;
+let isRenewing = false;
 let shown = { entry: currentEntry(), address: here(), html: panel().innerHTML, at: Date.now() };
 
 // Null if the answer is no page of ours.
@@ -54,7 +56,7 @@ async function visit(target, { move = true, returning = false, paging = false } 
   document.querySelector("header input").value = found.page.querySelector("header input").value;
   show(found.page);
   panel().focus({ preventScroll: true });
-  if (!returning && location.pathname === before.path && !location.pathname.endsWith("/search")) arrange(before);
+  if (location.pathname === before.path && !SUBJECT_IN_QUERY.test(location.pathname)) arrange(before);
   if (paging) panel().querySelector("#list, .rows").scrollIntoView();
   else place(returning);
   byId("also-here").hidden = true;
@@ -85,7 +87,9 @@ async function pick([first, ...others]) {
 // Shows the same view with newer data, and leaves the reader where they were.
 async function renew() {
   const thisVisit = lastVisit;
+  isRenewing = true;
   const found = await fetchPage(here());
+  isRenewing = false;
   if (!found || thisVisit !== lastVisit) return;
   const newer = found.page.querySelector("main");
   if (newer.innerHTML === shown.html) {
@@ -115,8 +119,8 @@ async function watchForNewData() {
       const bar = parsed(await response.text()).getElementById("freshness");
       const { revision } = bar.dataset;
       if (!bar.isEqualNode(byId("freshness"))) byId("freshness").replaceWith(bar);
-      const isBusy = !byId("loading").hidden || document.activeElement.matches("main input");
-      if (isOutOfDate(bar.dataset) && !isBusy) await renew();
+      const isBusy = isRenewing || !byId("loading").hidden || document.activeElement.matches("main input");
+      if (isOutOfDate(bar.dataset) && !isBusy) renew(); // a slow page must not hold up the bar
       if (map && revision !== drawn) {
         await map.reload(revision);
         drawn = revision;
