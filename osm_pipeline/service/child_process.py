@@ -31,8 +31,7 @@ class ChildProcess:
     def keep_running(self, say: Callable[[str], None]) -> None:
         now = time.monotonic()
         if self.has_died():
-            self.ask_to_stop()
-            self.wait()
+            self.stop()
             ran_long = now - self._start_at > _LONGEST_PAUSE_SECONDS
             self._pause = 1 if ran_long else min(self._pause * 2, _LONGEST_PAUSE_SECONDS)
             self._start_at = now + self._pause
@@ -48,6 +47,10 @@ class ChildProcess:
                 env=self._environment,
                 start_new_session=True,
             )
+
+    def stop(self) -> None:
+        self.ask_to_stop()
+        self.wait()
 
     def ask_to_stop(self) -> None:
         if self._process and self._process.stdin:

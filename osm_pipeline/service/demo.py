@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from osm_pipeline._util.files import atomic_write
@@ -11,6 +12,7 @@ from osm_pipeline.lineage.change_sets import ChangeSet, change_sets_of_sequences
 from osm_pipeline.operations.status import current_state
 from osm_pipeline.orchestration.headless import headless
 from osm_pipeline.pipeline import Pipeline
+from osm_pipeline.service.stop_signals import stop_signals
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.writer import open_store
 
@@ -36,14 +38,18 @@ def write_settings(home: Home) -> None:
 
 
 def run_to_the_end(home: Home, last: int) -> Iterator[ChangeSet]:
-    """Each sequence's change set, as the sensor's runs apply it."""
+    """Each sequence's change set, as the sensor's runs apply it. Ctrl-C takes effect between two runs."""
     printed = current_state(home).position.sequence or 0
-    with headless(home) as dagster:
-        for _ in dagster.run_until_idle():
+    # On the main thread, Dagster would take the signals over, and fail the run that one interrupts.
+    with headless(home) as dagster, stop_signals() as stopping, ThreadPoolExecutor(1) as thread:
+        runs = dagster.run_until_idle()
+        while thread.submit(next, runs, None).result():
             reached = current_state(home).position.sequence or 0
             with open_store(home) as store:
                 yield from change_sets_of_sequences(store, printed + 1, min(reached, last))
             printed = reached
+            if stopping:
+                raise KeyboardInterrupt
         if printed < last:
             raise PipelineError(
                 f"The demo stopped at sequence {printed}.", str(dagster.requests("replication_sensor")[1])

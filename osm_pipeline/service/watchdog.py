@@ -8,8 +8,10 @@ import select
 import signal
 import subprocess
 import sys
+import threading
 import time
 from contextlib import suppress
+from typing import IO
 
 import psutil
 
@@ -20,15 +22,28 @@ _POLL_SECONDS = 0.2
 def main(command: list[str]) -> int:
     stopped: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: stopped.append(number))
-    child = subprocess.Popen(command, stdin=subprocess.DEVNULL)
+    child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE)
+    muted = threading.Event()
+    relay = threading.Thread(target=_relay, args=(child.stderr, muted), daemon=True)
+    relay.start()
     while child.poll() is None and not stopped:
         if select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
             break
+    if child.poll() is None:
+        muted.set()  # Dagster answers a request to stop with pages of stack traces
     child.terminate()  # alone at first, so that it can stop its own children in order
     with suppress(subprocess.TimeoutExpired):
         child.wait(GRACE_SECONDS)
     end_session(os.getpid())
+    relay.join(1)  # the last words of a command that died say why
     return child.wait()
+
+
+def _relay(errors: IO[bytes], muted: threading.Event) -> None:
+    while text := os.read(errors.fileno(), 1 << 16):
+        with suppress(OSError):  # the terminal may be gone, and the command must not block on that
+            while text and not muted.is_set():
+                text = text[os.write(sys.stderr.fileno(), text) :]
 
 
 def end_session(leader: int) -> None:

@@ -18,7 +18,7 @@ from osm_pipeline.orchestration.names import STORE_TAG
 from osm_pipeline.orchestration.private_api import DAEMON_MODULE
 from osm_pipeline.service import watchdog
 from osm_pipeline.store.state_file import read_state
-from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, shop, values
+from osm_pipeline_tests.orchestration.conftest import NO_CAPTURE, NO_PRODUCTS, shop, values
 from osm_pipeline_tests.service.running import wait_until
 from osm_pipeline_tests.town import Town, announce
 
@@ -65,7 +65,7 @@ def test_the_example_keeps_two_regions_current_beside_an_unrelated_job(tmp_path)
         (project / "var" / name).mkdir(parents=True)
         (project / "var" / name / "osm_pipeline.toml").write_text(NO_PRODUCTS)
     (project / "osm_regions" / "defs" / "unrelated.py").write_text(UNRELATED)
-    (tmp_path / "dagster.yaml").write_text(INSTANCE)
+    (tmp_path / "dagster.yaml").write_text(INSTANCE + NO_CAPTURE)
     towns["andorra"].announce(shop(2))
     towns["andorra"].announce(shop(3))
 

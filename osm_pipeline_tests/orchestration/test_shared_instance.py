@@ -1,5 +1,6 @@
 """Two regions and somebody else's job in one Dagster instance."""
 
+import shutil
 import threading
 
 import dagster as dg
@@ -13,7 +14,7 @@ from osm_pipeline.orchestration.headless import Headless, headless
 from osm_pipeline.orchestration.instance import dagster_home
 from osm_pipeline.orchestration.names import STORE_TAG
 from osm_pipeline_tests.command import wait_until
-from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, shop, values
+from osm_pipeline_tests.orchestration.conftest import NO_CAPTURE, NO_PRODUCTS, shop, values
 from osm_pipeline_tests.orchestration.hook_server import webhook
 from osm_pipeline_tests.town import Town, announce
 
@@ -29,9 +30,10 @@ def their_job():
 
 
 @pytest.fixture
-def instance(tmp_path):
-    (tmp_path / "dagster").mkdir()
-    with dg.DagsterInstance.local_temp(str(tmp_path / "dagster")) as instance:
+def instance(tmp_path, blank_instance):
+    folder = shutil.copytree(blank_instance, tmp_path / "dagster")
+    (folder / "dagster.yaml").write_text(NO_CAPTURE)  # otherwise Dagster's defaults, as in anybody's instance
+    with dg.DagsterInstance.from_config(str(folder)) as instance:
         yield instance
 
 
@@ -60,7 +62,8 @@ def test_a_name_prefixes_everything_and_nothing_is_imposed(tmp_path):
     assert {spec.partitions_def.name for spec in specs if spec.partitions_def} == {"east_osm_sequence"}
     names = [*(each.name for each in (*east.jobs, *east.sensors, *east.schedules)), *east.resources]
     assert len(names) == 25 and all(name.startswith("east_") for name in names)
-    assert all(job.run_tags == {STORE_TAG: "east"} for job in east.jobs)
+    others = {job.name: job.run_tags[STORE_TAG] for job in east.jobs if job.run_tags != {STORE_TAG: "east"}}
+    assert others == {"east_hold_job": "east-holds", "east_release_job": "east-holds"}
     with pytest.raises(PipelineError, match="cannot name a region"):
         build_definitions(tmp_path, "east-1")
 
@@ -158,7 +161,7 @@ def test_a_step_waits_for_its_turn_at_the_store_and_a_hold_does_not(tmp_path, in
 
 def test_a_homes_own_instance_tags_the_runs_of_the_first_release_once(town):
     town.configure(NO_PRODUCTS)
-    hold_job = build_definitions(town.home.path).resolve_job_def("hold_job")
+    ours = build_definitions(town.home.path).resolve_job_def("refresh_job").run_tags
     with dg.DagsterInstance.from_config(str(dagster_home(town.home))) as instance:
         for name in ("replication_job", "their_job"):
             instance.add_run(dg.DagsterRun(name))
@@ -166,7 +169,7 @@ def test_a_homes_own_instance_tags_the_runs_of_the_first_release_once(town):
             instance.add_run(dg.DagsterRun("__ASSET_JOB", asset_selection={dg.AssetKey(key)}))
     with headless(town.home) as dagster:
         tags = [run.tags for run in dagster.instance.get_runs(ascending=True)]
-    assert tags == [hold_job.run_tags, {}, hold_job.run_tags, {}]
+    assert tags == [ours, {}, ours, {}]
 
 
 def test_no_run_key_repeats_one_of_the_first_releases_untagged_runs(town, start):

@@ -1,6 +1,7 @@
 """A real `osm-pipeline up` or `demo`: webserver, daemon and all."""
 
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -9,9 +10,13 @@ from contextlib import contextmanager, suppress
 
 import dagster as dg
 import psutil
+import requests
 
 from osm_pipeline.config.home import Home
+from osm_pipeline.service.supervisor import LOCATION
 from osm_pipeline.store.state_file import read_state
+
+_LAUNCH = "mutation($run: ExecutionParams!) { launchRun(executionParams: $run) { __typename } }"
 
 
 def free_port():
@@ -83,8 +88,24 @@ class Service:
     def descendants(self):
         return psutil.Process(self.process.pid).children(recursive=True)
 
-    def stop(self):
-        self.process.terminate()
+    def ask(self, query, **variables):
+        reply = requests.post(
+            f"{self.url}/graphql", json={"query": query, "variables": variables}, timeout=120
+        )
+        return reply.json()["data"]
+
+    def launch(self, job, **ops):
+        """As the UI does, so that the run goes through the queue."""
+        selector = {"repositoryLocationName": LOCATION, "repositoryName": "__repository__", "jobName": job}
+        config = {"ops": {op: {"config": values} for op, values in ops.items()}}
+        launched = self.ask(_LAUNCH, run={"selector": selector, "runConfigData": config})
+        assert launched["launchRun"]["__typename"] == "LaunchRunSuccess"
+
+    def wait_to_say(self, text):
+        self.wait_for(lambda: text in self.log.read_text())
+
+    def stop(self, number=signal.SIGTERM):
+        self.process.send_signal(number)
         return self.process.wait(120)
 
 
@@ -92,7 +113,7 @@ class Service:
 def running(home, *arguments):
     service = Service(home, arguments)
     try:
-        service.wait_for(lambda: service.url in service.log.read_text())
+        service.wait_to_say(service.url)
         with dg.DagsterInstance.from_config(str(home / "dagster")) as service.instance:
             yield service
     finally:

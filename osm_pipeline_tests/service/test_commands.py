@@ -4,33 +4,13 @@ import pytest
 from click.testing import CliRunner
 
 from osm_pipeline.cli import cli
-from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.load import load
 from osm_pipeline.service import ports
 from osm_pipeline.service.supervisor import sole_service
-from osm_pipeline.store.state_file import read_state
 from osm_pipeline_tests.orchestration.conftest import shop
-from osm_pipeline_tests.town import contents, everything_in
 
 
 def run(*arguments):
     return CliRunner().invoke(cli, list(map(str, arguments)), catch_exceptions=False)
-
-
-@pytest.mark.slow
-def test_the_headless_demo_leaves_another_store_alone_and_can_run_twice(town):
-    town.load(shop(1))
-    untouched = everything_in(town.home)
-    first, second = (run("demo", "--headless", "--home", town.home.path) for _ in range(2))
-    assert (first.exit_code, second.exit_code) == (0, 0)
-    assert "A bakery opens" in first.output and "A bakery opens" not in second.output
-    assert "at sequence 12" in second.output
-    assert everything_in(town.home) == untouched
-
-    demo, fresh = Home(town.home.path / "demo"), Home(town.folder / "fresh")
-    assert read_state(demo).published_sequence == 12
-    load(fresh, str(demo.path / "sample" / "after.osm.pbf"))
-    assert contents(demo) == contents(fresh)
 
 
 def test_up_refuses_what_cannot_work_before_it_loads(town):

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from contextlib import suppress
@@ -10,6 +11,7 @@ from pathlib import Path
 import dagster as dg
 import psutil
 import pytest
+import requests
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.load import load
@@ -28,6 +30,7 @@ from osm_pipeline_tests.town import announce, contents
 pytestmark = pytest.mark.slow
 
 CHECKOUT = Path(__file__).parents[2]
+ASSETS = "{ assetNodes { assetKey { path } } }"
 PROMPT = "publish.interval_seconds = 0\n"
 
 
@@ -54,11 +57,24 @@ def spans(instance):
     return [(*span_of(run), run.status.name) for run in runs]
 
 
-def test_andorra_under_up(tmp_path):
+def answers(url):
+    with suppress(requests.ConnectionError):
+        return requests.get(url, timeout=120).ok
+
+
+def test_andorra_under_up_which_then_moves_behind_a_proxy(tmp_path):
     data, home = needs.shared("andorra"), home_for_ranges(tmp_path / "home", 50)
     with running(home.path, "up", data / "before.osm.pbf", "--feed", data / "updates") as service:
         service.wait_for(lambda: service.has_settled_at(52))
         assert spans(service.instance) == [(1, 50, "SUCCESS"), (51, 51, "SUCCESS"), (52, 52, "SUCCESS")]
+
+        with home.settings_file.open("a") as settings:
+            settings.write(
+                '\npublic_url = {dagster = "http://localhost/runs-here", map = "http://localhost/map"}'
+            )
+        service.wait_to_say(f"{service.url}/runs-here, and for others")
+        assert requests.get(f"{service.url}/runs-here/server_info", timeout=120).json()["dagster_version"]
+        service.wait_for(lambda: answers(f"{service.map_url}/map/health"))
     assert_equal_to_fresh(home, data)
 
 
@@ -114,19 +130,31 @@ def test_it_resumes_after_kills_and_stops_without_a_trace(town):
             service.wait_for(lambda: service.has_settled_at(2))
 
             catch_the_next_run(service)
+            service.launch("hold_job", hold={"sequence": 99})
+            service.wait_for(lambda: service.runs("hold_job")[0].is_success)
+            assert service.runs()[-1].status == dg.DagsterRunStatus.STARTED
+
             children = service.descendants()
-            assert service.stop() == 0
+            assert service.stop(signal.SIGINT) == 0
             assert not any(map(is_alive, children))
+            assert service.log.read_text().splitlines()[-1].startswith("Stopping.")
 
         with running(town.home.path, "up", extract) as service:
             service.wait_for(lambda: service.has_settled_at(3))
-            outcomes = [(first, status == "SUCCESS") for first, _, status in spans(service.instance)]
-            assert outcomes == [(n, succeeded) for n in (1, 2, 3) for succeeded in (False, True)]
+            outcomes = [(first, status) for first, _, status in spans(service.instance)]
+            ends = enumerate(("FAILURE", "FAILURE", "CANCELED"), start=1)
+            assert outcomes == [(n, status) for n, end in ends for status in (end, "SUCCESS")]
 
+            (town.home.path / "dagster" / "dagster.yaml").touch()
+            service.wait_to_say("dagster.yaml has changed. Dagster reads it only when it starts")
+            town.configure(settings + 'housekeeping.cron = "hourly"')
+            service.wait_to_say("The changed settings cannot be used")
             town.configure(settings + 'products.counted.sql = "SELECT count(*) AS shops FROM fact_feature"')
             service.wait_for(
                 lambda: service.instance.get_latest_materialization_event(dg.AssetKey("counted"))
             )
+            service.wait_to_say("The changed settings are in force.")
+            assert {"assetKey": {"path": ["counted"]}} in service.ask(ASSETS)["assetNodes"]
             town.announce(shop(9))
             service.wait_for(lambda: service.has_settled_at(4))
             assert service.runs()[-1].is_success
