@@ -60,7 +60,7 @@ def test_a_changed_building_in_andorra_tells_its_history_while_diffs_are_applied
                 releasing.start()
                 wait_for_a_newer_copy(page)
                 page.locator("#map").click(position=drawn_at(page, lon, lat, "building/area"))
-                page.wait_for_url(f"**/features/way/{way}*")
+                expect(page).to_have_url(re.compile(f"/features/way/{way}#map=18/"))
                 version = page.locator(".timeline > li", has_text=f"Change set {change_set} ")
                 expect(version).to_contain_text(re.compile(f"modified.*OSM update.*Geometry.*{mapper}", re.S))
                 expect(page.locator(".timeline > li").last).to_contain_text("first load")

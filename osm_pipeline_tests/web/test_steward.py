@@ -286,7 +286,7 @@ def test_a_command_survives_the_shell_and_a_dagster_link_fits_its_job(page, stor
 def test_every_view_fits_a_phone(page):
     size = page.viewport_size
     page.set_viewport_size({"width": 360, "height": 640})
-    too_wide = "(parts) => parts.filter((each) => each.scrollWidth > each.clientWidth).length"
+    too_wide = "(parts) => parts.filter((each) => each.scrollWidth > each.clientWidth).map((e) => [e.tagName, e.scrollWidth])"
     try:
         for path in (
             "/health",
@@ -297,7 +297,7 @@ def test_every_view_fits_a_phone(page):
             "/quarantine/1",
         ):
             go(page, path)
-            assert page.locator("html, main, nav").evaluate_all(too_wide) == 0, path
+            assert page.locator("html, main, nav").evaluate_all(too_wide) == [], path
     finally:
         page.set_viewport_size(size)
 
@@ -322,10 +322,10 @@ def test_an_open_page_moves_on_and_leaves_the_reader_in_place(page, store):
     place = pan(page)
     page.locator("main").evaluate("(panel) => panel.scrollTo(0, 60)")
     page.get_by_role("searchbox").fill("half a wo")
-    expect(page.locator("#freshness")).to_contain_text(re.compile("Data of 2024-01-05.*sequence 4"))
+    expect(page.locator("#freshness")).to_contain_text(re.compile("Data of 2024-01-05.*sequence 4", re.S))
     store.announce("n3 v4 x1.0035 y1.001 Tshop=bakery,name=Fourth")
     advance(store.home)
     expect(page.locator("h1")).to_have_text("Fourth")
-    expect(page.locator("#freshness")).to_contain_text(re.compile("Data of 2024-01-06.*sequence 5"))
+    expect(page.locator("#freshness")).to_contain_text(re.compile("Data of 2024-01-06.*sequence 5", re.S))
     expect(page.get_by_role("searchbox")).to_have_value("half a wo")
     assert (position(page), scroll_of(page)) == (same_place(place), 60)

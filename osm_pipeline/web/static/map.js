@@ -42,7 +42,10 @@ function overlayLayers() {
   return [
     { id: REGION, type: "line", source: REGION, paint: { "line-color": colourOf(REGION), "line-width": 2.5 } },
     // Close up, one tile fills the view, and would only tint it.
-    layer("tile-fills", "fill", [has("tile")], { "fill-color": colour, "fill-opacity": byZoom(0.16, 0.04) }),
+    layer("tile-fills", "fill", [has("tile")], {
+      "fill-color": colour,
+      "fill-opacity": ["interpolate", ["linear"], ["zoom"], 14, 0.16, 16, 0.03],
+    }),
     layer("tiles", "line", [has("tile")], { "line-color": colour, "line-width": 1.5, "line-opacity": 0.85 }),
     layer("areas", "fill", [["to-boolean", ["get", "filled"]], drawn], { "fill-color": colour, "fill-opacity": 0.2 }),
     layer("halos", "line", [drawn], { "line-color": "#fff", "line-width": byZoom(3, 6), "line-opacity": 0.8 }),
@@ -141,6 +144,7 @@ export async function startMap(container, { onPick, onMove }) {
     zoomLevelsToOverscale: undefined, // cut up for closer zooms, a polygon is labelled once in each piece
     dragRotate: false,
     touchPitch: false,
+    fadeDuration: matchMedia("(prefers-reduced-motion)").matches ? 0 : 300,
     attributionControl: { compact: false },
   });
   map.touchZoomRotate.disableRotation();
