@@ -121,4 +121,4 @@ def _explained(error: psycopg.Error, place: str) -> PipelineError:
 
 def _text_of(error: psycopg.Error) -> str:
     parts = (error.diag.message_primary or str(error), error.diag.message_detail, error.diag.context)
-    return " ".join(". ".join(part.rstrip(".\n")[:300] for part in parts if part).split()) + "."
+    return " ".join(". ".join(part.rstrip(".?\n")[:300] for part in parts if part).split()) + "."
