@@ -6,7 +6,7 @@ import dagster as dg
 
 from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.orchestration import metadata, partitions
-from osm_pipeline.orchestration.names import DIFF, FEATURES
+from osm_pipeline.orchestration.names import DIFF, FEATURES, GUARDS
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.store.state_file import State
 from osm_pipeline.store.writer import Store
@@ -39,6 +39,7 @@ class Reporter:
         for product, mark in self.state.watermarks.items():
             self.refreshes(product, mark)
             self._rebuild(product, mark)
+        self._emptied_quarantine()
         self.published_copy()
 
     def change_sets(self, last: int) -> None:
@@ -85,6 +86,18 @@ class Reporter:
             for _, partition in self._with_partitions(mark, mark):
                 for values in metadata.of_refreshes(self.store, product, [mark]).values():
                     self._log(product, values, partition)
+
+    def _emptied_quarantine(self) -> None:
+        """The check would otherwise go on failing until the feed has another diff."""
+        check = dg.AssetCheckKey(self.region.key(FEATURES), GUARDS)
+        last = self.instance.get_latest_asset_check_evaluation_record(check)
+        if (
+            not self.state.open_cases
+            and last
+            and last.evaluation
+            and "open_cases" in last.evaluation.metadata
+        ):
+            self.instance.report_runless_asset_event(dg.AssetCheckEvaluation(check.asset_key, GUARDS, True))
 
     def _log(self, asset: str, values: metadata.Metadata, partition: str | None = None) -> None:
         values = values | self.size_of(asset)

@@ -31,7 +31,7 @@ class ChildProcess:
     def keep_running(self, say: Callable[[str], None]) -> None:
         now = time.monotonic()
         if self.has_died():
-            self.stop()
+            stop_all(self)
             ran_long = now - self._start_at > _LONGEST_PAUSE_SECONDS
             self._pause = 1 if ran_long else min(self._pause * 2, _LONGEST_PAUSE_SECONDS)
             self._start_at = now + self._pause
@@ -48,10 +48,6 @@ class ChildProcess:
                 start_new_session=True,
             )
 
-    def stop(self) -> None:
-        self.ask_to_stop()
-        self.wait()
-
     def ask_to_stop(self) -> None:
         if self._process and self._process.stdin:
             self._process.stdin.close()
@@ -63,3 +59,10 @@ class ChildProcess:
             watchdog.end_session(self._process.pid)  # in case the watchdog itself was killed
             self._process.wait()
             self._process = None
+
+
+def stop_all(*children: ChildProcess) -> None:
+    for child in children:
+        child.ask_to_stop()
+    for child in children:
+        child.wait()

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from osm_pipeline._util.files import stamp_of
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
+from osm_pipeline.ingest.region.notices import other_region_in_settings
 from osm_pipeline.orchestration.build import build_definitions
 from osm_pipeline.orchestration.instance import instance_file
+from osm_pipeline.store.state_file import read_state
 
 
 class SettingsWatch:
@@ -28,6 +30,8 @@ class SettingsWatch:
                 self._settings = stamp_of(home.settings_file, *files)
             self.home = home
             build_definitions(home.path)
+            if (state := read_state(home)) and (warning := other_region_in_settings(home, state)):
+                self._say(f"Warning: {warning}")
         except PipelineError as error:
             self._say(f"The changed settings cannot be used: {error}")
             return False

@@ -69,6 +69,11 @@ class Steward:
     def launch(self, job, op, **config):
         return self.dagster.run(job, {"ops": {op: {"config": config}}})
 
+    def passes(self, check):
+        """The latest result of one of `fact_feature`'s checks."""
+        key = dg.AssetCheckKey(dg.AssetKey("fact_feature"), check)
+        return self.instance.get_latest_asset_check_evaluation_record(key).evaluation.passed
+
     def partitions(self):
         return [int(key) for key in self.instance.get_dynamic_partitions("osm_sequence")]
 

@@ -46,6 +46,7 @@ def unrelated_job():
 def unrelated_sensor():
     return dg.RunRequest("once")
 """
+ONE_PROCESS = "import dagster as dg\n\ndefs = dg.Definitions(executor=dg.in_process_executor)\n"
 INSTANCE = """
 telemetry: {enabled: false}
 run_coordinator: {module: dagster.core.run_coordinator, class: DefaultRunCoordinator}
@@ -65,6 +66,7 @@ def test_the_example_keeps_two_regions_current_beside_an_unrelated_job(tmp_path)
         (project / "var" / name).mkdir(parents=True)
         (project / "var" / name / "osm_pipeline.toml").write_text(NO_PRODUCTS)
     (project / "osm_regions" / "defs" / "unrelated.py").write_text(UNRELATED)
+    (project / "osm_regions" / "defs" / "executor.py").write_text(ONE_PROCESS)
     (tmp_path / "dagster.yaml").write_text(INSTANCE + NO_CAPTURE)
     towns["andorra"].announce(shop(2))
     towns["andorra"].announce(shop(3))

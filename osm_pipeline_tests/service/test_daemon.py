@@ -35,10 +35,10 @@ PROMPT = "publish.interval_seconds = 0\n"
 
 
 def home_for_ranges(path, batch):
-    """All but the last two sequences in one run."""
+    """All but the last sequence in one run."""
     path.mkdir()
     (path / "osm_pipeline.toml").write_text(
-        f"{PROMPT}sensor = {{catch_up_after = 2, catch_up_batch = {batch}}}"
+        f"{PROMPT}sensor = {{catch_up_after = 1, catch_up_batch = {batch}}}"
     )
     return Home(path)
 
@@ -63,10 +63,10 @@ def answers(url):
 
 
 def test_andorra_under_up_which_then_moves_behind_a_proxy(tmp_path):
-    data, home = needs.shared("andorra"), home_for_ranges(tmp_path / "home", 50)
+    data, home = needs.shared("andorra"), home_for_ranges(tmp_path / "home", 51)
     with running(home.path, "up", data / "before.osm.pbf", "--feed", data / "updates") as service:
         service.wait_for(lambda: service.has_settled_at(52))
-        assert spans(service.instance) == [(1, 50, "SUCCESS"), (51, 51, "SUCCESS"), (52, 52, "SUCCESS")]
+        assert spans(service.instance) == [(1, 51, "SUCCESS"), (52, 52, "SUCCESS")]
 
         with home.settings_file.open("a") as settings:
             settings.write(
@@ -79,7 +79,7 @@ def test_andorra_under_up_which_then_moves_behind_a_proxy(tmp_path):
 
 
 def test_monaco_under_plain_dagster_dev_which_keeps_its_history(tmp_path):
-    data, home = needs.shared("monaco"), home_for_ranges(tmp_path / "var", 27)
+    data, home = needs.shared("monaco"), home_for_ranges(tmp_path / "var", 28)
     load(home, str(data / "before.osm.pbf"), feed=str(data / "updates"))
     for name in ("dagster.yaml", "workspace.yaml"):
         shutil.copy(CHECKOUT / name, tmp_path)
@@ -93,7 +93,7 @@ def test_monaco_under_plain_dagster_dev_which_keeps_its_history(tmp_path):
         with dg.DagsterInstance.local_temp(overrides=storage) as instance:
             wait_until(lambda: has_settled(home, instance, 3076), log=log)
     with dg.DagsterInstance.local_temp(overrides=storage) as instance:
-        assert spans(instance) == [(3048, 3074, "SUCCESS"), (3075, 3075, "SUCCESS"), (3076, 3076, "SUCCESS")]
+        assert spans(instance) == [(3048, 3075, "SUCCESS"), (3076, 3076, "SUCCESS")]
     assert_equal_to_fresh(home, data)
 
 
@@ -149,11 +149,13 @@ def test_it_resumes_after_kills_and_stops_without_a_trace(town):
             service.wait_to_say("dagster.yaml has changed. Dagster reads it only when it starts")
             town.configure(settings + 'housekeeping.cron = "hourly"')
             service.wait_to_say("The changed settings cannot be used")
-            town.configure(settings + 'products.counted.sql = "SELECT count(*) AS shops FROM fact_feature"')
+            counted = 'products.counted.sql = "SELECT count(*) AS shops FROM fact_feature"'
+            town.configure(f'{settings}{counted}\nregion = "0,0,2,2"')
+            service.wait_to_say("the region '0,0,2,2', and the store has")
             service.wait_for(
                 lambda: service.instance.get_latest_materialization_event(dg.AssetKey("counted"))
             )
-            service.wait_to_say("The changed settings are in force.")
+            service.wait_to_say("Dagster has loaded the changed settings.")
             assert {"assetKey": {"path": ["counted"]}} in service.ask(ASSETS)["assetNodes"]
             town.announce(shop(9))
             service.wait_for(lambda: service.has_settled_at(4))

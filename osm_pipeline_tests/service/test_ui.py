@@ -5,7 +5,9 @@ import pytest
 import requests
 from playwright.sync_api import expect
 
+from osm_pipeline import Pipeline
 from osm_pipeline.service.demo import SETTINGS
+from osm_pipeline.store.state_file import read_state
 from osm_pipeline_tests.browser import browser_page
 from osm_pipeline_tests.service.running import running
 
@@ -34,7 +36,14 @@ def test_a_steward_launches_a_backfill_and_reads_scope_and_reason(tmp_path):
                 return row.first
 
             page.goto(service.url + GRAPH)
-            for asset in ("osm_diff", "fact_feature", "vector_tiles", "area_ranking", "published_store"):
+            for asset in (
+                "osm_diff",
+                "fact_feature",
+                "vector_tiles",
+                "riverside_buildings",
+                "area_ranking",
+                "published_store",
+            ):
                 page.get_by_text(asset, exact=True).filter(visible=True).first.wait_for()
             page.get_by_role("button", name="Materialize all").click()
             page.get_by_role("dialog").get_by_role("button", name="All", exact=True).click()
@@ -49,7 +58,18 @@ def test_a_steward_launches_a_backfill_and_reads_scope_and_reason(tmp_path):
             page.goto(service.url + GRAPH)
             page.get_by_text("Asset checks").first.wait_for()
             expect(page.get_by_text("Loading").filter(visible=True)).to_have_count(0, timeout=120_000)
-            page.screenshot(path=tmp_path / "graph.png")
+
+            # The backfill's partitions were logged in any order, and the store is up to date.
+            Pipeline(home).hold(actor="steward", note="Vandalism reported")
+            lag = dg.AssetCheckKey(dg.AssetKey("fact_feature"), "replication_lag")
+            latest = service.instance.get_latest_asset_check_evaluation_record
+            service.wait_for(lambda: not latest(lag).evaluation.passed)
+            page.goto(f"{service.url}/assets/fact_feature")
+            row_count = page.get_by_text("Row count", exact=True).locator("..")
+            expect(row_count).to_contain_text(str(read_state(service.home).features), timeout=120_000)
+            page.get_by_role("tab", name="Checks").click()
+            page.get_by_text("replication_lag").first.click()
+            expect(fact("finding")).to_contain_text("Vandalism reported")
 
             page.goto(f"{service.url}/assets/vector_tiles?view=partitions&partition=000000004")
             expect(fact("scope")).to_contain_text("full")
@@ -63,5 +83,4 @@ def test_a_steward_launches_a_backfill_and_reads_scope_and_reason(tmp_path):
             picture = page.get_by_role("img", name="Where the change fell")
             picture.wait_for()
             expect(picture).to_have_js_property("naturalWidth", 400)
-            page.screenshot(path=tmp_path / "materialization.png")
     assert hosts <= {"127.0.0.1", None}

@@ -44,7 +44,9 @@ def test_a_quarantine_fails_a_check_shows_the_comment_and_is_decided_by_jobs(tow
     assert comments(town)[8] == "Late"
 
     steward.launch("accept_job", "accept", cases=[1], actor="me")
+    assert not steward.passes("guards_quiet")
     steward.launch("reject_job", "reject", all=True, actor="me")
+    assert steward.passes("guards_quiet")
     assert (town.features(), steward.metadata("fact_feature")["reason"]) == (
         ["node/2", "node/3"],
         "quarantine_rejected",

@@ -91,10 +91,6 @@ def test_a_range_run_stops_short_of_a_hold(town, start):
 
 
 def test_a_hold_shows_while_the_store_is_up_to_date_and_each_is_an_alert(town, start):
-    def lag_passes():
-        check = dg.AssetCheckKey(dg.AssetKey("fact_feature"), "replication_lag")
-        return steward.instance.get_latest_asset_check_evaluation_record(check).evaluation.passed
-
     with webhook() as hook:
         steward = start(NO_PRODUCTS + hook.setting)
         assert "no such sequence yet" in observed(steward.dagster.run("preview_job"))["would_change"]
@@ -103,14 +99,16 @@ def test_a_hold_shows_while_the_store_is_up_to_date_and_each_is_an_alert(town, s
         assert "Sequence 9 is on hold, by ann" in steward.skip()
 
         assert "by bob" in observed(steward.launch("hold_job", "hold", actor="bob"))["holds"]
-        assert steward.skip().startswith("On hold: Updates are on hold, by bob") and not lag_passes()
+        assert steward.skip().startswith("On hold: Updates are on hold, by bob") and not steward.passes(
+            "replication_lag"
+        )
         steward.skip("check_alert_sensor")
-        assert steward.backfill(0, 0, ["fact_feature"]).success and not lag_passes()
+        assert steward.backfill(0, 0, ["fact_feature"]).success and not steward.passes("replication_lag")
         steward.skip("check_alert_sensor")
         assert len(hook.posts) == 1
 
         pipeline.resume(held_by="bob", actor="bob")
-        assert not steward.skip().startswith("On hold") and lag_passes()
+        assert not steward.skip().startswith("On hold") and steward.passes("replication_lag")
         pipeline.hold(actor="cat")
         steward.skip()
         steward.skip("check_alert_sensor")

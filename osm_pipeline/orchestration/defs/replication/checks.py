@@ -14,7 +14,7 @@ from osm_pipeline.lineage.change_sets import change_sets_of_sequences
 from osm_pipeline.lineage.checks import Discrepancy, recent_faults, recent_sequence_faults
 from osm_pipeline.operations.status import Status, current_state
 from osm_pipeline.orchestration import metadata
-from osm_pipeline.orchestration.names import FEATURES, LINEAGE
+from osm_pipeline.orchestration.names import FEATURES, GUARDS, LINEAGE
 from osm_pipeline.orchestration.partitions import span_of
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import incident_of_hold, pipeline_for
@@ -22,7 +22,7 @@ from osm_pipeline.store.writer import Store
 
 INTERVALS, AGREEMENT = "interval_continuity", "sequence_agreement"
 LAG, UNBUILDABLE = "replication_lag", "unbuildable_features"
-REGION, GUARDS = "region_complete", "guards_quiet"
+REGION = "region_complete"
 _CHECKS = {
     INTERVALS: (LINEAGE, "Each touched feature's versions abut, and a live one has one open row."),
     AGREEMENT: (LINEAGE, "Each epoch's sequences are contiguous, and end at `replication_state`."),
