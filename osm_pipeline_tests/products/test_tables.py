@@ -143,7 +143,10 @@ def test_the_documented_products_refresh_by_their_rules(town):
     assert town.rows("FROM cuisines") == [(None, "it's", 1)]
 
     town.apply("w3 v2 Thighway=path,surface=sand Nn2,n3")
-    assert list(scopes(checked(town)).values()) == ["partial", "skip", "skip", "full"]
+    assert scopes(checked(town)) == {
+        **{"long_roads": "partial", "longest_roads": "full"},
+        **{"cafes_nearby": "skip", "cuisines": "skip"},
+    }
     assert town.rows("SELECT surface FROM longest_roads") == [("sand",)]
 
     town.configure(OWN + DOCUMENTED_PRODUCTS + '[history]\ngranularity = "change_set"')

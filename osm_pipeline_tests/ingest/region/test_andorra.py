@@ -31,7 +31,7 @@ def country(tmp_path_factory):
 
 @pytest.mark.slow
 @on_andorra
-@pytest.mark.parametrize("region", PARISHES + BOXES)
+@pytest.mark.parametrize("region", [*PARISHES[:2], BOXES[0]])  # benchmarks/sweeps.py takes them all
 def test_a_region_equals_the_country_filtered_by_it(country, region, tmp_path):
     home = caught_up(tmp_path, region=region)
     assert differing(home, country) == {}

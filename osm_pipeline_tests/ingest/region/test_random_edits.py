@@ -159,7 +159,7 @@ def unexplained(world, regional, whole):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))  # benchmarks/sweeps.py takes more
 def test_the_table_differs_from_the_map_only_where_it_says_so(tmp_path, seed, monkeypatch):
     monkeypatch.setattr(recent_diffs, "MOST_DIFFS", [60, 1][seed % 2])
     world, regional, whole = World(seed), Town(tmp_path / "regional"), Town(tmp_path / "whole")
