@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import shapely
+from starlette.requests import Request
 from starlette.responses import Response
 
 from osm_pipeline.lineage.change_sets import ACTIONS
 from osm_pipeline.model.keys import id_sql, label, type_name_sql
 from osm_pipeline.store.database import Database
 from osm_pipeline.web.overlay import Overlay
-from osm_pipeline.web.rendering import MAX_SHAPES, Pager, csv_download
+from osm_pipeline.web.rendering import MAX_SHAPES, Pager, csv_download, pager_of
 
 # Every table here is written in the order of the change sets, so a constant bound skips the rest of it.
 _IN_RANGE = "change_set_id BETWEEN $first AND $last"
@@ -90,10 +91,16 @@ class ChangedFeatures:
         query = f"FROM ({_EACH}) SEMI JOIN ({causes}) USING (feature_key, last)"
         return cls(query, {**parameters, "first": first, "last": last})
 
-    def counts(self, db: Database) -> dict[str, int]:
-        """Named as the columns of `change_set` are."""
+    def listing(self, request: Request, db: Database) -> dict[str, Any]:
+        """For a template: the page asked for, its shapes, and counts named as in `change_set`."""
         found = dict(db.rows(f"SELECT action, count(*) FROM ({self.query}) GROUP BY action", self.parameters))
-        return {f"features_{action}": found.get(action, 0) for action in ACTIONS}
+        pager = pager_of(request, sum(found.values()))
+        return {
+            "counts": {f"features_{action}": found.get(action, 0) for action in ACTIONS},
+            "changes": self.rows(db, pager),
+            "pager": pager,
+            "overlay": self.overlay(db, pager),
+        }
 
     def rows(self, db: Database, pager: Pager) -> list[dict[str, Any]]:
         return db.records(self._described(_ROW, pager.window), self.parameters)

@@ -10,7 +10,7 @@ from starlette.responses import Response
 
 from osm_pipeline.store.database import Database
 from osm_pipeline.web.changed_features import ChangedFeatures
-from osm_pipeline.web.rendering import page, pager_of, published
+from osm_pipeline.web.rendering import page, published
 
 _LATEST = {"day": 1, "week": 7, "month": 30, "year": 365}
 _YEARS = range(1970, 3000)
@@ -52,9 +52,6 @@ class Period:
 def changes(request: Request) -> Response:
     with published(request) as db:
         known, period, first, last = _asked_for(request, db)
-        changed = ChangedFeatures.over(first, last)
-        counts = changed.counts(db)
-        pager = pager_of(request, sum(counts.values()))
         return page(
             request,
             "changes.html",
@@ -64,10 +61,7 @@ def changes(request: Request) -> Response:
             first=first,
             last=last,
             damage=db.value(_DAMAGE, {"first": first, "last": last}) if first <= last else None,
-            counts=counts,
-            changes=changed.rows(db, pager),
-            pager=pager,
-            overlay=changed.overlay(db, pager),
+            **ChangedFeatures.over(first, last).listing(request, db),
         )
 
 

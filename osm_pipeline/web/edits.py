@@ -11,7 +11,7 @@ from osm_pipeline.store.format_version import internal_table
 from osm_pipeline.web import commands
 from osm_pipeline.web.changed_features import ChangedFeatures
 from osm_pipeline.web.quarantine import cases_where
-from osm_pipeline.web.rendering import PAGE_ROWS, page, pager_of, published, whole_number
+from osm_pipeline.web.rendering import PAGE_ROWS, page, published, whole_number
 
 _CONDITIONS = {
     "osm_changeset": "osm_changeset = $wanted",
@@ -65,8 +65,6 @@ def _edits(request: Request, kind: str, wanted: Any) -> Response:
         changed = ChangedFeatures.caused_by(
             condition, which, found[0]["first_of_all"], found[0]["last_of_all"]
         )
-        counts = changed.counts(db)
-        pager = pager_of(request, sum(counts.values()))
         return page(
             request,
             "edits.html",
@@ -74,9 +72,6 @@ def _edits(request: Request, kind: str, wanted: Any) -> Response:
             wanted=wanted,
             osm_changesets=found,
             cases=cases_where(db, _HOLDS_AN_EDIT.format(condition=condition), which),
-            counts=counts,
-            changes=changed.rows(db, pager),
             commands=[] if kind == "hashtag" else commands.revert(request, **{kind: wanted}),
-            pager=pager,
-            overlay=changed.overlay(db, pager),
+            **changed.listing(request, db),
         )

@@ -15,7 +15,7 @@ from osm_pipeline_tests.web.browsing import drawn_at, position, watched_page
 from osm_pipeline_tests.web.serving import client_for, local_maplibre, served, text_of
 from osm_pipeline_tests.web.village import VANDAL, village
 
-pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("steward's map")]
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("map")]
 
 DAGSTER = "http://127.0.0.1:3000"
 FOLLOW = """(href) => {
@@ -286,7 +286,7 @@ def test_a_command_survives_the_shell_and_a_dagster_link_fits_its_job(page, stor
 def test_every_view_fits_a_phone(page):
     size = page.viewport_size
     page.set_viewport_size({"width": 360, "height": 640})
-    too_wide = "(parts) => parts.filter((each) => each.scrollWidth > each.clientWidth).map((e) => [e.tagName, e.scrollWidth])"
+    too_wide = "(parts) => parts.filter((each) => each.scrollWidth > each.clientWidth).map(String)"
     try:
         for path in (
             "/health",
