@@ -10,7 +10,8 @@ import pandas as pd
 from osm_pipeline._util.extras import needs_extra
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
-from osm_pipeline.export.cursor import Cursor, changes_after
+from osm_pipeline.export.net_changes import changes_after
+from osm_pipeline.lineage.cursor import Cursor
 from osm_pipeline.lineage.history import Version, history_of
 from osm_pipeline.lineage.listings import CORRECTIONS, changes_query
 from osm_pipeline.model.keys import parse_reference

@@ -34,6 +34,14 @@ def _zooms(context: click.Context, option: click.Parameter, text: str | None) ->
     return zooms
 
 
+def _since(context: click.Context, option: click.Parameter, text: str | None) -> int | str | None:
+    if text is None or "/" in text:
+        return text
+    if not re.fullmatch("[0-9]{1,18}", text):
+        raise click.BadParameter("give the id of a change set, or 0.")
+    return int(text)
+
+
 @click.command()
 @click.argument("kind", metavar="FORMAT", type=click.Choice(list(_OPTIONS_OF)))
 @click.argument("out", required=False)
@@ -44,7 +52,12 @@ def _zooms(context: click.Context, option: click.Parameter, text: str | None) ->
 @click.option("--sequence", type=SEQUENCE, metavar="N", help="End at this sequence.")
 @click.option("--as-of", metavar="TIME", help="End at this time on the store's clock.")
 @click.option("--source-time", metavar="TIME", help="End at this time on the feed's clock.")
-@click.option("--since", type=click.IntRange(0), metavar="ID", help="Only what came after this change set.")
+@click.option(
+    "--since",
+    callback=_since,
+    metavar="ID",
+    help="Only what came after this change set. osc also takes a cursor.",
+)
 @click.option("--from-sequence", type=SEQUENCE, metavar="N", help="expiry: start with this sequence.")
 @click.option("--zoom", callback=_zooms, metavar="Z[-Z]", help="expiry: the zooms.  [default: the tiles']")
 @with_home
@@ -75,11 +88,15 @@ def export(home: Home, kind: str, out: str | None, **options: Any) -> None:
         if value not in (None, ()) and name not in _OPTIONS_OF[kind]:
             flag = "class" if name == "classes" else name.replace("_", "-")
             raise click.UsageError(f"--{flag} does not apply to {kind}. Leave it out.")
+    if isinstance(options["since"], str) and kind != "osc":
+        raise click.UsageError(f"--since takes the id of a change set for {kind}, and a cursor only for osc.")
     done = _run(home, kind, out, options)
     if done.warning:
         say(f"Warning: {done.warning}", err=True)
     what = f"{done.count:,} {done.unit}, up to change set {done.change_set_id}"
     say(f"Wrote {out}: {what}." if out else f"Sent {what}.")
+    if done.cursor:
+        say(f"For the changes after this, give `export osc` --since {done.cursor}")
 
 
 def _run(home: Home, kind: str, out: str | None, options: dict[str, Any]) -> "Exported":
@@ -115,7 +132,7 @@ def _run(home: Home, kind: str, out: str | None, options: dict[str, Any]) -> "Ex
 
         if since is None:
             raise click.UsageError("Missing option '--since': the last change set that the reader has.")
-        return export_osc(home, out, HistoryPoint(change_set=since))
+        return export_osc(home, out, since)
     if kind == "expiry":
         from osm_pipeline.export.expiry import export_expiry
 

@@ -10,7 +10,7 @@ from osm_pipeline.cli.options import as_json, with_home
 from osm_pipeline.config.home import Home
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
 @click.argument("url", required=False)
 @click.option(
     "--class", "classes", metavar="NAME", multiple=True, help="Add a class, with its typed columns."
@@ -31,6 +31,8 @@ def sync(home: Home, as_json: bool, **options: Any) -> None:
     Example:
       osm-pipeline sync postgresql://osm@localhost/gis --class building --table area_stats
     """
+    if click.get_current_context().args:  # click's own message would repeat a password
+        raise click.UsageError("Give one URL at most. Repeat --class or --table for each name.")
     with Printer(home, as_json=as_json) as printer:
         result = printer.pipeline.sync(**options)
     for warning in result.warnings:

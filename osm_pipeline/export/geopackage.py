@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 
 from osm_pipeline._util.extras import needs_extra
@@ -15,7 +16,7 @@ from osm_pipeline._util.sql_text import literal, quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.export.history_range import NEWEST, HistoryPoint, change_set_at, features_at, position
-from osm_pipeline.export.output_file import NOTICE, Exported, writing
+from osm_pipeline.export.output_file import NOTICE, Exported, destination, writing
 from osm_pipeline.export.selection import EVERYTHING, Selection, class_lists
 from osm_pipeline.export.sorting import sorting_on_disk
 from osm_pipeline.export.table_rows import TableRows, table_rows
@@ -104,12 +105,21 @@ def export_geopackage(
             try:
                 for layer in layers:
                     _write(db, layer, file, {"license": NOTICE, "osm_pipeline": described})
+            except duckdb.ConversionException as error:
+                raise BadInput(
+                    f"A GeoPackage cannot hold a value in {layer.name}: {str(error).splitlines()[0]}",
+                    "Give that column another type in the product, such as DOUBLE or VARCHAR.",
+                ) from None
             except (DataLayerError, DataSourceError) as error:
                 raise BadInput(
                     f"GDAL could not write the layer {layer.name}: {str(error).splitlines()[0][-300:]}",
                     f"Check that there is space in {temporary.parent}.",
                 ) from None
             (work / file.name).replace(temporary)
+        if isinstance(place := destination(home, out), Path):
+            # SQLite would apply the log of an edit in QGIS to the new file.
+            for suffix in ("-wal", "-shm", "-journal"):
+                Path(f"{place.resolve()}{suffix}").unlink(missing_ok=True)
     return done
 
 

@@ -5,9 +5,11 @@ with which DuckDB skips all older row groups, and the cost is that of the change
 """
 
 from osm_pipeline.errors import BadInput
+from osm_pipeline.lineage.cursor import Cursor
 from osm_pipeline.model.keys import id_sql, type_name_sql
 from osm_pipeline.store.database import Database
 
+START_AGAIN = "Discard the rows that you have, and start again without a cursor."
 _TOUCHED = """
     CREATE OR REPLACE TEMP TABLE touched AS
     SELECT feature_key, max(change_set_id) AS snapshot_key,
@@ -45,6 +47,12 @@ _FIRST_DAMAGED = """
         SELECT greatest(first, $since + 1) FROM internal.damaged
         WHERE greatest(first, $since + 1) <= least(last, $last))
 """
+
+
+def changes_after(db: Database, cursor: Cursor) -> str:
+    """A query for the net changes from `cursor` to the newest change set."""
+    cursor.check(db, START_AGAIN)
+    return net_changes(db, cursor.change_set_id, Cursor.newest(db).change_set_id, START_AGAIN)
 
 
 def net_changes(db: Database, since: int, last: int, remedy: str | None = None) -> str:

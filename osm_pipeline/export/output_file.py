@@ -23,6 +23,7 @@ class Exported:
     unit: str
     change_set_id: int  # the last one that it covers
     warning: str | None = None
+    cursor: str | None = None  # from which `export osc` can go on
 
 
 def destination(home: Home, out: str | Path) -> Path | ObjectUrl:
@@ -35,7 +36,8 @@ def destination(home: Home, out: str | Path) -> Path | ObjectUrl:
     is_device = place.absolute().is_relative_to("/dev") and not place.absolute().is_relative_to("/dev/shm")
     if str(place) == "-" or is_device or (place.exists() and not place.is_file()):
         raise UsageError(f"{place} is not a plain file.", "Give the name of a file to write.")
-    if home.owns(place):
+    in_feed = home.outgoing_folder and place.resolve().is_relative_to(home.outgoing_folder)
+    if home.owns(place) or (in_feed and place.name.endswith(("state.txt", ".osc.gz"))):
         raise UsageError(f"{place} is one of the store's own files.", "Give another name.")
     return place
 

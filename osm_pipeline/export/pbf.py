@@ -5,17 +5,16 @@ from pathlib import Path
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.export.history_range import NEWEST, change_set_at
 from osm_pipeline.export.output_file import Exported, writing
 from osm_pipeline.export.selection import Selection
 from osm_pipeline.export.sorting import sorting_on_disk
-from osm_pipeline.lineage.element_changes import history_mark
+from osm_pipeline.lineage.cursor import Cursor
 from osm_pipeline.model.keys import NODE, RELATION, WAY
 from osm_pipeline.sources.files.osm_writer import write_pbf
 from osm_pipeline.sources.replication.outgoing import OutgoingFolder
 from osm_pipeline.sources.replication.state import iso_time
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.elements.in_file_order import ALL_KEYS, existing
+from osm_pipeline.store.elements.in_file_order import existing
 from osm_pipeline.store.format_version import format_of
 
 # Step by step, since DuckDB cannot keep all these joins within the memory limit at once.
@@ -46,15 +45,18 @@ _COMPLETE = f"""
 def export_pbf(home: Home, out: str | Path, selection: Selection) -> Exported:
     with writing(home, out) as temporary, sorting_on_disk(home, temporary.parent) as db:
         refuse_old_format(db)
-        last = change_set_at(db, NEWEST)
-        header = _outgoing_header(home, db, last) or _upstream_header(db)
-        keys = ALL_KEYS
-        if not selection.is_everything:
-            db.execute(f"CREATE TEMP TABLE chosen AS SELECT feature_key FROM ({selection.features(db)})")
-            db.execute(_COMPLETE)
-            keys = "FROM complete"
-        count = write_pbf(temporary, existing(db, keys), header)
-    return Exported(count, "elements", last)
+        now = Cursor.newest(db)
+        if selection.is_everything:
+            count = write_pbf(
+                temporary, existing(db), _outgoing_header(home, db, now) or _upstream_header(db)
+            )
+            return Exported(count, "elements", now.change_set_id, cursor=str(now))
+        db.execute(f"CREATE TEMP TABLE chosen AS SELECT feature_key FROM ({selection.features(db)})")
+        db.execute(_COMPLETE)
+        # It names no feed, since a diff may refer to elements that the selection has left out.
+        header = _header(None, None, db.value("SELECT source_time FROM replication_state"))
+        count = write_pbf(temporary, existing(db, "FROM complete"), header)
+    return Exported(count, "elements", now.change_set_id)
 
 
 def refuse_old_format(db: Database) -> None:
@@ -70,18 +72,18 @@ def _upstream_header(db: Database) -> dict[str, str]:
     return _header(Path(feed).as_uri() if feed and feed.startswith("/") else feed, sequence, moment)
 
 
-def _outgoing_header(home: Home, db: Database, last: int) -> dict[str, str] | None:
+def _outgoing_header(home: Home, db: Database, now: Cursor) -> dict[str, str] | None:
     if not (path := home.outgoing_folder):
         return None
     folder = OutgoingFolder(path)
     state = folder.newest()
-    while state and state.change_set_id > last:  # a writer has published since this export began
+    # A writer may have published since this export began.
+    while state and Cursor.parse(state.cursor).change_set_id > now.change_set_id:
         state = folder.state(state.sequence - 1)
-    if not state or state.history != history_mark(db, state.change_set_id):
-        raise BadInput(
-            f"The outgoing replication folder {path} has no sequence that this export could go on from.",
-            "Run `osm-pipeline refresh`, which starts the folder or says what is wrong with it.",
-        )
+    remedy = "Run `osm-pipeline refresh`, which starts the outgoing folder or says what is wrong with it."
+    if not state:
+        raise BadInput(f"{path} has no sequence that this export could go on from.", remedy)
+    Cursor.parse(state.cursor).check(db, remedy)
     return _header(home.settings.replication.url or path.as_uri(), state.sequence, state.timestamp)
 
 

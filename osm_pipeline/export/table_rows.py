@@ -52,11 +52,20 @@ def table_rows(
         for each in geometries
         if not each.is_in_degrees
     ]
-    if last < change_set_at(db, NEWEST):
+    if error := failure_of(db, name):
+        warnings.append(error)
+    elif last < change_set_at(db, NEWEST):
         warnings.append(
             f"{name} is still at change set {last}. Run `osm-pipeline refresh` to bring it up to date."
         )
     return TableRows(name, query, columns, geometries, last, " ".join(warnings) or None)
+
+
+def failure_of(db: Database, product: str) -> str | None:
+    error = db.value("SELECT error FROM internal.watermark WHERE product = ?", [product])
+    return (
+        f"The product {product} has its earlier rows, because its refresh failed: {error}" if error else None
+    )
 
 
 def _find(db: Database, wanted: str) -> tuple[str, int]:

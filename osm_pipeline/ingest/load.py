@@ -38,6 +38,7 @@ from osm_pipeline.sources.files.extract import Extract, open_extract
 from osm_pipeline.sources.replication import credentials
 from osm_pipeline.sources.replication.feed import feed_name
 from osm_pipeline.store.elements.tables import ElementTables
+from osm_pipeline.store.elements.tombstones import forget_tombstones
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.rollback_detection import keep_published
@@ -199,7 +200,7 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
             with store.transaction():
                 if not (time and draft.before.source_time and time >= draft.before.source_time):
                     # The extract may be older than these deletes, and they would make its diffs look stale.
-                    store.execute("DELETE FROM internal.tombstone")
+                    forget_tombstones(store)
                 staged.extent.save(store)
                 writer = ElementWriter(draft)
                 request.progress("Comparing with the store", 0, None)

@@ -6,16 +6,6 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.store.database import Database
 
 
-def history_mark(db: Database, change_set_id: int) -> str | None:
-    """A restored store issues the same ids again, but at other times. None if there is no such change set."""
-    mark: str | None = db.value(
-        """SELECT store_id || '/' || epoch_us(applied_at)
-           FROM internal.store, change_set WHERE change_set_id = ?""",
-        [change_set_id],
-    )
-    return mark
-
-
 def element_timestamp(db: Database) -> datetime:
     """When the newest change set was applied, moved on so that each change set has a second of its own.
 
@@ -33,5 +23,5 @@ def refuse_unless_recorded(db: Database, since: int) -> None:
     if since < first:
         raise BadInput(
             f"The store can give the changed elements only since change set {first}, not since {since}.",
-            "Start from `osm-pipeline export pbf`, which prints the change set to go on from.",
+            "Start from `osm-pipeline export pbf`, which prints the cursor to go on from.",
         )

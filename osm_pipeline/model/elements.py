@@ -3,6 +3,8 @@
 import pyarrow as pa
 
 UNITS_PER_DEGREE = 10_000_000
+# The characters that XML 1.0 cannot carry, and that OpenStreetMap therefore refuses.
+NOT_IN_XML = "\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff"
 TAGS = pa.map_(pa.string(), pa.string())
 
 CONTENT = pa.schema(

@@ -4,7 +4,6 @@ import subprocess
 
 import osmium
 
-from osm_pipeline.export.history_range import HistoryPoint
 from osm_pipeline.export.osc import export_osc
 from osm_pipeline.export.pbf import export_pbf
 from osm_pipeline.export.selection import Selection
@@ -17,7 +16,7 @@ def pbf(home, out, **selection):
 
 
 def osc(home, out, since):
-    export_osc(home, out, HistoryPoint(change_set=since))
+    export_osc(home, out, since)
     return out
 
 

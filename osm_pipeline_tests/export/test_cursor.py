@@ -5,7 +5,8 @@ import re
 import pytest
 
 from osm_pipeline import Pipeline, PipelineError, Reader
-from osm_pipeline.export.cursor import Cursor, changes_after
+from osm_pipeline.export.net_changes import changes_after
+from osm_pipeline.lineage.cursor import Cursor
 from osm_pipeline.store.database import ROW_GROUP_SIZE
 from osm_pipeline.store.published import open_published
 from osm_pipeline_tests.export.homes import publish

@@ -5,11 +5,14 @@ import io
 import json
 import re
 import resource
+import sqlite3
 import subprocess
+from contextlib import closing
+from pathlib import Path
 
 import shapely
 
-from osm_pipeline_tests.command import start
+from osm_pipeline_tests.command import run, start
 from osm_pipeline_tests.export.homes import publish, rows
 from osm_pipeline_tests.needs import program
 from osm_pipeline_tests.town import square
@@ -118,3 +121,24 @@ def test_a_full_disk_leaves_the_earlier_file(sample, export, tmp_path):
         printed = process.communicate()[0]
     assert process.returncode == 3 and "there is space" in printed, printed
     assert out.read_bytes() == whole and list(tmp_path.iterdir()) == [out]
+
+
+def test_the_log_of_an_edit_does_not_outlive_the_file(sample, export, tmp_path):
+    export(sample, "geopackage", out := tmp_path / "shops.gpkg", "--class", "shop")
+    with closing(sqlite3.connect(out)) as editor:
+        editor.executescript("PRAGMA journal_mode = WAL; DELETE FROM shop_point")
+        log = Path(f"{out}-wal").read_bytes()
+    Path(f"{out}-wal").write_bytes(log)  # as an editor leaves it that has crashed
+    export(sample, "geopackage", out, "--class", "shop")
+    assert records(out, "shop_point")
+
+
+def test_a_number_that_is_too_large_and_a_failed_product_are_explained(town, export, tmp_path):
+    product = 'tiles.enabled = false\n[products.huge]\nsql = "SELECT {} AS n"'
+    town.configure(product.format(2**70))
+    town.load("n1 v1 Tshop=tea x0 y0")
+    command = "geopackage", tmp_path / "huge.gpkg", "--table", "huge"
+    assert "cannot hold a value in huge" in export(publish(town.home, refresh=True), *command, exit_code=3)
+    town.configure(product.format("error('no')"))
+    run(town.home, "refresh", code=1)
+    assert "its refresh failed" in export(town.home, "geoparquet", tmp_path / "huge.parquet", *command[2:])

@@ -90,7 +90,9 @@ def test_a_selection_has_all_that_it_refers_to(town, selection, expected):
         publish(town.home)
 
     town.once("selections", set_up)
-    assert list(elements_in(pbf(town.home, town.folder / "out.osm.pbf", **selection))) == expected.split()
+    out = pbf(town.home, town.folder / "out.osm.pbf", **selection)
+    assert list(elements_in(out)) == expected.split()
+    assert header_of(out) == ("", "", "2024-01-02T00:00:00Z")
 
 
 def test_diffs_carry_reverts_quarantines_and_versions_that_go_back(town):
@@ -109,6 +111,7 @@ def test_diffs_carry_reverts_quarantines_and_versions_that_go_back(town):
     town.apply("n4 v7 x8 y8", "n9 v1 x1 y1")
     town.apply("n9 v4 dD")
     follow()
+    town.sequence = 0  # an older extract, for which the store forgets its deletes
     town.load(f"n1 v1 {PEAK} x0 y2", *TOWN[1:4], "n9 v1 x2 y2", TOWN[4], route)
     compacted(town)
     assert follow()["n4"] == start["n4"]
@@ -125,6 +128,9 @@ def test_a_diff_deletes_what_a_regional_store_has_dropped(town):
     compacted(town)
     town.apply("n1 v2 Tshop=books x0.05 y0.05")
     assert list(follower.follow()) == ["n1"]
+    town.load("n1 v2 Tshop=books x0.05 y0.05", "n2 v3 Tshop=bakery x0.06 y0.05")
+    compacted(town)
+    assert list(follower.follow()) == ["n1", "n2"]
 
 
 def test_a_diff_cannot_start_before_the_elements_were_recorded(town):
@@ -135,6 +141,30 @@ def test_a_diff_cannot_start_before_the_elements_were_recorded(town):
     with pytest.raises(BadInput, match="only since change set 2, not since 1"):
         osc(publish(town.home), town.folder / "out.osc", 1)
     assert elements_in(osc(town.home, town.folder / "out.osc", 2)) == {}
+
+
+def test_a_cursor_is_refused_after_a_restore(town, export):
+    town.configure(NO_PRODUCTS)
+    town.load(*TOWN)
+    backup = pipeline(town).backup(town.folder / "backup").path
+    town.correct("n2 v1 x5 y5")
+    cursor = export(publish(town.home), "pbf", town.folder / "start.osm.pbf").split()[-1]
+    since = "osc", town.folder / "out.osc", "--since", cursor
+    town.correct("n3 v1 x6 y6")
+    assert "1 changed element" in export(publish(town.home), *since)
+    pipeline(town).restore(backup, force=True)
+    town.correct("n4 v1 x7 y7")
+    assert "restored from a backup" in export(publish(town.home), *since, exit_code=4)
+
+
+def test_text_that_xml_cannot_carry_is_refused_until_it_is_mended(town):
+    town.configure(NO_PRODUCTS)
+    town.load(*TOWN)
+    town.load("n1 v2 Tname=a%0b%b x0 y1", *TOWN[1:])
+    with pytest.raises(BadInput, match="node/1 has a control character"):
+        osc(publish(town.home), out := town.folder / "out.osc", 1)
+    pipeline(town).edit("node/1", set={"name": "a b"}, actor="steward")
+    assert elements_in(osc(town.home, out, 1))["n1"][0] == {"name": "a b"}
 
 
 @pytest.mark.slow

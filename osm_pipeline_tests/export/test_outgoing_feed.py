@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import time
 from datetime import timedelta
 
 import pytest
@@ -10,7 +11,10 @@ from osmium.replication.server import ReplicationServer
 
 from osm_pipeline import Pipeline
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import BadInput
+from osm_pipeline.errors import OutOfStep, UsageError
+from osm_pipeline.export.output_file import destination
+from osm_pipeline.operations import outgoing_feed
+from osm_pipeline.sources.replication.state import parse_state
 from osm_pipeline_tests.export.osm_files import applied, elements_in, header_of, pbf
 from osm_pipeline_tests.feed_server import serve
 from osm_pipeline_tests.needs import program, shared
@@ -21,7 +25,8 @@ OUTGOING = f'{NO_PRODUCTS}[replication]\nfolder = "outgoing"\n'
 
 
 @pytest.fixture
-def folder(town):
+def folder(town, monkeypatch):
+    monkeypatch.setattr(outgoing_feed, "first_sequence", lambda: 0)
     town.configure(OUTGOING)
     town.load(*TOWN)
     pipeline(town).refresh()
@@ -88,13 +93,30 @@ def test_it_stops_after_a_restore_even_once_the_store_has_caught_up(town, folder
     move(town, 5)
     pipeline(town).restore(town.folder / "backup", force=True)
     (warning,) = [each for each in move(town, 6) if "outgoing" in each]
-    assert "has changes that this store lacks" in warning and warning in alerts(town)
+    assert "restored from a backup" in warning and warning in alerts(town)
     assert names_in(folder) == ["000.state.txt", "001.osc.gz", "001.state.txt"]
-    with pytest.raises(BadInput, match="no sequence that this export could go on from"):
+    with pytest.raises(OutOfStep, match="restored from a backup"):
         pbf(town.home, town.folder / "out.osm.pbf")
     town.configure(OUTGOING.replace("outgoing", "second"))
     pipeline(town).update()
     assert warning not in alerts(town) and (folder.with_name("second") / "state.txt").exists()
+
+
+def test_a_folder_that_is_lost_starts_again_after_a_gap(town, monkeypatch):
+    def head():
+        return parse_state((town.home.outgoing_folder / "state.txt").read_bytes(), "").sequence
+
+    town.configure(OUTGOING)
+    town.load(*TOWN)
+    pipeline(town).refresh()
+    move(town, 5)
+    followed, later = head(), time.time() + 60
+    shutil.rmtree(town.home.outgoing_folder)
+    monkeypatch.setattr(time, "time", lambda: later)
+    move(town, 6)
+    assert head() > followed + 1
+    with pytest.raises(UsageError, match="own files"):
+        destination(town.home, town.home.outgoing_folder / "state.txt")
 
 
 @pytest.mark.parametrize("head", ["kept", "lost"])

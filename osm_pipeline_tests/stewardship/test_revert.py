@@ -139,6 +139,7 @@ def test_an_edit_changes_tags_or_deletes_and_can_be_withdrawn(town):
     assert "no tag 'name'" in edit("w1", "--unset", "name", code=3)
     assert "not in the store" in edit("n1", "--set", "a=b", code=3)
     assert "cannot be a tag" in edit("w1", "--set", "name=", code=2)
+    assert "control characters" in edit("w1", "--set", "name=a\x0bb", code=2)
     assert "either" in edit("w1", "--delete", "--set", "a=b", code=2)
     for id in (2, 3):
         run(town.home, "withdraw", id, "--actor", "me")

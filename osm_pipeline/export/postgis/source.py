@@ -10,8 +10,9 @@ import pyarrow as pa
 
 from osm_pipeline._util.sql_text import quoted
 from osm_pipeline.errors import BadInput, OutOfStep
-from osm_pipeline.export.cursor import Cursor, changes_after
+from osm_pipeline.export.net_changes import START_AGAIN, changes_after
 from osm_pipeline.export.postgis.columns import Column, columns_of
+from osm_pipeline.lineage.cursor import Cursor
 from osm_pipeline.model.edges import FEATURES, Edge
 from osm_pipeline.products.base import hash_of
 from osm_pipeline.products.table import in_groups
@@ -108,7 +109,7 @@ class SourceTable(ABC):
     def changes(self, cursor: Cursor, version: str) -> Iterator[Part]:
         """Each part's query holds until the next part is taken. Raises NeedsCopy."""
         try:
-            cursor.check(self.db)
+            cursor.check(self.db, START_AGAIN)
         except OutOfStep:
             raise NeedsCopy("the store was restored, or has lost a change set") from None
         return self._changes(cursor, version)

@@ -12,14 +12,15 @@ from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline._util.sql_text import quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, OutOfStep, UsageError
-from osm_pipeline.export.cursor import Cursor
 from osm_pipeline.export.postgis.columns import copy_data
 from osm_pipeline.export.postgis.connection import Session, in_one_transaction, place_of
 from osm_pipeline.export.postgis.result import SyncedTable, SyncResult
 from osm_pipeline.export.postgis.source import NeedsCopy, Source, SourceTable
 from osm_pipeline.export.postgis.target import POSITIONS, Position, Target
 from osm_pipeline.export.sorting import sorting_on_disk
+from osm_pipeline.export.table_rows import failure_of
 from osm_pipeline.features.class_views import class_names
+from osm_pipeline.lineage.cursor import Cursor
 from osm_pipeline.model.edges import FEATURES
 from osm_pipeline.store.format_version import format_of, newest_format
 
@@ -46,7 +47,9 @@ def sync(
             for name, table in chosen.items():
                 progress(f"syncing {name}", len(synced), len(chosen))
                 synced.append(_sync_table(table, target, full))
-                if table.change_set_id < source.cursor.change_set_id:
+                if error := failure_of(source.db, name):
+                    warnings.append(error)
+                elif table.change_set_id < source.cursor.change_set_id:
                     warnings.append(f"The product {name} is still at change set {table.change_set_id}.")
             newest = source.cursor.change_set_id
             sequence, _ = source.place_in_feed(newest)
@@ -130,6 +133,8 @@ def _position_to_go_on_from(table: SourceTable, target: Target, full: bool) -> P
         raise NeedsCopy("a full sync was asked for")
     if table.name not in target.positions:
         raise NeedsCopy("its position is lost")
+    if not target.is_at_its_position(table.name):
+        raise NeedsCopy("it does not fit its recorded position, as after the restore of a dump")
     if not target.is_guarded(table.name):
         raise NeedsCopy("its trigger was disabled, so it may have been edited")
     if not target.has_columns(table.name, table.columns):

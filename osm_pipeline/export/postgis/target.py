@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from osm_pipeline._util.sql_text import quoted
+from osm_pipeline._util.sql_text import literal, quoted
 from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.export.postgis.columns import Column
 from osm_pipeline.export.postgis.connection import Session
@@ -41,7 +41,7 @@ _POSITIONS_TABLE = """
         synced_at     timestamptz NOT NULL DEFAULT now())
 """
 _RELATIONS = f"""
-    SELECT relname, tgenabled IN ('O', 'A')
+    SELECT relname, tgenabled IN ('O', 'A'), obj_description(pg_trigger.oid, 'pg_trigger')
     FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
     LEFT JOIN pg_trigger ON tgrelid = pg_class.oid AND tgname = '{_GUARD}'
     WHERE nspname = $1
@@ -70,6 +70,11 @@ class Position:
     version: str
     columns: list[str]  # those that `sync` made, since a user may add others
 
+    @property
+    def stamp(self) -> str:
+        """It is also the comment on the table's trigger, and so goes wherever a dump of the table goes."""
+        return f"{self.cursor} {self.version}"
+
 
 _POSITION_COLUMNS = [each.name for each in fields(Position)]
 
@@ -86,7 +91,9 @@ class Target:
         if not self._rows("SELECT FROM pg_namespace WHERE nspname = $1", schema):
             session.execute(f"CREATE SCHEMA {quoted(schema)}")
         # For each name, whether its guard is on. None for what `sync` did not make.
-        self._guards: dict[str, bool | None] = dict(self._rows(_RELATIONS, schema))
+        relations = self._rows(_RELATIONS, schema)
+        self._guards: dict[str, bool | None] = {name: is_on for name, is_on, _ in relations}
+        self._stamps: dict[str, str | None] = {name: stamp for name, _, stamp in relations}
         self.refuse_if_taken(POSITIONS)
         if not self.owns(POSITIONS):
             session.execute(_GUARD_FUNCTION.format(function=self._qualified(_GUARD)))
@@ -100,6 +107,9 @@ class Target:
 
     def is_guarded(self, table: str) -> bool:
         return bool(self._guards.get(table))
+
+    def is_at_its_position(self, table: str) -> bool:
+        return self._stamps[table] == self.positions[table].stamp
 
     def refuse_if_taken(self, table: str) -> None:
         if table in self._guards and not self.owns(table):
@@ -183,6 +193,9 @@ class Target:
             places = ", ".join(f"${number + 1}" for number in range(len(_POSITION_COLUMNS)))
             sql = f"INSERT INTO {self._qualified(POSITIONS)} ({_listed(_POSITION_COLUMNS)}) VALUES ({places})"
             self._session.execute(sql, astuple(position))
+        if position.stamp != self._stamps.get(position.table_name):
+            table = self._qualified(position.table_name)
+            self._session.execute(f"COMMENT ON TRIGGER {_GUARD} ON {table} IS {literal(position.stamp)}")
 
     def _forget(self, table: str) -> None:
         self._session.execute(f"DELETE FROM {self._qualified(POSITIONS)} WHERE table_name = $1", [table])

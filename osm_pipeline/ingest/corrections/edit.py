@@ -14,7 +14,7 @@ from osm_pipeline.ingest.corrections.transaction import change_locally, lay_over
 from osm_pipeline.ingest.element_writer import ElementWriter, covered_by_corrections
 from osm_pipeline.ingest.version_rules import last_versions
 from osm_pipeline.lineage.change_sets import Author, ChangeSet
-from osm_pipeline.model.elements import TAGS, as_elements
+from osm_pipeline.model.elements import NOT_IN_XML, TAGS, as_elements
 from osm_pipeline.model.keys import label
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.writer import Store
@@ -91,9 +91,12 @@ def _check(new: Mapping[str, str], unset: Collection[str], delete: bool) -> None
         if not all(_is_tag_text(each) for each in (name, value)):
             raise UsageError(
                 f"{name!r} = {value!r} cannot be a tag.",
-                f"A key and a value are each 1 to {_LONGEST_TEXT} characters of text. --unset removes a tag.",
+                f"A key and a value are each 1 to {_LONGEST_TEXT} characters of text, "
+                "without control characters. --unset removes a tag.",
             )
 
 
 def _is_tag_text(text: object) -> bool:
-    return isinstance(text, str) and bool(re.fullmatch(f"[^\0\ud800-\udfff]{{1,{_LONGEST_TEXT}}}", text))
+    return isinstance(text, str) and bool(
+        re.fullmatch(f"[^{NOT_IN_XML}\ud800-\udfff]{{1,{_LONGEST_TEXT}}}", text)
+    )

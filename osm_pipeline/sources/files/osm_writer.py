@@ -18,8 +18,9 @@ from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline._util.child_python import start_module
 from osm_pipeline._util.files import is_disk_full
 from osm_pipeline._util.version import VERSION
-from osm_pipeline.errors import PipelineError
-from osm_pipeline.model.keys import NODE, WAY, id_of, type_of
+from osm_pipeline.errors import BadInput, PipelineError
+from osm_pipeline.model.elements import NOT_IN_XML
+from osm_pipeline.model.keys import NODE, WAY, id_of, label, type_of
 from osm_pipeline.sources.files import opl_converter
 from osm_pipeline.sources.replication.state import iso_time
 
@@ -46,7 +47,10 @@ def _write(path: Path, kind: str, batches: Iterable[pa.Table], header: dict[str,
         assert child.stdin
         with suppress(BrokenPipeError):  # the child says why it has stopped
             for elements in filter(len, batches):
-                child.stdin.write(arrays.bytes_of(_lines(elements, fields))[0].data)
+                lines = _lines(elements, fields)
+                if kind != "pbf":
+                    _refuse_unless_xml(elements, lines)
+                child.stdin.write(arrays.bytes_of(lines)[0].data)
                 count += len(elements)
         failure = RuntimeError(child.communicate()[1].decode(errors="replace").strip())
     if child.returncode and is_disk_full(failure):
@@ -57,6 +61,16 @@ def _write(path: Path, kind: str, batches: Iterable[pa.Table], header: dict[str,
             "Check that memory is free, then try again.",
         )
     return count
+
+
+def _refuse_unless_xml(elements: pa.Table, lines: pa.Array) -> None:
+    """osmium would write such a character as it is, and no tool could then read the file."""
+    if (is_bad := to_numpy(pc.match_substring_regex(lines, f"[{NOT_IN_XML}]"))).any():
+        key = to_numpy(elements["key"])[is_bad.argmax()]
+        raise BadInput(
+            f"{label(key)} has a control character, which XML cannot carry.",
+            "Remove it with `osm-pipeline edit`.",
+        )
 
 
 def _lines(elements: pa.Table, fields: str) -> pa.Array:

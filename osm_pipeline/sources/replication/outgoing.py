@@ -1,5 +1,6 @@
 """The replication folder that the pipeline itself writes, in the layout of OpenStreetMap's own feeds."""
 
+import time
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
@@ -14,14 +15,22 @@ START_ANEW = (
     "Each tool that follows it must then import a new `osm-pipeline export pbf`."
 )
 _HEAD = "state.txt"
+_FIRST_SECOND = 1_700_000_000  # in 2023, so that a sequence has nine digits at most until 2055
 
 
 @dataclass(frozen=True)
 class OutgoingState:
     sequence: int
     timestamp: datetime
-    change_set_id: int  # the last one that the sequence covers
-    history: str  # tells that change set from one with the same id in another or a restored store
+    cursor: str  # the store, and the last change set that the sequence covers
+
+
+def first_sequence() -> int:
+    """A count of seconds, so that a new folder leaves a gap after any earlier one at the same address.
+
+    A follower of the earlier folder then stops, where it would otherwise go on and miss some changes.
+    """
+    return int(time.time()) - _FIRST_SECOND
 
 
 class OutgoingFolder:
@@ -47,7 +56,7 @@ class OutgoingFolder:
     def announce(self, state: OutgoingState) -> None:
         """Call it once the sequence's diff is in place."""
         text = state_text(state.sequence, state.timestamp)
-        text += f"changeSet={state.change_set_id}\nhistory={state.history}\n"
+        text += f"cursor={state.cursor}\n"
         for name in (sequence_path(state.sequence, ".state.txt"), _HEAD):
             if self._read(name) != state:
                 with atomic_write(self.path / name) as temporary:
@@ -68,7 +77,6 @@ class OutgoingFolder:
             return None
         data = file.read_bytes()
         state, properties = parse_state(data, str(file)), properties_of(data, str(file))
-        change_set, history = properties.get("changeSet", ""), properties.get("history")
-        if not (state.timestamp and change_set.isdecimal() and history):
+        if not (state.timestamp and (cursor := properties.get("cursor"))):
             raise BadInput(f"{file} was not written by osm-pipeline.", START_ANEW)
-        return OutgoingState(state.sequence, state.timestamp, int(change_set), history)
+        return OutgoingState(state.sequence, state.timestamp, cursor)

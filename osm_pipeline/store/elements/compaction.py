@@ -37,6 +37,7 @@ def compact(store: Store, unneeded: Ints = arrays.NO_KEYS) -> None:
             later = np.full(len(gone), change_set_id + 1)
             rows = arrays.with_columns(packed_tables.current(store, gone), change_set_id=later)
             store.append("internal.element_write", rows.select(_WRITE))
+            store.append("internal.former_version", rows.select(["key", "version"]))  # they get no tombstone
             packed_tables.write(
                 store, as_elements(pa.table({"key": gone, "visible": np.zeros(len(gone), bool)}))
             )

@@ -31,6 +31,12 @@ def drop_tombstones(store: Store, tombstones: pa.Table) -> None:
         store.write(f"DELETE {_AT_PLACES}", places=tombstones.select(_PLACE.names))
 
 
+def forget_tombstones(store: Store) -> None:
+    """Each of their elements may now come back with a lower version than its delete had."""
+    store.execute("INSERT INTO internal.former_version SELECT key, version FROM internal.tombstone")
+    store.execute("DELETE FROM internal.tombstone")
+
+
 def add_tombstones(store: Store, tombstones: pa.Table) -> None:
     if len(tombstones):
         LogIndex.of(store, _LOG).add(tombstones)

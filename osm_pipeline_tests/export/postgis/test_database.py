@@ -1,5 +1,6 @@
 """What can go wrong on PostgreSQL's side: other tables, other writers, logins and lost connections."""
 
+import subprocess
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ import pytest
 from osm_pipeline import Pipeline, PipelineError
 from osm_pipeline_tests.command import run, wait_until
 from osm_pipeline_tests.export.postgis.conftest import MARKS, NO_PRODUCTS, advance, shop
+from osm_pipeline_tests.needs import program
 from osm_pipeline_tests.postgres import ROLE_WITH_PASSWORD
 
 pytestmark = MARKS
@@ -128,3 +130,18 @@ def test_a_wrong_name_is_refused_and_leaves_nothing_behind(shops, postgis):
         )
     assert "postgis.url" in run(shops.home, "sync", code=2).stderr
     assert postgis.sql(f"SELECT to_regnamespace('{postgis.schema}')") == [(None,)]
+
+
+def test_a_table_from_an_older_dump_is_copied_again(shops, postgis):
+    postgis.sync(shops.home)
+    table = f"{postgis.schema}.fact_feature"
+    dump = subprocess.check_output([program("pg_dump"), postgis.url, "--clean", "-t", table])
+    advance(shops, shop(1, 2))
+    postgis.sync(shops.home)
+    subprocess.run([program("psql"), postgis.url, "-v", "ON_ERROR_STOP=1"], input=dump, check=True)
+    assert "restore of a dump" in postgis.sync(shops.home)["fact_feature"].copied_because
+
+
+def test_a_misplaced_url_is_not_repeated(town):
+    printed = run(town.home, "sync", "--class", "shop", "amenity", "postgresql://a:secret@/b", code=2).output
+    assert "one URL" in printed and "secret" not in printed

@@ -1,14 +1,12 @@
-"""How far a consumer has got in one store's history, and the changes that it has yet to see."""
+"""How far a consumer has got in one store's history."""
 
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Self
 
 from osm_pipeline.errors import OutOfStep, UsageError
-from osm_pipeline.export.net_changes import net_changes
 from osm_pipeline.store.database import Database
 
-_START_AGAIN = "Discard the rows that you have, and start again without a cursor."
 _NEWEST = "SELECT store_id, change_set_id, applied_at FROM internal.store, replication_state"
 
 
@@ -29,17 +27,17 @@ class Cursor:
             return cls(store_id, int(change_set_id), datetime.fromisoformat(applied_at))
         except ValueError:
             raise UsageError(
-                f"{text!r} is no cursor.", "Give the one that the last call returned, or none at first."
+                f"{text!r} is no cursor.", "Give the whole text that you got with the last changes."
             ) from None
 
     def __str__(self) -> str:
         return f"{self.store_id}/{self.change_set_id}/{self.applied_at.isoformat()}"
 
-    def check(self, db: Database) -> None:
+    def check(self, db: Database, remedy: str) -> None:
         """Raises OutOfStep unless this store's history passes through the cursor."""
         newest = Cursor.newest(db)
         if self.store_id != newest.store_id:
-            raise OutOfStep(f"The cursor belongs to another store, {self.store_id}.", _START_AGAIN)
+            raise OutOfStep(f"The cursor belongs to another store, {self.store_id}.", remedy)
         recorded = "SELECT applied_at FROM change_set WHERE change_set_id = ?"
         is_earlier = 0 < self.change_set_id < newest.change_set_id
         if self != newest and not (
@@ -48,11 +46,5 @@ class Cursor:
             raise OutOfStep(
                 f"The store no longer has change set {self.change_set_id} as it was read. "
                 "It was restored from a backup, or has lost that record.",
-                _START_AGAIN,
+                remedy,
             )
-
-
-def changes_after(db: Database, cursor: Cursor) -> str:
-    """A query for the net changes from `cursor` to the newest change set."""
-    cursor.check(db)
-    return net_changes(db, cursor.change_set_id, Cursor.newest(db).change_set_id, _START_AGAIN)
