@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import dagster as dg
 
 from osm_pipeline.lineage.change_sets import ChangeSet
-from osm_pipeline.orchestration import metadata, partitions
+from osm_pipeline.orchestration import metadata, partitions, private_api
 from osm_pipeline.orchestration.names import DIFF, FEATURES, GUARDS
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.store.state_file import State
@@ -90,12 +90,8 @@ class Reporter:
     def _emptied_quarantine(self) -> None:
         """The check would otherwise go on failing until the feed has another diff."""
         check = dg.AssetCheckKey(self.region.key(FEATURES), GUARDS)
-        last = self.instance.get_latest_asset_check_evaluation_record(check)
-        if (
-            not self.state.open_cases
-            and last
-            and last.evaluation
-            and "open_cases" in last.evaluation.metadata
+        if not self.state.open_cases and "open_cases" in private_api.last_check_metadata(
+            self.instance, check
         ):
             self.instance.report_runless_asset_event(dg.AssetCheckEvaluation(check.asset_key, GUARDS, True))
 

@@ -59,6 +59,11 @@ def assets_of_run(job: dg.JobDefinition) -> Collection[dg.AssetKey]:
     return job.asset_layer.selected_asset_keys
 
 
+def last_check_metadata(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> Mapping[str, Any]:
+    last = instance.get_latest_asset_check_evaluation_record(check)
+    return last.evaluation.metadata if last and last.evaluation else {}
+
+
 def latest_check_result(
     instance: dg.DagsterInstance, check: dg.AssetCheckKey, *, passed: bool, before: int | None = None
 ) -> AssetCheckExecutionRecord | None:
