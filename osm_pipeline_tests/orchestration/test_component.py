@@ -75,6 +75,9 @@ def test_the_example_keeps_two_regions_current_beside_an_unrelated_job(tmp_path)
         event = instance.get_latest_materialization_event(dg.AssetKey("shop_count"))
         return event and values(event.asset_materialization.metadata)
 
+    def ticks_begun():
+        return log.read_text().count("observable source assets for shop_count_sensor")
+
     def sequence_of(name):
         state = read_state(Home(project / "var" / name))
         return state and state.published_sequence
@@ -92,6 +95,9 @@ def test_the_example_keeps_two_regions_current_beside_an_unrelated_job(tmp_path)
         subprocess.Popen(command, stdin=subprocess.PIPE, stdout=out, stderr=out, **options),
     ):
         wait_until(lambda: counted() == {"sequence": 0, "shops": 1}, log=log)
+        # `eager()` takes a new copy as handled if one tick sees both that and the asset's own last update.
+        ticks = ticks_begun()
+        wait_until(lambda: ticks_begun() > ticks, log=log)
         towns["monaco"].announce(shop(2))
         wait_until(lambda: counted() == {"sequence": 1, "shops": 2} and sequence_of("andorra") == 2, log=log)
         (unrelated,) = instance.get_runs(dg.RunsFilter(job_name="unrelated_job"))
