@@ -1,7 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
-PYTEST := $(BIN)/python -m pytest --maxprocesses 4 --dist loadgroup
+# One worker more than there are cores, since each often waits for a child process.
+PYTEST := $(BIN)/python -m pytest -n $$(($$(nproc) + 1)) --maxprocesses 4 --dist loadgroup
 
 .PHONY: install demo test test-slow lint wheel-check bench docs
 
@@ -22,12 +23,11 @@ install: .venv/installed
 demo: install
 	$(BIN)/osm-pipeline demo $(ARGS)
 
-# One worker more than there are cores, since each often waits for a child process.
 test: install
-	$(PYTEST) -n $$(($$(nproc) + 1)) -m 'not slow'
+	$(PYTEST) -m 'not slow'
 
 test-slow: install
-	$(PYTEST) -n auto -m slow
+	$(PYTEST) -m slow
 
 lint: install
 	$(BIN)/ruff check .

@@ -20,7 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
 STEP_BY_STEP = ("spatial.md", "python-products.md")  # their queries read what their settings build
-pytestmark = pytest.mark.xdist_group("manual")
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("manual")]
 
 
 def blocks(page, languages=("sh", "sql", "toml", "python")):

@@ -170,6 +170,7 @@ def reject(pipeline: Pipeline, **options: Any) -> None:
       osm-pipeline reject --sequence 25 --actor data-team --note "Vandalism"
     """
     pipeline.reject(**options)
+    say("Rejected. The last good state stays, as a correction.")
 
 
 @click.command()

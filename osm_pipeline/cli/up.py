@@ -102,6 +102,7 @@ def demo(home: Path | None, headless: bool, port: int | None, map_port: int | No
             command = "quarantine" if now.open_cases else "changes"
             say(f"Next: osm-pipeline {command} --home {shlex.quote(str(place.path))}")
         else:
+            say("Dagster applies these diffs one by one, which takes a few minutes. The last is quarantined.")
             say("\n".join(f"Sequence {number}: {line}" for number, line in enumerate(sample.story, start=1)))
             serve(place, choose_ports(port, map_port), say)
 

@@ -64,7 +64,7 @@ class CheckSettings(Section, frozen=True):
 
 
 class HousekeepingSettings(Section, frozen=True):
-    """What Dagster's housekeeping keeps. It does not touch the store's own history."""
+    """What Dagster's housekeeping keeps. It also prunes, if `history.keep_days` is set."""
 
     cron: Annotated[str, "Its schedule, in UTC."] = "10 * * * *"
     keep_partitions: Annotated[_Count, "How many of Dagster's partitions stay."] = 10_000

@@ -14,29 +14,38 @@ _CASES = """
         FROM internal.quarantine_case
         WHERE coalesce(list_contains($only::BIGINT[], case_id), closed_by IS NULL OR $closed)),
     held AS (
-        SELECT case_id, feature_key, key, visible, tags,
-            least(chosen.change_set_id, correction.change_set_id) AS opened_by
-        FROM chosen JOIN internal.quarantine_element USING (case_id) JOIN internal.correction USING (key)
+        SELECT case_id, feature_key, key, visible, tags, closed_by,
+               least(chosen.change_set_id, correction.change_set_id) AS opened_by
+        FROM chosen
+        JOIN internal.quarantine_element USING (case_id)
+        JOIN internal.correction USING (key)
         WHERE ended_by IS NULL AND is_quarantine),
+    edited AS (
+        SELECT case_id, key, opened_by, closed_by FROM held
+        UNION ALL SELECT case_id, feature_key, change_set_id, closed_by FROM chosen WHERE closed_by NOT NULL),
     edits AS (
-        SELECT case_id, list(DISTINCT edit.mapper ORDER BY edit.mapper) FILTER (edit.mapper NOT NULL)
-            AS mappers,
+        SELECT case_id,
+               list(DISTINCT edit.mapper ORDER BY edit.mapper) FILTER (edit.mapper NOT NULL) AS mappers,
                list(DISTINCT osm_changeset ORDER BY osm_changeset) FILTER (osm_changeset NOT NULL)
                    AS osm_changesets,
                list(DISTINCT comment ORDER BY comment) FILTER (comment NOT NULL) AS comments
-        FROM held JOIN internal.element_edit AS edit ON edit.key = held.key AND change_set_id >= opened_by
+        FROM edited
+        JOIN internal.element_edit AS edit ON edit.key = edited.key AND change_set_id >= opened_by
         LEFT JOIN internal.osm_changeset USING (osm_changeset)
-        WHERE is_applied GROUP BY case_id),
+        WHERE is_applied AND (closed_by IS NULL OR change_set_id < closed_by)
+        GROUP BY case_id),
     wanted AS (
         SELECT case_id, any_value({visible: visible, tags: tags}) FILTER (key = feature_key) AS own,
                count(*) FILTER (key <> feature_key) AS parts
         FROM held GROUP BY case_id),
     kept AS (SELECT feature_key, name, class_key, tags FROM fact_feature SEMI JOIN chosen USING (feature_key))
-    SELECT case_id, status, feature_key, name, class_key, guard, opened.sequence,
-        opened.applied_at AS opened_at,
+    SELECT case_id, status, feature_key, name, class_key, guard,
+           opened.sequence, opened.applied_at AS opened_at,
            mappers, osm_changesets, comments, closed.actor, closed.note, own, parts, kept.tags
-    FROM chosen LEFT JOIN kept USING (feature_key) LEFT JOIN wanted USING (case_id) LEFT JOIN edits
-        USING (case_id)
+    FROM chosen
+    LEFT JOIN kept USING (feature_key)
+    LEFT JOIN wanted USING (case_id)
+    LEFT JOIN edits USING (case_id)
     LEFT JOIN change_set AS opened USING (change_set_id)
     LEFT JOIN change_set AS closed ON closed.change_set_id = closed_by
     ORDER BY case_id
@@ -45,7 +54,7 @@ _CASES = """
 
 @dataclass(frozen=True)
 class Case:
-    """One feature in quarantine. A closed case has no `change`, mappers, OSM changesets or comments."""
+    """One feature in quarantine. A closed case has no `change`, and names no mappers of its parts."""
 
     case_id: int
     status: str  # open, accepted, rejected, reverted (by upstream) or corrected

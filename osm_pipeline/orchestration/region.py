@@ -92,7 +92,8 @@ class Region:
         tags = self.urgent_run_tags if urgent else self.run_tags
         # The steps take turns at one store, so a process for each would only add its start-up time.
         options = {"run_tags": tags, "executor_def": dg.in_process_executor}
-        return {"name": self.named(name), "description": description, **options}
+        # A run that is launched from a link, or through GraphQL, gets `tags` and not `run_tags`.
+        return {"name": self.named(name), "description": description, "tags": tags, **options}
 
     def single_op_job(
         self, name: str, description: str, *, urgent: bool = False

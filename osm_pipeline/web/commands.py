@@ -62,6 +62,7 @@ def _command(request: Request, title: str, words: list[str], op: str, config: di
     fields = "".join(
         f"      {name}: {json.dumps(value, ensure_ascii=False)}\n" for name, value in config.items()
     )
+    fields = fields.replace('      actor: ""\n', '      actor: ""  # fill in your name\n')
     yaml = quote(f"ops:\n  {op}:\n    config:\n{fields}", safe="")
     url = f"{site.dagster_url}/guess/{op}_job/playground/setup?config={yaml}"
     return Command(title, line, url if site.dagster_url else None)

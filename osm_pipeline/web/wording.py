@@ -41,7 +41,7 @@ _TABLES = {
     "feature_key": "feature",
 }
 _WHY = [
-    (r"(?:local|halo of 0 m): (.+) changed", r"\1 changed, so what lies there was redone"),
+    (r"(?:local|halo of 0 m): (.+) changed", r"\1 that it uses changed, so what lies there was redone"),
     (r"halo of (.+? m): (.+) changed", r"\2 changed, so what lies within \1 was redone"),
     (r"keyed by (.+), (\w+): (.+) changed", r"\3 changed, so the rows with the same \1 and \2 were redone"),
     (r"keyed by (.+?): (.+) changed", r"\2 changed, so the rows with the same \1 were redone"),

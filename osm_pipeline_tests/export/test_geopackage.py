@@ -10,12 +10,15 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
+import pytest
 import shapely
 
 from osm_pipeline_tests.command import run, start
 from osm_pipeline_tests.export.homes import publish, rows
 from osm_pipeline_tests.needs import program
 from osm_pipeline_tests.town import square
+
+pytestmark = pytest.mark.slow
 
 SUFFIXES = ("point", "line", "polygon")
 

@@ -14,6 +14,8 @@ from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import publish, rows
 from osm_pipeline_tests.town import square
 
+pytestmark = pytest.mark.slow
+
 COLUMNS = ("snapshot_key", "class_key", "area_key", "name", "area_m2")
 
 

@@ -16,6 +16,8 @@ from osm_pipeline_tests.small_limits import small_limits
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, PEAK, SIGNED, TOWN, pipeline
 from osm_pipeline_tests.town import Town
 
+pytestmark = pytest.mark.slow
+
 AWKWARD = "a%20%b%2c%c%3d%d%25%20%25%e%40%f%0a%g%09%h%0d%<%26%\"'>ñ"
 
 
@@ -167,7 +169,6 @@ def test_text_that_xml_cannot_carry_is_refused_until_it_is_mended(town):
     assert elements_in(osc(town.home, out, 1))["n1"][0] == {"name": "a b"}
 
 
-@pytest.mark.slow
 @settings(max_examples=3)
 @given(histories())
 def test_whatever_the_edits_a_follower_has_the_map(tmp_path_factory, history):

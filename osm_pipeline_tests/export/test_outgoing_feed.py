@@ -21,6 +21,8 @@ from osm_pipeline_tests.needs import program, shared
 from osm_pipeline_tests.postgres import query, running_postgres
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN, pipeline
 
+pytestmark = pytest.mark.slow
+
 OUTGOING = f'{NO_PRODUCTS}[replication]\nfolder = "outgoing"\n'
 
 
@@ -159,7 +161,6 @@ def sorted_tags(match):
     return ",".join(sorted(match[0].split(","), key=lambda tag: tag.split("=")[0].replace("%20%", " ")))
 
 
-@pytest.mark.slow
 def test_osm2pgsql_and_osmium_follow_andorra_across_a_quarantine_and_a_revert(tmp_path):
     home, steward = Home(tmp_path / "home"), Pipeline(tmp_path / "home")
     home.path.mkdir()

@@ -19,6 +19,8 @@ from osm_pipeline_tests.histories import histories
 from osm_pipeline_tests.small_limits import small_limits
 from osm_pipeline_tests.town import Town, contents, square
 
+pytestmark = pytest.mark.slow
+
 AREA = "Tboundary=administrative,admin_level=8"
 WEST, EAST = square(10, 0, 0), square(20, 2, 0)
 SHOPS = [f"n{number} v1 Tshop=tea x0.{number} y0.5" for number in range(1, 6)]
@@ -118,7 +120,6 @@ def test_a_run_ends_as_its_diffs_do_one_at_a_time(town, tmp_path, monkeypatch, b
     assert town.rows(RECORD) == singly.rows(RECORD)
 
 
-@pytest.mark.slow
 @settings(max_examples=15)
 @given(histories(max_diffs=8))
 def test_random_runs_equal_a_fresh_load(tmp_path_factory, history):

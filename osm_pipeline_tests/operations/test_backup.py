@@ -15,6 +15,8 @@ from osm_pipeline_tests.feed_server import Fault, serve
 from osm_pipeline_tests.needs import shared
 from osm_pipeline_tests.town import contents, everything_in
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def saved(town):
@@ -89,7 +91,6 @@ def history(home):
         ]
 
 
-@pytest.mark.slow
 def test_a_backup_taken_during_a_run_goes_on_to_the_same_end(tmp_path):
     home, restored = Home(tmp_path / "home"), Home(tmp_path / "restored")
     with serve(shared("andorra/updates")) as server:

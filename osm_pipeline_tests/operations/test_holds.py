@@ -13,6 +13,8 @@ from osm_pipeline_tests.command import run
 from osm_pipeline_tests.needs import shared
 from osm_pipeline_tests.town import everything_in, square
 
+pytestmark = pytest.mark.slow
+
 NODES, RING = square(11, 0, 0)
 MAP = [
     *(f"n{id} v1 Tshop=tea x0 y0" for id in range(1, 5)),
@@ -81,7 +83,6 @@ def test_a_hold_stops_upstream_changes_but_not_corrections(town):
     assert town.apply().sequence == 2
 
 
-@pytest.mark.slow
 def test_a_guard_catches_andorras_stripped_peaks(town):
     home = town.home
     town.configure("[guards.classes.natural]\nmax_deleted = 4")

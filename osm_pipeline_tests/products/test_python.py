@@ -11,6 +11,8 @@ from osm_pipeline_tests.command import run, start
 from osm_pipeline_tests.products.outputs import NO_TILES, checked, differences, refreshed
 from osm_pipeline_tests.test_manual import ROOT, blocks
 
+pytestmark = pytest.mark.slow
+
 SHOPS = "n1 v1 Tshop=tea,name=Leaf x1 y2", "n2 v1 Tshop=tea,name=Pot x3 y4"
 BY_FEATURE = '[{"rule": "keyed", "keys": ["feature_key"], "classes": ["shop"]}]'
 NAMES = 'return connection.sql("SELECT feature_key, name FROM all_shop").df()'
@@ -98,7 +100,6 @@ def test_a_partial_result_of_other_types_is_not_squeezed_into_the_table(shops):
     assert shops.rows("SELECT size FROM mine ORDER BY feature_key") == [(1.5,), (1,)]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "broken, said",
     [

@@ -5,6 +5,8 @@ import pytest
 from osm_pipeline.spatial import nearby
 from osm_pipeline_tests.products.outputs import NO_TILES, checked, in_order, polygon, refreshed
 
+pytestmark = pytest.mark.slow
+
 NEAR = "SELECT left_key AS feature_key, right_key, distance_m FROM nearby({}, {}, {}); -- the end"
 
 

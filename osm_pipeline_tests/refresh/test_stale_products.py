@@ -10,6 +10,8 @@ from osm_pipeline.refresh.graph import graph_of
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.products.outputs import NO_TILES, checked, in_order, polygon, refreshed
 
+pytestmark = pytest.mark.slow
+
 OWN = NO_TILES + "[statistics]\nenabled = false\n[neighbours]\nenabled = false\n"
 
 

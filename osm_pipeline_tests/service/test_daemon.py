@@ -133,6 +133,7 @@ def test_it_resumes_after_kills_and_stops_without_a_trace(town):
             service.launch("hold_job", hold={"sequence": 99})
             service.wait_for(lambda: service.runs("hold_job")[0].is_success)
             assert service.runs()[-1].status == dg.DagsterRunStatus.STARTED
+            assert {"osm_pipeline/store", "dagster/priority"} <= {*service.runs("hold_job")[0].tags}
 
             children = service.descendants()
             assert service.stop(signal.SIGINT) == 0

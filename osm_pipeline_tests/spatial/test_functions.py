@@ -12,6 +12,8 @@ from osm_pipeline_tests.command import run, start
 from osm_pipeline_tests.products.outputs import in_order, polygon
 from osm_pipeline_tests.test_manual import ROOT
 
+pytestmark = pytest.mark.slow
+
 GEOD = Geod(ellps="WGS84")
 
 
@@ -120,7 +122,6 @@ def test_a_rollback_does_not_take_them_away(reader):
     assert value(reader, "ST_NPoints(house)") == 5
 
 
-@pytest.mark.slow
 def test_transforms_on_duckdbs_own_threads_do_not_crash(reader, town):
     points = "SELECT ST_Point(range / 1e4, 40) AS geom FROM range(40_000)"
     query = "SELECT count(ST_Transform(geom, 3857)) + count(ST_Transform(geom, 25831)) AS n FROM points;"

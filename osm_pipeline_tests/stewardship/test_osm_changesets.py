@@ -14,6 +14,8 @@ from osm_pipeline_tests.feed_server import serve
 from osm_pipeline_tests.needs import shared
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN, by, pipeline
 
+pytestmark = pytest.mark.slow
+
 FIRST = 2_500_000
 
 
@@ -90,7 +92,6 @@ def test_comments_are_text_and_can_be_summed_by_hashtag_and_editor(town, folder)
         assert {row[group]: row["feature_changes"] for row in rows} == expected
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fault", ["missing", "silent", "damaged file", "damaged inbox"])
 def test_a_failing_feed_holds_up_no_diff(town, folder, fault, monkeypatch):
     monkeypatch.setattr(fetch, "_POLL_SECONDS", 0.3)

@@ -36,7 +36,7 @@ def test_the_suspect_keeps_its_row_while_everything_else_flows(town):
     for lines in ([], by("vandal", 7, "n1 v2 dD", SHOP), ["n3 v2 x2 y1"], []):
         town.announce(*lines)
     updated = run(town.home, "update")
-    assert "Quarantined: 1 feature that peaks watches would change (node/1)" in updated.stderr
+    assert "Quarantined: the diff would change 1 feature under the guard peaks (node/1)" in updated.stderr
     assert [line.split()[5] for line in updated.stdout.splitlines()[:4]] == ["1):", "2):", "3):", "4):"]
     assert town.rows("FROM fact_feature WHERE feature_key = 11") == row
     assert (town.get("node/7", "subclass"), town.get("way/1", "north")) == ("tea", 1)
@@ -62,6 +62,7 @@ def test_accepting_applies_the_newest_upstream_state_with_its_cause(town):
         ("accepted", "me", "Renamed officially. Accepts case 1")
     ]
     assert pipeline(town).status().open_cases == 0
+    assert pipeline(town).quarantine(closed=True)[0].mappers == ["ann", "bea"]
     assert "no open case 1" in run(town.home, "reject", 1, "--actor", "me", code=3).stderr
     assert_sound(town)
 

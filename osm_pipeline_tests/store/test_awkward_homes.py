@@ -11,6 +11,8 @@ from osm_pipeline_tests.command import run
 from osm_pipeline_tests.needs import program
 from osm_pipeline_tests.town import Town
 
+pytestmark = pytest.mark.slow
+
 SHOP = "n1 v{} Tshop=tea,name={} x1 y1".format
 READER = """
 import sqlite3, sys
@@ -66,7 +68,6 @@ def test_a_path_may_hold_any_character(tmp_path, name):
     assert [path for path in tmp_path.iterdir() if path != town.folder and path.is_file()] == []
 
 
-@pytest.mark.slow
 def test_dagster_keeps_its_history_inside_such_a_home(tmp_path):
     town = Town(tmp_path / "what? #1 100%41")
     town.load(SHOP(1, "A"))

@@ -68,7 +68,10 @@ def test_a_change_set_shows_its_features_refreshes_tiles_and_run(sample, client)
     [(size, why)] = rows(
         sample, "SELECT size, why FROM refresh_log WHERE change_set_id = 4 AND unit = 'tiles'"
     )
-    assert f"vector_tiles in part, {size} tiles 4 features changed, so what lies there" in text_of(response)
+    assert (
+        f"vector_tiles in part, {size} tiles 4 features that it uses changed, so what lies there"
+        in text_of(response)
+    )
     assert f'title="{why}"' in response.text
     assert f"The {size} refreshed tiles" in text_of(response)
     assert "feature_neighbours nothing to do" in text_of(response)
@@ -91,6 +94,12 @@ def test_the_map_opens_on_the_place_and_not_on_what_trails_out_of_it(town):
     pylons = (f"n{10 + n} v1 x1.{n} y1 Tpower=tower" for n in range(9))
     town.load("n1 v1 x1 y1 Tplace=town,name=Here", *pylons)
     assert client_for(publish(town.home)).get("/extent.json").json() == [1, 1, 1, 1]
+
+
+def test_only_a_feature_that_lost_its_tags_is_said_to(client):
+    lake, barn = (text_of(client.get(f"/features/{each}")) for each in ("relation/3", "way/624"))
+    assert "It had these tags" in lake and "took these tags" not in lake and "took these tags" in barn
+    assert "it left the table and came back" in text_of(client.get("/changes?from=2024-05-02&to=2024-05-01"))
 
 
 def test_lists_of_change_sets(client):

@@ -123,7 +123,9 @@ def test_a_shape_opens_the_version_that_it_shows_and_the_url_keeps_the_position(
 def test_refreshed_tiles_are_filled_and_the_reasons_are_plain(page):
     go(page, "/change-sets/2")
     expect(page.locator("main dl").first).to_contain_text("OSM update")
-    expect(page.locator("#refreshes")).to_contain_text("2 features changed, so what lies there was redone.")
+    expect(page.locator("#refreshes")).to_contain_text(
+        "2 features that it uses changed, so what lies there was redone."
+    )
     expect(page.locator("#osm-changesets")).to_contain_text("Renamed the bakery")
     drawn_at(page, 1.004, 1.0012, "tile-fills")
     page.locator("#tiles summary").click()

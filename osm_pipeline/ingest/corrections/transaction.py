@@ -32,7 +32,10 @@ def apply_correction(store: Store, path: Path, reason: LocalReason, author: Auth
 
 def require_actor(author: Author, what: str) -> None:
     if not (author.actor or "").strip():
-        raise UsageError(f"{what} needs --actor, which is recorded on the change set.", "Add --actor NAME.")
+        raise UsageError(
+            f"{what} needs --actor, which is recorded on the change set.",
+            "Add --actor NAME. In Dagster, fill in `actor` in the run's configuration.",
+        )
 
 
 def lay_over(writer: ElementWriter, elements: pa.Table, origin: str | None = None) -> None:

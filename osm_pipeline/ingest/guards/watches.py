@@ -55,7 +55,7 @@ class Watches:
                 keys = keys[arrays.among(keys, self._edited_by(watch.mappers, changes))]
             if len(keys):
                 name = watch.name or f"guards.watch[{number}]"
-                what = f"{counted(len(keys), 'feature')} that {name} watches would change"
+                what = f"the diff would change {counted(len(keys), 'feature')} under the guard {name}"
                 yield Finding(
                     name, watch.action or self._store.home.settings.guards.action, what, keys.tolist()
                 )

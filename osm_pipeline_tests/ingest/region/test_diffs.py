@@ -28,6 +28,8 @@ from osm_pipeline_tests.needs import shared
 from osm_pipeline_tests.products.outputs import in_order, polygon
 from osm_pipeline_tests.town import announce, day, everything_in
 
+pytestmark = pytest.mark.slow
+
 CAFE = "amenity=cafe"
 TOWN = "boundary=administrative,admin_level=8"
 MAP = [
@@ -143,7 +145,6 @@ def test_only_so_many_recent_diffs_are_kept(town, monkeypatch):
     assert sorted(file.name for file in town.home.recent_diffs.glob("*/*")) == ["4", "5"]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda file: file.unlink(), lambda file: file.write_bytes(b"")])
 def test_a_recent_diff_is_not_used_when_a_later_one_is_lost(town, damage):
     town.apply(node(20, OUTSIDE))
@@ -160,7 +161,6 @@ def test_a_dry_run_leaves_no_recent_diff_that_counts(town):
     assert town.problems() == [("way/20", "unknown_parts")]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "edit, listed",
     [
@@ -197,7 +197,6 @@ def test_an_older_extract_is_brought_up_to_the_store_before_it_is_compared(town)
         pipeline(town).reconcile(against=town.extract(*in_order(*MAP)))
 
 
-@pytest.mark.slow
 def test_ordinary_edits_at_the_buffers_edge_list_nothing(town):
     edits = [node(3, IN_BUFFER, CAFE, 2), node(2, OUTSIDE, CAFE, 2), node(6, IN_BUFFER, version=2)]
     town.apply(*edits, way := "w20 v1 Thighway=path Nn3,n7")
@@ -210,7 +209,6 @@ def test_ordinary_edits_at_the_buffers_edge_list_nothing(town):
     assert town.problems() == [("node/6", "unknown_parents")]
 
 
-@pytest.mark.slow
 def test_an_older_extract_has_what_later_edits_came_to_need(town):
     town.apply(*(away := [node(4, FAR, version=2), node(5, FAR + 1, version=2)]))
     last_night = town.extract(*in_order(*away, *(line for line in MAP if line[:3] not in ("n4 ", "n5 "))))
@@ -221,7 +219,6 @@ def test_an_older_extract_has_what_later_edits_came_to_need(town):
     assert town.get("way/1", "[west, east]") == [INSIDE, OUTSIDE + 0.01]
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("how", ["reload", "repair"])
 def test_corrections_outlast_a_new_cut_and_get_what_they_need(town, how):
     town.apply(
@@ -274,7 +271,6 @@ def test_area_keys_follow_the_boundaries_outside_the_region(town):
     assert town.get("way/20", "area_key") == 102 and is_sound(town)
 
 
-@pytest.mark.slow
 def test_the_area_of_a_far_point_is_unknown_once_a_far_boundary_has_been_dropped(town):
     town.apply(node(20, FAR), node(21, FAR + 1), "w20 v1 Thighway=path Nn5,n20,n21")
     assert town.problems() == []
@@ -287,14 +283,12 @@ def test_the_area_of_a_far_point_is_unknown_once_a_far_boundary_has_been_dropped
     assert (town.get("way/20", "area_key"), town.problems()) == (112, [])
 
 
-@pytest.mark.slow
 def test_the_area_of_a_far_point_is_unknown_if_the_load_left_out_a_boundary(town):
     load(town, *MAP, *polygon(11, TOWN, 11, 9, 2))
     town.apply(node(20, FAR), node(21, FAR + 1), "w20 v1 Thighway=path Nn5,n20,n21")
     assert town.problems() == [("way/20", "unknown_area")]
 
 
-@pytest.mark.slow
 def test_a_hand_edit_of_an_outside_area_is_found_and_mended(town):
     town.rows("DELETE FROM internal.outside_area")
     result = pipeline(town).reconcile(deep=True, repair=True, **BARE)
@@ -323,7 +317,6 @@ def test_a_correction_respects_the_region(town):
     assert "node/1" in town.features() and len(town.problems()) == 2 and is_sound(town)
 
 
-@pytest.mark.slow
 def test_a_compaction_drops_what_has_left_but_not_what_a_correction_covers(town):
     town.apply(
         node(20, FAR), node(21, INSIDE), "w20 v1 Thighway=path Nn21,n20", "w21 v1 Thighway=path Nn5,n4"
@@ -338,7 +331,6 @@ def test_a_compaction_drops_what_has_left_but_not_what_a_correction_covers(town)
     assert (town.get("way/20", "east"), town.problems()) == (FAR, [])
 
 
-@pytest.mark.slow
 def test_products_hold_the_region_alone(town):
     town.apply(node(20, OUTSIDE), node(21, OUTSIDE + 0.01), "w20 v1 Thighway=path Nn5,n20,n21")
     pipeline(town).refresh()

@@ -28,6 +28,8 @@ from osm_pipeline_tests.needs import shared
 from osm_pipeline_tests.products.outputs import in_order, polygon
 from osm_pipeline_tests.town import announce, day, stamp, write_osm
 
+pytestmark = pytest.mark.slow
+
 ADMIN = "boundary=administrative,admin_level={},name={}".format
 MAP = in_order(
     node(1, INSIDE, "amenity=cafe"),
@@ -81,14 +83,12 @@ def test_the_features_that_intersect_the_region_are_whole_and_have_their_areas(t
     assert pipeline(town).reconcile(deep=True, **BARE).passed
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".osm", ".osm.pbf"])
 def test_an_unsorted_extract_gives_the_same_rows(town, whole, suffix):
     pipeline(town).load(town.file(suffix, *reversed(MAP)), region=BOX, **BARE)
     assert (set(town.features()), differing(town.home, whole)) == (IN_THE_BOX, {})
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, region",
     [
@@ -120,7 +120,6 @@ def test_a_feature_in_a_hole_is_left_out_and_one_in_another_part_is_kept(town):
     assert outline_of(town.home).equals(outline)
 
 
-@pytest.mark.slow
 def test_a_relation_is_resolved_once(town):
     town.configure('region = "relation/11"\nbuffer_km = 1')
     town.load(*MAP)
@@ -131,7 +130,6 @@ def test_a_relation_is_resolved_once(town):
     assert "node/3" in town.features() and outline_of(town.home).equals(outline)
 
 
-@pytest.mark.slow
 def test_changing_the_region_is_a_reload_that_says_what_entered_and_left(town, whole):
     announce(town.feed, 0, [])
     extract = town.extract(*MAP)

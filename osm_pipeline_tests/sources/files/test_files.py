@@ -15,6 +15,8 @@ from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.needs import program, shared
 from osm_pipeline_tests.town import Town, contents, everything_in
 
+pytestmark = pytest.mark.slow
+
 MAP = ["n1 v1 Tshop=tea,name=Thé x0 y0", "n2 v1 x1 y0", "w1 v1 Thighway=path Nn1,n2"]
 FORMS = {
     "plain": lambda data: data,
@@ -104,7 +106,6 @@ def test_a_history_pbf_and_a_truncated_pbf_are_refused(town):
             load(town.home, str(town.folder / "cut.pbf"))
 
 
-@pytest.mark.slow
 def test_bad_change_files_are_refused_and_change_nothing(town):
     town.configure("[limits]\ndiff_unpacked_mb = 40\nway_nodes = 2000")
     town.load(*MAP)
