@@ -39,7 +39,7 @@ def test_the_demo_survives_ctrl_c_tells_its_story_and_takes_the_manuals_jobs(tow
     demo.settings_file.write_text(settings)
     second = run(town.home, "demo", "--headless").output
     assert "A bakery opens" in first and "A bakery opens" not in second
-    assert "Quarantined: 2 features" in second and "at sequence 14" in second
+    assert "Quarantined: the diff would change 2 features" in second and "at sequence 14" in second
     assert "at sequence 14" in run(town.home, "demo", "--headless").output
     assert everything_in(town.home) == untouched and demo.settings_file.read_text() == settings
 
