@@ -7,44 +7,28 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from contextlib import nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from osm_pipeline._util.object_storage import ObjectUrl, path_or_url
-from osm_pipeline.errors import DiskFull, PipelineError, StoreBusy, UsageError
-from osm_pipeline.operations.results import (
-    BackupResult,
-    Finished,
-    Restored,
-    UpdateResult,
-    WriteResult,
-)
-from osm_pipeline.pipeline.base import (
-    MAX_SEQUENCE,
-    Location,
-    listed,
-    valid_actor,
-    valid_region,
-    valid_sequence,
-)
-from osm_pipeline.pipeline.stewardship import Stewardship
-from osm_pipeline.sources.files.change_file_process import DIFFS_WORTH_A_PROCESS, Parser, reading_in_a_child
+from osm_pipeline.errors import UsageError
+from osm_pipeline.operations.results import BackupResult, Restored, WriteResult
+from osm_pipeline.pipeline.base import Location, listed, valid_actor, valid_region, valid_sequence
+from osm_pipeline.pipeline.updating import Updating
 
 if TYPE_CHECKING:
     from datetime import date
 
     from osm_pipeline.export.postgis.result import SyncResult
     from osm_pipeline.ingest.hold_file import Hold
-    from osm_pipeline.ingest.store_feed import Polled
-    from osm_pipeline.lineage.change_sets import Author, ChangeSet
+    from osm_pipeline.lineage.change_sets import ChangeSet
     from osm_pipeline.operations.impact import Impact
     from osm_pipeline.operations.results import ReconcileResult
     from osm_pipeline.operations.status import Status
 
 
-class Pipeline(Stewardship):
+class Pipeline(Updating):
     """Writes to one home. The methods have the commands' names, and take their flags as keywords.
 
     A call holds the store's lock only while it runs, so it is safe beside a running service.
@@ -123,57 +107,6 @@ class Pipeline(Stewardship):
             earlier = "FROM change_set WHERE change_set_id < ? ORDER BY change_set_id"
             steps = store.records(earlier, [loaded.change_set_id]) if loaded.reason == "history" else []
             return self._finish(store, [*(ChangeSet(**row) for row in steps), loaded], no_refresh, no_publish)
-
-    def update(
-        self,
-        *,
-        until: int | None = None,
-        follow: bool = False,
-        allow_reuse: bool = False,
-        actor: str | None = None,
-        note: str | None = None,
-        no_refresh: bool = False,
-        no_publish: bool = False,
-    ) -> UpdateResult:
-        """Applies the feed's pending sequences in order, each as one change set.
-
-        Args:
-            until: The last sequence to apply.
-            follow: Keep applying sequences as they appear, and wait out holds and outages. Without `until`,
-                the call never returns.
-            allow_reuse: Let the next sequence reuse a deleted id. It needs `actor`.
-
-        Raises:
-            PipelineError: At a hold, a gap, a bad diff or an unreachable feed. The sequences before it are
-                applied, refreshed and published.
-        """
-        from osm_pipeline.ingest.store_feed import forget_retry_after
-        from osm_pipeline.operations.follow import follow_feed
-
-        valid_actor(actor)
-
-        def update_once() -> UpdateResult:
-            nonlocal allow_reuse
-            reuse, allow_reuse = allow_reuse, False  # it covers one sequence, not one for each poll
-            last = valid_sequence(until)
-            polled, result = self._poll(last, no_refresh, no_publish)
-            if not result:
-                # The child gets ready on another core, while this process makes its slow imports.
-                with reading_in_a_child() if _is_far_behind(polled, last) else nullcontext() as child:
-                    result = self._update(
-                        last, self._author(actor, note), reuse, no_refresh, no_publish, polled, child
-                    )
-            if self._is_by_hand and self._home.settings.changesets.feed:  # under Dagster, a sensor does it
-                return replace(
-                    result, warnings=[*result.warnings, *self._poll_changesets(no_refresh, no_publish)]
-                )
-            return result
-
-        if follow:
-            return follow_feed(self._path, update_once, until, self._report)
-        if self._is_by_hand:  # that is the way out of a Retry-After that a server sent by mistake
-            forget_retry_after(self._home)
-        return update_once()
 
     def apply(
         self,
@@ -451,70 +384,3 @@ class Pipeline(Stewardship):
         self._report(Restored(manifest.sequence, manifest.change_set_id, replaced))
         with self._open() as store:
             return self._finish(store, [], no_refresh, no_publish)
-
-    def _poll(
-        self, until: int | None, no_refresh: bool, no_publish: bool
-    ) -> tuple[Polled | None, UpdateResult | None]:
-        """Asks the feed without opening the store. There is a result if that leaves nothing to do."""
-        from osm_pipeline.ingest.store_feed import Polled, checked_head
-        from osm_pipeline.operations.idle import nothing_refreshed, settled_state
-
-        home = self._home
-        if not (state := settled_state(home, refresh=not no_refresh, publish=not no_publish)):
-            return None, None
-        now, head = state.position, checked_head(home, state.position, until)
-        if min(head.sequence, MAX_SEQUENCE if until is None else until) > (now.sequence or 0):
-            return Polled(now, head), None
-        self._report(finished := Finished() if no_refresh else nothing_refreshed(home, state))
-        result = UpdateResult(
-            **vars(finished),
-            change_sets=[],
-            change_set_id=now.change_set_id,
-            sequence=now.sequence,
-            feed=now.feed,
-            head=head.sequence,
-        )
-        self._report(result)
-        return None, result
-
-    def _update(
-        self,
-        until: int | None,
-        author: Author,
-        allow_reuse: bool,
-        no_refresh: bool,
-        no_publish: bool,
-        polled: Polled | None,
-        child: Parser | None,
-    ) -> UpdateResult:
-        from osm_pipeline.ingest.update import update
-
-        with self._open() as store:
-            before = store.position().change_set_id
-            try:
-                updated = update(
-                    store,
-                    until=until,
-                    author=author,
-                    allow_reuse=allow_reuse,
-                    on_applied=self._report,
-                    polled=polled,
-                    child=child,
-                )
-            except PipelineError as error:
-                # Good sequences must not stay unpublished behind a bad one.
-                if not isinstance(error, DiskFull | StoreBusy) and store.position().change_set_id > before:
-                    with suppress(PipelineError):  # the first failure is the one to report
-                        self._finish(store, [], no_refresh, no_publish)
-                raise
-            written = self._finish(store, updated.applied, no_refresh, no_publish)
-        result = UpdateResult(**vars(written), head=updated.head)
-        self._report(result)
-        return result
-
-
-def _is_far_behind(polled: Polled | None, until: int | None) -> bool:
-    if not polled:
-        return False
-    last = polled.head.sequence if until is None else min(until, polled.head.sequence)
-    return last - (polled.position.sequence or 0) >= DIFFS_WORTH_A_PROCESS
