@@ -17,13 +17,6 @@ if TYPE_CHECKING:
     from osm_pipeline.operations.removal import Removed
     from osm_pipeline.store.writer import Store
 
-_COVERAGE = """
-    SELECT count(*), count(*) FILTER (osm_changeset IN (SELECT osm_changeset FROM internal.osm_changeset))
-    FROM (SELECT osm_changeset FROM internal.element_edit UNION SELECT osm_changeset
-    FROM feature_change_cause)
-    WHERE osm_changeset NOT NULL
-"""
-
 
 class Stewardship(PipelineBase):
     def revert(
@@ -167,7 +160,7 @@ class Stewardship(PipelineBase):
         Raises:
             PipelineError: If the file or the feed cannot be read.
         """
-        from osm_pipeline.ingest.changesets.deliver import deliver
+        from osm_pipeline.ingest.changesets.deliver import coverage, deliver
         from osm_pipeline.ingest.changesets.fetch import catch_up, read_dump
         from osm_pipeline.ingest.changesets.inbox import open_inbox
 
@@ -185,7 +178,7 @@ class Stewardship(PipelineBase):
             )
         with self._open() as store:
             written = self._finish(store, [], no_refresh, no_publish)
-            touching, described = store.rows(_COVERAGE)[0]
+            touching, described = coverage(store)
         written.warnings.extend(warnings)
         return ChangesetsResult(**vars(written), touching=touching, described=described)
 

@@ -53,6 +53,16 @@ def deliver(store: Store) -> list[str]:
     return []
 
 
+def coverage(store: Store) -> tuple[int, int]:
+    """How many OSM changesets touch the store, and how many of those are in `osm_changeset`."""
+    sql = f"""
+        SELECT count(*), count(*) FILTER (osm_changeset IN (SELECT osm_changeset FROM internal.osm_changeset))
+        FROM ({_TOUCHING})
+    """
+    touching, described = store.rows(sql, {"since": 0})[0]
+    return touching, described
+
+
 def _note_touching(store: Store, inbox: Inbox) -> None:
     now, since, store_id = (
         store.position(),
