@@ -13,9 +13,11 @@ install: .venv/installed
 	$(PIP) -c constraints.txt -e '.[dev,cluster,geopackage,object-storage,postgis]'
 	@# The oldest DuckDB that must read the published copy, for the test of that promise.
 	$(PIP) --upgrade --no-deps --target .venv/duckdb-1.5 'duckdb==1.5.6'
-	@# The release of store format 1, built from git, for the test of upgrades.
-	if git cat-file -e 126adda 2>/dev/null; then \
-		$(PIP) --upgrade --no-deps --target .venv/release-1 "git+file://$$PWD@$$(git rev-parse 126adda)"; fi
+	@# The release of each store format, built from git, for the tests of upgrades.
+	for release in 1:126adda 2:79b12da; do \
+		commit=$$(git rev-parse --quiet --verify "$${release#*:}^{commit}") || continue; \
+		$(PIP) --upgrade --no-deps --target ".venv/release-$${release%:*}" "git+file://$$PWD@$$commit" || exit; \
+	done
 	@# Without npm, the map takes MapLibre from a CDN.
 	if command -v npm >/dev/null; then npm install --silent --no-package-lock --no-audit --no-fund || true; fi
 	touch $@

@@ -1,0 +1,1 @@
+-- New columns go last, so that a program that reads columns by position keeps working.
