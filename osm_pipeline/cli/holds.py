@@ -37,6 +37,7 @@ def resume(home: Home, **options: Any) -> None:
     """Lift the holds on the earliest held sequence.
 
     Holds on later sequences stand. The actor and note go on the change set of the sequence that was held.
+    If no sequence is held, it lifts the hold on a reload, a repair or a switch of the feed.
 
     \b
     Example:
@@ -47,7 +48,9 @@ def resume(home: Home, **options: Any) -> None:
         say(f"Lifted {each.summary()}" + (f": {each.note}" if each.note else "."))
     for each in active:
         say(f"Still standing: {each.describe()}")
-    if not active:
+    if any(each.request for each in lifted):
+        say("Run that command again, and it goes through.")
+    elif not active:
         say(
             "Resumed. The sensor, or the next `osm-pipeline update`, goes on."
             if lifted

@@ -24,9 +24,14 @@ _FEATURES_SHOWN = 40
 
 
 @click.command()
-@click.option("--sequence", type=SEQUENCE, help="Undo this sequence of the feed.")
-@click.option("--osm-changeset", type=click.IntRange(1, 2**62), help="Undo this OSM changeset.")
-@click.option("--mapper", help="Undo every recorded edit by this mapper.")
+@click.option("--sequence", type=SEQUENCE, multiple=True, help="Undo this sequence. May be repeated.")
+@click.option(
+    "--osm-changeset",
+    type=click.IntRange(1, 2**62),
+    multiple=True,
+    help="Undo this OSM changeset. May be repeated.",
+)
+@click.option("--mapper", multiple=True, help="Undo every recorded edit by this mapper. May be repeated.")
 @click.option("--feature", multiple=True, help="Only this feature, such as way/123. May be repeated.")
 @click.option("--class", "classes", multiple=True, help="Only the features of this class. May be repeated.")
 @click.option("--dry-run", is_flag=True, help="Show what it would do, and change nothing.")
@@ -35,7 +40,8 @@ _FEATURES_SHOWN = 40
 def revert(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
     """Put back what some edits changed, as one correction.
 
-    An element that someone else has edited since is listed as a conflict, and left alone.
+    An element that someone else has edited since is listed as a conflict, and left alone. So are the edits
+    that belong with it, such as the other half of a split.
 
     \b
     Example:

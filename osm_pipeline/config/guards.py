@@ -55,12 +55,17 @@ class Watch(Section, frozen=True):
 
 
 class Guards(Section, frozen=True):
-    """Guards judge each diff before it is committed. None is on by default."""
+    """Guards judge each diff and reload before it commits. Only the limit on reloads is on by default."""
 
     action: Annotated[Action, "What happens when a guard fires, unless it has an action of its own."] = "hold"
     area_lost: Annotated[bool, "Whether to fire when an administrative area would be gone."] = False
     max_move_metres: Annotated[
         _Amount | None, "Fire when a node of a feature would move further than this."
     ] = None
+    max_reload_deleted_percent: Annotated[
+        _Amount,
+        "A reload, or a repair from an extract, waits for `resume` if it would delete more than this share "
+        "of the features that are nodes, ways or relations. With 100, none waits.",
+    ] = 10
     classes: dict[str, ClassGuard] = field(default_factory=dict)
     watch: tuple[Watch, ...] = ()

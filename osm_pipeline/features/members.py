@@ -65,15 +65,29 @@ def parts_of(elements: pa.Table) -> tuple[Ints, Ints]:
     return np.where(type_of(to_numpy(elements["key"]))[owners] == WAY, make_key(NODE, refs), refs), owners
 
 
+def shaping_parts_of(elements: pa.Table) -> tuple[Ints, Ints]:
+    """Pairs of a part's key and its whole's. A relation's nodes shape nothing, so they are left out."""
+    parts, owners = parts_of(elements)
+    wholes = to_numpy(elements["key"])[owners]
+    shaping = (type_of(wholes) == WAY) | (type_of(parts) != NODE)
+    return parts[shaping], wholes[shaping]
+
+
+def all_parts(tables: ElementTables, keys: Ints) -> Ints:
+    """These keys and all that their shapes may use, at any depth, in ascending order."""
+    found = level = arrays.distinct(keys)
+    while len(level := level[type_of(level) != NODE]):
+        parts = arrays.distinct(shaping_parts_of(tables.fetch_refs(level))[0])
+        level = parts[~arrays.among(parts, found)]
+        found = arrays.distinct(found, level)
+    return found
+
+
 def with_all_parts(tables: ElementTables, keys: Ints) -> tuple[Ints, Ints]:
-    """These keys and all that their shapes may use, at any depth, each with the position of its whole."""
+    """The same for each key by itself: each part comes with the position of its whole."""
     found = level = np.stack([keys, np.arange(len(keys))], axis=1)
     while len(level := level[type_of(level[:, 0]) != NODE]):
-        rows = tables.fetch_refs(arrays.distinct(level[:, 0]))
-        parts, owners = parts_of(rows)
-        wholes = to_numpy(rows["key"])[owners]
-        shaping = (type_of(wholes) == WAY) | (type_of(parts) != NODE)  # a relation's nodes shape nothing
-        parts, wholes = parts[shaping], wholes[shaping]
+        parts, wholes = shaping_parts_of(tables.fetch_refs(arrays.distinct(level[:, 0])))
         in_level, in_parts = arrays.joined(level[:, 0], wholes)
         pairs = np.stack([parts[in_parts], level[in_level, 1]], axis=1)
         known = len(found)

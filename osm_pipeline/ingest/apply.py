@@ -13,11 +13,10 @@ from osm_pipeline._util.files import sha256_of
 from osm_pipeline.errors import BadInput, SequenceGap, UsageError
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.features.region.zones import Zones
+from osm_pipeline.ingest.corrections.keep_whole import keep_whole
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.guards.findings import Finding, NewSuspects, until_no_new_suspects
-from osm_pipeline.ingest.guards.limits import limit_findings
-from osm_pipeline.ingest.guards.verdict import reasons_to_hold, suspects_in
-from osm_pipeline.ingest.guards.watches import Watches
+from osm_pipeline.ingest.guards.verdict import Screening
 from osm_pipeline.ingest.hold_file import (
     Hold,
     editing_holds,
@@ -176,17 +175,10 @@ def _write(
     allow_reuse: bool,
     suspects: Sequence[Finding],
 ) -> Trial:
-    store, writer, watches = draft.store, ElementWriter(draft), Watches(draft)
-    if suspects:
-        writer.quarantine.open(writer.tables, suspects_in(suspects))
+    writer = ElementWriter(draft)
+    screening = Screening(writer, suspects)
     reused = write_diff(writer, changes, str(source.name), draft.before.feed, sequence or 0, allow_reuse)
-    if suspects:
-        writer.quarantine.close_if_empty("reverted")
-    lost_areas = propagate(writer, mapping)
-    findings = [
-        *limit_findings(store, draft.id, writer.edits(), lost_areas.tolist()),
-        *watches.findings(changes),
-    ]
-    holding = reasons_to_hold(draft, findings, suspects)
+    keep_whole(writer, mapping)
+    holding = screening.reasons_to_hold(propagate(writer, mapping))
     move = Move(draft.before.feed, sequence, source.time, new_epoch=False)
     return Trial(draft.close("reuse_override" if reused else "replication", author, source, move), holding)

@@ -4,7 +4,7 @@ from osm_pipeline._util import arrays
 from osm_pipeline.features.region.selection import needed_keys
 from osm_pipeline.features.region.unknowns import Unknowns
 from osm_pipeline.features.region.zones import Zones
-from osm_pipeline.ingest.element_writer import covered_by_corrections
+from osm_pipeline.ingest.overlay import covered_by_corrections
 from osm_pipeline.store.elements import compaction
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.writer import Store

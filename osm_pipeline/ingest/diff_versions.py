@@ -8,9 +8,18 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.lineage.change_sets import Draft
-from osm_pipeline.model.elements import SUBSTANCE
+from osm_pipeline.model.elements import SUBSTANCE, as_elements
+from osm_pipeline.store.arrow_views import key_table
+from osm_pipeline.store.writer import Store
 
 _ACTIONS = pa.array(["created", "modified", "deleted"])
+_BEFORE_DELETION = f"""
+    SELECT key, coalesce(before_version, 0) AS version,
+           {", ".join(f"before_{each} AS {each}" for each in SUBSTANCE)}
+    FROM internal.element_edit WHERE is_applied AND key IN (FROM wanted)
+    QUALIFY row_number() OVER (PARTITION BY key ORDER BY change_set_id DESC, rowid DESC) = 1
+        AND action = 'deleted' AND before_visible AND change_set_id >= ?
+"""
 
 
 @dataclass(frozen=True)
@@ -53,3 +62,8 @@ class Versions:
             columns |= {f"before_{name}": before[name] for name in before.column_names}
         table = pa.table(columns)
         draft.store.append("internal.element_edit", table if with_ignored else table.filter(self.is_applied))
+
+
+def states_before_deletion(store: Store, keys: Ints, since: int) -> pa.Table:
+    """Of those elements that upstream has deleted since that change set, where the history has them."""
+    return as_elements(store.arrow(_BEFORE_DELETION, [since], wanted=key_table(keys)))

@@ -9,9 +9,21 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, to_numpy
 from osm_pipeline.features.boundary_rings import are_boundaries
 from osm_pipeline.features.dependents import Effect
-from osm_pipeline.model.elements import AUTHORSHIP, ELEMENTS
+from osm_pipeline.model.elements import AUTHORSHIP, ELEMENTS, SUBSTANCE
 from osm_pipeline.model.keys import RELATION, WAY, type_of
 from osm_pipeline.store.elements.packed_tables import needs_a_row
+
+
+def substance_differs(left: pa.Table, right: pa.Table) -> Flags:
+    """Whether anything but the version differs. Two deleted elements are alike."""
+    differs = np.logical_or.reduce([arrays.differs(left[name], right[name]) for name in SUBSTANCE])
+    result: Flags = differs & (to_numpy(left["visible"]) | to_numpy(right["visible"]))
+    return result
+
+
+def shape_differs(left: pa.Table, right: pa.Table) -> Flags:
+    """The same, apart from the tags."""
+    return substance_differs(left, arrays.with_columns(right, tags=left["tags"]))
 
 
 def _boundary_members(old: pa.Table, new: pa.Table) -> pa.Array:

@@ -6,28 +6,25 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.errors import BadInput
-from osm_pipeline.features.members import parts_of
+from osm_pipeline.features.members import shaping_parts_of
 from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.ingest import version_rules
 from osm_pipeline.ingest.diff_versions import Versions
-from osm_pipeline.ingest.element_effects import by_changeset, described, no_edits
+from osm_pipeline.ingest.element_effects import (
+    by_changeset,
+    described,
+    no_edits,
+    shape_differs,
+    substance_differs,
+)
 from osm_pipeline.ingest.guards.quarantine import Quarantine
+from osm_pipeline.ingest.overlay import LACKED_BY_AN_EXTRACT, Overlay, covered_by_corrections, flagged
 from osm_pipeline.lineage.change_sets import Draft
 from osm_pipeline.lineage.mappers import with_kept_mappers
-from osm_pipeline.model.elements import CONTENT, SUBSTANCE, as_elements
-from osm_pipeline.model.keys import NODE, WAY, id_of, label, type_of
-from osm_pipeline.store.arrow_views import key_table
+from osm_pipeline.model.elements import as_elements, emptied
+from osm_pipeline.model.keys import NODE, id_of, label, type_of
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.elements.tombstones import add_tombstones, drop_tombstones, tombstones_of
-from osm_pipeline.store.writer import Store
-
-_UPSTREAM_COLUMNS = [*CONTENT.names, "visible"]
-_CORRECTED = "corrected keys"
-_KEEP_REPLACED = """
-    INSERT INTO internal.replaced_correction BY NAME
-    SELECT ? AS replaced_by, if(is_quarantine, NULL, change_set_id) AS made_by, replaced.*
-    FROM replaced JOIN internal.correction AS standing ON standing.key = replaced.key AND ended_by IS NULL
-"""
 
 
 class ElementWriter:
@@ -37,10 +34,13 @@ class ElementWriter:
         self.draft = draft
         self._db = draft.store
         self.tables = ElementTables(draft.store)
-        self.quarantine = Quarantine(draft)
+        self.overlay, self.quarantine = Overlay(draft), Quarantine(draft)
+        self.authors: list[pa.Table] = []  # each upstream version's key, and its mapper's own name
+        self.tables_before = self.tables.as_now()
         self._edits, self._versions = [no_edits()], [no_edits()]
         # The rest is for a regional store. Keys ascend.
-        self.tables_before, self.zones_before = self.tables.as_now(), Zones.of(draft.store)
+        self.zones_before = Zones.of(draft.store)
+        self.by_a_new_outline = arrays.NO_KEYS  # the features that came or went because the region changed
         self.first_seen = arrays.NO_KEYS  # old elements that the store did not hold before
         self.newly_unknown = arrays.NO_KEYS  # what the store could know before the change set, and cannot now
 
@@ -51,6 +51,7 @@ class ElementWriter:
 
         Returns whether an identifier was reused, and the keys of the elements that the store had never seen.
         """
+        self.authors.append(changes.select(["key", "mapper"]))
         changes = with_kept_mappers(self._db, changes)
         ordered, is_newest, reused_in_file = version_rules.in_order(changes, origin, allow_reuse)
         incoming, reused_in_file = arrays.only(ordered, is_newest), reused_in_file[is_newest]
@@ -119,17 +120,24 @@ class ElementWriter:
         revived = to_numpy(wanted["visible"]) & ~to_numpy(upstream["visible"])
         was_deleted, tombstones = tombstones_of(self._db, keys, revived)
         self._drop_tombstones(tombstones, wanted, was_deleted)
-        self._write_upstream(wanted, stored, upstream, corrected, np.ones(len(keys), bool))
+        # The extract may be wrong, so a correction stands again if a later one has its element as it was.
+        lacked = corrected & to_numpy(upstream["visible"]) & ~to_numpy(wanted["visible"])
+        lacked &= ~self.quarantine.guards(keys)
+        self.overlay.keep_replaced(self.meant(keys[lacked]))
+        self.overlay.end(keys[lacked], LACKED_BY_AN_EXTRACT)
+        self._write_upstream(wanted, stored, upstream, corrected & ~lacked, np.ones(len(keys), bool))
+        earlier = self.overlay.ended_by_an_extract(keys[revived & ~self.quarantine.guards(keys)])
+        is_same = to_numpy(self.upstream(to_numpy(earlier["key"]))["version"]) == to_numpy(earlier["version"])
+        earlier = earlier.filter(is_same)
+        self.put(as_elements(earlier), "", made_by=to_numpy(earlier["made_by"]))
 
     def correct(self, changes: pa.Table, origin: str | None) -> None:
         """Lays local content over known elements. Content equal to upstream's withdraws a correction."""
         local = version_rules.last_versions(with_kept_mappers(self._db, changes))
         keys = to_numpy(local["key"])
-        stored = self.tables.current(keys)
-        corrected, upstream = self._upstream(stored)
-        live = to_numpy(upstream["visible"])
-        was_deleted, tombstones = tombstones_of(self._db, keys, ~live)
-        unknown = ~(live | was_deleted | corrected)
+        meant, upstream = self.meant(keys), self.upstream(keys)
+        corrected, live = arrays.among(keys, self.overlay.keys()), to_numpy(upstream["visible"])
+        unknown = ~(live | tombstones_of(self._db, keys, ~live)[0] | corrected)
         if origin and (new_keys := keys[to_numpy(local["visible"]) & unknown]).size:
             raise BadInput(
                 f"{origin}: {label(new_keys[0])} is not in the store, "
@@ -138,36 +146,63 @@ class ElementWriter:
                 if self.zones_before
                 else "Check the id. Add new things to OpenStreetMap itself, and they arrive with the feed.",
             )
-        version = np.where(was_deleted, to_numpy(tombstones["version"]), to_numpy(upstream["version"]))
-        local = arrays.with_columns(local, version=version)
-        changed, overlays = _substance_differs(local, stored), _substance_differs(local, upstream)
-        if len(replaced := stored.filter(changed & corrected & overlays)):
-            self._db.execute(_KEEP_REPLACED, [self.draft.id], replaced=replaced.select(["key", *SUBSTANCE]))
-        self._end_corrections(keys[changed & corrected & overlays], "replaced by a later correction")
-        self._end_corrections(keys[changed & corrected & ~overlays], "withdrawn")
-        self._cover(arrays.with_columns(upstream, version=version).filter(changed & overlays))
-        self._write(local, stored, changed)
+        changed, overlays = substance_differs(local, meant), substance_differs(local, upstream)
+        self.overlay.keep_replaced(meant.filter(changed & overlays & substance_differs(meant, upstream)))
+        self.put(local.filter(changed & overlays), "replaced by a later correction")
+        self.put(local.filter(changed & ~overlays), "withdrawn")
         self._count(changes, changed, stale=np.zeros_like(changed), unknown=unknown & ~changed)
-        if self.quarantine.guards(keys[changed]).any():
-            self.quarantine.close_if_empty("corrected")
 
-    def release(self, upstream: pa.Table) -> None:
-        """Puts these quarantined elements into force. Keys are ascending and unique."""
-        keys = to_numpy(upstream["key"])
-        self._end_corrections(keys, "accepted")
-        self._write(upstream, self.tables.current(keys), np.ones(len(keys), bool))
+    def put(
+        self,
+        elements: pa.Table,
+        because: str,
+        *,
+        is_quarantine: bool = False,
+        is_stand_in: bool = False,
+        made_by: Ints | None = None,
+    ) -> None:
+        """Puts these contents into force, over upstream's where they differ. Keys are ascending and unique.
 
-    def keep_as_corrections(self, upstream: pa.Table) -> None:
-        """Makes the last good state of these quarantined elements an ordinary correction."""
-        self._end_corrections(to_numpy(upstream["key"]), "rejected")
-        self._cover(upstream)
+        What lay over them until now ends, with `because` as its reason.
+        """
+        if not len(keys := to_numpy(elements["key"])):
+            return
+        stored, upstream = self.tables.current(keys), self.upstream(keys)
+        overlays = substance_differs(elements, upstream) | is_stand_in
+        self.overlay.end(keys[arrays.among(keys, self.overlay.keys())], because)
+        self.overlay.cover(
+            upstream.filter(overlays),
+            is_quarantine=is_quarantine,
+            is_stand_in=is_stand_in,
+            made_by=None if made_by is None else made_by[overlays],
+        )
+        version = to_numpy(upstream["version"])
+        # A last good state keeps its own version, and so does a stand-in where upstream's is unknown.
+        keeps_its_own = overlays & (is_quarantine | is_stand_in & (version == 0))
+        version = np.where(keeps_its_own, to_numpy(elements["version"]), version)
+        elements = arrays.with_columns(elements, version=version)
+        new_version = to_numpy(elements["visible"]) & (version != to_numpy(stored["version"]))
+        self._write(elements, stored, substance_differs(elements, stored) | new_version)
 
-    def corrected_keys(self) -> Ints:
-        if _CORRECTED not in self._db.kept:
-            standing = self._db.arrow("SELECT key FROM internal.correction WHERE ended_by IS NULL")
-            self._db.kept[_CORRECTED] = arrays.distinct(to_numpy(standing["key"]))
-        keys: Ints = self._db.kept[_CORRECTED]
-        return keys
+    def rewrite(self, elements: pa.Table) -> None:
+        """Changes what lies over upstream's elements, while the same corrections and cases go on standing."""
+        self._write(elements, self.tables.current(to_numpy(elements["key"])), np.ones(len(elements), bool))
+
+    def upstream(self, keys: Ints) -> pa.Table:
+        """As upstream has them. A deleted element has the version of its delete."""
+        upstream = self._upstream(self.tables.current(keys))[1]
+        was_deleted, tombstones = tombstones_of(self._db, keys, ~to_numpy(upstream["visible"]))
+        version = np.where(was_deleted, to_numpy(tombstones["version"]), to_numpy(upstream["version"]))
+        return arrays.with_columns(upstream, version=version)
+
+    def meant(self, keys: Ints) -> pa.Table:
+        """As they are in force, except that a stand-in is absent."""
+        return emptied(self.tables.current(keys), self.overlay.are_stand_ins(keys))
+
+    def meant_before(self, keys: Ints) -> pa.Table:
+        """The same, as the change set found them."""
+        stand_ins = flagged(self.overlay.rows_before(), "is_stand_in", keys)
+        return emptied(self.tables_before.current(keys), stand_ins)
 
     def edits(self) -> pa.Table:
         """What happened to each element written, by ascending key. Of several, the largest effect counts."""
@@ -223,14 +258,16 @@ class ElementWriter:
         _, unedited = self._upstream(self.tables.current(parents[~arrays.among(parents, keys[accepted])]))
         users = pa.concat_tables([unedited, incoming.filter(accepted)])
         users = users.filter(users["visible"])
-        while (found := deletes & ~in_use & arrays.among(keys, _parts_of(users))).any():
+        while (
+            found := deletes & ~in_use & arrays.among(keys, arrays.distinct(shaping_parts_of(users)[0]))
+        ).any():
             in_use |= found
             users = incoming.filter(found)
         return in_use
 
     def _upstream(self, stored: pa.Table) -> tuple[Flags, pa.Table]:
         """Which of the stored elements are corrected, and all of them as upstream has them."""
-        corrected, positions = arrays.look_up(to_numpy(stored["key"]), self.corrected_keys())
+        corrected, positions = arrays.look_up(to_numpy(stored["key"]), self.overlay.keys())
         if not corrected.any():
             return corrected, stored
         rows = np.where(corrected, len(stored) + positions, np.arange(len(stored)))
@@ -242,54 +279,25 @@ class ElementWriter:
         """Returns which of the incoming elements changed what is in force, or what waits in quarantine."""
         keys, version, visible = (to_numpy(incoming[name]) for name in ("key", "version", "visible"))
         is_guarded, is_frozen = self.quarantine.guards(keys), self.quarantine.freezes(keys)
+        is_stand_in = self.overlay.are_stand_ins(keys) if is_guarded.any() else is_guarded
         if (corrected := corrected & accepted).any():
             live = to_numpy(upstream["visible"])
-            unversioned_edit = (version == 0) & _substance_differs(incoming, upstream)
+            unversioned_edit = (version == 0) & substance_differs(incoming, upstream)
             newer = visible & (~live | (version > to_numpy(upstream["version"])) | unversioned_edit)
-            self._end_corrections(keys[corrected & newer], "upstream has a newer version")
-            self._end_corrections(keys[corrected & live & ~visible], "upstream deleted the element")
+            self.overlay.end(keys[corrected & newer], "upstream has a newer version")
+            self.overlay.end(keys[corrected & live & ~visible], "upstream deleted the element")
             stands = corrected & ~newer & (visible == live)
-            self._keep_beside_corrections(incoming.filter(stands & visible))
+            self.overlay.renew_upstream(incoming.filter(stands & visible))
             accepted = accepted & ~stands
         new_version = visible & (version != to_numpy(stored["version"]))
-        differs = _substance_differs(incoming, stored)
+        differs = substance_differs(incoming, stored)
         written: Flags = accepted & (new_version | differs)
         held = np.zeros_like(written)
         if is_guarded.any():
-            reshaped = _substance_differs(incoming, arrays.with_columns(stored, tags=incoming["tags"]))
-            held = written & is_guarded & differs & (is_frozen | reshaped)
-            self._cover(incoming.filter(held), is_quarantine=True)
-            self.quarantine.close_if_empty("reverted")
+            held = written & is_guarded & differs & (is_frozen | shape_differs(incoming, stored))
+            self.overlay.cover(incoming.filter(held), is_quarantine=True, is_stand_in=is_stand_in[held])
         self._write(incoming, stored, written & ~held)
         return written | corrected & accepted
-
-    def _cover(self, upstream: pa.Table, *, is_quarantine: bool = False) -> None:
-        """Keeps upstream's elements apart, while the tables hold others in their place."""
-        more = {"change_set_id": self.draft.id, "is_quarantine": is_quarantine}
-        columns = {name: np.full(len(upstream), value) for name, value in more.items()}
-        self._db.append(
-            "internal.correction", arrays.with_columns(upstream.select(_UPSTREAM_COLUMNS), **columns)
-        )
-        self._db.kept.pop(_CORRECTED, None)
-
-    def _keep_beside_corrections(self, upstream: pa.Table) -> None:
-        # Keep the corrected version's number, because only a higher one may end the correction.
-        self._db.execute(
-            """UPDATE internal.correction AS c
-               SET tags = u.tags, x = u.x, y = u.y, refs = u.refs, roles = u.roles
-               FROM upstream AS u WHERE c.key = u.key AND c.ended_by IS NULL AND c.version = u.version""",
-            upstream=upstream.select(CONTENT.names),
-        )
-
-    def _end_corrections(self, keys: Ints, because: str) -> None:
-        if len(keys):
-            self._db.execute(
-                """UPDATE internal.correction SET ended_by = ?, ended_because = ?
-                   WHERE ended_by IS NULL AND key IN (FROM ended)""",
-                [self.draft.id, because],
-                ended=key_table(keys),
-            )
-            self._db.kept.pop(_CORRECTED, None)
 
     def _write(self, new: pa.Table, old: pa.Table, chosen: Flags) -> None:
         if chosen.any():
@@ -307,24 +315,3 @@ class ElementWriter:
     def _keep_higher_versions(self, old: pa.Table, new: pa.Table) -> None:
         if (goes_back := to_numpy(new["version"]) < to_numpy(old["version"])).any():
             self._db.append("internal.former_version", old.select(["key", "version"]).filter(goes_back))
-
-
-def covered_by_corrections(store: Store) -> pa.Table:
-    """Upstream's elements that lie under a standing correction, by ascending key."""
-    columns = ", ".join(_UPSTREAM_COLUMNS)
-    return as_elements(
-        store.arrow(f"SELECT {columns} FROM internal.correction WHERE ended_by IS NULL ORDER BY key")
-    )
-
-
-def _substance_differs(left: pa.Table, right: pa.Table) -> Flags:
-    """Whether anything but the version differs. Two deleted elements are alike."""
-    differs = np.logical_or.reduce([arrays.differs(left[name], right[name]) for name in SUBSTANCE])
-    result: Flags = differs & (to_numpy(left["visible"]) | to_numpy(right["visible"]))
-    return result
-
-
-def _parts_of(users: pa.Table) -> Ints:
-    """The ascending keys of these ways' nodes, and of the ways and relations in these relations."""
-    parts, owners = parts_of(users)
-    return arrays.distinct(parts[(type_of(to_numpy(users["key"]))[owners] == WAY) | (type_of(parts) != NODE)])

@@ -27,19 +27,21 @@ class Hold(msgspec.Struct, frozen=True):
     source_sha256: str | None = None
     released_by: str | None = None  # a lifted hold stays on file until the sequence it stopped has applied
     release_note: str | None = None
+    request: str | None = None  # such as "the reload"; a guard then holds only that, and no diff
 
     def stops(self, sequence: int | None) -> bool:
         """Whether it stops this sequence. None means a reload or a feed switch, which every hold stops."""
-        return sequence is None or sequence >= (self.sequence or 0)
+        return not self.request and (sequence is None or sequence >= (self.sequence or 0))
 
     def summary(self) -> str:
         """Such as `the hold on sequence 9 by NAME`."""
-        where = "all updates" if self.sequence is None else f"sequence {self.sequence}"
+        where = self.request or ("all updates" if self.sequence is None else f"sequence {self.sequence}")
         return f"the hold on {where} by {self.actor}"
 
     def describe(self) -> str:
         what = "Updates are" if self.sequence is None else f"Sequence {self.sequence} is"
         if self.findings:
+            what = f"{self.request.capitalize()} is" if self.request else what
             return f"{what} on hold, stopped by a guard: {'; '.join(self.findings)}."
         note = f": {self.note}" if self.note else ""
         return f"{what} on hold, by {self.actor} since {self.since:%Y-%m-%d %H:%M} UTC{note}."

@@ -18,10 +18,13 @@ from osm_pipeline.features.mapping import mapping_of
 from osm_pipeline.features.rebuild import ALL_KEYS
 from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.ingest.compaction import compact_if_due
+from osm_pipeline.ingest.corrections.keep_whole import keep_whole
 from osm_pipeline.ingest.diff_reader import fold_overlap
-from osm_pipeline.ingest.element_writer import ElementWriter, covered_by_corrections
+from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.full_history import FullHistory, Steps, full_history
+from osm_pipeline.ingest.guards.gate import Gate
 from osm_pipeline.ingest.hold_file import forget, recording_releases, refuse_if_held, released_holds
+from osm_pipeline.ingest.overlay import covered_by_corrections
 from osm_pipeline.ingest.rebuild_features import all_batches, propagate
 from osm_pipeline.ingest.reclassify import install_mapping, mapping_in_force
 from osm_pipeline.ingest.region import recent_diffs
@@ -190,19 +193,22 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
     refuse_if_held(home)
     released = released_holds(home)
     with open_locked(home, lock) as store:
-        mapping = mapping_in_force(store)
-        draft = Draft(store)
-        request = replace(request, feed=request.feed or draft.before.feed)
+        mapping, started_at = mapping_in_force(store), store.clock()
+        request = replace(request, feed=request.feed or store.position().feed)
         region = request.region.settled(home, Zones.of(store))
         with staged_in_scratch(store, request.extract, region, request.progress) as (scratch, staged):
             with scratch.transaction():
                 move, time = _find_place(ElementWriter(Draft(scratch)), request, staged)
-            with store.transaction():
+            gate = Gate(store, "the reload", source.sha256)
+
+            @store.transaction()
+            def attempt() -> ChangeSet:
+                writer = ElementWriter(draft := Draft(store, started_at))
+                gate.begin(writer)
                 if not (time and draft.before.source_time and time >= draft.before.source_time):
                     # The extract may be older than these deletes, and they would make its diffs look stale.
                     forget_tombstones(store)
                 staged.extent.save(store)
-                writer = ElementWriter(draft)
                 request.progress("Comparing with the store", 0, None)
                 sync_elements(writer, scratch)
                 unedited = arrays.NO_KEYS
@@ -210,11 +216,14 @@ def _reload(home: Home, lock: WriterLock, request: _Request, source: Source) -> 
                     adopt_region(store, scratch)
                     record_region(store, draft.id)
                     unedited = to_numpy(store.arrow(ALL_KEYS)["key"])
-                propagate(writer, mapping, unedited)
+                keep_whole(writer, mapping)
+                lost_areas = propagate(writer, mapping, unedited)
+                author = gate.judge(lost_areas, recording_releases(request.author, released))
                 _count_elements(draft, staged)
                 _remember_credentials(home, request)
-                author = recording_releases(request.author, released)
-                change_set = draft.close("reload", author, replace(source, time=time), move)
+                return draft.close("reload", author, replace(source, time=time), move)
+
+            change_set = gate.run(attempt)
         forget(home, released)
         store.save_state()
     return change_set

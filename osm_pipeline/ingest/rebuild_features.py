@@ -51,6 +51,7 @@ def propagate(writer: ElementWriter, mapping: Mapping, also: Ints = arrays.NO_KE
         edits = arrays.with_columns(
             edits, effect=np.where(is_old, Effect.FIRST_SEEN, to_numpy(edits["effect"]))
         )
+    writer.by_a_new_outline = crossings.by_a_new_outline
     edited = changed[~arrays.among(changed, crossings.by_a_new_outline)]
     record_causes(
         draft,
@@ -64,7 +65,7 @@ def propagate(writer: ElementWriter, mapping: Mapping, also: Ints = arrays.NO_KE
     )
     if not rebuild.replaced_areas:  # an area bears on the features inside it too
         draft.old_rows.let_the_next_read_early(keys)
-    return rebuild.lost_areas[arrays.among(rebuild.lost_areas, changed)]  # not those outside the region
+    return rebuild.lost_areas[arrays.among(rebuild.lost_areas, edited)]  # not those outside the region
 
 
 def _with_other_problems(writer: ElementWriter, edits: pa.Table) -> Ints:

@@ -22,7 +22,7 @@ def sync_elements(writer: ElementWriter, staged: Store) -> None:
     """Standing corrections stay, unless the extract has a newer version of their element, or lacks it."""
     store = writer.tables.store
     recent = (db.arrow("SELECT key FROM internal.recent_element")["key"] for db in (store, staged))
-    suspects = [writer.corrected_keys(), *map(to_numpy, recent)]
+    suspects = [writer.overlay.keys(), *map(to_numpy, recent)]
     for ours, theirs in _differing(store, staged, "internal.node_block", "block", "true"):
         suspects.append(make_key(NODE, _differing_nodes(*map(NodeBlocks.from_rows, (ours, theirs)))))
     for kind in (NODE, WAY, RELATION):

@@ -13,7 +13,9 @@ from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.features.row_differences import COMPARED, Differences
 from osm_pipeline.features.rows import FEATURES
 from osm_pipeline.features.stored_rows import StoredRows
+from osm_pipeline.ingest.corrections.keep_whole import keep_whole
 from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.guards.gate import Gate
 from osm_pipeline.ingest.rebuild_features import all_batches, rebuild_all
 from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.ingest.region.staging import adopt_region
@@ -75,21 +77,34 @@ def repair(
 ) -> list[ChangeSet]:
     """Rebuilds from the stored elements, or from the reference extract if there is one."""
     mapping = mapping_in_force(store)
+    source = reference[1] if reference else NO_SOURCE
+    gate = Gate(store, "the repair", source.sha256)
+
     # Both change sets commit together. After the first alone, wrong rows would look properly recorded.
-    with store.transaction():
+    @store.transaction()
+    def attempt() -> list[ChangeSet]:
         found = _record_findings(store, discrepancies, mapping, author, progress)
-        draft = Draft(store)
-        if reference:
-            sync_elements(ElementWriter(draft), reference[0])
-            adopt_region(store, reference[0])
-        rebuild_all(draft, mapping, progress)
+        writer, areas = ElementWriter(draft := Draft(store)), _area_keys(store)
         origin = "the extract" if reference else "the stored elements"
-        note = f"Rebuilt from {origin} what change set {found.change_set_id} found"
-        mended = draft.close(
-            "reconstruction", replace(author, note=note), reference[1] if reference else NO_SOURCE
-        )
+        signed = replace(author, note=f"Rebuilt from {origin} what change set {found.change_set_id} found")
+        if reference:
+            gate.begin(writer)
+            sync_elements(writer, reference[0])
+            adopt_region(store, reference[0])
+        keep_whole(writer, mapping, deleted_since=0, also=writer.overlay.keys())
+        rebuild_all(draft, mapping, progress)
+        if reference:
+            signed = gate.judge(areas[~arrays.among(areas, _area_keys(store))], signed)
+        return [found, draft.close("reconstruction", signed, source)]
+
+    change_sets = gate.run(attempt)
     store.save_state()
-    return [found, mended]
+    return change_sets
+
+
+def _area_keys(store: Store) -> Ints:
+    rows = store.arrow("SELECT feature_key FROM fact_feature WHERE admin_level IS NOT NULL")
+    return arrays.distinct(to_numpy(rows["feature_key"]))
 
 
 def _record_findings(

@@ -1,6 +1,8 @@
 """The Arrow form in which OSM elements travel between files, the store and the row builder."""
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 UNITS_PER_DEGREE = 10_000_000
 # The characters that XML 1.0 cannot carry, and that OpenStreetMap therefore refuses.
@@ -39,3 +41,13 @@ def as_elements(table: pa.Table) -> pa.Table:
         for field in ELEMENTS
     ]
     return pa.Table.from_arrays(columns, schema=ELEMENTS)
+
+
+def emptied(elements: pa.Table, chosen: NDArray[np.bool_]) -> pa.Table:
+    """With the chosen ones as deletes."""
+    if not chosen.any():
+        return elements
+    deletes = as_elements(
+        elements.select(["key", "version"]).append_column("visible", [~np.ones_like(chosen)])
+    )
+    return pa.concat_tables([elements, deletes]).take(np.arange(len(chosen)) + len(chosen) * chosen)

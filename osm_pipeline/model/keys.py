@@ -1,6 +1,7 @@
 """Element keys: OSM id × 10, plus 1 for a node, 2 for a way, 3 for a relation."""
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from osm_pipeline.errors import UsageError
@@ -63,6 +64,12 @@ def id_sql(column: str) -> str:
 def label(key: int) -> str:
     """Such as `way/123`."""
     return f"{TYPE_NAMES[type_of(key)]}/{id_of(key)}"
+
+
+def examples(keys: Sequence[int], most: int = 5) -> str:
+    """Such as `way/1, way/2 and 7 more`."""
+    more = f" and {len(keys) - most:,} more" if len(keys) > most else ""
+    return ", ".join(map(label, keys[:most])) + more
 
 
 def parse_reference(text: str) -> int:

@@ -43,6 +43,8 @@ def resume(
     with editing_holds(home) as holds:
         active = [hold for hold in holds if not hold.released_by]
         chosen = [hold for hold in active if held_by in (None, hold.actor)]
+        # Whoever lets the diffs go on has not thereby agreed to a reload that waits.
+        chosen = [hold for hold in chosen if not hold.request] or (chosen if sequence is None else [])
         first = min(map(stops_at, chosen), default=None) if sequence is None else sequence
         lifted = [hold for hold in chosen if stops_at(hold) == first]
         if active and not lifted:

@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.ingest import compare_rebuild
+from osm_pipeline.ingest.corrections.breaks import features_left_broken
 from osm_pipeline.ingest.repair import repair as repair_table
 from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.change_sets import SERVICE, Author
@@ -39,7 +40,10 @@ def reconcile(
         def table_faults() -> list[Discrepancy]:
             rebuilt = compare_rebuild.against_elements(store, progress) if deep else []
             rebuilt += compare_rebuild.against_extract(store, reference[0], progress) if reference else []
-            return _one_for_each_feature(checks.row_faults(store) + rebuilt) + checks.history_faults(store)
+            broken = features_left_broken(store)
+            return _one_for_each_feature(checks.row_faults(store) + rebuilt + broken) + checks.history_faults(
+                store
+            )
 
         unchecked = ProductStates(store).lagging() if deep else []
         of_table = table_faults()

@@ -22,9 +22,9 @@ class Stewardship(PipelineBase):
     def revert(
         self,
         *,
-        sequence: int | None = None,
-        osm_changeset: int | None = None,
-        mapper: str | None = None,
+        sequence: int | Collection[int] | None = None,
+        osm_changeset: int | Collection[int] | None = None,
+        mapper: str | Collection[str] | None = None,
         feature: str | Collection[str] = (),
         classes: str | Collection[str] = (),
         dry_run: bool = False,
@@ -33,9 +33,10 @@ class Stewardship(PipelineBase):
         no_refresh: bool = False,
         no_publish: bool = False,
     ) -> RevertResult:
-        """Puts back what one sequence, OSM changeset or mapper changed, as one correction. It needs `actor`.
+        """Puts back what some sequences, OSM changesets or mappers changed, as one correction.
 
-        An element that someone else has edited since is left alone, and is in the result's `conflicts`.
+        It needs `actor`. An element that someone else has edited since is left alone, with the edits that
+        belong with it. They are in the result's `conflicts`.
 
         Args:
             feature: Only these features, such as way/123, with their parts.
@@ -48,8 +49,15 @@ class Stewardship(PipelineBase):
         from osm_pipeline.ingest.corrections.revert_target import Target
         from osm_pipeline.operations.revert import revert
 
-        changeset = None if osm_changeset is None else _numbers(osm_changeset, "an OSM changeset")[0]
-        target, author = Target(valid_sequence(sequence), changeset, mapper), self._author(actor, note)
+        sequences = (
+            sequence if isinstance(sequence, Collection) and not isinstance(sequence, str) else [sequence]
+        )
+        target = Target(
+            tuple(sorted({each for each in map(valid_sequence, sequences) if each is not None})),
+            tuple(sorted({*_numbers(() if osm_changeset is None else osm_changeset, "an OSM changeset")})),
+            tuple(dict.fromkeys(listed(() if mapper is None else mapper))),
+        )
+        author = self._author(actor, note)
         keys = [*map(parse_reference, listed(feature))]
         with self._open() as store:
             done = revert(store, target, keys, listed(classes), author, dry_run)
@@ -91,7 +99,7 @@ class Stewardship(PipelineBase):
         no_publish: bool = False,
     ) -> WriteResult:
         """Ends the correction that this change set made. Raises PipelineError if none of it stands."""
-        from osm_pipeline.ingest.corrections.edit import withdraw
+        from osm_pipeline.ingest.corrections.withdraw import withdraw
 
         change_set_id, author = _numbers(correction, "a correction")[0], self._author(actor, note)
         with self._open() as store:

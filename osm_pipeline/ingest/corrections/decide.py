@@ -3,19 +3,20 @@
 from collections.abc import Collection, Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline._util.plurals import counted
 from osm_pipeline.errors import BadInput, UsageError
-from osm_pipeline.ingest.corrections.transaction import change_locally, note_for_the_region, require_actor
-from osm_pipeline.ingest.element_writer import ElementWriter, covered_by_corrections
+from osm_pipeline.features.mapping import Mapping
+from osm_pipeline.ingest.corrections.keep_whole import keep_as_asked, keep_whole
+from osm_pipeline.ingest.corrections.transaction import change_locally, require_actor
+from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.guards.findings import Finding, until_no_new_suspects
-from osm_pipeline.ingest.guards.limits import limit_findings
 from osm_pipeline.ingest.guards.quarantine import HELD
-from osm_pipeline.ingest.guards.verdict import raise_new_suspects, suspects_in
-from osm_pipeline.ingest.guards.watches import Watches
+from osm_pipeline.ingest.guards.verdict import Screening
+from osm_pipeline.ingest.overlay import flagged
+from osm_pipeline.ingest.region.diff_clipper import note_for_the_region
 from osm_pipeline.lineage.change_sets import Author, ChangeSet
 from osm_pipeline.model.elements import AUTHORSHIP
 from osm_pipeline.store.arrow_views import key_table
@@ -31,10 +32,14 @@ _HELD_BY = f"""
         max(case_id) FILTER (case_id NOT IN (FROM chosen)) AS other
     FROM internal.quarantine_element WHERE key IN ({HELD}) GROUP BY key HAVING is_ours ORDER BY key
 """
+_STILL_HELD = f"""
+    SELECT max(case_id) FROM internal.quarantine_element
+    WHERE key IN ({HELD}) AND key IN (FROM wanted) GROUP BY key
+"""
 # The features of these cases, and those that were accepted after the last edit that these cases hold.
 _ACCEPTED = """
     SELECT feature_key FROM internal.quarantine_case
-    WHERE case_id IN (FROM chosen) OR status = 'accepted' AND closed_by > (
+    WHERE case_id IN (FROM chosen) OR status = 'accepted' AND closed_by >= (
         SELECT max(change_set_id) FROM internal.correction JOIN internal.quarantine_element USING (key)
         WHERE case_id IN (FROM chosen) AND ended_by IS NULL AND is_quarantine)
 """
@@ -86,45 +91,42 @@ class _Acceptance:
         self._features = [key for (key,) in store.rows(_ACCEPTED, chosen=key_table(cases))]
         self.held_by_others: list[int] = []  # for each such element, a case that holds it
 
-    def write(self, writer: ElementWriter) -> None:
-        store, self._watches = self._store, Watches(writer.draft)
-        if self._suspects:
-            writer.quarantine.open(writer.tables, suspects_in(self._suspects))
+    def write(self, writer: ElementWriter, mapping: Mapping) -> None:
+        store, self._screening = self._store, Screening(writer, self._suspects)
         held = store.arrow(_HELD_BY, chosen=key_table(self._cases))
-        self.held_by_others = held["other"].drop_null().to_pylist()
         keys = to_numpy(held["key"])[to_numpy(held["other"].is_null())]
         editors = arrays.aligned(store.arrow(_LAST_EDITORS, wanted=key_table(keys)), "key", keys)[1]
-        self._released = arrays.with_columns(
-            _upstream(store, keys), **{name: editors[name] for name in AUTHORSHIP.names}
+        released = arrays.with_columns(
+            writer.upstream(keys), **{name: editors[name] for name in AUTHORSHIP.names}
         )
+        writer.authors.append(released.select(["key", "mapper"]))
         writer.quarantine.close(self._cases, "accepted")
-        note_for_the_region(writer, self._released)
-        writer.release(self._released)
-        writer.quarantine.close_if_empty("accepted")
+        note_for_the_region(writer, released)
+        writer.put(released, "accepted")
+        keep_whole(writer, mapping, "accepted")
+        self.held_by_others = [case for (case,) in store.rows(_STILL_HELD, wanted=held.select(["key"]))]
 
     def judge(self, writer: ElementWriter, lost_areas: Ints) -> None:
-        limits = limit_findings(self._store, writer.draft.id, writer.edits(), lost_areas.tolist())
-        findings = [*limits, *self._watches.findings(self._released)]
-        raise_new_suspects(writer.draft, findings, self._suspects, self._features)
+        self._screening.raise_new_suspects(lost_areas, accepted=self._features)
 
 
 def reject(store: Store, cases: Ints, author: Author) -> ChangeSet:
     """The last good state stays, as an ordinary correction."""
     require_actor(author, "A decision")
-    upstream = _upstream(store, to_numpy(store.arrow(_HELD_BY, chosen=key_table(cases))["key"]))
+    keys = to_numpy(store.arrow(_HELD_BY, chosen=key_table(cases))["key"])
 
-    def write(writer: ElementWriter) -> None:
+    def write(writer: ElementWriter, mapping: Mapping) -> None:
+        upstream, is_stand_in = writer.upstream(keys), flagged(writer.overlay.rows(), "is_stand_in", keys)
         writer.quarantine.close(cases, "rejected")
-        writer.keep_as_corrections(upstream)
-        writer.quarantine.close_if_empty("rejected")  # those that held nothing but the same edits
+        writer.overlay.end(keys, "rejected")
+        writer.overlay.cover(upstream, is_stand_in=is_stand_in)
+        keep_as_asked(
+            writer, mapping, "rejected"
+        )  # it also closes those that held nothing but the same edits
 
     return change_locally(
         store, write, "quarantine_rejected", author.doing(f"Rejects {_named(cases.tolist())}")
     )
-
-
-def _upstream(store: Store, keys: Ints) -> pa.Table:
-    return arrays.aligned(covered_by_corrections(store), "key", keys)[1]
 
 
 def _named(cases: list[int]) -> str:

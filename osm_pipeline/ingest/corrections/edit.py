@@ -1,4 +1,4 @@
-"""A correction of one element without a file, and the withdrawal of a correction."""
+"""A correction of one element without a file."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -7,26 +7,25 @@ import numpy as np
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.features.dependents import users_of
-from osm_pipeline.ingest.corrections.transaction import change_locally, lay_over, require_actor, still_used
-from osm_pipeline.ingest.element_writer import ElementWriter, covered_by_corrections
-from osm_pipeline.ingest.version_rules import last_versions
+from osm_pipeline.features.mapping import Mapping as FeatureMapping
+from osm_pipeline.ingest.corrections.keep_whole import keep_as_asked
+from osm_pipeline.ingest.corrections.transaction import (
+    change_locally,
+    lay_over,
+    require_actor,
+    warn_of_breaks,
+)
+from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.overlay import flagged, standing
 from osm_pipeline.lineage.change_sets import Author, ChangeSet
-from osm_pipeline.model.elements import NOT_IN_XML, TAGS, as_elements
+from osm_pipeline.model.elements import NOT_IN_XML, TAGS
 from osm_pipeline.model.keys import label
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.writer import Store
 
 _LONGEST_TEXT = 255  # OSM's own limit on a key and on a value
-_STANDING = (
-    "SELECT key FROM internal.correction WHERE change_set_id = ? AND ended_by IS NULL AND NOT is_quarantine"
-)
-_STANDS_AGAIN = """
-    UPDATE internal.correction AS own SET change_set_id = made_by FROM earlier
-    WHERE own.key = earlier.key AND own.change_set_id = ? AND made_by IS NOT NULL
-"""
 
 
 def edit(
@@ -37,7 +36,7 @@ def edit(
     _check(new, unset, delete)
     tables, keys = ElementTables(store), np.array([key])
     element = tables.current(keys)
-    if not element["visible"][0].as_py():
+    if not element["visible"][0].as_py() or flagged(standing(store), "is_stand_in", keys)[0]:
         raise BadInput(
             f"{label(key)} is not in the store, or has been deleted.",
             "Check the type and the id. `osm-pipeline revert` brings back what was deleted.",
@@ -56,30 +55,12 @@ def edit(
     if tags == old and not delete:
         return None
     edited = arrays.with_columns(element, tags=pa.array([sorted(tags.items())], TAGS), visible=[not delete])
-    return change_locally(store, lambda writer: lay_over(writer, edited), "correction", author)
 
+    def write(writer: ElementWriter, mapping: FeatureMapping) -> None:
+        lay_over(writer, edited)
+        warn_of_breaks(keep_as_asked(writer, mapping))
 
-def withdraw(store: Store, change_set_id: int, author: Author) -> tuple[ChangeSet, list[str]]:
-    """Puts back what that correction still covers: an earlier correction, or else upstream's element."""
-    require_actor(author, "A withdrawal")
-    if not len(keys := arrays.distinct(to_numpy(store.arrow(_STANDING, [change_set_id])["key"]))):
-        raise BadInput(
-            f"No correction of change set {change_set_id} is standing.",
-            "`osm-pipeline corrections` lists them. A correction's id is its change_set_id.",
-        )
-    earlier = store.arrow("FROM internal.replaced_correction WHERE replaced_by = ?", [change_set_id])
-    both = pa.concat_tables([covered_by_corrections(store), as_elements(earlier)])
-    elements = arrays.aligned(last_versions(both), "key", keys)[1]
-    elements = arrays.with_columns(elements, version=to_numpy(elements["version"]))
-    is_needed = still_used(ElementTables(store), elements)
-
-    def write(writer: ElementWriter) -> None:
-        lay_over(writer, elements.filter(~is_needed))
-        store.execute(_STANDS_AGAIN, [writer.draft.id], earlier=earlier.select(["key", "made_by"]))
-
-    author = author.doing(f"Withdraws the correction of change set {change_set_id}")
-    warnings = [f"{label(key)} stays, because a way or relation uses it." for key in keys[is_needed].tolist()]
-    return change_locally(store, write, "correction", author), warnings
+    return change_locally(store, write, "correction", author)
 
 
 def _check(new: Mapping[str, str], unset: Collection[str], delete: bool) -> None:

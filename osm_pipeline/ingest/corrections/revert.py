@@ -12,15 +12,20 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.class_views import class_names
-from osm_pipeline.features.members import with_all_parts
-from osm_pipeline.ingest.corrections.revert_target import EDITS_OF, Target, cannot_supply
-from osm_pipeline.ingest.corrections.transaction import still_used
-from osm_pipeline.ingest.element_writer import covered_by_corrections
+from osm_pipeline.features.dependents import users_of
+from osm_pipeline.features.mapping import Mapping
+from osm_pipeline.features.members import all_parts
+from osm_pipeline.ingest.corrections.breaks import NOT_BUILT, wholeness
+from osm_pipeline.ingest.corrections.keep_whole import keep_as_asked
+from osm_pipeline.ingest.corrections.revert_target import Target, cannot_supply
+from osm_pipeline.ingest.corrections.together import Together
+from osm_pipeline.ingest.corrections.transaction import lay_over, still_used
+from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.overlay import standing
 from osm_pipeline.model.elements import ELEMENTS, SUBSTANCE
-from osm_pipeline.model.keys import label
+from osm_pipeline.model.keys import NODE, label, type_of
 from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.elements.tables import ElementTables, run_of
-from osm_pipeline.store.elements.tombstones import tombstones_of
 from osm_pipeline.store.writer import Store
 
 Row = dict[str, Any]
@@ -30,6 +35,22 @@ _OF_CLASSES = """
     SELECT DISTINCT feature_key FROM feature_change
     WHERE change_set_id IN (FROM change_sets)
       AND (list_has_any(old_classes, $classes) OR list_has_any(new_classes, $classes))
+"""
+# However an element went, by a diff, a reload or a region's compaction, that was written down as a delete.
+_REMOVED = """
+    SELECT min(key) FROM (SELECT key, change_set_id FROM internal.recent_element
+                          UNION ALL SELECT key, change_set_id FROM internal.element_write
+                          UNION ALL SELECT key, change_set_id FROM internal.tombstone)
+    WHERE key IN (FROM wanted) AND change_set_id >= ?
+"""
+_HAD_A_ROW = """
+    SELECT arg_max(action <> 'deleted', change_set_id) FROM feature_change
+    WHERE feature_key = ? AND change_set_id < ?
+"""
+_FIRST_EDIT = """
+    SELECT * EXCLUDE (edited_at) FROM internal.element_edit
+    WHERE key = ? AND change_set_id >= ? AND is_applied
+    ORDER BY change_set_id, rowid LIMIT 1
 """
 
 
@@ -41,8 +62,12 @@ class Conflict:
     why: str
 
 
+class WouldBreak(Exception):
+    """Rolls a revert back, so that it can be written again without what breaks a feature."""
+
+
 class Revert:
-    """`elements` is the correction. It reads the store and writes nothing."""
+    """The plan, which `write` carries out."""
 
     def __init__(
         self, store: Store, target: Target, features: Collection[int], classes: Collection[str]
@@ -50,28 +75,78 @@ class Revert:
         self._store, self._tables, self._target = store, ElementTables(store), target
         self._wanted: dict[int, State] = {}
         self._conflicts: dict[int, str] = {}
-        self._covered = {row["key"]: row for row in covered_by_corrections(store).to_pylist()}
+        self._covered = {row["key"]: row for row in standing(store).to_pylist()}
         edits = {key: [*rows] for key, rows in groupby(target.edits(store), lambda edit: edit["key"])}
+        self._stored = {row["key"]: row for row in self._tables.current(_keys(edits)).to_pylist()}
+        self._since = {key: rows[0]["change_set_id"] for key, rows in edits.items()}
+        self._groups = self._belonging_together(edits)
         if features or classes:
             edits = self._only_of(edits, features, classes)
             if not edits:
                 raise BadInput(
                     f"None of those features was changed by {target}.", "Check --feature and --class."
                 )
-        self._undo(edits)
-        self._restore_parts(min((rows[0]["change_set_id"] for rows in edits.values()), default=0))
-        elements = _table_of(self._wanted)
-        is_used = still_used(self._tables, elements)
-        self.elements = elements.filter(~is_used)
-        for key in elements["key"].filter(is_used).to_pylist():
-            self._conflicts[key] = "a way or relation that stays uses it"
-        self.conflicts = [Conflict(label(key), why) for key, why in sorted(self._conflicts.items())]
+        for key, rows in edits.items():
+            self._undo(key, rows)
+        self._leave_what_depends_on_conflicts()
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._wanted
+
+    @property
+    def conflicts(self) -> list[Conflict]:
+        return [Conflict(label(key), why) for key, why in sorted(self._conflicts.items())]
+
+    def write(self, writer: ElementWriter, mapping: Mapping) -> None:
+        """If it raises WouldBreak, the plan has more conflicts than before."""
+        keys, since = _keys(self._wanted), min(self._since[key] for key in self._wanted)
+        lay_over(writer, _table_of(self._wanted))
+        keep_as_asked(writer, mapping, deleted_since=since)
+        tables = writer.tables
+        parts = all_parts(tables, keys[tables.have(keys)])
+        missing = parts[~tables.have(parts) & ~arrays.among(parts, writer.overlay.keys())]
+        if len(missing) and (gone := self._store.value(_REMOVED, [since], wanted=key_table(missing))):
+            raise cannot_supply(
+                self._target, f"its part {label(gone)} has left the store, and its contents were not kept"
+            )
+        near = arrays.distinct(keys, users_of(tables, keys, self._store.home.settings.limits.relation_depth))
+        near = near[type_of(near) != NODE]
+        broken = near[wholeness(tables, near, mapping) == NOT_BUILT]
+        broken = broken[wholeness(writer.tables_before, broken, mapping) != NOT_BUILT]
+        blamed: dict[int, str] = {}
+        for feature in np.split(broken, len(broken)) if len(broken) else ():
+            parts = arrays.distinct(*(all_parts(side, feature) for side in (tables, writer.tables_before)))
+            causes = parts[arrays.among(parts, keys)].tolist()
+            if causes and not self._was_broken(tables, feature, min(self._since[key] for key in causes)):
+                blamed |= dict.fromkeys(causes, f"after later edits, {label(feature[0])} would break")
+        if blamed:
+            self._leave(blamed)
+            self._leave_what_depends_on_conflicts()
+            raise WouldBreak
+
+    def _was_broken(self, tables: ElementTables, feature: Ints, change_set_id: int) -> bool:
+        """Whether the element was as it is now before that change set, and had no row then either."""
+        at = [int(feature[0]), change_set_id]
+        now = _state(tables.current(feature).to_pylist()[0])
+        then = [_state(edit, "before_") for edit in self._store.arrow(_FIRST_EDIT, at).to_pylist()]
+        return then in ([], [now]) and not self._store.value(_HAD_A_ROW, at)
+
+    def _belonging_together(self, edits: dict[int, list[Row]]) -> list[list[int]]:
+        old, new = {}, {}
+        for key, rows in edits.items():
+            upstream = self._covered.get(key, self._stored[key])
+            results = [
+                each for edit, each in zip(rows, _results(rows, upstream), strict=True) if edit["is_target"]
+            ]
+            old[key], new[key] = _state(rows[0], "before_"), (results[-1] or [_state(upstream)])[0]
+        return [group.tolist() for group in Together(_table_of(old), _table_of(new)).groups]
 
     def _only_of(
         self, edits: dict[int, list[Row]], features: Collection[int], classes: Collection[str]
     ) -> dict[int, list[Row]]:
-        """The edits of these features and of their parts, as they are now and as they were."""
-        keys = np.array(sorted(features), np.int64)
+        """The edits of these features and of their parts, now and before, and those that belong with them."""
+        keys = _keys(features)
         if classes:
             if unknown := sorted({*classes} - {*(known := class_names(self._store))}):
                 raise BadInput(
@@ -83,72 +158,52 @@ class Revert:
             of_classes = arrays.distinct(to_numpy(rows["feature_key"]))
             keys = keys[arrays.among(keys, of_classes)] if features else of_classes
         first = {key: _state(rows[0], "before_") for key, rows in edits.items() if rows[0]["before_visible"]}
-        parts = {
-            key
-            for tables in (self._tables, self._view(first))
-            for key in with_all_parts(tables, keys)[0].tolist()
-        }
-        return {key: rows for key, rows in edits.items() if key in parts}
-
-    def _undo(self, edits: dict[int, list[Row]]) -> None:
-        keys = np.array(sorted(edits), np.int64)
-        covered = self._covered
-        for stored in self._tables.current(keys).to_pylist():
-            key, rows = stored["key"], edits[stored["key"]]
-            if any(each["is_target"] and each["before_visible"] is None for each in rows):
-                raise cannot_supply(
-                    self._target, f"the earlier contents of {label(key)} were not kept, or were redacted"
-                )
-            state = now = _state(stored)
-            if now == _state(rows[0], "before_"):
-                continue
-            for edit, result in reversed([*zip(rows, _results(rows, covered.get(key, stored)), strict=True)]):
-                if edit["is_target"] and state != (before := _state(edit, "before_")):
-                    if [state] != result:
-                        self._conflicts[key] = _why(rows, key in covered)
-                        break
-                    state = before
-            else:
-                self._wanted |= {key: state} if state != now else {}
-
-    def _restore_parts(self, since: int) -> None:
-        """A restored way or relation needs its parts, whoever has deleted them `since` that change set."""
-        looked_at = arrays.NO_KEYS
+        sides = self._tables, self._tables.as_now(run_of(_table_of(first)))
         while True:
-            view = self._view(self._wanted)
-            parts = arrays.distinct(with_all_parts(view, self._keys())[0])
-            parts = parts[~view.have(parts) & ~arrays.among(parts, looked_at)]
-            if not len(parts):
+            chosen = {key for side in sides for key in all_parts(side, keys).tolist()}
+            more = {key for group in self._groups if not chosen.isdisjoint(group) for key in group} - chosen
+            if not more:
+                return {key: rows for key, rows in edits.items() if key in chosen}
+            keys = arrays.distinct(keys, _keys(more))
+
+    def _undo(self, key: int, edits: list[Row]) -> None:
+        if any(each["is_target"] and each["before_visible"] is None for each in edits):
+            raise cannot_supply(
+                self._target, f"the earlier contents of {label(key)} were not kept, or were redacted"
+            )
+        upstream = self._covered.get(key, self._stored[key])
+        state = now = None if upstream.get("is_stand_in") else _state(self._stored[key])
+        if now == _state(edits[0], "before_"):
+            return
+        for edit, result in reversed([*zip(edits, _results(edits, upstream), strict=True)]):
+            if edit["is_target"] and state != (before := _state(edit, "before_")):
+                if [state] != result:
+                    self._conflicts[key] = _why(edits, key in self._covered)
+                    return
+                state = before
+        if state != now:
+            self._wanted[key] = state
+
+    def _leave_what_depends_on_conflicts(self) -> None:
+        while True:
+            elements = _table_of(self._wanted)
+            used = elements["key"].filter(still_used(self._tables, elements)).to_pylist()
+            more = dict.fromkeys(used, "a way or relation that stays uses it")
+            for group in self._groups:
+                if left := [key for key in group if key in self._conflicts]:
+                    why = f"its edit belongs with that of {label(left[0])}, as in a split or a merge"
+                    more |= {key: why for key in group if key in self._wanted}
+            if not more:
                 return
-            looked_at = arrays.distinct(looked_at, parts)
-            rows = self._store.records(
-                EDITS_OF.format(condition="false", keys="FROM wanted"), wanted=key_table(parts)
-            )
-            last = {row["key"]: row for row in rows}
-            deleted_by = to_numpy(
-                tombstones_of(self._store, parts, np.ones(len(parts), bool))[1]["change_set_id"]
-            )
-            for key, change_set_id in zip(parts.tolist(), deleted_by, strict=True):
-                if key in self._wanted:
-                    continue
-                if key in self._covered and self._covered[key]["visible"]:  # a correction has deleted it
-                    self._wanted[key] = _state(self._covered[key])
-                elif change_set_id < since:  # it was missing back then too
-                    continue
-                elif (edit := last.get(key)) and edit["before_visible"]:
-                    self._wanted[key] = _state(edit, "before_")
-                    self._conflicts.pop(key, None)
-                elif not edit or edit["before_visible"] is None:
-                    raise cannot_supply(
-                        self._target, f"its part {label(key)} was deleted, and its contents were not kept"
-                    )
+            self._leave(more)
 
-    def _keys(self) -> Ints:
-        """Of the elements that are to exist."""
-        return np.array(sorted(key for key, state in self._wanted.items() if state), np.int64)
+    def _leave(self, conflicts: dict[int, str]) -> None:
+        self._conflicts |= conflicts
+        self._wanted = {key: state for key, state in self._wanted.items() if key not in conflicts}
 
-    def _view(self, states: dict[int, State]) -> ElementTables:
-        return self._tables.as_now(run_of(_table_of(states))) if states else self._tables
+
+def _keys(keys: Collection[int]) -> Ints:
+    return np.array(sorted(keys), np.int64)
 
 
 def _results(edits: list[Row], upstream: Row) -> Iterator[list[State]]:

@@ -1,5 +1,6 @@
 """The transaction that every local change of the elements goes through."""
 
+import logging
 from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
@@ -7,18 +8,24 @@ from typing import Literal
 import numpy as np
 import pyarrow as pa
 
+from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
+from osm_pipeline._util.plurals import counted
 from osm_pipeline.errors import UsageError
 from osm_pipeline.features.dependents import are_in_use
-from osm_pipeline.features.region.zones import Zones
+from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.ingest.apply import read_file
+from osm_pipeline.ingest.corrections.keep_whole import keep_as_asked
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.rebuild_features import propagate
 from osm_pipeline.ingest.reclassify import mapping_in_force
-from osm_pipeline.ingest.region.diff_clipper import DiffClipper
+from osm_pipeline.ingest.region.diff_clipper import note_for_the_region
 from osm_pipeline.lineage.change_sets import NO_SOURCE, Author, ChangeSet, Draft, Reason, Source
+from osm_pipeline.model.keys import examples
 from osm_pipeline.store.elements.tables import ElementTables, run_of
 from osm_pipeline.store.writer import Store
+
+log = logging.getLogger(__name__)
 
 LocalReason = Literal["correction", "survey"]
 
@@ -27,7 +34,21 @@ def apply_correction(store: Store, path: Path, reason: LocalReason, author: Auth
     """Lays the file's elements over upstream's, without moving the sequence."""
     require_actor(author, f"A {reason}")
     changes, source = read_file(store, path, strict=True)
-    return change_locally(store, lambda writer: lay_over(writer, changes, str(path)), reason, author, source)
+
+    def write(writer: ElementWriter, mapping: Mapping) -> None:
+        lay_over(writer, changes, str(path))
+        named = arrays.distinct(to_numpy(changes["key"]))
+        warn_of_breaks(keep_as_asked(writer, mapping, deleted_since=0, on_purpose=named))
+
+    return change_locally(store, write, reason, author, source)
+
+
+def warn_of_breaks(features: Ints) -> None:
+    if len(features):
+        what = f"This correction breaks {counted(len(features), 'feature')}, as `feature_problem` shows"
+        log.warning(
+            f"Warning: {what} ({examples(features.tolist())}). `osm-pipeline withdraw` takes it back."
+        )
 
 
 def require_actor(author: Author, what: str) -> None:
@@ -56,14 +77,9 @@ def still_used(tables: ElementTables, elements: pa.Table) -> Flags:
     return is_used
 
 
-def note_for_the_region(writer: ElementWriter, elements: pa.Table) -> None:
-    if len(elements) and (zones := Zones.of(writer.tables.store)):
-        DiffClipper(writer, zones).note_correction(elements)
-
-
 def change_locally(
     store: Store,
-    write: Callable[[ElementWriter], None],
+    write: Callable[[ElementWriter, Mapping], None],
     reason: Reason,
     author: Author,
     source: Source = NO_SOURCE,
@@ -71,11 +87,11 @@ def change_locally(
     dry_run: bool = False,
     look: Callable[[ElementWriter, Ints], None] = lambda writer, lost_areas: None,
 ) -> ChangeSet:
-    """`look` is called once the rows are written, and before the transaction ends."""
+    """`write` also keeps the features whole. `look` is called once the rows are written, before the commit."""
     mapping = mapping_in_force(store)
     with store.transaction(commit=not dry_run):
         writer = ElementWriter(Draft(store))
-        write(writer)
+        write(writer, mapping)
         look(writer, propagate(writer, mapping))
         change_set = writer.draft.close(reason, author, source)
     store.save_state()

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from osm_pipeline.config.guards import Action
-from osm_pipeline.model.keys import label
+from osm_pipeline.model.keys import examples
 
 T = TypeVar("T")
-_EXAMPLES = 5
 
 
 @dataclass(frozen=True)
@@ -19,9 +18,7 @@ class Finding:
     features: Sequence[int]
 
     def __str__(self) -> str:
-        keys = self.features
-        more = f" and {len(keys) - _EXAMPLES:,} more" if len(keys) > _EXAMPLES else ""
-        return f"{self.what} ({', '.join(map(label, keys[:_EXAMPLES]))}{more})"
+        return f"{self.what} ({examples(self.features)})"
 
 
 class NewSuspects(Exception):

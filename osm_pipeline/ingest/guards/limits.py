@@ -11,10 +11,12 @@ from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.features import measures
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.features.dependents import Effect
+from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.guards.findings import Finding
 from osm_pipeline.lineage.class_totals import class_totals_before
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
-from osm_pipeline.model.keys import id_of
+from osm_pipeline.model.keys import id_of, type_name_sql
+from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.writer import Store
 
 _BY_CLASS = """
@@ -22,31 +24,53 @@ _BY_CLASS = """
            list(feature_key ORDER BY feature_key) FILTER (list_contains(new_classes, class) IS NOT true),
            list(feature_key ORDER BY feature_key)
     FROM (SELECT feature_key, unnest(old_classes) AS class, new_classes
-          FROM feature_change WHERE change_set_id = $id)
+          FROM feature_change WHERE change_set_id = $id AND feature_key NOT IN (FROM unjudged))
     GROUP BY class ORDER BY class
 """
+# In all and for each type of element, how many of its features would be deleted, and how many there were.
+_BY_TYPE = f"""
+    SELECT {type_name_sql("feature_key")} AS kind, count(*) FILTER (action = 'deleted'), count(*)
+    FROM (SELECT feature_key, action FROM feature_change
+          WHERE change_set_id = $id AND action IN ('modified', 'deleted')
+          UNION ALL SELECT feature_key, NULL FROM fact_feature WHERE snapshot_key < $id)
+    WHERE feature_key NOT IN (FROM unjudged) GROUP BY ROLLUP (kind) ORDER BY kind NULLS FIRST
+"""
+_FEWEST_REMOVED = 10  # fewer are no sign of a wrong extract, unless they are all that there is
 
 
-def limit_findings(
-    store: Store, change_set_id: int, edits: pa.Table, lost_areas: list[int]
-) -> Iterator[Finding]:
+def large_removals(writer: ElementWriter) -> Iterator[str]:
+    """By type, since a file that is cut off lacks its relations first, and they are few."""
+    store = writer.tables.store
+    most = store.home.settings.guards.max_reload_deleted_percent
+    rows = store.rows(_BY_TYPE, {"id": writer.draft.id}, unjudged=key_table(writer.by_a_new_outline))
+    enough = max(2, min(_FEWEST_REMOVED, rows[0][2]))
+    for kind, gone, of in rows:
+        what = f"features that are {kind}s" if kind else "features"
+        if gone >= enough and 100 * gone > most * of:
+            yield f"{gone:,} of {of:,} {what} would be deleted, over {most:g} %"
+            return
+
+
+def limit_findings(writer: ElementWriter, lost_areas: list[int]) -> Iterator[Finding]:
+    store, change_set_id = writer.tables.store, writer.draft.id
     guards = store.home.settings.guards
     if guards.classes:
-        yield from _class_findings(store, change_set_id, guards.classes)
+        yield from _class_findings(writer, guards.classes)
     if guards.area_lost and lost_areas:
         yield Finding("guards.area_lost", guards.action, "administrative areas would be lost", lost_areas)
     if guards.max_move_metres is not None:
-        yield from _move_findings(store, change_set_id, edits, guards.max_move_metres)
+        yield from _move_findings(store, change_set_id, writer.edits(), guards.max_move_metres)
 
 
-def _class_findings(store: Store, change_set_id: int, guards: dict[str, ClassGuard]) -> Iterator[Finding]:
+def _class_findings(writer: ElementWriter, guards: dict[str, ClassGuard]) -> Iterator[Finding]:
+    store, change_set_id, unjudged = writer.tables.store, writer.draft.id, key_table(writer.by_a_new_outline)
     classes = class_names(store)
     if unknown := sorted(guards.keys() - {*classes, "*"}):
         remedy = f'Use "*" or one of: {", ".join(classes)}.'
         key = f"guards.classes.{unknown[0]}"
         raise invalid(store.home.settings_file, key, "the mapping has no such class", remedy)
     totals = class_totals_before(store, change_set_id)
-    for name, deleted, changed in store.rows(_BY_CLASS, {"id": change_set_id}):
+    for name, deleted, changed in store.rows(_BY_CLASS, {"id": change_set_id}, unjudged=unjudged):
         total = totals.get(name, 0)
         if not (guard := guards.get(name, guards.get("*"))):
             continue

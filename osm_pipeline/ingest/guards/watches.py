@@ -16,6 +16,7 @@ from osm_pipeline.errors import UsageError
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.features.row_differences import COMPARED, Differences
 from osm_pipeline.features.tags import Tags
+from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.guards.findings import Finding
 from osm_pipeline.lineage.change_sets import Draft
 from osm_pipeline.model.edges import TAG_PREFIX
@@ -42,8 +43,7 @@ class Watches:
         if self._watches:
             draft.differences = []
 
-    def findings(self, changes: pa.Table) -> Iterator[Finding]:
-        """`changes` is the diff as it came, with the mappers' own names."""
+    def findings(self, writer: ElementWriter) -> Iterator[Finding]:
         for number, (watch, outline) in enumerate(zip(self._watches, self._outlines, strict=True)):
             if watch.classes and (unknown := sorted({*watch.classes} - {*class_names(self._store)})):
                 fault, remedy = f"the mapping has no class {unknown[0]!r}", "Correct the name."
@@ -51,8 +51,9 @@ class Watches:
             keys = arrays.distinct(
                 arrays.NO_KEYS, *(self._hit(watch, outline, each) for each in self._draft.differences or ())
             )
+            keys = keys[~arrays.among(keys, writer.by_a_new_outline)]
             if watch.mappers and len(keys):
-                keys = keys[arrays.among(keys, self._edited_by(watch.mappers, changes))]
+                keys = keys[arrays.among(keys, self._edited_by(watch.mappers, writer.authors))]
             if len(keys):
                 name = watch.name or f"guards.watch[{number}]"
                 what = f"the diff would change {counted(len(keys), 'feature')} under the guard {name}"
@@ -74,10 +75,11 @@ class Watches:
         )
         return arrays.distinct(arrays.NO_KEYS, *keys)
 
-    def _edited_by(self, mappers: tuple[str, ...], changes: pa.Table) -> Ints:
+    def _edited_by(self, mappers: tuple[str, ...], authors: list[pa.Table]) -> Ints:
         """A version counts even if another mapper's replaced it within the diff, as it shaped that one."""
-        theirs = changes.filter(pc.is_in(changes["mapper"], pa.array(mappers)))
-        rows = self._store.arrow(_CAUSED_BY, [self._draft.id], edited=key_table(to_numpy(theirs["key"])))
+        theirs = (each["key"].filter(pc.is_in(each["mapper"], pa.array(mappers))) for each in authors)
+        edited = key_table(arrays.distinct(arrays.NO_KEYS, *map(to_numpy, theirs)))
+        rows = self._store.arrow(_CAUSED_BY, [self._draft.id], edited=edited)
         return arrays.distinct(to_numpy(rows["feature_key"]))
 
     def _outline_of(self, watch: Watch) -> shapely.Geometry:

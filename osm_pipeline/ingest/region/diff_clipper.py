@@ -13,7 +13,8 @@ from osm_pipeline.features.region.outside_areas import OutsideAreas
 from osm_pipeline.features.region.unknowns import NOTHING_UNKNOWN, Unknowns
 from osm_pipeline.features.region.zones import Zones, save
 from osm_pipeline.features.row_inputs import portions
-from osm_pipeline.ingest.element_writer import ElementWriter, covered_by_corrections
+from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.overlay import covered_by_corrections
 from osm_pipeline.ingest.region.recent_diffs import RecentDiffs
 from osm_pipeline.model.keys import RELATION, WAY, type_of
 from osm_pipeline.store.elements.tables import ElementTables, run_of
@@ -59,7 +60,7 @@ class DiffClipper:
         self._note_unknowns(view, run.keys, self._arrivals(view, changes, run.keys), [run])
 
     def _are_held(self, keys: Ints) -> Flags:
-        return self._tables.have(keys) | arrays.among(keys, self._writer.corrected_keys())
+        return self._tables.have(keys) | arrays.among(keys, self._writer.overlay.keys())
 
     def _needed(self, view: ElementTables, elements: pa.Table) -> Ints:
         found, zones = [arrays.NO_KEYS], self._zones
@@ -86,7 +87,7 @@ class DiffClipper:
     def _arrivals(self, view: ElementTables, changes: pa.Table, edited: Ints) -> Ints:
         """The old elements that reach into the buffer after these edits, and did not before."""
         known = self._in_the_buffer(self._tables, edited)
-        if len(corrected := edited[arrays.among(edited, self._writer.corrected_keys())]):
+        if len(corrected := edited[arrays.among(edited, self._writer.overlay.keys())]):
             upstream = self._tables.as_now(run_of(covered_by_corrections(self._tables.store)))
             known = arrays.distinct(known, self._in_the_buffer(upstream, corrected))
         if not len(keys := edited[~arrays.among(edited, known)]):
@@ -125,3 +126,9 @@ class DiffClipper:
         news = unknowns.add_to(self._tables.store)
         self._writer.newly_unknown = arrays.distinct(self._writer.newly_unknown, news)
         return after.parts_of(after.keys >= 0)
+
+
+def note_for_the_region(writer: ElementWriter, elements: pa.Table) -> None:
+    """Call it before writing elements that come from no diff."""
+    if len(elements) and (zones := Zones.of(writer.tables.store)):
+        DiffClipper(writer, zones).note_correction(elements)

@@ -22,9 +22,19 @@ class RevertConfig(AuthorConfig):
     sequence: int | None = Field(None, description="Undo this sequence of the feed.")
     osm_changeset: int | None = Field(None, description="Or undo this OSM changeset.")
     mapper: str | None = Field(None, description="Or undo every recorded edit by this mapper.")
+    sequences: list[int] = Field([], description="Or undo several sequences at once.")
+    osm_changesets: list[int] = Field([], description="Or several OSM changesets.")
+    mappers: list[str] = Field([], description="Or the edits of several mappers.")
     feature: list[str] = Field([], description="Only these features, such as way/123.")
     classes: list[str] = Field([], description="Only the features of these classes.")
     dry_run: bool = Field(False, description="Show what it would do, and change nothing.")
+
+    def keywords(self) -> dict[str, Any]:
+        """Dagster's configuration has no field that takes either one value or a list."""
+        given = super().keywords()
+        for name in ("sequence", "osm_changeset", "mapper"):
+            given[name] = [each for each in (given.get(name), *given.pop(f"{name}s")) if each is not None]
+        return given
 
 
 class SignedConfig(AuthorConfig):
@@ -57,7 +67,7 @@ def correction_jobs(region: Region) -> list[dg.JobDefinition]:
             context.log.warning(warning)
         return result
 
-    @region.single_op_job("revert_job", "Puts back what a sequence, an OSM changeset or a mapper changed.")
+    @region.single_op_job("revert_job", "Puts back what sequences, OSM changesets or mappers changed.")
     def revert(context: dg.OpExecutionContext, config: RevertConfig) -> None:
         result = run(context, StepPipeline.revert, config)
         features = [(each.feature, each.action, each.class_key, each.name) for each in result.features]

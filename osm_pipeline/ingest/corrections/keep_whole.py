@@ -1,0 +1,308 @@
+"""Sees to it that no correction and no case leaves a feature less whole than upstream has it.
+
+Corrections and cases lie on single elements, but edits depend on each other. So after any write, and before
+the rows are rebuilt, these rules apply until none has anything left to do:
+
+1. A way or relation that follows upstream again takes along the parts that were corrected with it.
+2. Edits that belong together are all in force, or none is.
+3. A part that a shape needs stays as a stand-in, which has no tags, for as long as it is needed.
+4. Where a shape cannot be built all the same, the corrections that break it end.
+
+What a case holds back is never let through. Instead, the case also holds back the edits that clash with it.
+"""
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Flags, Ints, to_numpy
+from osm_pipeline.features.dependents import are_in_use, users_of
+from osm_pipeline.features.mapping import Mapping
+from osm_pipeline.features.members import all_parts, shaping_parts_of
+from osm_pipeline.ingest.corrections.breaks import (
+    Breaks,
+    asked_breaks,
+    forget_asked_breaks,
+    note_asked_breaks,
+)
+from osm_pipeline.ingest.corrections.together import Together
+from osm_pipeline.ingest.diff_versions import states_before_deletion
+from osm_pipeline.ingest.element_effects import shape_differs, substance_differs
+from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.overlay import flagged
+from osm_pipeline.ingest.region.diff_clipper import note_for_the_region
+from osm_pipeline.model.elements import TAGS, emptied
+from osm_pipeline.model.keys import NODE, WAY, type_of
+from osm_pipeline.store.elements.packed_tables import needs_a_row
+
+_TRIALS = 16  # for each broken feature, in the search for the corrections that can stay
+
+
+def keep_whole(
+    writer: ElementWriter,
+    mapping: Mapping,
+    emptied_as: str = "reverted",
+    *,
+    deleted_since: int | None = None,
+    also: Ints = arrays.NO_KEYS,
+) -> Ints:
+    """After upstream's edits, or after a steward has let some in. Returns the corrections that gave way.
+
+    A case that is left with nothing to hold back closes with the status `emptied_as`. The rules also look at the
+    keys `also`, though the change set has not touched them.
+    """
+    keeper = _Keeper(writer, mapping, deleted_since, also)
+    keeper.settle(emptied_as)
+    return keeper.gave_way
+
+
+def keep_as_asked(
+    writer: ElementWriter,
+    mapping: Mapping,
+    emptied_as: str = "corrected",
+    *,
+    deleted_since: int | None = None,
+    on_purpose: Ints = arrays.NO_KEYS,
+) -> Ints:
+    """After a steward's own change, which stands as it is. Returns the features that it breaks.
+
+    It only supplies parts, also those that upstream has deleted since the change set `deleted_since`, but
+    none that the steward has deleted `on_purpose`.
+    """
+    writer.quarantine.close_if_empty(emptied_as, writer.overlay.changed)
+    return _Keeper(writer, mapping, deleted_since).settle_as_asked(on_purpose)
+
+
+class _Keeper:
+    """For one change set. Keys are ascending and unique throughout."""
+
+    def __init__(
+        self,
+        writer: ElementWriter,
+        mapping: Mapping,
+        deleted_since: int | None = None,
+        also: Ints = arrays.NO_KEYS,
+    ) -> None:
+        self._writer, self._mapping, self._deleted_since, self._also = writer, mapping, deleted_since, also
+        self._tables, self._overlay, self._quarantine = writer.tables, writer.overlay, writer.quarantine
+        self._store = writer.tables.store
+        self._depth = self._store.home.settings.limits.relation_depth
+        self.gave_way = arrays.NO_KEYS
+
+    def settle(self, emptied_as: str) -> None:
+        rules = (self._take_parts_along, self._keep_together, self._supply_parts, self._mend_shapes)
+        while True:
+            if self._is_concerned():
+                self._review_asked_breaks(lapsing=to_numpy(self._writer.edits()["key"]))
+                while any(rule() for rule in rules):
+                    pass
+            if not self._quarantine.close_if_empty(emptied_as, self._overlay.changed):
+                return
+
+    def settle_as_asked(self, deleted_on_purpose: Ints) -> Ints:
+        if not self._is_concerned():
+            return arrays.NO_KEYS
+        while self._supply_parts(deleted_on_purpose):
+            pass
+        self._review_asked_breaks(lapsing=arrays.NO_KEYS)
+        note_asked_breaks(self._store, broken := Breaks(self._writer, self._mapping).unexcused(self._near()))
+        return broken
+
+    def _touched(self) -> Ints:
+        written = to_numpy(self._writer.edits()["key"])
+        return arrays.distinct(written, self._overlay.changed, self._quarantine.freed, self._also)
+
+    def _near(self) -> Ints:
+        """What the change set has touched, and all that uses it."""
+        touched = self._touched()
+        return arrays.distinct(touched, users_of(self._tables, touched, self._depth))
+
+    def _is_concerned(self) -> bool:
+        """Most change sets have nothing to do with any correction, however many there are."""
+        if len(self._overlay.changed) or not len(self._overlay.keys()):
+            return bool(len(self._overlay.changed))
+        former = all_parts(self._writer.tables_before, self._touched())
+        parts = arrays.distinct(former, all_parts(self._tables, self._near()))
+        return bool(arrays.among(parts, self._overlay.keys()).any())
+
+    def _review_asked_breaks(self, lapsing: Ints) -> None:
+        """A steward's word holds until the feature is whole, or until upstream edits the feature itself."""
+        if len(asked := asked_breaks(self._store)):
+            asked = asked[arrays.among(asked, self._near())]
+            is_broken = arrays.among(asked, Breaks(self._writer, self._mapping).among(asked))
+            forget_asked_breaks(self._store, asked[~is_broken | arrays.among(asked, lapsing)])
+
+    # ------------------------------------------------ the rules; each says whether it did anything
+
+    def _take_parts_along(self) -> bool:
+        writer, before = self._writer, self._overlay.rows_before()
+        before = before.filter(
+            ~to_numpy(before["is_quarantine"]) & (type_of(to_numpy(before["key"])) != NODE)
+        )
+        keys = to_numpy(before["key"])
+        keys = keys[arrays.among(keys, self._touched())]
+        old, new = writer.meant_before(keys), writer.meant(keys)
+        follows = shape_differs(old, new) & ~shape_differs(new, writer.upstream(keys))
+        rows = self._overlay.rows()
+
+        def corrected_with(wholes: pa.Table) -> tuple[Ints, Ints]:
+            parts, owners = shaping_parts_of(wholes.filter(follows & to_numpy(wholes["visible"])))
+            theirs, ours = (
+                to_numpy(arrays.aligned(side, "key", each)[1]["made_by"])
+                for side, each in ((before, owners), (rows, parts))
+            )
+            same = (ours == theirs) & ~self._quarantine.guards(parts)
+            return arrays.distinct(parts[same]), arrays.distinct(parts[same & (type_of(owners) == WAY)])
+
+        # A route is edited often, so its members keep their corrected shapes. They only come out of hiding.
+        parts, nodes = corrected_with(new)
+        meant = writer.meant(parts)
+        clashes = shape_differs(meant, writer.upstream(parts))
+        parts = parts[clashes & (arrays.among(parts, nodes) | ~to_numpy(meant["visible"]))]
+        self._follow(parts, "the way or relation that needs it follows upstream again")
+
+        # The nodes that came back for the corrected shape may go with it.
+        _, nodes = corrected_with(old)
+        meant = writer.meant(nodes)
+        is_spare = (
+            to_numpy(meant["visible"]) & ~to_numpy(writer.upstream(nodes)["visible"]) & ~needs_a_row(meant)
+        )
+        self._overlay.mark_stand_ins(nodes[is_spare], True)
+        return bool(len(parts) or is_spare.any())
+
+    def _keep_together(self) -> bool:
+        writer, rows = self._writer, self._overlay.rows()
+        touched = self._touched()
+        keys = arrays.distinct(to_numpy(self._overlay.rows_before()["key"]), to_numpy(rows["key"]))
+        # What a case holds back may belong with any edit of this change set.
+        keys = arrays.distinct(keys, touched) if to_numpy(rows["is_quarantine"]).any() else keys
+        were_covered = arrays.among(keys, to_numpy(self._overlay.rows_before()["key"]))
+        old, now, upstream = writer.meant_before(keys), writer.meant(keys), writer.upstream(keys)
+        together = Together(old, upstream)
+        lags = np.where(
+            arrays.among(keys, together.trading_tags),
+            substance_differs(now, upstream),
+            shape_differs(now, upstream),
+        )
+        has_come = ~lags & arrays.among(keys, touched) & substance_differs(old, now)
+        is_held = lags & self._quarantine.guards(keys)
+        for group in together.groups:
+            rows_of = np.searchsorted(keys, group)
+            if not (lags[rows_of].any() and has_come[rows_of].any()):
+                continue
+            if is_held[rows_of].any():
+                if self._hold(group[has_come[rows_of]], group[is_held[rows_of]]):
+                    return True
+            elif (has_come & were_covered)[rows_of].any():
+                because = "an edit that belongs with it follows upstream again"
+                self._follow(group[lags[rows_of]], because, together.trading_tags)
+                return True
+        return False
+
+    def _supply_parts(self, deleted_on_purpose: Ints = arrays.NO_KEYS) -> bool:
+        writer, tables, rows = self._writer, self._tables, self._overlay.rows()
+        covered = to_numpy(rows["key"])
+        stand_ins = covered[to_numpy(rows["is_stand_in"])]
+        if len(spare := stand_ins[~are_in_use(tables, stand_ins, self._depth)]):
+            is_upstreams = arrays.among(spare, covered[to_numpy(rows["visible"])])
+            self._overlay.mark_stand_ins(spare[is_upstreams], False)
+            self._overlay.end(spare[~is_upstreams], "nothing needs it any more")
+            writer.rewrite(emptied(tables.current(spare), np.ones(len(spare), bool)))
+            return True
+
+        wholes = covered[type_of(covered) != NODE]
+        needs, needed_by = shaping_parts_of(tables.fetch_refs(wholes))
+        keys = arrays.distinct(covered, needs)
+        keys = keys[~tables.have(keys)]
+        keys = keys[~arrays.among(keys, deleted_on_purpose)]
+        if len(keys := keys[are_in_use(tables, keys, self._depth)]):
+            keys = keys[arrays.among(keys, all_parts(tables, self._near()))]
+        if not len(keys := keys[~self._may_stay_missing(keys)]):
+            return False
+        upstream = writer.upstream(keys)
+        last = self._last_states(upstream)
+        is_known, is_covered = to_numpy(last["visible"]), arrays.among(keys, covered)
+        bare = arrays.with_columns(last, tags=pa.array([[]] * len(keys), TAGS))
+        is_upstreams = ~substance_differs(bare, upstream) & (type_of(keys) == NODE)
+        is_upstreams &= is_known & ~self._quarantine.guards(keys)
+        self._follow(keys[is_upstreams], "a way needs it")
+
+        hidden = is_known & is_covered & ~is_upstreams
+        self._overlay.mark_stand_ins(keys[hidden], True)
+        writer.rewrite(bare.filter(hidden))
+
+        deleted = is_known & ~is_covered
+        users = arrays.aligned(pa.table({"key": needs, "whole": needed_by}), "key", keys[deleted])[1]["whole"]
+        made_by = to_numpy(arrays.aligned(rows, "key", to_numpy(users))[1]["made_by"])
+        writer.put(bare.filter(deleted), "", is_stand_in=True, made_by=made_by)
+        return bool(is_known.any())
+
+    def _mend_shapes(self) -> bool:
+        breaks = Breaks(self._writer, self._mapping)
+        for feature in breaks.unexcused(self._near()).tolist():
+            causes = breaks.causes(feature)
+            is_held = self._quarantine.guards(causes)
+            free = causes[~is_held]
+            if is_held.any() and not breaks.would_mend(feature, self._following(free)):
+                parts = all_parts(self._writer.tables_before, np.array([feature]))
+                if self._hold(parts, causes[is_held]):
+                    return True
+                continue
+            for some in np.array_split(free, min(len(free), _TRIALS)) if len(free) > 1 else ():
+                if breaks.would_mend(feature, self._following(rest := free[~arrays.among(free, some)])):
+                    free = rest
+            if len(free):
+                self._follow(free, "upstream's later edits would leave a feature broken")
+                return True
+        return False
+
+    # ------------------------------------------------ what the rules do
+
+    def _following(self, keys: Ints, with_tags: Ints = arrays.NO_KEYS) -> pa.Table:
+        """Upstream's elements. Where only the shape is in the way, corrected tags stay."""
+        meant, upstream = self._writer.meant(keys), self._writer.upstream(keys)
+        own_tags = (
+            shape_differs(meant, upstream) & to_numpy(meant["visible"]) & ~arrays.among(keys, with_tags)
+        )
+        tags = pa.concat_tables([upstream, meant])["tags"].take(np.arange(len(keys)) + len(keys) * own_tags)
+        return arrays.with_columns(upstream, tags=tags)
+
+    def _follow(self, keys: Ints, because: str, with_tags: Ints = arrays.NO_KEYS) -> None:
+        if not len(keys):
+            return
+        writer, elements = self._writer, self._following(keys, with_tags)
+        goes_on = substance_differs(elements, writer.upstream(keys))
+        note_for_the_region(writer, elements)
+        self._overlay.reshape_replaced(elements.filter(goes_on))
+        writer.rewrite(elements.filter(goes_on))
+        writer.put(elements.filter(~goes_on), because)
+        self.gave_way = arrays.distinct(self.gave_way, keys)
+
+    def _hold(self, keys: Ints, beside: Ints) -> bool:
+        """Puts these elements back as the change set found them, in the cases that guard those `beside`."""
+        writer = self._writer
+        is_new = self._quarantine.join(beside, keys)
+        old, now = writer.meant_before(keys), writer.meant(keys)
+        is_whole = ~arrays.among(keys, arrays.distinct(shaping_parts_of(old)[0]))
+        back = shape_differs(old, now) | is_whole & substance_differs(old, now)
+        writer.put(old.filter(back), "a case holds it back", is_quarantine=True)
+        return is_new or bool(back.any())
+
+    def _may_stay_missing(self, keys: Ints) -> Flags:
+        """Those that a feature lacked already, if it is in its last good state or as a steward asked."""
+        if not len(lacked := keys[~self._writer.tables_before.have(keys)]):
+            return np.zeros(len(keys), bool)
+        users = users_of(self._writer.tables_before, lacked, self._depth)
+        users = users[self._quarantine.guards(users) | arrays.among(users, asked_breaks(self._store))]
+        return arrays.among(keys, lacked) & arrays.among(keys, all_parts(self._tables, users))
+
+    def _last_states(self, upstream: pa.Table) -> pa.Table:
+        """Of absent elements: as the change set found them, or else upstream's, or else from the history."""
+        keys = to_numpy(upstream["key"])
+        before = self._writer.tables_before.current(keys)
+        was_stand_in = flagged(self._overlay.rows_before(), "is_stand_in", keys)
+        known = [upstream, before.filter(was_stand_in | ~to_numpy(upstream["visible"]))]
+        if self._deleted_since is not None:
+            known.insert(0, states_before_deletion(self._store, keys, self._deleted_since))
+        found = pa.concat_tables([upstream, *(each.filter(each["visible"]) for each in known)])
+        return found.take(arrays.last_of_each(to_numpy(found["key"])))
