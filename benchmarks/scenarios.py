@@ -1,4 +1,4 @@
-"""Runs many seeds of the mixed property test: python -m benchmarks.scenarios [FIRST_SEED] [COUNT]."""
+"""Runs many seeds of a mixed property test: python -m benchmarks.scenarios [FIRST_SEED] [COUNT] [stewardship]."""
 
 import sys
 import tempfile
@@ -10,14 +10,15 @@ from pathlib import Path
 import pytest
 
 from osm_pipeline_tests.scenarios import Scenario
+from osm_pipeline_tests.stewardship.stewarded import Stewarded
 
 
-def main(first: int = 0, count: int = 2000) -> None:
+def main(first: int = 0, count: int = 2000, mix: type = Scenario) -> None:
     steps, failed, started = Counter(), [], time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         for done, seed in enumerate(range(first, first + count), start=1):
             try:
-                steps += Scenario(Path(folder), seed).run()
+                steps += mix(Path(folder), seed).run()
             except (Exception, pytest.fail.Exception):
                 failed.append(seed)
                 print(f"Seed {seed} failed.\n{traceback.format_exc()}", flush=True)
@@ -28,4 +29,5 @@ def main(first: int = 0, count: int = 2000) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    numbers = [int(each) for each in sys.argv[1:] if each != "stewardship"]
+    main(*numbers, mix=Stewarded if "stewardship" in sys.argv else Scenario)

@@ -5,6 +5,7 @@ import difflib
 import re
 import tomllib
 import unicodedata
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -19,10 +20,13 @@ class Section(msgspec.Struct, frozen=True, forbid_unknown_fields=True, kw_only=T
     """A TOML table in which a misspelt key is an error."""
 
 
+_parsed = lru_cache(maxsize=8)(tomllib.loads)  # one command reads the mapping several times
+
+
 def read_toml(path: Path, shape: type[T]) -> T:
     text = read_text(path)
     try:
-        return converted(tomllib.loads(text), shape, path)
+        return converted(_parsed(text), shape, path)
     except tomllib.TOMLDecodeError as error:
         raise BadInput(f"{path} is not valid TOML: {error}.", _syntax_remedy(text, str(error))) from None
 

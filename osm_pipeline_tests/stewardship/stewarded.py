@@ -32,7 +32,7 @@ _SEEN = f"""
 
 class Stewarded:
     def __init__(self, folder, seed):
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(folder := folder / "town", ignore_errors=True)
         self.random, self.town, self.done = random.Random(seed), Town(folder), Counter()
         self.upstream, self.pipeline = Upstream(self.random), Pipeline(self.town.home.path)
         self.region = self.random.choice([REGION, "none"])
@@ -41,7 +41,7 @@ class Stewarded:
 
     def run(self):
         """Returns how often it took each step."""
-        with small_limits(compact_at=4) if self.random.random() < 0.4 else nullcontext():
+        with small_limits(compact_at=4) if self.random.random() < 0.25 else nullcontext():
             try:
                 return self._run()
             except BaseException as error:
@@ -50,13 +50,18 @@ class Stewarded:
 
     def _run(self):
         watches = self.random.sample(WATCHES, self.random.choice([0, 1, 1, 2]))
-        self.town.configure(NO_PRODUCTS + "".join(f'[[guards.watch]]\naction = "quarantine"\n{w}\n' for w in watches))
+        self.town.configure(
+            NO_PRODUCTS + "".join(f'[[guards.watch]]\naction = "quarantine"\n{w}\n' for w in watches)
+        )
         self.log += [*watches, self.region, *self.upstream.lines()]
         announce(self.town.feed, 0, [])
         self.pipeline.load(self._extract(), feed=self.town.feed, region=self.region, **QUIET)
-        steps = [self.diff] * 8 + [self.revert] * 6 + [self.decide] * 3 + [self.edit, self.withdraw] * 2
-        steps += [self.reload, self.back_up_or_restore, self.back_up_or_restore, self.remove]
-        for step in [self.diff, *self.random.choices(steps, k=self.random.randint(5, 10)), self.diff]:
+        others = [self.revert] * 5 + [self.decide] * 3 + [self.edit, self.withdraw] * 2
+        others += [self.reload, self.back_up_or_restore, self.back_up_or_restore, self.remove]
+        steps = [self.diff, self.decide if watches else self.revert]
+        for _ in range(2):
+            steps += [self.diff, *self.random.choices(others, k=2)]
+        for step in [*steps, self.diff]:
             step()
             self._check()
         assert self.pipeline.reconcile(**QUIET).details == []
@@ -64,7 +69,7 @@ class Stewarded:
         return self.done
 
     def diff(self):
-        for _ in range(self.random.choice([1, 1, 2])):
+        for _ in range(self.random.choice([1, 1, 1, 2])):
             self._announce()
         self._do("update", **QUIET)
 
@@ -78,7 +83,9 @@ class Stewarded:
         target = {kind: self.random.sample(recent, min(len(recent), self.random.choice([1, 1, 2])))}
         if self.random.random() < 0.2:
             target["classes"] = self.random.choice(["highway", "building", "amenity", "natural"])
-        self._try("revert", refusals=("no record", "cannot supply", "None of those", "No change set"), **target)
+        self._try(
+            "revert", refusals=("no record", "cannot supply", "None of those", "No change set"), **target
+        )
 
     def edit(self):
         name = self.random.choice(sorted(self.features))
@@ -120,11 +127,16 @@ class Stewarded:
             name = self.random.choice(edited)
             version = self.random.randrange(1, self.upstream.elements[name].version)
             self._try("redact", name, version=version, refusals=("still in use", "never had"), options={})
-        elif self._try("forget", mapper=(mapper := self.random.choice(MAPPERS[:2])), refusals=("no mapper",), options={}):
+        elif self._try(
+            "forget", mapper=(mapper := self.random.choice(MAPPERS[:2])), refusals=("no mapper",), options={}
+        ):
             self.removed.append(mapper)
 
     def _announce(self):
-        self.log += [f"sequence {self.town.sequence + 1}", *(lines := self.upstream.diff(self.town.sequence + 1))]
+        self.log += [
+            f"sequence {self.town.sequence + 1}",
+            *(lines := self.upstream.diff(self.town.sequence + 1)),
+        ]
         self.town.announce(*lines)
 
     def _extract(self):
@@ -144,7 +156,9 @@ class Stewarded:
             self.done["refusals"] += 1
 
     def _check(self):
-        rows, problems, self.corrections, self.cases, covered = (each or [] for each in self.town.rows(_SEEN)[0])
+        rows, problems, self.corrections, self.cases, covered = (
+            each or [] for each in self.town.rows(_SEEN)[0]
+        )
         self.features = {name: (tags, shapely.from_wkb(wkb)) for name, tags, wkb in rows}
         theirs = self.upstream.features()
         # Upstream is always whole. What only a steward keeps alive may be bent out of shape, but lacks nothing.
@@ -153,12 +167,16 @@ class Stewarded:
 
         trunk = [shape for tags, shape in self.features.values() if tags.get("highway") == "trunk"]
         for lines in (trunk, [self.features[ROUTE][1]]):
-            assert round(sum(each.length for each in lines), 7) == TRUNK_DEGREES, "a stretch is double or gone"
+            assert round(sum(each.length for each in lines), 7) == TRUNK_DEGREES, (
+                "a stretch is double or gone"
+            )
             assert round(shapely.union_all(lines).length, 7) == TRUNK_DEGREES, "a stretch is gone"
 
         outline = shapely.box(*map(float, REGION.split(",")))
         for name, (tags, shape) in theirs.items():
-            if self.upstream.parts(name).isdisjoint(covered) and (self.region == "none" or shape.intersects(outline)):
+            if self.upstream.parts(name).isdisjoint(covered) and (
+                self.region == "none" or shape.intersects(outline)
+            ):
                 assert name in self.features and self.features[name][0] == tags, name
                 assert shapely.equals(self.features[name][1], shape), name
             elif name not in covered and self.region == "none":

@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 
+import osmium
 import pytest
 
 from osm_pipeline import Pipeline, Reader
@@ -99,6 +100,26 @@ def test_the_peaks_never_leave_the_published_copy(tmp_path):
     assert pipeline.reconcile(against=shared("andorra/after.osm.pbf")).details == []
     assert "quarantine_rejected" in as_in_the_manual(home, "quarantine", "accept", "reject")
     assert_clean(home)
+
+
+@pytest.mark.parametrize("steward", ["reverts every fifth sequence", "quarantines every amenity"])
+def test_no_way_breaks_in_a_year_in_which_a_steward(tmp_path, steward):
+    home, pipeline, quiet = Home(tmp_path), Pipeline(tmp_path), {"no_refresh": True, "no_publish": True}
+    guard = '[[guards.watch]]\nclasses = ["amenity"]\naction = "quarantine"'
+    home.settings_file.write_text(NO_PRODUCTS + guard * ("quarantine" in steward))
+    pipeline.load(shared("andorra/before.osm.pbf"), feed=shared("andorra/updates"), **quiet)
+    for sequence in range(5, 53, 5) if "revert" in steward else ():
+        pipeline.update(until=sequence, **quiet)
+        assert pipeline.revert(sequence=sequence, actor="steward", **quiet).elements
+    pipeline.update(**quiet)
+    assert rows(home, "FROM feature_problem WHERE osm_type = 'way'") == []
+    tagged = osmium.FileProcessor(shared("andorra/after.osm.pbf"), osmium.osm.WAY)
+    upstream = {way.id for way in tagged if "building" in way.tags or "highway" in way.tags}
+    accounted_for = """SELECT osm_id FROM fact_feature WHERE osm_type = 'way'
+                       UNION SELECT osm_id FROM correction WHERE osm_type = 'way' AND standing
+                       UNION SELECT osm_id FROM quarantine_case WHERE osm_type = 'way' AND status = 'open'"""
+    assert len(upstream) > 3000 and upstream <= {id for (id,) in rows(home, accounted_for)}
+    assert pipeline.reconcile(**quiet).details == []
 
 
 def test_each_state_of_the_history_equals_a_fresh_load_of_that_moment(tmp_path):

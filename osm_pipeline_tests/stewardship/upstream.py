@@ -64,7 +64,13 @@ class Upstream:
         self._lines = []
         edits = [self._split, self._merge, self._retag, self._add_a_vertex, self._drop_a_vertex] * 2
         edits += [self._move_a_house, self._move_a_vertex, self._replace_a_node, self._make_a_multipolygon]
-        edits += [self._build_a_house, self._open_a_cafe, self._lay_a_path, self._delete, self._shorten_the_spur]
+        edits += [
+            self._build_a_house,
+            self._open_a_cafe,
+            self._lay_a_path,
+            self._delete,
+            self._shorten_the_spur,
+        ]
         for _ in range(self.random.randint(1, 3)):
             number, mapper = len(self.changesets) + 1, self.random.choice(MAPPERS)
             self.changesets[number] = mapper
@@ -75,7 +81,9 @@ class Upstream:
 
     def features(self):
         """Each one's tags and shape, by its element's name."""
-        return {name: (dict(each.tags), self._shape(name)) for name, each in self.elements.items() if each.tags}
+        return {
+            name: (dict(each.tags), self._shape(name)) for name, each in self.elements.items() if each.tags
+        }
 
     def parts(self, name):
         return {name, *(part for ref in self.elements[name].refs for part in self.parts(ref))}
@@ -85,7 +93,9 @@ class Upstream:
         if element.place:
             return shapely.Point(element.place)
         ways = element.refs if name[0] == "r" else [name]
-        lines = shapely.MultiLineString([[self._at(node) for node in self.elements[way].refs] for way in ways])
+        lines = shapely.MultiLineString(
+            [[self._at(node) for node in self.elements[way].refs] for way in ways]
+        )
         is_area = not {"building", "natural"}.isdisjoint(dict(element.tags))
         return shapely.build_area(lines) if is_area else lines
 
@@ -149,7 +159,9 @@ class Upstream:
         old = self.elements[self.random.choice(self._outlines())].refs[0]
         new = self._node(self._at(old)[0] + 0.00001, self._at(old)[1])
         changed = {
-            way: replace(self.elements[way], refs=tuple(new if ref == old else ref for ref in self.elements[way].refs))
+            way: replace(
+                self.elements[way], refs=tuple(new if ref == old else ref for ref in self.elements[way].refs)
+            )
             for way in self._users(old)
         }
         if self._stays_valid(changed):
@@ -182,7 +194,9 @@ class Upstream:
         self._set(SPUR, refs=self.elements[SPUR].refs[:2])
 
     def _houses(self):
-        closed = (name for name, each in self.elements.items() if name[0] == "w" and each.refs[0] == each.refs[-1])
+        closed = (
+            name for name, each in self.elements.items() if name[0] == "w" and each.refs[0] == each.refs[-1]
+        )
         return [way for way in closed if self._at(self.elements[way].refs[0])[0] < 10.1]
 
     def _outlines(self):
@@ -207,7 +221,9 @@ class Upstream:
 
     def _ring(self, centre, radius, corners):
         angles = [2 * math.pi * (n + 0.3) / corners for n in range(corners)]
-        nodes = [self._node(centre[0] + radius * math.cos(a), centre[1] + radius * math.sin(a)) for a in angles]
+        nodes = [
+            self._node(centre[0] + radius * math.cos(a), centre[1] + radius * math.sin(a)) for a in angles
+        ]
         return [*nodes, nodes[0]]
 
     def _between(self, a, b, tags=()):

@@ -31,7 +31,7 @@ from osm_pipeline.ingest.element_effects import shape_differs, substance_differs
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.overlay import flagged
 from osm_pipeline.ingest.region.diff_clipper import note_for_the_region
-from osm_pipeline.model.elements import TAGS, emptied
+from osm_pipeline.model.elements import ELEMENTS, TAGS, emptied
 from osm_pipeline.model.keys import NODE, WAY, type_of
 from osm_pipeline.store.elements.packed_tables import needs_a_row
 
@@ -186,18 +186,15 @@ class _Keeper:
         )
         has_come = ~lags & arrays.among(keys, touched) & substance_differs(old, now)
         is_held = lags & self._quarantine.guards(keys)
+        has_changed = False
         for group in together.groups:
-            rows_of = np.searchsorted(keys, group)
-            if not (lags[rows_of].any() and has_come[rows_of].any()):
-                continue
-            if is_held[rows_of].any():
-                if self._hold(group[has_come[rows_of]], group[is_held[rows_of]]):
-                    return True
-            elif (has_come & were_covered)[rows_of].any():
+            at = np.searchsorted(keys, group)
+            if is_held[at].any() and has_come[at].any():
+                has_changed |= self._hold(group[has_come[at]], group[is_held[at]])
+            elif lags[at].any() and (has_come[at] & were_covered[at]).any():
                 because = "an edit that belongs with it follows upstream again"
-                self._follow(group[lags[rows_of]], because, together.trading_tags)
-                return True
-        return False
+                has_changed |= self._follow(group[lags[at]], because, together.trading_tags)
+        return has_changed
 
     def _supply_parts(self, deleted_on_purpose: Ints = arrays.NO_KEYS) -> bool:
         writer, tables, rows = self._writer, self._tables, self._overlay.rows()
@@ -238,23 +235,22 @@ class _Keeper:
         return bool(is_known.any())
 
     def _mend_shapes(self) -> bool:
-        breaks = Breaks(self._writer, self._mapping)
+        breaks, has_changed = Breaks(self._writer, self._mapping), False
         for feature in breaks.unexcused(self._near()).tolist():
+            if has_changed and breaks.would_mend(feature, ELEMENTS.empty_table()):
+                continue
             causes = breaks.causes(feature)
             is_held = self._quarantine.guards(causes)
             free = causes[~is_held]
             if is_held.any() and not breaks.would_mend(feature, self._following(free)):
                 parts = all_parts(self._writer.tables_before, np.array([feature]))
-                if self._hold(parts, causes[is_held]):
-                    return True
+                has_changed |= self._hold(parts, causes[is_held])
                 continue
             for some in np.array_split(free, min(len(free), _TRIALS)) if len(free) > 1 else ():
                 if breaks.would_mend(feature, self._following(rest := free[~arrays.among(free, some)])):
                     free = rest
-            if len(free):
-                self._follow(free, "upstream's later edits would leave a feature broken")
-                return True
-        return False
+            has_changed |= self._follow(free, "with upstream's later edits, it would break a feature")
+        return has_changed
 
     # ------------------------------------------------ what the rules do
 
@@ -267,9 +263,9 @@ class _Keeper:
         tags = pa.concat_tables([upstream, meant])["tags"].take(np.arange(len(keys)) + len(keys) * own_tags)
         return arrays.with_columns(upstream, tags=tags)
 
-    def _follow(self, keys: Ints, because: str, with_tags: Ints = arrays.NO_KEYS) -> None:
+    def _follow(self, keys: Ints, because: str, with_tags: Ints = arrays.NO_KEYS) -> bool:
         if not len(keys):
-            return
+            return False
         writer, elements = self._writer, self._following(keys, with_tags)
         goes_on = substance_differs(elements, writer.upstream(keys))
         note_for_the_region(writer, elements)
@@ -277,6 +273,7 @@ class _Keeper:
         writer.rewrite(elements.filter(goes_on))
         writer.put(elements.filter(~goes_on), because)
         self.gave_way = arrays.distinct(self.gave_way, keys)
+        return True
 
     def _hold(self, keys: Ints, beside: Ints) -> bool:
         """Puts these elements back as the change set found them, in the cases that guard those `beside`."""

@@ -173,7 +173,7 @@ class Revert:
             )
         upstream = self._covered.get(key, self._stored[key])
         state = now = None if upstream.get("is_stand_in") else _state(self._stored[key])
-        if now == _state(edits[0], "before_"):
+        if _state(edits[0], "before_") in (now, _state(self._stored[key])):
             return
         for edit, result in reversed([*zip(edits, _results(edits, upstream), strict=True)]):
             if edit["is_target"] and state != (before := _state(edit, "before_")):

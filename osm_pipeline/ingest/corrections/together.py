@@ -3,7 +3,7 @@
 Each such edit hands something from one element to another. Undoing only one side would lose or double it.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -25,16 +25,14 @@ Link = tuple[int, int]
 class _State:
     key: int
     exists: bool
-    tags: set[tuple[str, str]]
+    tags: set[str]  # their keys
     refs: list[int]
 
     @classmethod
     def of(cls, row: dict[str, Any]) -> "_State":
         if not row["visible"]:
             return cls(row["key"], False, set(), [])
-        return cls(
-            row["key"], True, {tag for tag in row["tags"] or () if tag[0] != "type"}, row["refs"] or []
-        )
+        return cls(row["key"], True, {key for key, _ in row["tags"] or ()} - {"type"}, row["refs"] or [])
 
     @cached_property
     def parts(self) -> set[int]:
@@ -87,12 +85,12 @@ def _handed_pieces(edits: Edits) -> Iterator[Link]:
 
 
 def _splits(edits: Edits) -> Iterator[Link]:
-    """Ways that newly end at one another, where one has a node of another. A split may add nodes."""
+    """Ways that newly end at one another, where one has given up a node of another. A split may add nodes."""
     meeting = _having(edits, lambda old, new: new.ends - old.ends).values()
     for chain in _connected(link for keys in meeting for link in pairwise(keys)):
         ways = [edits[key] for key in chain]
-        lost = {node for old, new in ways for node in old.parts - new.parts}
-        if any(lost & (new.parts - old.parts) for old, new in ways):
+        users = Counter(node for old, new in ways for node in old.parts | new.parts)
+        if any(users[node] > 1 for old, new in ways for node in old.parts - new.parts):
             yield from pairwise(chain)
 
 
