@@ -1,4 +1,4 @@
-"""Runs many seeds of a mixed property test: python -m benchmarks.scenarios [FIRST_SEED] [COUNT] [stewardship]."""
+"""Runs many seeds of a property test: python -m benchmarks.scenarios [FIRST_SEED] [COUNT] [stewardship]."""
 
 import sys
 import tempfile

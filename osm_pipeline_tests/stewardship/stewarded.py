@@ -174,9 +174,8 @@ class Stewarded:
 
         outline = shapely.box(*map(float, REGION.split(",")))
         for name, (tags, shape) in theirs.items():
-            if self.upstream.parts(name).isdisjoint(covered) and (
-                self.region == "none" or shape.intersects(outline)
-            ):
+            is_inside = self.region == "none" or shape.intersects(outline)
+            if is_inside and self.upstream.parts(name).isdisjoint(covered):
                 assert name in self.features and self.features[name][0] == tags, name
                 assert shapely.equals(self.features[name][1], shape), name
             elif name not in covered and self.region == "none":

@@ -1,4 +1,4 @@
-"""Whatever a steward does between the diffs, the table stays true to upstream. The benchmarks run more seeds."""
+"""Whatever a steward does, the table stays true to upstream. The benchmarks run more seeds."""
 
 import pytest
 

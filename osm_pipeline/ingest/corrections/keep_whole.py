@@ -48,8 +48,8 @@ def keep_whole(
 ) -> Ints:
     """After upstream's edits, or after a steward has let some in. Returns the corrections that gave way.
 
-    A case that is left with nothing to hold back closes with the status `emptied_as`. The rules also look at the
-    keys `also`, though the change set has not touched them.
+    A case that is left with nothing to hold back closes with the status `emptied_as`. The keys `also` count
+    as touched by the change set.
     """
     keeper = _Keeper(writer, mapping, deleted_since, also)
     keeper.settle(emptied_as)

@@ -87,7 +87,7 @@ def change_locally(
     dry_run: bool = False,
     look: Callable[[ElementWriter, Ints], None] = lambda writer, lost_areas: None,
 ) -> ChangeSet:
-    """`write` also keeps the features whole. `look` is called once the rows are written, before the commit."""
+    """`write` also keeps the features whole. `look` is called between the rows and the commit."""
     mapping = mapping_in_force(store)
     with store.transaction(commit=not dry_run):
         writer = ElementWriter(Draft(store))
