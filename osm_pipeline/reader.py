@@ -1,6 +1,7 @@
 """`Reader`: reads the published copy into pandas DataFrames."""
 
 import os
+from collections.abc import Iterable
 from dataclasses import asdict, fields
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
@@ -130,12 +131,15 @@ class Reader:
         self,
         *,
         by: str | None = None,
-        mapper: str | None = None,
-        osm_changeset: int | None = None,
-        reason: str | None = None,
-        actor: str | None = None,
+        mapper: str | Iterable[str] | None = None,
+        osm_changeset: int | Iterable[int] | None = None,
+        reason: str | Iterable[str] | None = None,
+        actor: str | Iterable[str] | None = None,
     ) -> pd.DataFrame:
-        """The change sets that match, or their sums `by` one of the choices of `changes --by`."""
+        """The change sets that match, or their sums `by` one of the choices of `changes --by`.
+
+        A filter takes one value, or a list of which any may match.
+        """
         query = changes_query(
             self._newest(), by=by, mapper=mapper, osm_changeset=osm_changeset, reason=reason, actor=actor
         )

@@ -10,6 +10,7 @@ from osm_pipeline._util.interruption import is_interruption, stop_on_signals
 from osm_pipeline._util.own_process import tune_for_diffs
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.cli.formatting import say
+from osm_pipeline.cli.repeats import refuse_repeats
 from osm_pipeline.errors import PipelineError
 
 SECTIONS = {
@@ -48,6 +49,18 @@ class _Commands(click.Group):
         module = importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")
         command: click.Command = getattr(module, cmd_name.replace("-", "_"))
         return command
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        refuse_repeats(self, ctx, args)
+        return super().parse_args(ctx, args)
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        name, command, rest = super().resolve_command(ctx, args)
+        if command:
+            refuse_repeats(command, click.Context(command, ctx, name), rest)
+        return name, command, rest
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, names in SECTIONS.items():

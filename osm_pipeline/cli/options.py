@@ -26,7 +26,10 @@ with_allow_reuse = click.option(
 
 def given_home(path: Path | None) -> Path | None:
     """`--home` may stand after the command or before it."""
-    return path or click.get_current_context().find_root().params.get("home")
+    before: Path | None = click.get_current_context().find_root().params.get("home")
+    if path and before and path.resolve() != before.resolve():
+        raise click.UsageError("--home is given more than once, and takes one value. Choose one.")
+    return path or before
 
 
 def with_home(command: Command) -> Command:

@@ -1,5 +1,6 @@
 """Commands that read the published copy."""
 
+import functools
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -33,7 +34,15 @@ _CHANGE_SET_COLUMNS = """
 
 
 def _formats(command: Command) -> Command:
-    return as_json(click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")(command))
+    @as_json
+    @click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
+    @functools.wraps(command)
+    def wrapper(**options: Any) -> Any:
+        if options["as_json"] and options["as_csv"]:
+            raise click.UsageError("--json and --csv each set the format. Choose one.")
+        return command(**options)
+
+    return wrapper
 
 
 @contextmanager
@@ -138,17 +147,18 @@ def history(home: Home, element: str, as_json: bool) -> None:
 
 @click.command()
 @click.option("--by", type=click.Choice(GROUPINGS), help="Sum instead of listing.")
-@click.option("--mapper", help="Only what this OSM mapper had a hand in.")
-@click.option("--osm-changeset", type=int, help="Only what this OSM changeset had a hand in.")
-@click.option("--reason", help="Only change sets with this reason.")
-@click.option("--actor", help="Only change sets by this actor.")
+@click.option("--mapper", multiple=True, help="Only what this OSM mapper had a hand in.")
+@click.option("--osm-changeset", type=int, multiple=True, help="Only what this OSM changeset had a hand in.")
+@click.option("--reason", multiple=True, help="Only change sets with this reason.")
+@click.option("--actor", multiple=True, help="Only change sets by this actor.")
 @click.option("--limit", type=click.IntRange(1), help="Only the newest so many change sets.")
 @_formats
 @with_home
 def changes(home: Home, as_json: bool, as_csv: bool, **filters: Any) -> None:
     """List change sets, or sum them.
 
-    An empty change set means that the feed worked and nothing relevant was edited.
+    An empty change set means that the feed worked and nothing relevant was edited. Repeat a filter to
+    accept any of several values.
 
     \b
     Example:
@@ -157,7 +167,7 @@ def changes(home: Home, as_json: bool, as_csv: bool, **filters: Any) -> None:
     """
     brief = not (as_json or as_csv or filters["by"])
     with _published(home) as db:
-        query = changes_query(db, **filters)
+        query = changes_query(db, **{name: value for name, value in filters.items() if value != ()})
         text = f"SELECT {_CHANGE_SET_COLUMNS} FROM ({query.sql}) ORDER BY 1" if brief else query.sql
         _print_query(db, text, query.parameters, as_json, as_csv)
 

@@ -1,5 +1,6 @@
 """The queries behind `changes` and `corrections`."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,13 +29,13 @@ def changes_query(
     db: Database,
     *,
     by: str | None = None,
-    mapper: str | None = None,
-    osm_changeset: int | None = None,
-    reason: str | None = None,
-    actor: str | None = None,
+    mapper: str | Iterable[str] | None = None,
+    osm_changeset: int | Iterable[int] | None = None,
+    reason: str | Iterable[str] | None = None,
+    actor: str | Iterable[str] | None = None,
     limit: int | None = None,
 ) -> Query:
-    """Change sets, oldest first, or their sums. `limit` keeps the newest.
+    """Change sets, oldest first, or their sums. A filter accepts any of its values. `limit` keeps the newest.
 
     A period is of the source's time, or of the store's for a change set that has none.
     """
@@ -47,8 +48,8 @@ def changes_query(
         FROM (SELECT change_set_id, feature_key, osm_changeset, mapper FROM feature_change_cause
               UNION ALL
               SELECT change_set_id, NULL, osm_changeset, mapper FROM {internal_table(db, "element_edit")})
-        WHERE {_all_equal(of_causes)}"""
-    chosen = f"FROM change_set WHERE {_all_equal(of_change_sets)}"
+        WHERE {_all_match(of_causes)}"""
+    chosen = f"FROM change_set WHERE {_all_match(of_change_sets)}"
     if of_causes:
         # The counts are then of the features that this mapper or OSM changeset had a hand in.
         counts = ", ".join(
@@ -89,11 +90,15 @@ def _shaped(chosen: str, causes: str, by: str | None, limit: int | None) -> str:
 
 
 def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
+    return {
+        name: [value] if isinstance(value, str) or not isinstance(value, Iterable) else list(value)
+        for name, value in values.items()
+        if value is not None
+    }
 
 
-def _all_equal(values: dict[str, Any]) -> str:
-    return " AND ".join(f"{name} = ${name}" for name in values) or "true"
+def _all_match(values: dict[str, Any]) -> str:
+    return " AND ".join(f"{name} IN ${name}" for name in values) or "true"
 
 
 def osm_changesets_of(db: Database, change_set_id: int, most: int) -> list[dict[str, Any]]:

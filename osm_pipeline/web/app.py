@@ -4,9 +4,12 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
+from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -67,6 +70,7 @@ def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
             # A web site could otherwise read the store by pointing its own name at 127.0.0.1.
             Middleware(TrustedHostMiddleware, allowed_hosts=hosts, www_redirect=False),
             Middleware(_WithoutPrefix, prefix=public.path),
+            Middleware(_OneValueEach),
         ],
         exception_handlers={HTTPException: rendering.failure, PipelineError: rendering.failure},
     )
@@ -88,6 +92,20 @@ class _WithoutPrefix:
         if f"{scope.get('path')}/".startswith(f"{self._prefix}/"):
             scope = {**scope, "path": scope["path"].removeprefix(self._prefix) or "/"}
         await self._app(scope, receive, send)
+
+
+class _OneValueEach:
+    """Refuses a query parameter with several values, of which a page would read only the last."""
+
+    def __init__(self, app: ASGIApp) -> None:
+        self._app = app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        answer, query = self._app, QueryParams(scope.get("query_string", b""))
+        if repeated := [name for name, value in query.multi_items() if value != query[name]]:
+            fault = f"The address gives {repeated[0]} more than once, and it takes one value. Choose one."
+            answer = await run_in_threadpool(rendering.failure, Request(scope), HTTPException(400, fault))
+        await answer(scope, receive, send)
 
 
 class _SecurityHeaders:
