@@ -5,7 +5,7 @@ import pyarrow as pa
 import shapely
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import Floats, Ints, Objects, to_numpy
+from osm_pipeline._util.arrays import Flags, Floats, Ints, Objects, to_numpy
 from osm_pipeline.features.region.outside_areas import OutsideAreas
 from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.features.rows import FEATURES
@@ -92,27 +92,43 @@ class Areas:
 
     def covering(self, features: pa.Table) -> pa.Array:
         """Each feature's area key. An area looks only among the levels above its own."""
-        self._read_areas(places := _points_of(features))
-        lon, lat = places[:, 0], places[:, 1]
-        points, ranks = self._tree.query(shapely.points(lon, lat))
-        above = (
-            to_numpy(self._rows["admin_level"])[ranks]
-            < to_numpy(features["admin_level"], _NOT_AN_AREA)[points]
-        )
-        order = np.lexsort((ranks[above], points[above]))
-        points, ranks = points[above][order], ranks[above][order]
+        places = _points_of(features)
+        points, ranks = self._candidates(features, places)
+        order = np.lexsort((ranks, points))
+        points, ranks = points[order], ranks[order]
         result = np.full(len(features), -1)
         # Try each point's best candidate first, which spares most tests against whole countries.
         while len(points):
             first = arrays.starts_of_runs(points)
-            tried, which = np.unique(ranks[first], return_inverse=True)
-            outlines = self._outlines_of(self._keys[tried])
-            shapely.prepare(outlines)
-            inside = shapely.intersects_xy(outlines[which], lon[points[first]], lat[points[first]])
+            inside = self._cover(ranks[first], places[points[first]])
             result[points[first][inside]] = self._keys[ranks[first][inside]]
             remaining = ~first & (result[points] < 0)
             points, ranks = points[remaining], ranks[remaining]
         return pa.array(result, mask=result < 0)
+
+    def all_covering(self, features: pa.Table) -> pa.Table:
+        """`feature_key` and `area_key` for every area that `covering` chooses among."""
+        places = _points_of(features)
+        points, ranks = self._candidates(features, places)
+        inside = self._cover(ranks, places[points])
+        keys = features["feature_key"].take(points[inside])
+        return pa.table({"feature_key": keys, "area_key": self._keys[ranks[inside]]})
+
+    def _candidates(self, features: pa.Table, places: Floats) -> tuple[Ints, Ints]:
+        """Pairs of a feature's row and the rank of an area above it whose box holds its point."""
+        self._read_areas(places)
+        points, ranks = self._tree.query(shapely.points(places[:, :2]))
+        above = (
+            to_numpy(self._rows["admin_level"])[ranks]
+            < to_numpy(features["admin_level"], _NOT_AN_AREA)[points]
+        )
+        return points[above], ranks[above]
+
+    def _cover(self, ranks: Ints, places: Floats) -> Flags:
+        tried, which = np.unique(ranks, return_inverse=True)
+        outlines = self._outlines_of(self._keys[tried])
+        shapely.prepare(outlines)
+        return np.asarray(shapely.intersects_xy(outlines[which], places[:, 0], places[:, 1]), bool)
 
     def _index(self, rows: pa.Table) -> None:
         preference = [("admin_level", "descending"), ("area_m2", "ascending"), ("feature_key", "ascending")]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from osm_pipeline._util.progress import Progress
@@ -18,8 +18,9 @@ if TYPE_CHECKING:
     from osm_pipeline.store.writer import Store
 
 STATS, RANKING = "area_stats", "area_ranking"
+EXCEPTIONS = "internal.area_exception"
 
-_SUMMED = "admin_level IS NULL AND class_key <> 'boundary'"
+SUMMED = "admin_level IS NULL AND class_key <> 'boundary'"
 
 # Decimals, because a sum of doubles varies with the order of the rows.
 _STATS = f"""
@@ -27,7 +28,7 @@ _STATS = f"""
            coalesce(sum(length_m::DECIMAL(18, 3)) FILTER (summed), 0)::DOUBLE AS length_m,
            coalesce(sum(area_m2::DECIMAL(18, 3)) FILTER (summed), 0)::DOUBLE AS area_m2
     FROM (SELECT area_key, class_key, length_m, area_m2,
-                 {_SUMMED} AS summed
+                 {SUMMED} AS summed
           FROM fact_feature)
     GROUP BY area_key, class_key
 """
@@ -45,7 +46,7 @@ _ADJUSTED_STATS = f"""
         SELECT area_key, class_key, sign AS features, kept AS exact,
                if(summed, sign * length_m::DECIMAL(18, 3), 0) AS length_m,
                if(summed, sign * area_m2::DECIMAL(18, 3), 0) AS area_m2
-        FROM (SELECT *, {_SUMMED} AS summed FROM version)
+        FROM (SELECT *, {SUMMED} AS summed FROM version)
         UNION ALL
         SELECT area_key, class_key, features, greatest(length_m, area_m2) < 1e12,
                length_m::DECIMAL(24, 3), area_m2::DECIMAL(24, 3)
@@ -73,20 +74,30 @@ _LACKS_AN_AREA = """
     ANTI JOIN ({areas}) USING (area_key) ANTI JOIN internal.outside_area ON feature_key = area_key
 """
 
-_RANKING = """
-    WITH RECURSIVE
+# Each area with itself and with its ancestors. In a regional store, a parent may be no area of the table.
+ANCESTORS = """
     area AS MATERIALIZED ({areas}),
     within (inner_key, outer_key) AS (
         SELECT area_key, area_key FROM area
         UNION
         SELECT inner_key, parent_key FROM within JOIN area ON area_key = outer_key
-        WHERE parent_key IS NOT NULL),
-    rolled_up AS (
-        SELECT outer_key AS area_key, class_key, sum(features)::BIGINT AS features,
-               sum(length_m::DECIMAL(24, 3))::DOUBLE AS length_m,
-               sum(area_m2::DECIMAL(24, 3))::DOUBLE AS area_m2
+        WHERE parent_key IN (SELECT area_key FROM area))
+"""
+
+_RANKING = f"""
+    WITH RECURSIVE {ANCESTORS},
+    term AS (
+        SELECT outer_key AS area_key, class_key, features,
+               length_m::DECIMAL(24, 3) AS length_m, area_m2::DECIMAL(24, 3) AS area_m2
         FROM area_stats LEFT JOIN within ON inner_key = area_key
-        GROUP BY outer_key, class_key),
+        UNION ALL
+        SELECT area_key, class_key, sum(sign),
+               sum((sign * length_m)::DECIMAL(18, 3)), sum((sign * area_m2)::DECIMAL(18, 3))
+        FROM {EXCEPTIONS} GROUP BY area_key, class_key),
+    rolled_up AS (
+        SELECT area_key, class_key, sum(features)::BIGINT AS features,
+               sum(length_m)::DOUBLE AS length_m, sum(area_m2)::DOUBLE AS area_m2
+        FROM term GROUP BY area_key, class_key HAVING sum(term.features) > 0),
     overall AS (SELECT class_key, sum(features) AS total FROM area_stats GROUP BY class_key),
     broken AS (
         SELECT feature_key AS area_key, min(name) AS name, min(admin_level) AS admin_level
@@ -136,11 +147,13 @@ class Statistics(SqlProduct):
         )
         yield _Ranking(
             RANKING,
-            "Totals rolled up through parent areas, with each area's share and rank.",
+            "The totals of all the features whose point an area covers, with its share and rank.",
             (
                 Edge(STATS, RANKING, "global"),
                 Edge(AREAS, RANKING, "global", reads=Reads(columns=("area_key", "name", "admin_level"))),
                 Edge(PROBLEMS, RANKING, "global"),
+                # A feature may cross a county's border, and yet stay in its town.
+                Edge(FEATURES, RANKING, "global", reads=Reads(columns=("geom",))),
             ),
             _RANKING_COLUMNS,
             settings.enabled and settings.ranking,
@@ -148,14 +161,36 @@ class Statistics(SqlProduct):
         )
 
 
+@dataclass(frozen=True, kw_only=True)
 class _Ranking(SqlProduct):
+    """It sums `area_stats` through the areas' parents, and keeps a table of the exceptions to that."""
+
+    since: Step | None = None  # the change sets since the last ranking, if it can be built upon
+
     @contextmanager
     def build(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:
         areas, product = _AREAS_SINCE.format(first=step.first_change_set_id), self
         if step.follows_on and not store.value(_LACKS_AN_AREA.format(areas=areas)):
-            product = replace(self, sql=_RANKING.format(areas=areas))
+            product = replace(self, sql=_RANKING.format(areas=areas), since=step)
         with SqlProduct.build(product, store, step, fingerprint, progress) as built:
             yield built
+
+    def create(self, store: Store, table: str, *, temporary: bool = False) -> None:
+        from osm_pipeline.products import area_exceptions
+
+        if self.since:
+            first, last = self.since.first_change_set_id, self.since.change_set_id
+            area_exceptions.update(store, _AREAS_SINCE.format(first=first), first, last)
+        elif not temporary:
+            area_exceptions.rebuild(store, _AREAS)
+        super().create(store, table, temporary=temporary)
+
+    def compare(self, store: Store, progress: Progress) -> tuple[int, str]:
+        from osm_pipeline.products import area_exceptions
+
+        if count := area_exceptions.count_differences(store, _AREAS):
+            return count, f"features that count in other areas than after a rebuild: {count:,}"
+        return super().compare(store, progress)
 
 
 class _AreaStats(SqlProduct):

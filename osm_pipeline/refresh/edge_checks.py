@@ -13,6 +13,7 @@ from osm_pipeline.features.class_views import class_names
 from osm_pipeline.features.mapping import VIEW_COLUMNS, mapping_of
 from osm_pipeline.model.edges import AREAS, FEATURES, SOURCES, TAG_PREFIX, UNTRACKED, Edge, Reads
 from osm_pipeline.products.base import Product, setting_of
+from osm_pipeline.products.statistics import RANKING
 from osm_pipeline.refresh.graph import Graph
 from osm_pipeline.store.writer import Store
 
@@ -128,6 +129,8 @@ def _missing_edges(store: Store, graph: Graph, product: Product) -> dict[str, st
             upstream = FEATURES
         elif name == "area_ancestor":
             upstream = AREAS
+        elif name == "covering_area":
+            upstream = RANKING
         elif name in in_store or name in _INDIRECT or name.startswith(_OVER_HISTORY):
             upstream = _ANY_OTHER
         else:

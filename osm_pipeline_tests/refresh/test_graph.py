@@ -20,6 +20,7 @@ def test_the_default_graph_has_every_rule(town):
         ("area_stats", "area_ranking", "global", {}),
         ("dim_area", "area_ranking", "global", {}),
         ("feature_problem", "area_ranking", "global", {}),
+        ("fact_feature", "area_ranking", "global", {}),
     ]
     assert graph.warnings == ()
 

@@ -25,10 +25,6 @@ PAIRS = """
     JOIN (SELECT feature_key AS other, geom AS b FROM fact_feature WHERE feature_key % 40 IN (1, 2)) AS y
       ON a && b
 """
-SMALLEST_PARISH = """
-    SELECT feature_key FROM fact_feature WHERE admin_level = 7 AND ST_Covers(geom, point)
-    ORDER BY ST_Area(geom) LIMIT 1
-"""  # a point on a border lies in two
 SINGLES = (
     "FROM (SELECT feature_key AS one, 0 AS other, geom AS a FROM fact_feature WHERE osm_id % 5 = 0) AS x"
 )
@@ -183,7 +179,7 @@ def test_features_that_intersect(ours, theirs):
 @pytest.mark.parametrize(
     "word, part",
     [
-        ("area_ancestor", f"CASE WHEN area.feature_key = ({SMALLEST_PARISH}) THEN road.geom END"),
+        ("covering_area", "CASE WHEN ST_Covers(area.geom, point) THEN road.geom END"),
         ("feature_in_area", "ST_Intersection(road.geom, area.geom)"),
     ],
     ids=["whole", "split"],

@@ -1,0 +1,118 @@
+"""The features that do not lie in just their own area and its ancestors, as where areas do not nest.
+
+A row with the sign 1 names a further area that covers the feature's point, and one with -1 an ancestor that
+does not. A NULL area stands for "in no area". `area_ranking` keeps the table, and corrects its sums with it.
+So does the view `covering_area`, which therefore needs no row for most features.
+"""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline.features.areas import Areas
+from osm_pipeline.lineage.changes import read_changes
+from osm_pipeline.model.edges import AREAS, Edge, Reads
+from osm_pipeline.products.border_split import where_borders_moved
+from osm_pipeline.products.statistics import ANCESTORS, EXCEPTIONS, SUMMED
+from osm_pipeline.store.arrow_views import among_keys, key_table
+from osm_pipeline.store.boxes import BBOX, boxes_of
+from osm_pipeline.store.index.feature_rows import FeatureRows
+from osm_pipeline.store.writer import Store
+
+_ROWS_AT_ONCE = 65_536
+_COLUMNS = f"""
+    feature_key, area_key, class_key, admin_level, point_lon, point_lat,
+    if({SUMMED}, length_m, 0) AS length_m, if({SUMMED}, area_m2, 0) AS area_m2
+"""
+# In a regional store, `cover` also has the areas outside the region, which count as none.
+_EXCEPTIONS = """
+    WITH known AS (FROM cover WHERE area_key IN (SELECT inner_key FROM within)),
+    term AS (
+        SELECT feature_key, known.area_key, 1 AS sign FROM features LEFT JOIN known USING (feature_key)
+        UNION ALL
+        SELECT feature_key, outer_key, -1 FROM features LEFT JOIN within ON inner_key = area_key)
+    SELECT feature_key, net.area_key, sign, class_key, length_m, area_m2
+    FROM (SELECT feature_key, area_key, sum(sign)::TINYINT AS sign FROM term GROUP BY ALL) AS net
+    JOIN features USING (feature_key) WHERE sign <> 0
+"""
+_CHANGED = """
+    SELECT feature_key, list_has_any(changed_columns, ['area_key', 'admin_level']) IS NOT FALSE AS is_relinked
+    FROM feature_change WHERE change_set_id >= ?
+"""
+_READS_AREAS = Edge(AREAS, EXCEPTIONS, "local", reads=Reads(columns=("area_key",)))
+
+
+def rebuild(store: Store, areas: str, table: str = EXCEPTIONS) -> None:
+    """`areas` is a query for the areas with their parents."""
+    end = store.value("SELECT coalesce(max(rowid), 0) + 1 FROM fact_feature")
+    sql = f"SELECT {_COLUMNS} FROM fact_feature WHERE rowid >= {{}} AND rowid < {{}}"
+    # A load stores neighbours together, so a range of rows meets few areas.
+    batches = (store.arrow(sql.format(row, row + _ROWS_AT_ONCE)) for row in range(0, end, _ROWS_AT_ONCE))
+    store.execute(f"DELETE FROM {table}")
+    _insert(store, FeatureRows(store.index), _ancestors(store, areas), batches, table)
+
+
+def update(store: Store, areas: str, first: int, last: int) -> None:
+    """Takes in these change sets. `area_ranking` must still be as it was before them."""
+    stored, within = FeatureRows(store.index), _ancestors(store, areas)
+    changes = store.arrow(_CHANGED, [first])
+    keys = arrays.distinct(to_numpy(changes["feature_key"]))
+    earlier = store.arrow("SELECT DISTINCT area_key FROM area_ranking WHERE admin_level IS NOT NULL")
+    area_keys = arrays.distinct(to_numpy(within["inner_key"]), to_numpy(earlier["area_key"]))
+    if len(changed_areas := keys[arrays.among(keys, area_keys)]):
+        relinked = arrays.distinct(to_numpy(changes.filter(changes["is_relinked"])["feature_key"]))
+        sides = read_changes(store, first, last, limit=math.inf).read_by(_READS_AREAS)
+        sides = sides.filter(arrays.among(to_numpy(sides["feature_key"]), changed_areas))
+        keys = arrays.distinct(keys, _reached(store, stored, sides, relinked, within))
+    wanted, tables = among_keys("feature_key", keys)
+    store.execute(f"DELETE FROM {EXCEPTIONS} WHERE {wanted}", **tables)
+    chunks = np.split(keys, range(_ROWS_AT_ONCE, len(keys), _ROWS_AT_ONCE))
+    _insert(store, stored, within, (stored.read_keys(_COLUMNS, each) for each in chunks), EXCEPTIONS)
+
+
+def count_differences(store: Store, areas: str) -> int:
+    """The features whose rows differ from a rebuild's."""
+    with store.transaction(commit=False):
+        store.execute(f"CREATE TEMP TABLE _rebuilt AS FROM {EXCEPTIONS} LIMIT 0")
+        rebuild(store, areas, "_rebuilt")
+        count: int = store.value(
+            f"""SELECT count(DISTINCT feature_key)
+                FROM ((FROM {EXCEPTIONS} EXCEPT ALL FROM _rebuilt)
+                      UNION ALL (FROM _rebuilt EXCEPT ALL FROM {EXCEPTIONS}))"""
+        )
+    return count
+
+
+def _reached(store: Store, stored: FeatureRows, sides: pa.Table, relinked: Ints, within: pa.Table) -> Ints:
+    """The features for which these changes of areas bear on what covers them, or on their ancestors.
+
+    A border that has only moved reaches those along it. An area that came, went, or got another level or
+    parent also reaches all that had it as an ancestor, or have it now.
+    """
+    is_relinked = arrays.among(to_numpy(sides["feature_key"]), relinked)
+    whole, moved = sides.filter(is_relinked), where_borders_moved(sides.filter(~is_relinked))
+    inner = to_numpy(within["inner_key"])[arrays.among(to_numpy(within["outer_key"]), relinked)]
+    below = stored.read_keys(f"feature_key, {', '.join(BBOX)}", arrays.distinct(inner))
+    near = stored.within(np.concatenate([boxes_of(each) for each in (whole, moved, below)]))
+    # A feature that had an ancestor lay inside it, or has a row that says otherwise.
+    listed = store.arrow(
+        f"SELECT feature_key FROM {EXCEPTIONS} WHERE area_key IN (FROM relinked)",
+        relinked=key_table(to_numpy(whole["feature_key"])),
+    )
+    return arrays.distinct(to_numpy(near["feature_key"]), to_numpy(listed["feature_key"]))
+
+
+def _ancestors(store: Store, areas: str) -> pa.Table:
+    return store.arrow(f"WITH RECURSIVE {ANCESTORS.format(areas=areas)} FROM within")
+
+
+def _insert(
+    store: Store, stored: FeatureRows, within: pa.Table, batches: Iterable[pa.Table], table: str
+) -> None:
+    for features in filter(len, batches):
+        cover = Areas.of(store, stored).all_covering(features)
+        store.append(table, store.arrow(_EXCEPTIONS, features=features, cover=cover, within=within))
