@@ -22,9 +22,21 @@ Session = psycopg.RawCursor[tuple[Any, ...]]
 _ATTEMPTS = 3
 # Both ends give up a dead connection within two minutes. The server would otherwise hold the lock for hours.
 _CLIENT_KEEPALIVES = {"keepalives_idle": 60, "keepalives_interval": 10, "tcp_user_timeout": 120_000}
+# The server, the database and the role may each have other defaults. These hold for one transaction.
 _SETTINGS = """
+    -- A first copy takes long, and the session idles while the store is read. Only PostgreSQL 17 and later
+    -- limit a whole transaction.
+    SET LOCAL statement_timeout = 0; SET LOCAL idle_in_transaction_session_timeout = 0;
+    SELECT set_config('transaction_timeout', '0', true)
+    WHERE current_setting('transaction_timeout', true) IS NOT NULL;
     SET LOCAL tcp_keepalives_idle = 60; SET LOCAL tcp_keepalives_interval = 10;
-    SET LOCAL tcp_user_timeout = 120000; SET LOCAL lock_timeout = {wait_ms}; SET LOCAL jit = off
+    SET LOCAL tcp_user_timeout = 120000; SET LOCAL lock_timeout = {wait_ms}; SET LOCAL jit = off;
+    -- These decide how values and types are read and written as text.
+    SET LOCAL DateStyle = 'ISO, YMD'; SET LOCAL IntervalStyle = postgres; SET LOCAL TimeZone = 'UTC';
+    SET LOCAL array_nulls = on; SET LOCAL standard_conforming_strings = on;
+    SET LOCAL quote_all_identifiers = off;
+    -- A policy that would hide rows from a DELETE then fails it.
+    SET LOCAL row_security = off
 """
 _NOTHING_CHANGED = "Nothing was changed."
 
@@ -106,6 +118,8 @@ def _explained(error: psycopg.Error, place: str) -> PipelineError:
             )
         case errors.InsufficientPrivilege():
             remedy = "Use the role that made the tables. A first sync needs the right to create them."
+        case errors.ReadOnlySqlTransaction():
+            remedy = "Name the primary server, and a role that has default_transaction_read_only off."
         case errors.DependentObjectsStillExist():
             remedy = "Drop what depends on it, run `sync`, and create that again."
         case errors.CharacterNotInRepertoire() | errors.UntranslatableCharacter():

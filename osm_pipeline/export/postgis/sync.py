@@ -135,10 +135,10 @@ def _position_to_go_on_from(table: SourceTable, target: Target, full: bool) -> P
         raise NeedsCopy("its position is lost")
     if not target.is_at_its_position(table.name):
         raise NeedsCopy("it does not fit its recorded position, as after the restore of a dump")
-    if not target.is_guarded(table.name):
-        raise NeedsCopy("its trigger was disabled, so it may have been edited")
     if not target.has_columns(table.name, table.columns):
         raise NeedsCopy("its columns have changed")
+    if not target.is_untouched(table.name):
+        raise NeedsCopy("its trigger was off or it was altered, so it may have been edited")
     return target.positions[table.name]
 
 

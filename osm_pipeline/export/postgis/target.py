@@ -24,6 +24,12 @@ _GUARD_FUNCTION = """
     CREATE OR REPLACE FUNCTION {function}() RETURNS trigger LANGUAGE plpgsql AS $$
     BEGIN
         IF current_setting('osm_pipeline.is_syncing', true) = 'on' THEN RETURN NULL; END IF;
+        -- Replication and restores switch triggers off this way. They may write, but the stamp goes.
+        IF current_setting('session_replication_role') = 'replica' THEN
+            PERFORM pg_advisory_xact_lock(hashtext('osm-pipeline'), hashtext(TG_TABLE_SCHEMA));
+            EXECUTE format('COMMENT ON TRIGGER %I ON %s IS NULL', TG_NAME, TG_RELID::regclass);
+            RETURN NULL;
+        END IF;
         RAISE '%.% is a copy that only `osm-pipeline sync` writes to', TG_TABLE_SCHEMA, TG_TABLE_NAME
             USING HINT = 'Correct the store with `osm-pipeline edit`, or edit a copy of this table.';
     END $$
@@ -41,7 +47,7 @@ _POSITIONS_TABLE = """
         synced_at     timestamptz NOT NULL DEFAULT now())
 """
 _RELATIONS = f"""
-    SELECT relname, tgenabled IN ('O', 'A'), obj_description(pg_trigger.oid, 'pg_trigger')
+    SELECT relname, tgenabled = 'A', obj_description(pg_trigger.oid, 'pg_trigger')
     FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
     LEFT JOIN pg_trigger ON tgrelid = pg_class.oid AND tgname = '{_GUARD}'
     WHERE nspname = $1
@@ -53,6 +59,18 @@ _COLUMNS = """
 _INDEXES = """
     SELECT ARRAY(SELECT attname::text FROM pg_attribute WHERE attrelid = indrelid AND attnum = ANY(indkey))
     FROM pg_index WHERE indrelid = $1::regclass AND indisvalid AND indpred IS NULL
+"""
+# Switching the trigger, or rewriting a column, gives its row in the catalog a new transaction id.
+_SEAL = f"""
+    SELECT md5(string_agg(xmin::text, ' ' ORDER BY place))
+    FROM (SELECT xmin, 0 AS place FROM pg_trigger WHERE tgrelid = $1::regclass AND tgname = '{_GUARD}'
+          UNION ALL
+          SELECT xmin, attnum FROM pg_attribute
+          WHERE attrelid = $1::regclass AND attname = ANY($2::name[])) AS own
+"""
+_LACKS_IDENTITY = """
+    SELECT FROM pg_class WHERE oid = $1::regclass AND relreplident = 'd'
+    AND NOT EXISTS (SELECT FROM pg_index WHERE indrelid = $1::regclass AND indisprimary)
 """
 _POSTGIS_SCHEMA = "SELECT extnamespace::regnamespace::text FROM pg_extension WHERE extname = 'postgis'"
 
@@ -72,7 +90,7 @@ class Position:
 
     @property
     def stamp(self) -> str:
-        """It is also the comment on the table's trigger, and so goes wherever a dump of the table goes."""
+        """It begins the comment on the table's trigger, and so goes wherever a dump of the table goes."""
         return f"{self.cursor} {self.version}"
 
 
@@ -90,26 +108,34 @@ class Target:
         session.execute("SET LOCAL osm_pipeline.is_syncing = on")
         if not self._rows("SELECT FROM pg_namespace WHERE nspname = $1", schema):
             session.execute(f"CREATE SCHEMA {quoted(schema)}")
-        # For each name, whether its guard is on. None for what `sync` did not make.
+        # For each name, whether its guard is always on. None for what `sync` did not make.
         relations = self._rows(_RELATIONS, schema)
         self._guards: dict[str, bool | None] = {name: is_on for name, is_on, _ in relations}
         self._stamps: dict[str, str | None] = {name: stamp for name, _, stamp in relations}
         self.refuse_if_taken(POSITIONS)
-        if not self.owns(POSITIONS):
+        if not self._guards.get(POSITIONS):
             session.execute(_GUARD_FUNCTION.format(function=self._qualified(_GUARD)))
-            session.execute(_POSITIONS_TABLE.format(table=self._qualified(POSITIONS)))
+            if not self.owns(POSITIONS):
+                session.execute(_POSITIONS_TABLE.format(table=self._qualified(POSITIONS)))
             self._guard(POSITIONS)
         stored = self._rows(f"SELECT {', '.join(_POSITION_COLUMNS)} FROM {self._qualified(POSITIONS)}")
         self.positions = {row[0]: Position(*row) for row in sorted(stored)}
+        # Read before any row is written, so that the next sync notices an edit that is made meanwhile.
+        self._seals = {
+            name: self._seal(name, each.columns) for name, each in self.positions.items() if self.owns(name)
+        }
 
     def owns(self, table: str) -> bool:
         return self._guards.get(table) is not None
 
-    def is_guarded(self, table: str) -> bool:
-        return bool(self._guards.get(table))
-
     def is_at_its_position(self, table: str) -> bool:
-        return self._stamps[table] == self.positions[table].stamp
+        """A table without a stamp is not known to be elsewhere, but it is not untouched."""
+        stamp = self._stamps[table]
+        return stamp is None or f"{stamp} ".startswith(f"{self.positions[table].stamp} ")
+
+    def is_untouched(self, table: str) -> bool:
+        """Whether its trigger has kept every other writer out since the last sync."""
+        return self._stamps[table] == f"{self.positions[table].stamp} {self._seals[table]}"
 
     def refuse_if_taken(self, table: str) -> None:
         if table in self._guards and not self.owns(table):
@@ -135,10 +161,12 @@ class Target:
         ours.update(self.positions[table].columns if table in self.positions else ())
         changes = [f"DROP COLUMN {quoted(each.name)}" for each in present - {*columns} if each.name in ours]
         changes += [f"ADD COLUMN {_definition(table, each)}" for each in columns if each not in present]
-        changes += [] if self.is_guarded(table) else [f"ENABLE TRIGGER {_GUARD}"]
+        if not self._guards[table]:
+            self._guard(table)
         if changes:
             self._session.execute(f"TRUNCATE {name}; ALTER TABLE {name} {', '.join(changes)}")
         else:  # TRUNCATE would lock readers out until the copy has ended
+            self._identify_rows(table)
             self._session.execute(f"DELETE FROM {name}")
 
     def copy(self, table: str, columns: Sequence[Column], data: Iterable[memoryview]) -> int:
@@ -170,7 +198,7 @@ class Target:
     def index(
         self, table: str, columns: Sequence[Column], primary_key: str | None, keys: Sequence[Sequence[str]]
     ) -> None:
-        """Adds the indexes that are missing. That is quicker after a first copy than before it."""
+        """Ends a whole copy. Missing indexes are quicker to add after a first copy than before it."""
         name = self._qualified(table)
         present = [{*names} for (names,) in self._rows(_INDEXES, name)]
         if primary_key and {primary_key} not in present:
@@ -180,6 +208,13 @@ class Target:
             if {*names} not in present:
                 self._session.execute(f"CREATE INDEX ON {name} USING {method} ({_listed(names)})")
         self._session.execute(f"ANALYZE {name}")
+        self._identify_rows(table)
+        self._seals[table] = self._seal(table, [each.name for each in columns])
+
+    def _identify_rows(self, table: str) -> None:
+        """A publication refuses a DELETE unless it can tell its subscribers which rows those are."""
+        if self._rows(_LACKS_IDENTITY, self._qualified(table)):
+            self._session.execute(f"ALTER TABLE {self._qualified(table)} REPLICA IDENTITY FULL")
 
     def drop(self, table: str) -> None:
         """Also forgets its position. Another table that has taken its name stays."""
@@ -193,9 +228,10 @@ class Target:
             places = ", ".join(f"${number + 1}" for number in range(len(_POSITION_COLUMNS)))
             sql = f"INSERT INTO {self._qualified(POSITIONS)} ({_listed(_POSITION_COLUMNS)}) VALUES ({places})"
             self._session.execute(sql, astuple(position))
-        if position.stamp != self._stamps.get(position.table_name):
+        stamp = f"{position.stamp} {self._seals[position.table_name]}"
+        if stamp != self._stamps.get(position.table_name):
             table = self._qualified(position.table_name)
-            self._session.execute(f"COMMENT ON TRIGGER {_GUARD} ON {table} IS {literal(position.stamp)}")
+            self._session.execute(f"COMMENT ON TRIGGER {_GUARD} ON {table} IS {literal(stamp)}")
 
     def _forget(self, table: str) -> None:
         self._session.execute(f"DELETE FROM {self._qualified(POSITIONS)} WHERE table_name = $1", [table])
@@ -206,14 +242,22 @@ class Target:
                 raise BadInput(
                     "The PostgreSQL server has no PostGIS.", "Install it there, and run `sync` again."
                 )
-            self._session.execute("CREATE EXTENSION postgis")
+            schema = self._rows("SELECT coalesce(current_schema(), 'public')")[0][0]
+            self._session.execute(f"CREATE EXTENSION postgis SCHEMA {quoted(schema)}")
         self._session.execute(f"SET LOCAL search_path = {self._rows(_POSTGIS_SCHEMA)[0][0]}")
 
     def _guard(self, table: str) -> None:
-        self._session.execute(
-            f"""CREATE TRIGGER {_GUARD} BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
-                ON {self._qualified(table)} EXECUTE FUNCTION {self._qualified(_GUARD)}()"""
-        )
+        name = self._qualified(table)
+        if not self.owns(table):
+            self._session.execute(
+                f"""CREATE TRIGGER {_GUARD} BEFORE INSERT OR UPDATE OR DELETE OR TRUNCATE
+                    ON {name} EXECUTE FUNCTION {self._qualified(_GUARD)}()"""
+            )
+        self._session.execute(f"ALTER TABLE {name} ENABLE ALWAYS TRIGGER {_GUARD}")
+
+    def _seal(self, table: str, columns: list[str]) -> str:
+        seal: str = self._rows(_SEAL, self._qualified(table), columns)[0][0]
+        return seal
 
     def _columns(self, table: str) -> set[Column]:
         return {Column(*row) for row in self._rows(_COLUMNS, self._qualified(table))}

@@ -10,7 +10,7 @@ import pytest
 
 from osm_pipeline import Pipeline, PipelineError
 from osm_pipeline_tests.command import run, wait_until
-from osm_pipeline_tests.export.postgis.conftest import MARKS, NO_PRODUCTS, advance, shop
+from osm_pipeline_tests.export.postgis.conftest import MARKS, NO_PRODUCTS, Postgis, advance, sent, shop
 from osm_pipeline_tests.needs import program
 from osm_pipeline_tests.postgres import ROLE_WITH_PASSWORD
 
@@ -62,6 +62,68 @@ def test_other_writers_are_refused_and_a_dropped_table_is_given_up(shops, postgi
     assert "may have been edited" in done.stdout
     assert "all_shop is gone" in done.stderr
     assert [each.copied_because for each in postgis.sync(shops.home).values()] == [None]
+
+
+def test_rows_that_were_changed_past_the_trigger_are_put_right(shops, postgis):
+    postgis.sync(shops.home, classes="shop", tables="fact_feature")
+    edit, switch = (
+        "UPDATE all_shop SET name = 'x'",
+        "ALTER TABLE all_shop {} TRIGGER osm_pipeline_guard".format,
+    )
+    for statements in (
+        (switch("DISABLE"), edit, switch("ENABLE")),
+        (f"{switch('DISABLE')}; {edit}; {switch('ENABLE ALWAYS')}",),
+        ("SET session_replication_role = replica", edit, "RESET session_replication_role"),
+        ("ALTER TABLE all_shop ALTER name TYPE text USING 'x'",),
+    ):
+        for statement in statements:
+            postgis.sql(statement)
+        done = sent(postgis.sync(shops.home))
+        assert "may have been edited" in done["all_shop"] and done["fact_feature"] == (0, 0)
+    postgis.sql("CREATE INDEX ON all_shop (name); ALTER TABLE all_shop ADD mine int")
+    postgis.sql("GRANT SELECT ON all_shop TO public")
+    for table in ("all_shop", "pg_trigger", "pg_attribute"):
+        postgis.connection.execute(f"VACUUM (FULL, FREEZE, ANALYZE) {table}")
+    assert sent(postgis.sync(shops.home)) == {"all_shop": (0, 0), "fact_feature": (0, 0)}
+
+
+SETTINGS = {
+    **dict.fromkeys(("statement_timeout", "idle_in_transaction_session_timeout"), "'100ms'"),
+    **dict.fromkeys(("array_nulls", "standard_conforming_strings"), "off"),
+    "DateStyle": "'German, DMY'",
+    "IntervalStyle": "sql_standard",
+    "TimeZone": "'Pacific/Chatham'",
+    "quote_all_identifiers": "on",
+    "search_path": "''",
+    "default_transaction_isolation": "serializable",
+    "session_replication_role": "replica",
+}
+AWKWARD = """SELECT feature_key, name, DATE '2024-02-03' AS day, [name, NULL] AS names,
+                    INTERVAL '-1 day' + INTERVAL '2 hours' AS span FROM fact_feature"""
+
+
+def test_a_publication_and_the_settings_of_a_database_change_nothing(shops, postgis):
+    postgis.sql(f"CREATE DATABASE {postgis.schema}")
+    url = f"{postgis.url.rpartition('/')[0]}/{postgis.schema}"
+    shops.configure(f"""{NO_PRODUCTS}[products.awkward]\nsql = '''{AWKWARD}'''
+        [[edges]]\ndownstream = "awkward"\nrule = "keyed"\nkeys = ["feature_key"]""")
+    with psycopg.connect(url, autocommit=True) as connection:
+        strict = Postgis(url, connection, "osm")
+        strict.sql("CREATE PUBLICATION everything FOR ALL TABLES")
+        for name, value in SETTINGS.items():
+            strict.sql(f"ALTER DATABASE {postgis.schema} SET {name} = {value}")
+        advance(shops, shop(1, 2))
+        strict.sync(shops.home, tables=["awkward", "fact_feature"])
+        strict.sql(
+            """CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql
+               AS 'BEGIN PERFORM pg_sleep(0.15); RETURN NULL; END';
+               CREATE TRIGGER slow BEFORE DELETE ON awkward EXECUTE FUNCTION slow();
+               ALTER TABLE awkward ENABLE ALWAYS TRIGGER slow"""
+        )
+        advance(shops, shop(2, 2))
+        assert sent(strict.sync(shops.home)) == {"awkward": (1, 1), "fact_feature": (1, 1)}
+        strict.sql("ALTER TABLE awkward REPLICA IDENTITY DEFAULT")  # as earlier releases left it
+        strict.sync(shops.home, full=True)
 
 
 def test_two_syncs_take_turns_and_the_later_sends_the_newer_copy(shops, postgis):
@@ -121,13 +183,11 @@ def test_a_role_needs_only_its_schema_and_no_failure_shows_its_password(shops, p
 
 def test_a_wrong_name_is_refused_and_leaves_nothing_behind(shops, postgis):
     for options, words in (
-        (("--class", "shops"), "no class 'shops'"),
-        (("--table", "area_stats"), "no table 'area_stats'"),
+        (("--class", "shops", "--schema", postgis.schema), "no class 'shops'"),
+        (("--table", "area_stats", "--schema", postgis.schema), "no table 'area_stats'"),
         (("--schema", "s" * 64), "1 to 63 bytes"),
     ):
-        assert (
-            words in run(shops.home, "sync", postgis.url, "--schema", postgis.schema, *options, code=2).stderr
-        )
+        assert words in run(shops.home, "sync", postgis.url, *options, code=2).stderr
     assert "postgis.url" in run(shops.home, "sync", code=2).stderr
     assert postgis.sql(f"SELECT to_regnamespace('{postgis.schema}')") == [(None,)]
 
