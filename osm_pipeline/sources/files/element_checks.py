@@ -13,7 +13,8 @@ def bad_id(origin: str, type_name: str, osm_id: int) -> BadInput:
     fault = "is a negative id, as an editor gives before upload" if osm_id < 0 else "is above 2^53"
     return BadInput(
         f"{origin}: {type_name}/{osm_id} {fault}.",
-        "Upload the edits and download them again, or give them ids with `osmium renumber`.",
+        "Upload the new elements to OpenStreetMap and download them again, or remove them from the file. "
+        "Do not give them other ids, since those belong to other elements of the map.",
     )
 
 

@@ -79,6 +79,9 @@ def test_an_editors_save_is_a_correction_but_no_sequence(town):
         with pytest.raises(BadInput, match="nothing is marked"):
             unmarked = b"<osm version='0.6' generator='JOSM'><node id='1' lat='0' lon='0'/></osm>"
             apply_correction(store, written(town, unmarked), "correction", Author("steward"))
+        with pytest.raises(BadInput, match=r"(?s)negative id.*Do not give them other ids"):
+            new = SAVE.replace(b"id='-7' action='delete'", b"id='-7' action='modify'")
+            apply_correction(store, written(town, new), "correction", Author("steward"))
         apply_correction(store, written(town, SAVE), "correction", Author("steward"))
     assert town.features() == ["node/1", "way/2", "node/4"]
     assert (town.get("node/1", "tags"), town.wkt("way/2")) == ({"amenity": "bench"}, "LINESTRING (0 0, 2 0)")
