@@ -13,6 +13,8 @@ install: .venv/installed
 	$(PIP) -c constraints.txt -e '.[dev,cluster,geopackage,object-storage,postgis]'
 	@# The oldest DuckDB that must read the published copy, for the test of that promise.
 	$(PIP) --upgrade --no-deps --target .venv/duckdb-1.5 'duckdb==1.5.6'
+	@# A pyosmium whose libosmium (2.23.0) lets an element outlive a delete unless both have timestamps.
+	$(PIP) --upgrade --no-deps --target .venv/pyosmium-4.3 'osmium==4.3.0'
 	@# The release of each store format, built from git, for the tests of upgrades.
 	for release in 1:126adda 2:79b12da; do \
 		commit=$$(git rev-parse --quiet --verify "$${release#*:}^{commit}") || continue; \

@@ -1,5 +1,7 @@
 """Adds a diff to the outgoing replication folder for each publication that has new change sets."""
 
+from datetime import timedelta
+
 from osm_pipeline._util.files import atomic_write, writing_in
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.lineage.cursor import Cursor
@@ -11,7 +13,7 @@ from osm_pipeline.sources.replication.outgoing import (
     OutgoingState,
     first_sequence,
 )
-from osm_pipeline.store.elements.in_file_order import written_since
+from osm_pipeline.store.elements.in_file_order import outgoing_since
 from osm_pipeline.store.state_file import read_state, update_state
 from osm_pipeline.store.writer import Store
 
@@ -40,8 +42,10 @@ def _extend(store: Store, folder: OutgoingFolder) -> None:
         sequence, moment = newest.sequence + 1 if newest else first_sequence(), element_timestamp(store)
         if since:
             with atomic_write(folder.diff_file(sequence)) as temporary:
-                write_changes(temporary, written_since(store, since.change_set_id), moment, compress=True)
+                write_changes(temporary, outgoing_since(store, since.change_set_id), moment, compress=True)
         data_time = (store.position().source_time or moment).replace(microsecond=0)
+        if newest:  # Osmosis takes a sequence with no later time for one that it has
+            data_time = max(data_time, newest.timestamp + timedelta(seconds=1))
         newest = OutgoingState(sequence, data_time, str(now))
     folder.announce(newest)
     folder.remove_up_to(newest.sequence - store.home.settings.replication.keep)

@@ -7,6 +7,8 @@ import osmium
 from osm_pipeline.export.osc import export_osc
 from osm_pipeline.export.pbf import export_pbf
 from osm_pipeline.export.selection import Selection
+from osm_pipeline.ingest.compaction import compact
+from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.needs import program
 
 
@@ -18,6 +20,11 @@ def pbf(home, out, **selection):
 def osc(home, out, since):
     export_osc(home, out, since)
     return out
+
+
+def compacted(town):
+    with open_store(town.home) as store:
+        compact(store)
 
 
 def elements_in(path, versions=False):

@@ -6,11 +6,9 @@ import pytest
 from hypothesis import given, settings
 
 from osm_pipeline.errors import BadInput
-from osm_pipeline.ingest.compaction import compact
 from osm_pipeline.store.elements import in_file_order
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import publish
-from osm_pipeline_tests.export.osm_files import applied, elements_in, header_of, osc, pbf
+from osm_pipeline_tests.export.osm_files import applied, compacted, elements_in, header_of, osc, pbf
 from osm_pipeline_tests.histories import histories
 from osm_pipeline_tests.small_limits import small_limits
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, PEAK, SIGNED, TOWN, pipeline
@@ -42,11 +40,6 @@ class Follower:
         return expected
 
 
-def compacted(town):
-    with open_store(town.home) as store:
-        compact(store)
-
-
 def test_an_extract_has_every_element_as_it_is_now_and_the_feeds_position(town):
     town.configure(NO_PRODUCTS)
     town.load(*TOWN)
@@ -63,7 +56,7 @@ def test_an_extract_has_every_element_as_it_is_now_and_the_feeds_position(town):
     lines = [changed[0], TOWN[1], "n3 v1 x2 y5", changed[1], TOWN[4], *changed[2:]]
     expected = elements_in(town.extract(*lines), versions=True)
     assert list(elements_in(out, versions=True).items()) == list(expected.items())
-    assert header_of(out) == (town.feed.as_uri(), "1", "2024-01-02T00:00:00Z")
+    assert header_of(out) == ("", "1", "2024-01-02T00:00:00Z")
     assert elements_in(
         applied(town.extract(*TOWN), osc(town.home, town.folder / "out.osc", 1))
     ) == elements_in(out)

@@ -15,7 +15,7 @@ from osm_pipeline.errors import OutOfStep, UsageError
 from osm_pipeline.export.output_file import destination
 from osm_pipeline.operations import outgoing_feed
 from osm_pipeline.sources.replication.state import parse_state
-from osm_pipeline_tests.export.osm_files import applied, elements_in, header_of, pbf
+from osm_pipeline_tests.export.osm_files import applied, compacted, elements_in, header_of, pbf
 from osm_pipeline_tests.feed_server import serve
 from osm_pipeline_tests.needs import program, shared
 from osm_pipeline_tests.postgres import query, running_postgres
@@ -80,6 +80,26 @@ def test_a_sequence_stands_once_its_own_state_file_is_there(town, folder):
     move(town, 6)
     assert (folder / "000/000/001.osc.gz").read_bytes() == first
     assert (folder / "state.txt").read_text().startswith("sequenceNumber=2\n")
+
+
+def test_each_diff_has_a_later_time_and_a_higher_version(town, folder):
+    def correct(name):
+        pipeline(town).edit("node/2", set={"name": name}, actor="steward")
+
+    move(town, 5)
+    move(town, 6)
+    town.sequence = 0  # an older extract, with an earlier time and version
+    town.load(*TOWN)
+    pipeline(town).refresh()
+    move(town, 7)
+    correct("A")
+    correct("B")
+    compacted(town)
+    correct("C")
+    versions = [elements_in(file, versions=True)["n2"][2] for file in sorted(folder.glob("*/*/*.osc.gz"))]
+    times = [parse_state(file.read_bytes(), "").timestamp for file in sorted(folder.glob("*/*/*.state.txt"))]
+    assert versions[:2] == [2, 3] and len(versions) == 7
+    assert versions == sorted({*versions}) and times == sorted({*times})
 
 
 def test_old_sequences_are_removed(town, folder):
@@ -196,6 +216,6 @@ def test_osm2pgsql_and_osmium_follow_andorra_across_a_quarantine_and_a_revert(tm
     steward.withdraw(reverted.change_set_id, actor="steward")
     end, after = pbf(home, tmp_path / "end.osm.pbf"), tmp_path / "after.opl"
     assert as_opl(applied(start, *sorted(home.outgoing_folder.glob("*/*/*.osc.gz")))) == as_opl(end)
-    # osmium compares all metadata and the order of tags too, and the store keeps neither.
+    # The store does not keep the order of tags.
     after.write_text(re.sub(r"(?<= T)\S+", sorted_tags, as_opl(shared("andorra/after.osm.pbf"), "version")))
-    assert subprocess.run([program("osmium"), "diff", "-q", end, after], check=False).returncode == 0
+    assert as_opl(end, "version") == as_opl(after, "version")

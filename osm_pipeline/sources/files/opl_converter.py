@@ -15,10 +15,13 @@ def reader_of(source: osmium.io.File) -> osmium.io.Reader:
 
 
 def copy(reader: osmium.io.Reader, target: osmium.io.File, *options: str) -> None:
-    """Each option is a NAME=VALUE for the target's header."""
+    """Each option is a NAME=VALUE for the target's header. The value of `box` is W,S,E,N."""
     header = osmium.io.Header()
-    for option in options:
-        header.set(*option.split("=", 1))
+    for name, value in (option.split("=", 1) for option in options):
+        if name == "box":
+            header.add_box(osmium.osm.Box(*map(float, value.split(","))))
+        else:
+            header.set(name, value)
     # Merging with nothing is a plain copy. SimpleWriter would abort the process after a failed write.
     with closing(osmium.io.Writer(target, header)) as writer:
         osmium.MergeInputReader().apply_to_reader(reader, writer, with_history=True)

@@ -24,21 +24,23 @@ from osm_pipeline.model.keys import NODE, WAY, id_of, label, type_of
 from osm_pipeline.sources.files import opl_converter
 from osm_pipeline.sources.replication.state import iso_time
 
+Dated = tuple[pa.Table, datetime]
+
 _LETTERS = pa.array(["", "n", "w", "r"])
 _SPECIAL = "%, =\t\n\r"  # the escape character comes first
 
 
-def write_pbf(path: Path, batches: Iterable[pa.Table], header: dict[str, str]) -> int:
-    """The elements must be sorted, with one type in each batch. Returns their number."""
-    return _write(path, "pbf", batches, {**header, "sorting": "Type_then_ID"}, "")
+def write_pbf(path: Path, batches: Iterable[Dated], header: dict[str, str]) -> int:
+    """The elements must be sorted, with one type and one timestamp in each batch. Returns their number."""
+    return _write(path, "pbf", batches, {**header, "sorting": "Type_then_ID"})
 
 
 def write_changes(path: Path, batches: Iterable[pa.Table], moment: datetime, *, compress: bool) -> int:
     """Like `write_pbf`, for an OsmChange file in which every element has this timestamp."""
-    return _write(path, "osc.gz" if compress else "osc", batches, {}, f" t{iso_time(moment)}")
+    return _write(path, "osc.gz" if compress else "osc", ((each, moment) for each in batches), {})
 
 
-def _write(path: Path, kind: str, batches: Iterable[pa.Table], header: dict[str, str], fields: str) -> int:
+def _write(path: Path, kind: str, batches: Iterable[Dated], header: dict[str, str]) -> int:
     options = [
         f"{name}={value}" for name, value in {"generator": f"osm-pipeline/{VERSION}", **header}.items()
     ]
@@ -46,8 +48,8 @@ def _write(path: Path, kind: str, batches: Iterable[pa.Table], header: dict[str,
     with path.open("wb") as file, start_module(*command, stdin=PIPE, stdout=file, stderr=PIPE) as child:
         assert child.stdin
         with suppress(BrokenPipeError):  # the child says why it has stopped
-            for elements in filter(len, batches):
-                lines = _lines(elements, fields)
+            for elements, moment in (each for each in batches if len(each[0])):
+                lines = _lines(elements, f" t{iso_time(moment)}")
                 if kind != "pbf":
                     _refuse_unless_xml(elements, lines)
                 child.stdin.write(arrays.bytes_of(lines)[0].data)

@@ -8,7 +8,7 @@ from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline.model.elements import as_elements
 from osm_pipeline.store.elements import packed_tables
 from osm_pipeline.store.elements.base_index import BaseIndex, indexed_elements
-from osm_pipeline.store.elements.in_file_order import newest_recent_rows
+from osm_pipeline.store.elements.in_file_order import newest_recent_rows, outgoing_versions
 from osm_pipeline.store.writer import Store
 
 # A compaction costs by the size of the store. Waiting for a share of it spreads that evenly over the changes.
@@ -30,7 +30,10 @@ def compact(store: Store, unneeded: Ints = arrays.NO_KEYS) -> None:
         for start in range(0, len(keys), _KEYS_AT_ONCE):
             rows = newest_recent_rows(store, keys[start : start + _KEYS_AT_ONCE])
             packed_tables.write(store, rows)
-            store.append("internal.element_write", rows.select(_WRITE))
+            versions = outgoing_versions(store, to_numpy(rows["key"]))
+            store.append(
+                "internal.element_write", arrays.with_columns(rows.select(_WRITE), outgoing_version=versions)
+            )
         for start in range(0, len(unneeded), _KEYS_AT_ONCE):
             gone = unneeded[start : start + _KEYS_AT_ONCE]
             # The current change set may already have been exported, so these count for the next.

@@ -28,7 +28,7 @@ _NEWEST = """
     ORDER BY key
 """
 _WRITTEN_SINCE = """
-    SELECT key FROM internal.element_write WHERE change_set_id > {since}
+    SELECT key FROM internal.element_write WHERE change_set_id > {since} AND change_set_id <= {until}
     UNION ALL SELECT key FROM internal.recent_element WHERE change_set_id > {since}
 """
 _HIGHEST_VERSIONS = """
@@ -36,6 +36,20 @@ _HIGHEST_VERSIONS = """
     FROM (SELECT key, version FROM internal.element_write WHERE change_set_id > ?
           UNION ALL FROM internal.former_version)
     WHERE key IN (FROM wanted) GROUP BY key
+"""
+# Each change set that writes an element gives it its own version, or else one more than the last.
+_OUTGOING_VERSIONS = """
+    WITH write AS (
+        SELECT key, max(version) AS version,
+               row_number() OVER (PARTITION BY key ORDER BY change_set_id DESC) - 1 AS later_writes
+        FROM (SELECT key, change_set_id, version FROM internal.recent_element
+              UNION ALL
+              SELECT key, change_set_id, greatest(version, outgoing_version) FROM internal.element_write
+              UNION ALL
+              SELECT key, 0, version FROM internal.former_version)
+        WHERE key IN (FROM wanted) AND change_set_id <= (SELECT change_set_id FROM replication_state)
+        GROUP BY key, change_set_id)
+    SELECT key, least(max(version + later_writes), 2147483647)::INTEGER AS version FROM write GROUP BY key
 """
 
 
@@ -53,13 +67,31 @@ def written_since(db: Database, since: int) -> Iterator[pa.Table]:
     An element has the highest version that it has ever had, since tools take that for the newest.
     """
     with db.cursor() as second:
-        for keys in _batches(db, _WRITTEN_SINCE.format(since=since)):
+        for keys in _batches(db, _WRITTEN_SINCE.format(since=since, until="change_set_id")):
             elements = _current(second, keys, since)
             highest = second.arrow(_HIGHEST_VERSIONS, [since], wanted=key_table(keys))
             versions = (
                 to_numpy(each["version"]) for each in (elements, arrays.aligned(highest, "key", keys)[1])
             )
             yield arrays.with_columns(elements, version=np.maximum(*versions))
+
+
+def outgoing_since(db: Database, since: int) -> Iterator[pa.Table]:
+    """Like `written_since`, but each diff gives an element a higher version than the ones before.
+
+    A correction brings no new version, and Osmosis fails when it merges two diffs that repeat one.
+    """
+    head = "(SELECT change_set_id FROM replication_state)"  # what a compaction drops counts for the next
+    with db.cursor() as second:
+        for keys in _batches(db, _WRITTEN_SINCE.format(since=since, until=head)):
+            yield arrays.with_columns(_current(second, keys, since), version=outgoing_versions(second, keys))
+
+
+def outgoing_versions(db: Database, keys: Ints) -> Ints:
+    versions: Ints = to_numpy(
+        arrays.aligned(db.arrow(_OUTGOING_VERSIONS, wanted=key_table(keys)), "key", keys)[1]["version"]
+    )
+    return versions
 
 
 def newest_recent_rows(db: Database, keys: Ints, since: int = 0) -> pa.Table:
