@@ -69,7 +69,11 @@ def revert(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
 def _pairs(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
     if lacking := [text for text in texts if "=" not in text]:
         raise click.BadParameter(f"{lacking[0]!r} has no value. Write it as KEY=VALUE.")
-    return {key.strip(): value.strip() for key, _, value in (text.partition("=") for text in texts)}
+    tags: dict[str, str] = {}
+    for key, value in (map(str.strip, text.split("=", 1)) for text in texts):
+        if tags.setdefault(key, value) != value:
+            raise click.BadParameter(f"{key!r} is given more than once, and takes one value. Choose one.")
+    return tags
 
 
 @click.command()

@@ -38,7 +38,7 @@ class PublishSettings(Section, frozen=True):
     ] = 90
     patch: Annotated[
         bool,
-        "`false` copies the whole store each time. Set that if other machines read the copy, as over NFS.",
+        "`false` copies the whole store each time. Set that if a container's host exports the home over NFS.",
     ] = True
 
 

@@ -16,3 +16,38 @@ CREATE TABLE internal.asked_break (feature_key BIGINT NOT NULL);
 
 -- What a case guarded when a steward rejected or corrected it, so that a withdrawal can open it again.
 CREATE TABLE internal.decided_element (case_id BIGINT NOT NULL, key BIGINT NOT NULL);
+-- ---------------------------------------------------------------- areas that do not nest
+
+-- See area_exceptions.py. The next refresh fills it, and corrects the ranking.
+CREATE TABLE internal.area_exception (
+    feature_key BIGINT NOT NULL,
+    area_key    BIGINT,
+    sign        TINYINT NOT NULL,
+    class_key   VARCHAR,
+    length_m    DOUBLE,
+    area_m2     DOUBLE
+);
+UPDATE internal.watermark SET definition = 'stale' WHERE product = 'area_ranking' AND definition IS NOT NULL;
+
+-- It has no rows, and so no wrong ones, unless the ranking is current. A user's product may have this name.
+CREATE VIEW IF NOT EXISTS covering_area AS
+WITH RECURSIVE
+area AS MATERIALIZED (SELECT area_key, parent_key, name, admin_level FROM dim_area),
+within (inner_key, outer_key) AS (
+    SELECT area_key, area_key FROM area
+    UNION
+    SELECT inner_key, parent_key FROM within JOIN area ON area_key = outer_key),
+pair AS (
+    SELECT feature_key, area_key
+    FROM (SELECT feature_key, outer_key AS area_key FROM fact_feature JOIN within ON inner_key = area_key)
+    ANTI JOIN internal.area_exception USING (feature_key, area_key)
+    UNION ALL
+    SELECT feature_key, area_key FROM internal.area_exception WHERE sign = 1)
+SELECT feature_key, area_key, name, admin_level FROM pair JOIN area USING (area_key)
+WHERE EXISTS (FROM internal.watermark JOIN replication_state USING (change_set_id)
+              WHERE product = 'area_ranking' AND definition <> 'stale');
+
+-- ---------------------------------------------------------------- the outgoing folder
+
+-- The version that the write has in the folder's diffs; see in_file_order.py.
+ALTER TABLE internal.element_write ADD COLUMN outgoing_version INTEGER;
