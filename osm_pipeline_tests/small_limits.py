@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 from unittest.mock import patch
 
+from osm_pipeline._util import checked_arrays
 from osm_pipeline.ingest import update
 from osm_pipeline.store.elements import base_index, compaction
 from osm_pipeline.store.index import feature_rows, logs
@@ -14,6 +15,7 @@ def small_limits(compact_at=12):
         feature_rows: {"TAIL_ROWS": 2, "PROBED_ROWS": 2, "PART_ROWS": 64 * compact_at},
         compaction: {"FEWEST_ROWS": compact_at, "SHARE": 0, "_KEYS_AT_ONCE": compact_at // 2},
         base_index: {"_BATCH_ROWS": 2 * compact_at},
+        checked_arrays: {"SMALL_PAGES": 0},
         update: {"_ELEMENTS_BETWEEN_CHECKS": 1},
     }
     stack = ExitStack()

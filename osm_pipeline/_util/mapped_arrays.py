@@ -10,6 +10,8 @@ import pyarrow as pa
 from numpy.typing import DTypeLike, NDArray
 
 from osm_pipeline._util import arrays
+from osm_pipeline._util.checked_arrays import Arrays, CheckedArrays, read_arrays
+from osm_pipeline._util.checksums import append_page_checksums
 
 
 class MappedArray:
@@ -61,11 +63,13 @@ def write_arrays(file: Path, named: Mapping[str, Any]) -> None:
     )
     with pa.ipc.new_file(str(file), row.schema) as writer:
         writer.write(row)
+    append_page_checksums(file)
 
 
-def map_arrays(file: Path) -> tuple[mmap.mmap, dict[str, pa.Array]]:
+def map_arrays(file: Path) -> tuple[mmap.mmap, Arrays]:
     """What `write_arrays` wrote, and the pages that it lies in."""
     with file.open("rb") as stream:
         pages = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
-    row = pa.ipc.open_file(pa.py_buffer(pages)).get_batch(0)
-    return pages, {name: row[name].values for name in row.column_names}
+    if pages[-6:] == b"ARROW1":  # a diff that was cached under store format 2 has no checksums
+        return pages, Arrays(read_arrays(pa.py_buffer(pages)))
+    return pages, CheckedArrays(file, pages)

@@ -5,6 +5,7 @@ from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 
+from osm_pipeline._util.checksums import DamagedFile
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.ingest.apply import apply_sequence
 from osm_pipeline.ingest.compaction import compact_if_due
@@ -76,14 +77,19 @@ def update(
     mapping = mapping_in_force(store)
     head = polled.head if polled and polled.position == position else checked_head(home, position, until)
     last = head.sequence if until is None else min(until, head.sequence)
-    applied: list[ChangeSet] = []
+    commits, has_met_damage = _Commits(store, on_applied), False
+    applied = commits.reported
     while sequence < last and (sequence == position.sequence or not store.lock.is_wanted()):
         reuse = allow_reuse and sequence == position.sequence
-        applied += _apply_run(
-            store, mapping, feed, range(sequence + 1, last + 1), author, reuse, on_applied, child
-        )
+        try:
+            _apply_run(store, mapping, feed, range(sequence + 1, last + 1), author, reuse, commits, child)
+        except DamagedFile:
+            if has_met_damage:
+                raise
+            has_met_damage = True
+            store.discard_index()
         # A run that stopped early may have left the child in the middle of a diff.
-        sequence, child = applied[-1].sequence or 0, None
+        sequence, child = (applied[-1] if applied else position).sequence or 0, None
     if sequence >= last:
         return Updated(applied, sequence, head.sequence)
     store.step_aside_if_wanted()
@@ -99,11 +105,11 @@ def _apply_run(
     sequences: range,
     author: Author,
     allow_reuse: bool,
-    on_applied: Callable[[ChangeSet], None],
+    commits: _Commits,
     child: Parser | None,
-) -> list[ChangeSet]:
+) -> None:
     """Overlaps the diffs' steps. It stops after one that needs a quarantine, or when another writer waits."""
-    commits, unchecked = _Commits(store, on_applied), 0
+    unchecked = 0
     try:
         with (
             commits,
@@ -136,4 +142,3 @@ def _apply_run(
     except NewSuspects as found:  # a rollback ends the overlapping, so the next attempts are made outside it
         until_no_new_suspects(partial(attempt, on_commit_queued=commits.add), found.findings)
         commits.report()
-    return commits.reported

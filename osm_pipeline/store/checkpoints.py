@@ -11,6 +11,7 @@ from typing import BinaryIO
 
 import msgspec
 
+from osm_pipeline._util.checksums import encode_json, read_json
 from osm_pipeline._util.files import atomic_write
 from osm_pipeline.store.file_layout import Checkpoint, read_checkpoint
 from osm_pipeline.store.state_file import database_stamp
@@ -31,10 +32,7 @@ class CheckpointLog:
     def __init__(self, file: Path, store_file: Path, raw: BinaryIO) -> None:
         """Make it when the store has just been opened."""
         self._file, self._store_file, self._raw = file, store_file, raw
-        try:
-            record = msgspec.json.decode(file.read_bytes(), type=_Record)
-        except (OSError, msgspec.DecodeError):
-            record = _Record()
+        record = read_json(file, _Record) or _Record()
         is_as_left = record.checkpoints[-1:] == [read_checkpoint(raw)]
         has_foreign_log = record.closed_stamp and wal_files(store_file)
         self.may_have_foreign_writes = bool(has_foreign_log or (record.checkpoints and not is_as_left))
@@ -62,7 +60,7 @@ class CheckpointLog:
         with suppress(OSError):  # a full disk must not fail a reader of the store
             self._file.unlink(missing_ok=True)
             with atomic_write(self._file, durable=False) as temporary:
-                temporary.write_bytes(msgspec.json.encode(_Record(self._chain, self._checkpoints, stamp)))
+                temporary.write_bytes(encode_json(_Record(self._chain, self._checkpoints, stamp)))
 
     def written_since(self, name: str | None) -> tuple[set[int], set[int]] | None:
         """The blocks that may differ from those at the checkpoint of this name, or None if any may.

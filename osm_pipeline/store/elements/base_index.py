@@ -1,6 +1,7 @@
 """A copy of the packed element tables in one mapped file, where any element is a binary search away."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -38,13 +39,13 @@ class BaseIndex:
                 index.put(_NAME, [], span, nodes + len(content["ranks"]), content)
         (part,) = index.parts(_NAME)
         self._content = index.arrays(part)
-        self._arrays = {name: to_numpy(self._content[name]) for name in self._content if name not in _BINARY}
+        self._arrays = {name: self._content.numbers(name) for name in self._content if name not in _BINARY}
 
     def nodes(self, blocks: Ints) -> NodeBlocks:
         found, positions = arrays.look_up(blocks, self._arrays["blocks"])
         rows = positions[found]
         return NodeBlocks.decoded(
-            blocks[found], self._arrays["present"][rows], self._content["nodes"].take(rows)
+            blocks[found], self._arrays["present"][rows], self._content.take("nodes", rows)
         )
 
     def fetch(self, keys: Ints) -> pa.Table:
@@ -52,8 +53,8 @@ class BaseIndex:
         first_strings = self._arrays["first_strings"][
             np.searchsorted(self._arrays["batches"], rows, "right") - 1
         ]
-        encoded = self._content["elements"].take(rows)
-        columns = element_codec.decode(keys, encoded, self._content["strings"], first_strings)
+        encoded = self._content.take("elements", rows)
+        columns = element_codec.decode(keys, encoded, partial(self._content.take, "strings"), first_strings)
         located, records = np.zeros(len(keys), bool), np.zeros((len(keys), 3), np.int32)
         if (is_node := type_of(keys) == NODE).any():
             ids = id_of(keys[is_node])
@@ -64,7 +65,7 @@ class BaseIndex:
     def fetch_refs(self, keys: Ints) -> pa.Table:
         keys, rows = self._find(keys)
         return pa.table(
-            {"key": keys, "refs": element_codec.decode_refs(self._content["elements"].take(rows))}
+            {"key": keys, "refs": element_codec.decode_refs(self._content.take("elements", rows))}
         )
 
     def existing(self, keys: Ints) -> Ints:

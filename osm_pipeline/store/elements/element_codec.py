@@ -8,6 +8,8 @@ Each element is a run of variable-length integers:
     for a relation, each member's role, as a position among the strings
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import pyarrow as pa
 
@@ -40,7 +42,9 @@ def encode(elements: pa.Table) -> tuple[pa.Array, pa.Array]:
     return varints.encode(values, offsets), strings.dictionary
 
 
-def decode(keys: Ints, encoded: pa.Array, strings: pa.Array, first_strings: Ints) -> dict[str, pa.Array]:
+def decode(
+    keys: Ints, encoded: pa.Array, strings_at: Callable[[Ints], pa.Array], first_strings: Ints
+) -> dict[str, pa.Array]:
     """The columns `version`, `tags`, `refs` and `roles`. Each element's strings begin at `first_strings`."""
     values, offsets = varints.decode(*arrays.bytes_of(encoded))
     starts = offsets[:-1]
@@ -49,7 +53,7 @@ def decode(keys: Ints, encoded: pa.Array, strings: pa.Array, first_strings: Ints
 
     def texts(first: Ints, counts: Ints) -> pa.Array:
         positions = values[arrays.spans(first, counts)] + np.repeat(first_strings, counts)
-        return strings.take(positions).cast(pa.string())
+        return strings_at(positions).cast(pa.string())
 
     return {
         "version": pa.array(values[starts].astype(np.int32)),

@@ -12,13 +12,13 @@ import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
+from osm_pipeline._util.checked_arrays import Arrays
 from osm_pipeline.model.elements import CONTENT, ELEMENTS
 from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, make_key, type_of
 from osm_pipeline.store.elements import node_blocks, packed_tables, reverse_refs
 from osm_pipeline.store.elements.base_index import BaseIndex
 from osm_pipeline.store.elements.node_blocks import BLOCK_BITS, IN_BLOCK
 from osm_pipeline.store.elements.node_codec import Records
-from osm_pipeline.store.index.files import Arrays
 from osm_pipeline.store.index.logs import Log, LogIndex, Run
 from osm_pipeline.store.writer import Store
 
@@ -79,7 +79,7 @@ class ElementTables:
             for rows in db.connection.sql("SELECT key FROM internal.element").to_arrow_reader(_BATCH_ROWS):
                 yield np.sort(to_numpy(rows["key"]))
         for run in self._recent.runs:
-            yield from np.split(run.keys, range(_BATCH_ROWS, len(run.keys), _BATCH_ROWS))
+            yield from np.split(to_numpy(run.content["key"]), range(_BATCH_ROWS, len(run.keys), _BATCH_ROWS))
 
     def fetch(self, keys: Ints) -> pa.Table:
         """The ways, relations, tagged nodes and unlocated nodes among these ascending, unique keys."""
@@ -102,12 +102,12 @@ class ElementTables:
         located, records = self._base.nodes(blocks).find(ids)
         firsts = blocks << BLOCK_BITS
         for run in self._recent.runs:
-            run_ids = to_numpy(run.content["node_ids"])
+            run_ids = run.numbers("node_ids")
             if len(near := arrays.matches(firsts, run_ids, firsts | IN_BLOCK)):
                 found, positions = arrays.rare_hits(ids, run_ids[near])
                 rows = near[positions]
-                located[found] = to_numpy(run.content["node_is_located"])[rows]
-                records[found] = to_numpy(run.content["node_records"]).reshape(-1, 3)[rows]
+                located[found] = run.numbers("node_is_located")[rows]
+                records[found] = run.numbers("node_records").reshape(-1, 3)[rows]
         return located, records
 
     def have(self, keys: Ints) -> Flags:
@@ -148,8 +148,7 @@ class ElementTables:
 
     def _parents(self, children: Ints, kind: int) -> Ints:
         recent = (
-            run.keys[reverse_refs.parents(to_numpy(run.content["reverse_refs"]), children)]
-            for run in self._recent.runs
+            run.keys[reverse_refs.parents(run.numbers("reverse_refs"), children)] for run in self._recent.runs
         )
         keys = arrays.distinct(self._base.parents(children), *recent)
         found: Ints = keys[type_of(keys) == kind]

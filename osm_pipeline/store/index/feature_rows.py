@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Floats, Ints, to_numpy
+from osm_pipeline._util.checked_arrays import Arrays
 from osm_pipeline.errors import TryLater
 from osm_pipeline.store.arrow_views import among_keys
 from osm_pipeline.store.boxes import BBOX, box_tree_of, boxes_of
@@ -57,11 +58,11 @@ class FeatureRows:
         ends = [*(part.first for part in parts[1:]), end] if parts else []
         # The arrays are mapped now, since a later catching up may remove their files.
         self._parts = [
-            ({name: to_numpy(values) for name, values in index.arrays(part).items()}, part.first, end)
+            (_for_look_ups(index.arrays(part)), part.first, end)
             for part, end in zip(parts, ends, strict=True)
         ]
         if len(tail):
-            self._parts.append((_content(tail, end), end, tail["row"][-1].as_py() + 1))
+            self._parts.append((_for_look_ups(_content(tail, end)), end, tail["row"][-1].as_py() + 1))
 
     def of_keys(self, keys: Ints) -> Ints:
         """The ids of the rows of these ascending, unique keys, and of some deleted rows."""
@@ -124,9 +125,9 @@ class FeatureRows:
         """
         content, row_ids = self._index.arrays(part), to_numpy(rows["row"])
         rows = rows.slice(0, np.searchsorted(row_ids, part.end))
-        found, positions = arrays.look_up(to_numpy(rows["feature_key"]), to_numpy(content["keys"]))
+        found, positions = arrays.look_up(to_numpy(rows["feature_key"]), content.numbers("keys"))
         row_ids = row_ids[: len(rows)]
-        found &= to_numpy(content["places"])[positions] == row_ids - part.first
+        found &= content.numbers("places")[positions] == row_ids - part.first
         found &= to_numpy(rows["snapshot_key"]) <= part.change_set_id
         return int(row_ids[found].max()) + 1 if found.any() else None
 
@@ -155,12 +156,16 @@ class FeatureRows:
         return [], 0
 
 
-def _content(rows: pa.Table, first: int) -> _Content:
+def _for_look_ups(content: Arrays) -> _Content:
+    return {name: content.numbers(name) for name in content}
+
+
+def _content(rows: pa.Table, first: int) -> Arrays:
     keys, places = to_numpy(rows["feature_key"]), arrays.narrowed(to_numpy(rows["row"]) - first)
     by_key, boxes, is_area = np.argsort(keys), boxes_of(rows), to_numpy(rows["is_area"])
     by_box, all_boxes = box_tree.build(boxes)
     by_area_box, area_boxes = box_tree.build(boxes[is_area])
-    return {
+    content = {
         "keys": keys[by_key],
         "places": places[by_key],  # row ids, counted from the part's first
         "box_tree": all_boxes,
@@ -169,3 +174,4 @@ def _content(rows: pa.Table, first: int) -> _Content:
         "area_tree": area_boxes,
         "area_leaves": keys[is_area][by_area_box],
     }
+    return Arrays({name: pa.array(values) for name, values in content.items()})

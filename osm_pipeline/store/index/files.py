@@ -10,19 +10,18 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-import pyarrow as pa
 
+from osm_pipeline._util.checked_arrays import Arrays
+from osm_pipeline._util.checksums import encode_json, read_json, remove_damaged
 from osm_pipeline._util.files import atomic_write, stamp_of, writing_in
 from osm_pipeline._util.mapped_arrays import map_arrays, write_arrays
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.rollback_detection import has_reached
 
-VERSION = 1  # raise it whenever the files' layout changes, and they are rebuilt
+VERSION = 2  # raise it whenever the files' layout changes, and they are rebuilt
 _MANIFEST = "manifest.json"
 _GROWTH = 4
 _MOST_MERGED_ROWS = 1 << 20
-
-Arrays = Mapping[str, pa.Array]
 
 
 class Part(msgspec.Struct, frozen=True):
@@ -99,13 +98,11 @@ class IndexFiles:
             self._parts, self._mapped = {}, {}
 
     def drop_damaged(self) -> None:
-        """Reads every file, to find damage that left its size and time as they were."""
+        """Reads every file, to find damage in pages that no look-up has needed."""
         self._parts = self._verified_parts(read_all=True)
 
     def _verified_parts(self, *, read_all: bool = False) -> dict[str, list[Part]]:
-        try:
-            manifest = msgspec.json.decode((self.folder / _MANIFEST).read_bytes(), type=_Manifest)
-        except (OSError, msgspec.DecodeError):
+        if not (manifest := read_json(self.folder / _MANIFEST, _Manifest)):
             return {}
         if manifest.version != VERSION or not has_reached(
             self.db, manifest.store_id, manifest.change_set_id, manifest.applied_at
@@ -121,7 +118,10 @@ class IndexFiles:
         for part in parts:
             file = self.folder / part.file
             stamp = stamp_of(file)
-            if not stamp or ((read_all or stamp != part.stamp) and _checksum(file) != part.checksum):
+            if not stamp:
+                return
+            if (read_all or stamp != part.stamp) and _checksum(file) != part.checksum:
+                remove_damaged(file)
                 return
             yield msgspec.structs.replace(part, stamp=stamp)
 
@@ -132,7 +132,7 @@ class IndexFiles:
 
     def _save(self, manifest: _Manifest) -> None:
         with atomic_write(self.folder / _MANIFEST, durable=False) as temporary:
-            temporary.write_bytes(msgspec.json.encode(manifest))
+            temporary.write_bytes(encode_json(manifest))
 
 
 def left_unmerged(sizes: Sequence[int], new_rows: int) -> int:

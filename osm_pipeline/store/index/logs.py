@@ -1,14 +1,16 @@
 """Finds the newest row of a key in a table to which each change set only adds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
-from osm_pipeline.store.index.files import Arrays, IndexFiles, Part, left_unmerged
+from osm_pipeline._util.checked_arrays import Arrays
+from osm_pipeline.store.index.files import IndexFiles, Part, left_unmerged
 from osm_pipeline.store.writer import Store
 
 TAIL_ROWS = 2048  # up to so many new rows are read when the store is opened, and more go into a file
@@ -22,7 +24,7 @@ class Log:
     name: str
     source: str  # a table or subquery with these columns and `change_set_id`
     schema: pa.Schema  # the columns to keep, with the key first
-    derived: Callable[[pa.Table], Arrays] = lambda rows: {}  # more arrays to keep, made from a run's rows
+    derived: Callable[[pa.Table], Mapping[str, pa.Array]] = lambda rows: {}  # more arrays to keep of a run
 
     def query(self, first_change_set: int) -> str:
         columns = ", ".join(self.schema.names)
@@ -33,9 +35,18 @@ class Run:
     """The newest row of each key within a stretch of the log, by ascending key."""
 
     def __init__(self, log: Log, content: Arrays) -> None:
-        self.content = content
-        self.rows = pa.table([content[name] for name in log.schema.names], schema=log.schema)
-        self.keys: Ints = to_numpy(self.rows[0])
+        self.content: Mapping[str, pa.Array] = content
+        # For look-ups. Unlike `content` and `rows`, these read no more of a file than they need.
+        self.numbers, self._take, self._schema = content.numbers, content.take, log.schema
+        self.keys: Ints = self.numbers(log.schema.names[0])
+
+    @cached_property
+    def rows(self) -> pa.Table:
+        return pa.table([self.content[name] for name in self._schema.names], schema=self._schema)
+
+    def take(self, positions: Ints, columns: list[str] | None = None) -> pa.Table:
+        schema = pa.schema(map(self._schema.field, columns)) if columns else self._schema
+        return pa.table([self._take(name, positions) for name in schema.names], schema=schema)
 
     @classmethod
     def merged(cls, log: Log, runs: list["Run"], added: pa.Table) -> "Run":
@@ -45,7 +56,7 @@ class Run:
         )
         newest = rows.take(arrays.last_of_each(to_numpy(rows[0])))
         columns = {name: arrays.contiguous(newest[name]) for name in log.schema.names}
-        return cls(log, {**columns, **log.derived(newest)})
+        return cls(log, Arrays({**columns, **log.derived(newest)}))
 
 
 class LogIndex:
@@ -100,7 +111,7 @@ class LogIndex:
         for run in reversed(self.runs):
             found, positions = arrays.look_up(keys, run.keys)
             if found.any():
-                tables.append((run.rows.select(columns) if columns else run.rows).take(positions[found]))
+                tables.append(run.take(positions[found], columns))
                 keys = keys[~found]
         return tables, keys
 
