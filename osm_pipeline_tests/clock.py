@@ -1,9 +1,25 @@
-"""A clock for polling that moves only when somebody sleeps."""
+"""A clock for polling that moves only when somebody sleeps, and a machine's clock that is wrong."""
 
 import time
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from unittest.mock import patch
 
 from osm_pipeline.ingest import polling
+from osm_pipeline.operations import backup
 from osm_pipeline.sources.replication import retry_after
+from osm_pipeline.store.database import Database
+
+
+@contextmanager
+def clock_off_by(days):
+    """For the times that the store and the backups record."""
+
+    def now(*_):
+        return datetime.now(UTC) + timedelta(days=days)
+
+    with patch.object(Database, "clock", now), patch.object(backup, "_now", now):
+        yield
 
 
 class Clock:

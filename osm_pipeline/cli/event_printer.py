@@ -35,6 +35,7 @@ class Printer(ExitStack):
         self.product_failed = False  # in the latest refresh
         self._home, self._as_json = home, as_json
         self._has_updated, self._last_notice = False, ""
+        self._errors: dict[str, str | None] = {}  # of the latest refresh
         self._bars: Progress | None = None
 
     def _print(self, event: object) -> None:
@@ -57,6 +58,7 @@ class Printer(ExitStack):
         """Apart from the rest, so that an update with nothing to do is spared these imports."""
         from osm_pipeline.cli.reconcile_text import print_report, report_data
         from osm_pipeline.lineage.change_sets import ChangeSet
+        from osm_pipeline.store.rollback_detection import way_back_to
 
         match event:
             case ChangeSet(reason="retention"):
@@ -73,6 +75,8 @@ class Printer(ExitStack):
                 say(f"Restored sequence {sequence} (change set {change_set_id}).")
                 if replaced:
                     say(f"What it replaced is in {replaced}.")
+                    if (store := replaced / self._home.store_file.name).exists():
+                        say(way_back_to(store))
                 for hold in active_holds(self._home):
                     say(hold.describe())
             case ReconcileResult() if self._as_json:
@@ -94,13 +98,14 @@ class Printer(ExitStack):
         self.product_failed = bool(finished.failures)
         for warning in finished.warnings:
             say(f"Warning: {warning}", err=True)
+        told, self._errors = self._errors, {each.product: each.error for each in finished.failures}
         for each in finished.refreshed:
-            if each.error:
+            if each.error and each.error != told.get(each.product):  # while following, each poll has it
                 say(
                     f"Error: the product {each.product} failed, and will be tried again: {each.error}",
                     err=True,
                 )
-            elif each.scope != "skip" and not self._as_json:
+            elif not each.error and each.scope != "skip" and not self._as_json:
                 work = f"{each.scope}, {size_of_work(each.size, each.unit)} in {each.seconds:.1f} s"
                 say(f"  {each.product}: {work} ({each.why})")
             if each.warning:

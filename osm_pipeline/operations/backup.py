@@ -1,10 +1,13 @@
 """Backups: a folder or an object with the store, its configuration, and a manifest of their hashes."""
 
 import glob
+import logging
 import os
 import re
 import shutil
+from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -12,60 +15,68 @@ from pathlib import Path
 import msgspec
 
 from osm_pipeline._util.files import atomic_write, move_durably, sha256_of, work_folder, writing_in
-from osm_pipeline._util.object_storage import ObjectUrl, path_or_url
+from osm_pipeline._util.object_storage import ObjectUrl, chunks_of, path_or_url
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.config.home import Home, real
 from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.ingest.hold_file import editing_holds, read_holds
 from osm_pipeline.operations import backup_archive
+from osm_pipeline.operations.backup_manifest import (
+    DATED_OBJECT,
+    MANIFEST,
+    OTHER_BACKUP,
+    STAMP_PATTERN,
+    STORE,
+    Manifest,
+    Place,
+    dated_backups,
+    manifest_if_any,
+    read_manifest,
+)
 from osm_pipeline.store import format_version
 from osm_pipeline.store.damage import damage_in
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.index.files import discard as discard_index
+from osm_pipeline.store.rollback_detection import keep_published, may_know_more, warn_of_kept_copy
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.wal import copy_wal, make_room_for_wal, wal_files
 from osm_pipeline.store.writer import open_locked, open_store, writing
 
-_MANIFEST = "backup.json"
-_STORE = "osm.duckdb"
+log = logging.getLogger(__name__)
+
 _OUTSIDE_MAPPING = "mapping.backup.toml"
 _WAIT_SECONDS = 900  # a full tile build or a deep reconciliation must not cost a night's backup
 _STAMP = "%Y%m%dT%H%M%S.%fZ"
-_STAMP_PATTERN = "????????T??????.??????Z"
-_DATED_OBJECT = f"{_STAMP_PATTERN}.tar"
-_OTHER_BACKUP = "Use another backup. The home has not been touched."
-
-
-class _NoBackup(BadInput):
-    """The place could be read, and holds no usable manifest."""
-
-
-class Manifest(msgspec.Struct, frozen=True):
-    store_id: str
-    sequence: int | None
-    change_set_id: int
-    made_at: datetime
-    pipeline_version: str
-    files: dict[str, str]  # SHA-256 by path within the home
+_DECISIONS = """
+    SELECT change_set_id, applied_at FROM change_set
+    WHERE reason IN ('correction', 'survey', 'quarantine_accepted', 'quarantine_rejected')
+"""
+_KNOWS_MORE = "The backup {} may hold corrections that this store lacks."
 
 
 def backup(home: Home, destination: Path) -> Path:
     """Writes a verified backup. It replaces an earlier one of the same store, and nothing else."""
     destination = destination.absolute()
     with writing_in(destination.parent), work_folder(destination.parent, "backup") as work:
-        _assemble(home, work / "new", destination, listed_as=str(destination))
+        _, knows_more = _assemble(home, work / "new", destination, listed_as=str(destination))
+        if (old := manifest_if_any(destination)) and knows_more(old):
+            kept = destination.with_name(f"{destination.name}.kept-{_now():{_STAMP}}")
+            destination.rename(kept)
+            _add_to_list(home, str(kept), str(destination))
+            warn_of_kept_copy(_KNOWS_MORE.format(destination), kept)
         _swap_in(work / "new", destination)
     return destination
 
 
 def backup_keeping(home: Home, folder: Path, keep: int) -> Path:
     """Adds a dated backup to `folder`, then removes all but the newest `keep` of this store."""
-    made = backup(home, folder / f"{_now():{_STAMP}}")
-    store_id = read_manifest(made).store_id
-    ours = [each for each in sorted(folder.glob(_STAMP_PATTERN)) if _store_id(each) == store_id]
-    with work_folder(folder, "backup") as work:  # so that a kill leaves no half-removed backup
-        for old in ours[: -max(keep, 1)]:
-            old.rename(work / old.name)
+    made = folder.absolute() / f"{_now():{_STAMP}}"
+    with writing_in(folder), work_folder(folder, "backup") as work:
+        earlier = dated_backups(made.parent)
+        manifest, knows_more = _assemble(home, work / "new", made, str(made), _next_number(earlier))
+        _swap_in(work / "new", made)
+        for old in _surplus(earlier, made, manifest, keep, knows_more):
+            old.rename(work / old.name)  # so that a kill leaves no half-removed backup
     return made
 
 
@@ -77,35 +88,67 @@ def backup_to_object(home: Home, place: ObjectUrl, keep: int | None) -> tuple[Ob
     # Listing comes first, so that a wrong bucket or key does not hold up the writer.
     if url.children():
         raise BadInput(f"{url} is a folder with objects in it.", "Give another name, or add --keep.")
+    earlier = dated_backups(place) if keep else {}
     # In backups/, what a kill leaves is named by `redact`, until the next backup clears it away.
     with writing_in(folder := home.path / "backups"), work_folder(folder, "backup") as work:
-        manifest = _assemble(home, work, url, listed_as=str(place / "" if keep else place))
-        backup_archive.upload(work, [_MANIFEST, *manifest.files], url)
-    if keep:
-        ours = [each for each in _dated(place) if _store_id(each) == manifest.store_id]
-        for old in ours[:-keep]:
-            if old != url:  # the clock may have gone back
-                old.delete()
+        listed_as = str(place / "" if keep else place)
+        manifest, knows_more = _assemble(home, work, url, listed_as, _next_number(earlier))
+        if (size := url.size()) and knows_more(read_manifest(url)):
+            kept = replace(url, key=f"{url.key}.kept-{_now():{_STAMP}}.tar")
+            _add_to_list(home, str(kept))
+            # obstore cannot download while it is pulling an upload's parts.
+            with url.open() as file, (work / "kept.tar").open("wb") as copy:
+                shutil.copyfileobj(file, copy)
+            kept.upload(chunks_of(work / "kept.tar"), size)
+            warn_of_kept_copy(_KNOWS_MORE.format(url), kept)
+        backup_archive.upload(work, [MANIFEST, *manifest.files], url)
+    for old in _surplus(earlier, url, manifest, keep or 1, knows_more):
+        old.delete()
     return url, manifest
 
 
-def _assemble(home: Home, new: Path, destination: Path | ObjectUrl, listed_as: str) -> Manifest:
+def _next_number(earlier: dict[Place, Manifest]) -> int:
+    return max((each.number for each in earlier.values()), default=0) + 1
+
+
+def _surplus(
+    earlier: dict[Place, Manifest],
+    made: Place,
+    new: Manifest,
+    keep: int,
+    knows_more: Callable[[Manifest], bool],
+) -> list[Place]:
+    """Those that the new one takes the place of."""
+    ours = [place for place, each in earlier.items() if each.store_id == new.store_id and place != made]
+    oldest = ours[: max(len(ours) + 1 - keep, 0)]
+    for place in oldest:
+        if knows_more(earlier[place]):
+            log.warning(f"Warning: {_KNOWS_MORE.format(place)} It stays until you delete it.")
+    return [place for place in oldest if not knows_more(earlier[place])]
+
+
+def _assemble(
+    home: Home, new: Path, destination: Path | ObjectUrl, listed_as: str, number: int = 1
+) -> tuple[Manifest, Callable[[Manifest], bool]]:
+    """Also gives a test of whether another backup knows more than this one."""
     with open_store(home, max(home.settings.store.lock_wait_seconds, _WAIT_SECONDS)) as store:
         state = store.save_state()
         _refuse_to_overwrite(destination, state.store_id)
         _add_to_list(home, listed_as)
-        with atomic_write(new / _STORE) as copy:
+        with atomic_write(new / STORE) as copy:
             store.write_checked_copy(copy)
+        decisions = set(store.rows(_DECISIONS))
     configuration = _configuration(home)
     for name, file in configuration.items():
         _copy(file, new / name)
-    _read_through(new / _STORE)
-    hashes = {name: sha256_of(new / name) for name in (_STORE, *configuration)}
-    position = state.position
-    manifest = Manifest(state.store_id, position.sequence, position.change_set_id, _now(), VERSION, hashes)
-    with atomic_write(new / _MANIFEST) as file:
+    _read_through(new / STORE)
+    hashes = {name: sha256_of(new / name) for name in (STORE, *configuration)}
+    sequence, newest = state.position.sequence, state.position.change_set_id
+    last_decision = max(decisions, default=None)
+    manifest = Manifest(state.store_id, sequence, newest, _now(), VERSION, hashes, number, last_decision)
+    with atomic_write(new / MANIFEST) as file:
         file.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
-    return manifest
+    return manifest, lambda other: other.knows_more_than(newest, decisions)
 
 
 def scheduled_place(home: Home) -> str | None:
@@ -127,16 +170,16 @@ def known_backups(home: Home) -> list[Path | str]:
     with suppress(UsageError):  # no backup can have gone there
         if folder := scheduled_place(home):
             listed += [folder] if "://" in folder else []
-            places += Path(folder).glob(_STAMP_PATTERN)
+            places += Path(folder).glob(STAMP_PATTERN)
     urls = {each for each in listed if "://" in each}
     places += map(Path, set(listed) - urls)
-    folders = {each for each in places if os.path.exists(each / _STORE)}  # noqa: PTH110 (Path's may raise)
+    folders = {each for each in places if os.path.exists(each / STORE)}  # noqa: PTH110 (Path's may raise)
     return [*sorted(folders), *sorted(urls)]
 
 
-def _add_to_list(home: Home, place: str) -> None:
+def _add_to_list(home: Home, *places: str) -> None:
     with atomic_write(home.backup_list_file) as file:
-        file.write_bytes(msgspec.json.encode(sorted({*map(str, known_backups(home)), place})))
+        file.write_bytes(msgspec.json.encode(sorted({*map(str, known_backups(home)), *places})))
 
 
 def restore(home: Home, source: Path | ObjectUrl, *, force: bool = False) -> tuple[Manifest, Path | None]:
@@ -157,8 +200,11 @@ def restore(home: Home, source: Path | ObjectUrl, *, force: bool = False) -> tup
             assert isinstance(source, Path)
             manifest = _stage_file(home, source)
         if isinstance(source, ObjectUrl):  # a new home would not know of it
-            is_dated = fnmatchcase(source.name, _DATED_OBJECT)
+            is_dated = fnmatchcase(source.name, DATED_OBJECT)
             _add_to_list(home, str(source).removesuffix(source.name if is_dated else ""))
+        with Database.open(home.scratch / STORE, read_only=True) as restored:
+            if may_know_more(home.published_file, restored):
+                keep_published(home)
         # Holds come first, so that no moment has the older store without them.
         restored_holds = read_holds(home.scratch / home.hold_file.name)
         with editing_holds(home) as holds:
@@ -171,7 +217,7 @@ def restore(home: Home, source: Path | ObjectUrl, *, force: bool = False) -> tup
         discard_index(home.index)
         shutil.rmtree(home.recent_diffs, ignore_errors=True)
         # The store goes last: until it is there, the restore can simply be run again.
-        for name in sorted(names, key=lambda name: name == _STORE):
+        for name in sorted(names, key=lambda name: name == STORE):
             (home.path / name).parent.mkdir(parents=True, exist_ok=True)
             move_durably(home.scratch / name, home.path / name)
         with open_locked(Home(home.path), lock, is_new=True):  # writes the state file
@@ -185,17 +231,17 @@ def _stage_backup(home: Home, source: Path | ObjectUrl, manifest: Manifest) -> N
         if isinstance(source, Path) and (source / name).is_file():
             _copy(source / name, home.scratch / name)
         if not (home.scratch / name).is_file():
-            raise BadInput(f"The backup {source} is damaged: {name} is missing.", _OTHER_BACKUP)
+            raise BadInput(f"The backup {source} is damaged: {name} is missing.", OTHER_BACKUP)
         if sha256_of(home.scratch / name) != digest:
-            raise BadInput(f"The backup {source} is damaged: {name} is not as it was written.", _OTHER_BACKUP)
-    _read_through(home.scratch / _STORE)
+            raise BadInput(f"The backup {source} is damaged: {name} is not as it was written.", OTHER_BACKUP)
+    _read_through(home.scratch / STORE)
 
 
 def _stage_file(home: Home, source: Path) -> Manifest:
-    staged = home.scratch / _STORE
+    staged = home.scratch / STORE
     _copy(source, staged)
     if evidence := damage_in(staged):
-        raise BadInput(f"{source} is no backup, and no whole store: {evidence}", _OTHER_BACKUP)
+        raise BadInput(f"{source} is no backup, and no whole store: {evidence}", OTHER_BACKUP)
     # A killed writer leaves committed changes in the log, which opening the copy for writing takes in.
     if wal_files(source) and real(source) != real(home.published_file):
         make_room_for_wal(home.path, staged)
@@ -207,40 +253,7 @@ def _stage_file(home: Home, source: Path) -> Manifest:
         store_id, sequence, change_set_id = db.rows(
             "SELECT store_id, sequence, change_set_id FROM internal.store, replication_state"
         )[0]
-    return Manifest(store_id, sequence, change_set_id, _now(), VERSION, {_STORE: ""})
-
-
-def read_manifest(folder: Path | ObjectUrl) -> Manifest:
-    try:
-        text = (
-            _manifest_in_object(folder)
-            if isinstance(folder, ObjectUrl)
-            else (folder / _MANIFEST).read_bytes()
-        )
-        manifest = msgspec.json.decode(text, type=Manifest)
-    except OSError:
-        raise _NoBackup(
-            f"{folder} is no backup: it has no {_MANIFEST}.", "Give a folder that `backup` wrote."
-        ) from None
-    except msgspec.DecodeError as error:
-        raise _NoBackup(f"The backup {folder} is damaged: {_MANIFEST}: {error}.", _OTHER_BACKUP) from None
-    if _STORE not in manifest.files or any(
-        Path(name).is_absolute() or ".." in Path(name).parts for name in manifest.files
-    ):
-        raise _NoBackup(f"The backup {folder} is damaged: {_MANIFEST} lists the wrong files.", _OTHER_BACKUP)
-    return manifest
-
-
-def _manifest_in_object(url: ObjectUrl) -> bytes:
-    if url.key and (text := backup_archive.first_file(url, _MANIFEST)):
-        return text
-    dated = _dated(url)
-    remedy = f"The newest below it is {dated[-1]}." if dated else "Give an object that `backup` wrote."
-    raise _NoBackup(f"There is no backup at {url}.", remedy)
-
-
-def _dated(place: ObjectUrl) -> list[ObjectUrl]:
-    return [each for each in place.children() if fnmatchcase(each.name, _DATED_OBJECT)]
+    return Manifest(store_id, sequence, change_set_id, _now(), VERSION, {STORE: ""})
 
 
 def _configuration(home: Home) -> dict[str, Path]:
@@ -283,7 +296,7 @@ def _refuse_to_overwrite(destination: Path | ObjectUrl, store_id: str) -> None:
             )
     elif destination.is_file() or (destination.is_dir() and any(destination.iterdir())):
         expected = (
-            {_MANIFEST, *read_manifest(destination).files} if _store_id(destination) == store_id else set()
+            {MANIFEST, *read_manifest(destination).files} if _store_id(destination) == store_id else set()
         )
         present = {str(file.relative_to(destination)) for file in destination.rglob("*") if file.is_file()}
         if not expected or present - expected:
@@ -298,7 +311,7 @@ def _swap_in(new: Path, destination: Path) -> None:
     if destination.exists():
         destination.rename(destination.with_name(f"{destination.name}.{_now():{_STAMP}}.replaced"))
     move_durably(new, destination)
-    for old in destination.parent.glob(f"{glob.escape(destination.name)}.{_STAMP_PATTERN}.replaced"):
+    for old in destination.parent.glob(f"{glob.escape(destination.name)}.{STAMP_PATTERN}.replaced"):
         shutil.rmtree(old, ignore_errors=True)
     # Backups by store format 1 named their unfinished folders like this.
     for old in destination.parent.glob(".*.*.part"):
@@ -309,7 +322,7 @@ def _swap_in(new: Path, destination: Path) -> None:
 def _move_aside(home: Home, names: list[str]) -> Path | None:
     folder = home.path / "backups" / f"replaced-{_now():{_STAMP}}"
     moves = {name: home.path / name for name in names}
-    moves |= {log.name if log.name != _STORE else f"{_STORE}.wal": log for log in wal_files(home.store_file)}
+    moves |= {log.name if log.name != STORE else f"{STORE}.wal": log for log in wal_files(home.store_file)}
     for name, file in moves.items():
         if file.exists():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -318,10 +331,7 @@ def _move_aside(home: Home, names: list[str]) -> Path | None:
 
 
 def _store_id(folder: Path | ObjectUrl) -> str | None:
-    try:
-        return read_manifest(folder).store_id
-    except _NoBackup:
-        return None
+    return manifest.store_id if (manifest := manifest_if_any(folder)) else None
 
 
 def _now() -> datetime:

@@ -1,5 +1,7 @@
 """Notices that the store has gone back, as when its log was lost or an older file was put in its place."""
 
+import logging
+import shlex
 import shutil
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -12,6 +14,8 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.state_file import Position, State
 
+log = logging.getLogger(__name__)
+
 
 def record_if_gone_back(db: Database, home: Home, state: State | None) -> bool:
     """Compares the store with the state file and the published copy. Both are written only after a commit."""
@@ -23,8 +27,7 @@ def record_if_gone_back(db: Database, home: Home, state: State | None) -> bool:
     if state and not lost and state.knows_published_file(home):
         return False
     published = _position_in(home.published_file)
-    lacks_published = published and lacks(*published)
-    if published and lacks_published:
+    if published and lacks(*published):
         lost = lost or published[1]
     if not lost:
         return False
@@ -33,8 +36,9 @@ def record_if_gone_back(db: Database, home: Home, state: State | None) -> bool:
         f"The store went back, from {_place(lost)} to {_place(now)}: its log was lost, or another file "
         "was put in its place. The feed's diffs apply again, but local corrections since then are gone."
     )
-    if lacks_published:
-        detail += f" The copy that was published before is kept as {keep_published(home)}."
+    if may_know_more(home.published_file, db):
+        kept = _copy_of_published(home)
+        detail += f" The copy that was published before is kept as {kept}. {way_back_to(home.path / kept)}"
     db.execute("INSERT INTO internal.rollback VALUES (now(), ?, false)", [detail])
     return True
 
@@ -61,8 +65,31 @@ def _position_in(file: Path) -> tuple[str, Position] | None:
     return None
 
 
-def keep_published(home: Home) -> Path:
+def may_know_more(file: Path, db: Database) -> bool:
+    """Whether that file has change sets that the store lacks, or cannot be asked."""
+    found = _position_in(file)
+    if not found:
+        return file.exists()
+    return not has_reached(db, found[0], found[1].change_set_id, found[1].applied_at)
+
+
+def keep_published(home: Home) -> None:
     """Copies the published file to backups/, because it may be the only copy of what was lost."""
+    warn_of_kept_copy(
+        "The published copy may hold change sets that this store lacks, such as corrections.",
+        home.path / _copy_of_published(home),
+    )
+
+
+def warn_of_kept_copy(why: str, kept: object) -> None:
+    log.warning(f"Warning: {why} It is kept as {kept}. {way_back_to(kept)}")
+
+
+def way_back_to(kept: object) -> str:
+    return f"To go back to it, run `osm-pipeline restore {shlex.quote(str(kept))} --force`."
+
+
+def _copy_of_published(home: Home) -> Path:
     kept = Path("backups", f"published-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}", home.store_file.name)
     with atomic_write(home.path / kept) as temporary:
         shutil.copyfile(home.published_file, temporary)

@@ -24,7 +24,7 @@ from osm_pipeline.store.file_copy import copy_blocks
 from osm_pipeline.store.file_layout import read_checkpoint
 from osm_pipeline.store.index.files import IndexFiles, discard
 from osm_pipeline.store.lock import WriterLock, busy
-from osm_pipeline.store.rollback_detection import record_if_gone_back
+from osm_pipeline.store.rollback_detection import may_know_more, record_if_gone_back
 from osm_pipeline.store.state_file import (
     Position,
     RegionState,
@@ -53,7 +53,7 @@ _STATE = (
                   WHERE NOT acknowledged) AS rollback,
               (SELECT count(*) FROM internal.quarantine_case WHERE closed_by IS NULL) AS open_cases""",
     """SELECT arg_max(remaining, reconciliation_id) AS discrepancies,
-              count(*) + (SELECT count(*) FROM refresh_log)
+              count(*) + (SELECT coalesce(max(refresh_id), 0) FROM refresh_log)
                   + (SELECT change_set_id + format_version + osm_changeset_writes
                      FROM internal.store, replication_state) AS revision
        FROM reconciliation""",
@@ -182,7 +182,11 @@ class Store(Database):
         write_state(self.home, msgspec.structs.replace(before, revision=before.revision + 1, **changed))
 
     def verify(self) -> None:
-        """Checks every block of the file, whether or not a query has read it. Raises StoreDamaged."""
+        """Checks every block of the file, whether or not a query has read it. Raises StoreDamaged.
+
+        A damaged file of the index is only removed, with a warning.
+        """
+        self.index.drop_damaged()
         self.checkpoint()
         if copy_blocks(self.raw, None):
             copy = self.home.scratch / "verified.duckdb"
@@ -256,8 +260,7 @@ def open_locked(
         with _noting_damage(home), Store(home, lock, home.store_file, wait_seconds) as store:
             version = format_version.format_of(store)
             if version < format_version.newest_format():
-                with atomic_write(home.path / "backups" / f"format-{version}" / home.store_file.name) as copy:
-                    store.write_checked_copy(copy)
+                _copy_before_migrating(store, version)
                 format_version.migrate(store, version)
             went_back = not is_new and record_if_gone_back(store, home, read_state(home))
             if went_back:
@@ -279,6 +282,14 @@ def open_locked(
                 update_state(home, store_stamp=database_stamp(home.store_file))
 
 
+def _copy_before_migrating(store: Store, version: int) -> None:
+    folder = store.home.path / "backups" / f"format-{version}"
+    if may_know_more(folder / store.path.name, store):  # as after a restore of an older backup
+        folder = folder.with_name(f"{folder.name}-{store.clock():%Y%m%dT%H%M%S.%fZ}")
+    with atomic_write(folder / store.path.name) as copy:
+        store.write_checked_copy(copy)
+
+
 @contextmanager
 def _noting_damage(home: Home) -> Iterator[None]:
     """Puts damage into the state file, where `status` finds it."""
@@ -287,6 +298,11 @@ def _noting_damage(home: Home) -> Iterator[None]:
     except (StoreDamaged, duckdb.Error, OSError) as error:
         if not isinstance(error, StoreDamaged) and not damage.is_damage(error):
             raise
+        if not isinstance(error, StoreDamaged) and not damage.damage_in(home.store_file):
+            raise BadInput(
+                f"A file is damaged, though the store is whole: {str(error).splitlines()[0].rstrip('.')}.",
+                "Check that file and its disk, and run the command again.",
+            ) from None
         found = error if isinstance(error, StoreDamaged) else StoreDamaged(home, error)
         update_state(home, damage=f"{found.cause} {found.remedy}")
         raise found from None
