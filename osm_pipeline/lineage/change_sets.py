@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from osm_pipeline.features.row_differences import Differences
 
 ROW_HASH_VERSION = 2
+SMALL_CLOCK_STEP = timedelta(hours=2)
 ACTIONS = ("created", "modified", "deleted", "restored")
 # The columns that count what was ignored in a change file, each with its words for one and for many.
 IGNORED = {
@@ -235,9 +236,14 @@ class Draft:
         return self._built_by, features + gained, problems + counts["problems_gained"]
 
     def _after_the_last(self, moment: datetime) -> datetime:
-        """A time after the last change set's, even if the clock has stepped back."""
+        """Evens out a small step back of the clock.
+
+        After a large one, the last time may be the wrong one. Both stand, for `internal.clock` to judge.
+        """
         last = self.before.applied_at
-        return max(moment, last + timedelta(microseconds=1)) if last else moment
+        return (
+            last + timedelta(microseconds=1) if last and last - SMALL_CLOCK_STEP <= moment <= last else moment
+        )
 
 
 def change_sets_of_sequences(db: Database, first: int, last: int) -> list[ChangeSet]:

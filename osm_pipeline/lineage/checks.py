@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline.lineage.change_sets import SMALL_CLOCK_STEP
 from osm_pipeline.model.keys import label
 from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.database import Database
@@ -131,12 +132,12 @@ _NEVER_CLOSED = f"""
 """
 _CHANGE_SETS_LOOKED_BACK = 1000
 
-_CHANGE_SETS = """
+_CHANGE_SETS = f"""
     WITH steps AS (
-        SELECT change_set_id, applied_at, lag(change_set_id, 1, 0) OVER by_id AS previous,
+        SELECT change_set_id, started_at, applied_at, lag(change_set_id, 1, 0) OVER by_id AS previous,
                lag(applied_at) OVER by_id AS previous_time
-        FROM (SELECT change_set_id, applied_at FROM change_set
-              UNION ALL SELECT change_set_id + 1, 'infinity' FROM replication_state)
+        FROM (SELECT change_set_id, started_at, applied_at FROM change_set
+              UNION ALL SELECT change_set_id + 1, NULL, 'infinity'::TIMESTAMPTZ FROM replication_state)
         WINDOW by_id AS (ORDER BY change_set_id))
     SELECT 'missing_change_set', concat('change set ', previous + 1, if(change_set_id - previous > 2,
                                         concat(' to ', change_set_id - 1), ''), ' is gone from the record'),
@@ -146,7 +147,11 @@ _CHANGE_SETS = """
     SELECT 'change_set_order', concat('change set ', change_set_id,
            ' is repeated, or not later than the one before'),
            NULL, previous, change_set_id
-    FROM steps WHERE change_set_id = previous OR applied_at <= previous_time
+    FROM steps
+    WHERE change_set_id = previous
+       OR applied_at <= previous_time
+          -- A clock that was put right has dated both ends of the change set.
+          AND NOT (started_at < applied_at AND started_at < previous_time - INTERVAL '{SMALL_CLOCK_STEP}')
 """
 
 _SEQUENCES = """

@@ -11,5 +11,5 @@ def is_due(state: State, settings: PublishSettings, now: datetime) -> bool:
         return False
     if state.published_at is None or state.published_at > now:  # the clock may have stepped back
         return True
-    quiet = (now - (state.position.applied_at or now)).total_seconds() >= settings.quiet_seconds
+    quiet = abs(now - (state.position.applied_at or now)).total_seconds() >= settings.quiet_seconds
     return quiet or (now - state.published_at).total_seconds() >= settings.interval_seconds

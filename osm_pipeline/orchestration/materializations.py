@@ -1,5 +1,6 @@
 """Materializations for what no asset's own step did: loads, corrections and the command line's work."""
 
+import time
 from collections.abc import Iterator
 
 import dagster as dg
@@ -79,10 +80,11 @@ class Reporter:
 
     def _rebuild(self, product: str, mark: int) -> None:
         """Reports a refresh that no new change set called for, such as one with `full` or new settings."""
-        sql = "SELECT max(refreshed_at) FROM refresh_log WHERE product = ? AND error IS NULL"
+        sql = "SELECT arg_max(refreshed_at, refresh_id) FROM refresh_log WHERE product = ? AND error IS NULL"
         built = self.store.value(sql, [product])
         shown = self.instance.get_latest_materialization_event(self.region.key(product))
-        if built and (not shown or shown.timestamp < built.timestamp()):
+        # A time in the future, from a clock that was ahead, would otherwise be news at every look.
+        if built and (not shown or shown.timestamp < built.timestamp() <= time.time()):
             for _, partition in self._with_partitions(mark, mark):
                 for values in metadata.of_refreshes(self.store, product, [mark]).values():
                     self._log(product, values, partition)

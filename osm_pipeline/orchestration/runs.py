@@ -15,6 +15,7 @@ from osm_pipeline.config.service import SensorSettings
 from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.names import ATTEMPT_TAG, ERROR_TAG, GOAL_TAG, STORE_TAG
 from osm_pipeline.orchestration.region import Region
+from osm_pipeline.sources.replication.retry_after import seconds_until
 
 Status = dg.DagsterRunStatus
 
@@ -52,7 +53,7 @@ class Attempts:
         pause = min(settings.backoff_seconds * 2.0 ** (len(self.failures) - 1), settings.max_backoff_seconds)
         newest = self.failures[0]
         ended = newest.end_time or newest.update_timestamp.timestamp()
-        return max(0, min(pause, ended + pause - time.time()))
+        return min(pause, seconds_until(ended + pause, ended))
 
     @property
     def run_key(self) -> str:
@@ -132,11 +133,11 @@ def _is_stranded(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
     """Never submitted, or launched and not started: by a service that has since stopped, or too long ago."""
     launched = record.update_timestamp.timestamp()
     if record.dagster_run.status == Status.NOT_STARTED:
-        return time.time() - launched > _SUBMIT_SECONDS
+        return abs(time.time() - launched) > _SUBMIT_SECONDS
     if record.dagster_run.status != Status.STARTING or not private_api.launches_runs_here(instance):
         return False
     by_a_predecessor = launched < psutil.Process().create_time()
-    return time.time() - launched > (_START_SECONDS / 10 if by_a_predecessor else _START_SECONDS)
+    return abs(time.time() - launched) > (_START_SECONDS / 10 if by_a_predecessor else _START_SECONDS)
 
 
 def _has_lost_its_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:

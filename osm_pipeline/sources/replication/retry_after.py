@@ -10,6 +10,8 @@ from osm_pipeline._util.files import move_durably, scratch_file
 from osm_pipeline.errors import FeedUnreachable
 from osm_pipeline.sources.replication.retry import FailedAttempt
 
+_CLOCK_SLACK_SECONDS = 60
+
 
 @dataclass(frozen=True)
 class RetryAfter:
@@ -17,9 +19,12 @@ class RetryAfter:
 
     def seconds_left(self) -> float:
         try:
-            return max(0, datetime.fromisoformat(self.file.read_text()).timestamp() - time.time())
+            until, *noted = (
+                datetime.fromisoformat(each).timestamp() for each in self.file.read_text().split()
+            )
         except (OSError, ValueError):
             return 0
+        return seconds_until(until, *noted[:1])
 
     def note(self, seconds: float) -> None:
         if seconds <= self.seconds_left():
@@ -27,7 +32,7 @@ class RetryAfter:
         with suppress(OSError):  # `status` may run in a home that it can only read.
             self.file.parent.mkdir(parents=True, exist_ok=True)
             with scratch_file(self.file.parent) as scratch:
-                scratch.write_text(_in(seconds).isoformat())
+                scratch.write_text(f"{_in(seconds).isoformat()} {_in(0).isoformat()}")
                 scratch.chmod(0o644)  # A monitor and the service may be different users.
                 move_durably(scratch, self.file)
 
@@ -42,6 +47,12 @@ class RetryAfter:
                 "Wait until then, or run `osm-pipeline update` to ask it anyway.",
             )
             raise FailedAttempt(error, retry_after_seconds=seconds)
+
+
+def seconds_until(moment: float, noted_at: float = 0) -> float:
+    """Zero also if the wait was noted by a clock that has since been set back, perhaps by years."""
+    now = time.time()
+    return 0 if noted_at > now + _CLOCK_SLACK_SECONDS else max(0, moment - now)
 
 
 def _in(seconds: float) -> datetime:

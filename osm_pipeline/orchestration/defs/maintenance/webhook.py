@@ -14,6 +14,7 @@ from osm_pipeline.config.service import AlertFormat
 from osm_pipeline.errors import TryLater
 from osm_pipeline.orchestration.defs.maintenance.alert_bodies import Alert, body_of, format_of
 from osm_pipeline.sources.replication.http import retry_after_seconds
+from osm_pipeline.sources.replication.retry_after import seconds_until
 
 _REMEMBERED = 1000
 _TIMEOUT_SECONDS = 10
@@ -27,6 +28,7 @@ class _Outbox(msgspec.Struct):
     refused: list[Alert] = []  # Sending the same body to the same address again would not help.
     destination: str = ""  # a hash of the address and the format
     not_before: float = 0  # by the webhook's Retry-After
+    noted_at: float = 0  # when it sent that
 
 
 def post(home: Home, webhook: str, alerts: Iterable[Alert]) -> int:
@@ -58,7 +60,7 @@ def post(home: Home, webhook: str, alerts: Iterable[Alert]) -> int:
 
 
 def _deliver(outbox: _Outbox, webhook: str, alert_format: AlertFormat) -> None:
-    if (seconds := outbox.not_before - time.time()) > 0:
+    if seconds := seconds_until(outbox.not_before, outbox.noted_at):
         raise TryLater(f"The webhook has asked for no posts for another {seconds:.0f} s.", _TRIED_AGAIN)
     fault = None
     for alert in list(outbox.waiting):
@@ -77,7 +79,7 @@ def _deliver(outbox: _Outbox, webhook: str, alert_format: AlertFormat) -> None:
         else:
             fault = TryLater(f"The webhook did not take an alert: it answered {status}.", _TRIED_AGAIN)
             seconds = retry_after_seconds(reply.headers)
-            outbox.not_before = time.time() + seconds
+            outbox.not_before, outbox.noted_at = time.time() + seconds, time.time()
             # A server that fails on this body, or a firewall that blocks it, may still take the next.
             if seconds or status not in (403, 500):
                 break
