@@ -11,7 +11,9 @@ from osm_pipeline.lineage.retention import prune_if_due
 from osm_pipeline.operations.idle import note_settled
 from osm_pipeline.operations.outgoing_feed import extend_outgoing_feed
 from osm_pipeline.operations.results import Finished
+from osm_pipeline.refresh.log import failing_since
 from osm_pipeline.refresh.runner import refresh as refresh_products
+from osm_pipeline.sources.replication.feed import prune_cache
 from osm_pipeline.store import published
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.writer import Store
@@ -36,6 +38,7 @@ def finish(
     if publish:
         published.publish(store)
     unsent = extend_outgoing_feed(store)
+    prune_cache(store.home.cache, store.home.settings.housekeeping.keep_diffs)
     compact_if_due(store)  # last, so that readers do not wait for it
     warnings = store.rows("SELECT warning FROM derivation_edge WHERE warning NOT NULL") if refreshed else []
     state = read_state(store.home)
@@ -49,5 +52,6 @@ def finish(
         ],
     )
     built_by = store.value("SELECT mapping_fingerprint FROM internal.store")
-    note_settled(store.home, finished, built_by, is_refreshed=refresh and products is None)
+    since = failing_since(store) if finished.failures else None
+    note_settled(store.home, finished, built_by, since, is_refreshed=refresh and products is None)
     return finished

@@ -18,24 +18,39 @@ from osm_pipeline.refresh.refreshed import UP_TO_DATE, Refreshed
 from osm_pipeline.store.state_file import Settled, State, database_stamp, read_state, update_state
 
 _SECONDS_BETWEEN_PRUNING_CHECKS = 3600
+_PAUSING = "it is tried again after a pause"
 
 
-def note_settled(home: Home, finished: Finished, mapping_fingerprint: str, *, is_refreshed: bool) -> None:
+def note_settled(
+    home: Home,
+    finished: Finished,
+    mapping_fingerprint: str,
+    failing_since: float | None,
+    *,
+    is_refreshed: bool,
+) -> None:
     """For a writer that has done all that follows a write. Whoever opens the store next clears it."""
-    settled = Settled(_circumstances(home), is_refreshed, finished.warnings)
+    failed_between = (failing_since, time.time()) if failing_since else None
+    settled = Settled(_circumstances(home), is_refreshed, finished.warnings, failed_between)
     with suppress(BadInput):  # an update must report a mapping that is not the store's
         if mapping_of(home).fingerprint == mapping_fingerprint:
             update_state(home, settled=settled)
 
 
-def settled_state(home: Home, *, refresh: bool, publish: bool) -> State | None:
-    """The state, if only a new diff could give a writer something to do."""
+def settled_state(home: Home, *, refresh: bool, publish: bool, is_following: bool = False) -> State | None:
+    """The state, if only a new diff could give a writer something to do.
+
+    Whoever is following the feed tries a failed product again only after a pause.
+    """
     state = read_state(home)
     if not state or not state.settled or state.damage or state.store_stamp != database_stamp(home.store_file):
         return None
     if not os.access(home.store_file, os.W_OK):  # this user should learn of it now, not at the next diff
         return None
-    is_refreshed = state.settled.is_refreshed and not state.failures and not state.lagging_products
+    undone = {*state.failures, *state.lagging_products}
+    if is_following and _is_pausing(home, state.settled):
+        undone -= state.failures.keys()
+    is_refreshed = state.settled.is_refreshed and not undone
     if (refresh and not is_refreshed) or (publish and (not state.is_published or state.outgoing_error)):
         return None
     return state if state.settled.circumstances == _circumstances(home) else None
@@ -44,11 +59,22 @@ def settled_state(home: Home, *, refresh: bool, publish: bool) -> State | None:
 def nothing_refreshed(home: Home, state: State) -> Finished:
     """What a refresh of a settled store would report."""
     assert state.settled
-    head = state.position.change_set_id
-    skips = [
-        Refreshed(each.name, head, "skip", UP_TO_DATE, 0, each.unit, 0) for each in graph_of(home).products
-    ]
-    return Finished(skips, state.settled.warnings)
+    head, results = state.position.change_set_id, []
+    for each in graph_of(home).products:
+        error = state.failures.get(each.name)
+        reached, why = (state.watermarks[each.name], _PAUSING) if error else (head, UP_TO_DATE)
+        results.append(Refreshed(each.name, reached, "skip", why, 0, each.unit, 0, error))
+    return Finished(results, state.settled.warnings)
+
+
+def _is_pausing(home: Home, settled: Settled) -> bool:
+    """Each pause is as long as the failure has lasted, so it doubles."""
+    if not settled.failed_between:
+        return False
+    (first, last), limits = settled.failed_between, home.settings.sensor
+    return (
+        0 <= time.time() - last < min(max(last - first, limits.backoff_seconds), limits.max_backoff_seconds)
+    )
 
 
 def _circumstances(home: Home) -> str:

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+import duckdb
+
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.errors import UsageError
 from osm_pipeline.lineage.changes import read_changes
@@ -59,7 +61,7 @@ class ProductStates:
     def differences(self, progress: Progress = silent) -> dict[str, tuple[int, str]]:
         """How each current product differs from a full build. Call it outside a transaction."""
         current = (each for each in self.graph.products if self.is_current(each.name))
-        found = {each.name: each.compare(self.store, progress) for each in current}
+        found = {each.name: self._compare(each, progress) for each in current}
         return {name: (count, detail) for name, (count, detail) in found.items() if count}
 
     def check_range(self, first: int, last: int) -> None:
@@ -106,6 +108,13 @@ class ProductStates:
                 step = replace(step, size=self.graph.product(step.product).size_of(self.store, step))
             steps.append(step)
         return replace(plan, steps=tuple(steps))
+
+    def _compare(self, product: Product, progress: Progress) -> tuple[int, str]:
+        try:
+            return product.compare(self.store, progress)
+        except duckdb.IOException as error:  # a file that it reads has gone, or is damaged
+            self.store.verify()
+            return 1, f"it cannot be compared with a rebuild: {str(error).splitlines()[0]}"
 
     def _fingerprint(self, product: Product) -> str:
         own = product.fingerprint(self.store, self.graph.definition(product.name))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 import duckdb
 
+from osm_pipeline._util.checksums import DamagedFile
 from osm_pipeline._util.interruption import is_interruption
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.errors import PipelineError, UsageError
@@ -13,6 +14,7 @@ from osm_pipeline.products.base import Built, Product, setting_of
 from osm_pipeline.products.scope import Step
 from osm_pipeline.refresh import watermarks
 from osm_pipeline.refresh.edge_checks import check_edges
+from osm_pipeline.refresh.log import is_repeated, prune_log
 from osm_pipeline.refresh.product_states import ProductStates
 from osm_pipeline.refresh.refreshed import Refreshed
 from osm_pipeline.refresh.refreshed_groups import record_groups
@@ -68,6 +70,7 @@ def refresh(
         else:
             results[step.product] = run.attempt(step, progress, forced=full and step.product in asked)
         began = time.perf_counter()
+    prune_log(store)
     store.save_state()
     return list(results.values())
 
@@ -79,8 +82,10 @@ class _ProductRun:
     run_id: str | None
     began: float
 
-    def attempt(self, step: Step, progress: Progress, *, forced: bool) -> Refreshed:
-        states, product, store = self.states, self.product, self.states.store
+    def attempt(
+        self, planned: Step, progress: Progress, *, forced: bool, is_last_try: bool = False
+    ) -> Refreshed:
+        states, product, store, step = self.states, self.product, self.states.store, planned
         fingerprint = states.fingerprints[product.name]
         if step.first_change_set_id > step.change_set_id:
             # A product outside the store commits before its row here does, so a crash can leave that behind.
@@ -99,15 +104,23 @@ class _ProductRun:
                 watermarks.mark_current(store, product.name, states.head, fingerprint)
                 return self._log(built, states.head)
         except Exception as error:  # whatever it is, it must not stop the other products
-            if is_interruption(error) or is_damage(error):
+            if is_interruption(error):
                 raise
+            if is_damage(error):
+                store.verify()  # it may as well be a file that the product reads
+            if isinstance(error, DamagedFile) and not is_last_try:
+                store.discard_index()
+                return self.attempt(planned, progress, forced=forced, is_last_try=True)
             return self.fail(step, _explain(error, product, store))
 
     def fail(self, step: Step, error: str) -> Refreshed:
         reached = self.states.watermarks[self.product.name].change_set_id
-        with self.states.store.transaction():
-            watermarks.mark_failed(self.states.store, self.product.name, reached, error)
-            return self._log(Built(replace(step, size=0)), reached, error)
+        store, nothing = self.states.store, Built(replace(step, size=0))
+        with store.transaction():
+            watermarks.mark_failed(store, self.product.name, reached, error)
+            if is_repeated(store, self.product.name, step.change_set_id, error):  # readers have no news then
+                return self._result(nothing, reached, error)
+            return self._log(nothing, reached, error)
 
     def _log(self, built: Built, reached: int, error: str | None = None) -> Refreshed:
         store, result, row = self.states.store, self._result(built, reached, error), built.step.to_data()

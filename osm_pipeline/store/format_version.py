@@ -9,6 +9,9 @@ from osm_pipeline.store import history_macros
 from osm_pipeline.store.database import Database
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+_PUBLIC_VIEWS = (
+    "SELECT view_name, sql FROM duckdb_views() WHERE schema_name = 'main' AND NOT internal ORDER BY view_oid"
+)
 
 
 def newest_format() -> int:
@@ -36,10 +39,23 @@ def format_of(db: Database) -> int:
 def migrate(db: Database, version: int) -> None:
     """Brings a store from `version` (0 for an empty file) to the newest, in one transaction."""
     with db.transaction():
+        if version > 1:  # format 2 let a product take the place of a view
+            restore_views(db)
         for migration in _migrations()[version:]:
             db.execute(migration.read_text(encoding="utf-8"))
         history_macros.install(db)
         db.execute("UPDATE internal.store SET format_version = ?", [newest_format()])
+
+
+def restore_views(db: Database) -> None:
+    """Creates each public view of the store's format that it lacks, unless a product has its name."""
+    with duckdb.connect() as model:
+        for migration in _migrations()[: format_of(db)]:
+            model.execute(migration.read_text(encoding="utf-8"))
+        views = model.execute(_PUBLIC_VIEWS).fetchall()
+    for name, sql in views:
+        if not db.has_table(name):
+            db.execute(sql)
 
 
 def read_as_newest(db: Database) -> None:

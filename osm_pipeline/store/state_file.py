@@ -30,6 +30,7 @@ class Settled(msgspec.Struct, frozen=True):
     circumstances: str  # a hash of whatever could give a writer something to do
     is_refreshed: bool
     warnings: list[str]
+    failed_between: tuple[float, float] | None = None  # the first and last of the tries that products failed
 
 
 class RegionState(msgspec.Struct, frozen=True):

@@ -70,16 +70,34 @@ def test_a_released_store_opens_whole_and_updates(town, fixture):
         assert store.rows("SELECT ended_because FROM correction") == [("withdrawn",)]
 
 
-@pytest.mark.parametrize("is_upgraded", [False, True])
-def test_a_product_keeps_a_name_that_a_view_has_been_given_since(town, is_upgraded):
-    town.configure('[tiles]\nenabled = false\n[products.region]\nsql = "SELECT 7 AS n"')
-    if is_upgraded:
-        town.home.store_file.write_bytes(lzma.decompress((FORMATS / "1.duckdb.xz").read_bytes()))
-        with Database.open(town.home.store_file) as db:
-            db.execute("CREATE TABLE region AS SELECT 7 AS n")
-            db.execute("INSERT INTO internal.watermark VALUES ('region', 1, 'built', NULL)")
-    run(town.home, "load", town.extract("n1 v1 Tshop=tea x0 y0"), "--region", "-1,-1,1,1")
-    assert town.rows("FROM region") == [(7,)]
+@pytest.mark.parametrize(("name", "key"), [("region", "source"), ("all_shop", "feature_key")])
+def test_a_product_keeps_a_name_that_a_view_has_been_given_since_until_it_is_removed(town, name, key):
+    town.configure(f'tiles.enabled = false\nproducts.{name}.sql = "SELECT 7 AS n"')
+    town.home.store_file.write_bytes(lzma.decompress((FORMATS / "1.duckdb.xz").read_bytes()))
+    with Database.open(town.home.store_file) as db:
+        db.execute(f"CREATE TABLE {name} AS SELECT 7 AS n")
+        db.execute("INSERT INTO internal.watermark VALUES (?, 1, 'built', NULL)", [name])
+    run(town.home, "refresh")
+    assert town.rows(f"FROM {name}") == [(7,)]
+    town.configure("tiles.enabled = false")
+    run(town.home, "refresh")
+    run(town.home, "sql", f"SELECT {key} FROM {name}")
+
+
+def test_an_upgrade_brings_back_lost_views_and_spares_the_copy_from_a_later_upgrade(town):
+    town.configure("tiles.enabled = false")
+    town.home.store_file.write_bytes(lzma.decompress((FORMATS / "2.duckdb.xz").read_bytes()))
+    with Database.open(town.home.store_file) as db:
+        edits = db.rows("FROM element_edit ORDER BY ALL")
+        db.execute("DROP VIEW element_edit; DROP VIEW area_ancestor; DROP VIEW quarantine_case")
+    (later := town.home.path / "backups/format-2/osm.duckdb").parent.mkdir(parents=True)
+    shutil.copy(town.home.store_file, later)
+    with Database.open(later) as db:
+        db.execute("UPDATE replication_state SET change_set_id = change_set_id + 1")
+    before = later.read_bytes()
+    assert edits and town.rows("FROM element_edit ORDER BY ALL") == edits
+    assert town.rows("FROM area_ancestor") and not town.rows("FROM quarantine_case")
+    assert later.read_bytes() == before and len([*town.home.path.glob("backups/format-2*/osm.duckdb")]) == 2
 
 
 def test_a_newer_format_is_refused_untouched(town):

@@ -6,6 +6,7 @@ from decimal import Decimal
 import pytest
 
 from osm_pipeline import Pipeline, PipelineError
+from osm_pipeline_tests.clock import clock_off_by
 from osm_pipeline_tests.export.postgis.conftest import MARKS, NO_PRODUCTS, advance, sent, shop
 
 pytestmark = MARKS
@@ -46,6 +47,16 @@ VALUES = {
 def define(town, products):
     town.configure(NO_PRODUCTS + products)
     return Pipeline(town.home.path).refresh()
+
+
+def test_a_product_is_copied_whole_if_its_refreshes_were_pruned(shops, postgis):
+    with clock_off_by(-60):
+        define(shops, BY_BRAND.format(extra=0))
+        postgis.sync(shops.home, tables="by_brand")
+        advance(shops, shop(1, 2, "brand=missed"))
+    advance(shops, shop(2, 2, "brand=new"))
+    assert shops.rows("SELECT count(*) FROM internal.refreshed_groups") == [(1,)]
+    assert postgis.sync(shops.home, tables="by_brand")["by_brand"].copied_because
 
 
 def test_only_the_refreshed_groups_are_sent(shops, postgis):
