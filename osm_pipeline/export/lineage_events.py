@@ -1,5 +1,6 @@
 """Change sets, refreshes and reconciliations as OpenLineage runs."""
 
+import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -19,7 +20,10 @@ from openlineage.client.facet_v2 import (
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.export.output_file import NOTICE
 from osm_pipeline.lineage.change_sets import ACTIONS
+from osm_pipeline.refresh.log import pruned_through
 from osm_pipeline.store.database import Database
+
+log = logging.getLogger(__name__)
 
 PRODUCER = f"pkg:generic/osm-pipeline@{VERSION}"
 
@@ -56,6 +60,10 @@ class Events:
 
     def between(self, since: int, last: int) -> Iterator[RunEvent]:
         """Repeats the refreshes and reconciliations of `since`, which may be newer than its export."""
+        if since < (pruned := pruned_through(self._db)):
+            log.warning(
+                f"Warning: refresh_log was pruned, so refreshes up to change set {pruned} may be missing."
+            )
         for first in range(since, last + 1, _CHANGE_SETS_A_PAGE):
             end = min(first + _CHANGE_SETS_A_PAGE - 1, last)
             activities = [

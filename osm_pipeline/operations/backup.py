@@ -143,12 +143,19 @@ def _assemble(
         _copy(file, new / name)
     _read_through(new / STORE)
     hashes = {name: sha256_of(new / name) for name in (STORE, *configuration)}
-    sequence, newest = state.position.sequence, state.position.change_set_id
-    last_decision = max(decisions, default=None)
-    manifest = Manifest(state.store_id, sequence, newest, _now(), VERSION, hashes, number, last_decision)
+    manifest = Manifest(
+        store_id=state.store_id,
+        sequence=state.position.sequence,
+        change_set_id=state.position.change_set_id,
+        made_at=_now(),
+        pipeline_version=VERSION,
+        number=number,
+        last_decision=max(decisions, default=None),
+        files=hashes,
+    )
     with atomic_write(new / MANIFEST) as file:
         file.write_bytes(msgspec.json.format(msgspec.json.encode(manifest)))
-    return manifest, lambda other: other.knows_more_than(newest, decisions)
+    return manifest, lambda other: other.knows_more_than(manifest.change_set_id, decisions)
 
 
 def scheduled_place(home: Home) -> str | None:
@@ -253,7 +260,14 @@ def _stage_file(home: Home, source: Path) -> Manifest:
         store_id, sequence, change_set_id = db.rows(
             "SELECT store_id, sequence, change_set_id FROM internal.store, replication_state"
         )[0]
-    return Manifest(store_id, sequence, change_set_id, _now(), VERSION, {STORE: ""})
+    return Manifest(
+        store_id=store_id,
+        sequence=sequence,
+        change_set_id=change_set_id,
+        made_at=_now(),
+        pipeline_version=VERSION,
+        files={STORE: ""},
+    )
 
 
 def _configuration(home: Home) -> dict[str, Path]:

@@ -26,15 +26,15 @@ class _NoBackup(BadInput):
     """The place could be read, and holds no usable manifest."""
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     store_id: str
     sequence: int | None
     change_set_id: int
     made_at: datetime
     pipeline_version: str
-    files: dict[str, str]  # SHA-256 by path within the home
     number: int = 0  # orders the backups in one place, whatever the clock said; 0 before store format 3
     last_decision: Decision | None = None
+    files: dict[str, str]  # SHA-256 by path within the home
 
     def knows_more_than(self, change_set_id: int, decisions: Collection[Decision]) -> bool:
         """Whether it may hold a steward's work that a store in that state lacks."""

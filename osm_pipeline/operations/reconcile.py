@@ -29,8 +29,6 @@ def reconcile(
     store.verify()
     if deep or repair:  # their rebuild must start from the store's own tables
         store.discard_index()
-    else:
-        store.index.drop_damaged()
     state = store.save_state()
     repaired_by: list[int] = []
     with (

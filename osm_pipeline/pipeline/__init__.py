@@ -353,7 +353,8 @@ class Pipeline(Updating):
         Raises:
             PipelineError: If the folder holds something else, or the store is damaged.
         """
-        from osm_pipeline.operations.backup import backup, backup_keeping, backup_to_object, read_manifest
+        from osm_pipeline.operations.backup import backup, backup_keeping, backup_to_object
+        from osm_pipeline.operations.backup_manifest import read_manifest
 
         if keep is not None and keep < 1:
             raise UsageError(

@@ -50,7 +50,7 @@ class Updating(Stewardship):  # an update also polls the changeset feed
             nonlocal allow_reuse
             reuse, allow_reuse = allow_reuse, False  # it covers one sequence, not one for each poll
             last = valid_sequence(until)
-            polled, result = self._poll(last, no_refresh, no_publish)
+            polled, result = self._poll(last, no_refresh, no_publish, follow)
             if not result:
                 # The child gets ready on another core, while this process makes its slow imports.
                 with reading_in_a_child() if _is_far_behind(polled, last) else nullcontext() as child:
@@ -70,14 +70,16 @@ class Updating(Stewardship):  # an update also polls the changeset feed
         return update_once()
 
     def _poll(
-        self, until: int | None, no_refresh: bool, no_publish: bool
+        self, until: int | None, no_refresh: bool, no_publish: bool, follow: bool
     ) -> tuple[Polled | None, UpdateResult | None]:
         """Asks the feed without opening the store. There is a result if that leaves nothing to do."""
         from osm_pipeline.ingest.store_feed import Polled, checked_head
         from osm_pipeline.operations.idle import nothing_refreshed, settled_state
 
         home = self._home
-        if not (state := settled_state(home, refresh=not no_refresh, publish=not no_publish)):
+        if not (
+            state := settled_state(home, refresh=not no_refresh, publish=not no_publish, is_following=follow)
+        ):
             return None, None
         now, head = state.position, checked_head(home, state.position, until)
         if min(head.sequence, MAX_SEQUENCE if until is None else until) > (now.sequence or 0):

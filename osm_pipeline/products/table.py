@@ -21,8 +21,6 @@ if TYPE_CHECKING:
     from osm_pipeline.store.writer import Store
 
 _MAX_LISTED_VALUES = 1000
-# The first release let a product have these names.
-_LATER_VIEWS = ("region", "outside_area", "area_ancestor", "element_edit", "osm_changeset", "quarantine_case")
 _REBUILT = "_rebuilt"
 _DIFFERENCES = """
     WITH stored AS (SELECT {columns} FROM {table}), rebuilt AS (SELECT {columns} FROM {rebuilt}),
@@ -84,12 +82,10 @@ class TableProduct(Product):
     @contextmanager
     def build(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:
         is_new = not self.built_in and self._recorded(store)[1] is None
-        if is_new and self.name not in _LATER_VIEWS and store.has_table(self.name):
+        if is_new and store.has_table(self.name):
             fault = "the store already has a table or view of that name"
             raise invalid(store.home.settings_file, f"products.{self.name}", fault, "Choose another name.")
         with store.transaction():
-            if is_new and self.name in _LATER_VIEWS:
-                store.execute(f"DROP VIEW IF EXISTS {self.name}")
             self.create(store, quoted(self.name))
             self._check_key_columns(store)
             yield Built(replace(step, size=self._count(store)))

@@ -40,7 +40,9 @@ def name_after_following_the_advice(town, text):
     return town.get("n1", "name")
 
 
-@pytest.mark.parametrize("store", ["lost", "damaged", "loaded anew"])
+@pytest.mark.parametrize(
+    "store", ["lost", *(pytest.param(each, marks=pytest.mark.slow) for each in ("damaged", "loaded anew"))]
+)
 def test_a_published_copy_that_knows_more_is_kept_and_the_way_back_works(town, pipeline, caplog, store):
     older = pipeline.backup(town.folder / "backup").path
     correct(town, "Corrected")

@@ -80,6 +80,7 @@ def test_no_product_takes_the_place_of_a_built_in_name_and_a_removed_one_leaves_
     assert published(town, "FROM area_stats") == []
 
 
+@pytest.mark.slow
 def test_following_prunes_the_cache_and_pauses_for_a_failing_product(town, monkeypatch):
     town.configure(f'{SETTINGS}housekeeping.keep_diffs = 2\nproducts.mine.python = "mine.py:rows"')
     (town.home.path / "mine.py").write_text(FAILING)

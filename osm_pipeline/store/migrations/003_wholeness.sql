@@ -51,3 +51,22 @@ WHERE EXISTS (FROM internal.watermark JOIN replication_state USING (change_set_i
 
 -- The version that the write has in the folder's diffs; see in_file_order.py.
 ALTER TABLE internal.element_write ADD COLUMN outgoing_version INTEGER;
+-- ---------------------------------------------------------------- a clock that was wrong
+
+-- A time for every change set id, which never goes back. One whose row is lost, or whose time is wrong, borrows
+-- the next one's. A time in the future is wrong. Where the clock stepped back, the side with fewer change sets is.
+CREATE OR REPLACE VIEW internal.clock AS
+SELECT issued AS change_set_id,
+       coalesce(min(applied_at) OVER (ORDER BY issued DESC),
+                greatest(max(applied_at) OVER () + INTERVAL 1 MICROSECOND, now() - INTERVAL 1 MINUTE)) AS applied_at
+FROM (SELECT unnest(range(1, change_set_id + 1)) AS issued FROM main.replication_state)
+LEFT JOIN (
+    SELECT change_set_id,
+           CASE WHEN places_ahead >= 0
+                  OR -places_ahead < arg_max(places_ahead, applied_at) OVER (ORDER BY change_set_id)
+                THEN applied_at END AS applied_at
+    FROM (SELECT change_set_id, applied_at,
+                 row_number() OVER (ORDER BY applied_at, change_set_id)
+                     - row_number() OVER (ORDER BY change_set_id) AS places_ahead
+          FROM main.change_set WHERE applied_at <= now())
+) ON change_set_id = issued;
