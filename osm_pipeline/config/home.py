@@ -77,6 +77,11 @@ class Home:
         return self.path / "hold.json"
 
     @property
+    def removals_file(self) -> Path:
+        """What `redact` and `forget` have removed. A restore leaves it in place."""
+        return self.path / "removals.json"
+
+    @property
     def cache(self) -> Path:
         return self.path / "cache"
 
@@ -129,6 +134,7 @@ class Home:
             self.credentials_file,
             self.pseudonym_file,
             self.hold_file,
+            self.removals_file,
             self.backup_list_file,
             self.cache,
             self.index,

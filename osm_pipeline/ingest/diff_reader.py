@@ -12,6 +12,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, DiffsExpired
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.upstream import write_diff
+from osm_pipeline.lineage.removal_list import has_text_to_keep_out
 from osm_pipeline.sources.files.change_file import read_changes
 from osm_pipeline.sources.files.change_file_process import DIFFS_WORTH_A_PROCESS, Parser, reading_in_a_child
 from osm_pipeline.sources.replication.feed import Diff, Feed
@@ -62,6 +63,9 @@ def read_diffs(
             except BadInput:
                 feed.forget(sequence)
                 raise
+            finally:
+                if has_text_to_keep_out(home):
+                    feed.forget(sequence)
 
         linked = _linked(map(read, sequences))
         with closing(read_ahead(linked, SMALL_DIFFS_AHEAD, before_waiting, _places_taken)) as diffs:

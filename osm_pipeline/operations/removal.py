@@ -1,156 +1,198 @@
-"""`redact` and `forget`: a recorded removal, after which no working file has the text."""
+"""`redact` and `forget`: a recorded removal, after which no file of the home has the text.
 
-import json
-import shutil
+A request only adds to the list of removals. `carry_out` does the rest, and every writer calls it first if it
+is due. So a killed removal, a restored store and a new load all take the same path as the command itself.
+"""
+
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 import duckdb
-import numpy as np
-from msgspec import structs
 
-from osm_pipeline._util import arrays
 from osm_pipeline._util.plurals import counted
 from osm_pipeline._util.progress import Progress
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import BadInput
-from osm_pipeline.ingest.changesets.inbox import open_inbox
-from osm_pipeline.ingest.compaction import compact
-from osm_pipeline.ingest.element_writer import covered_by_corrections
-from osm_pipeline.ingest.hold_file import editing_holds
+from osm_pipeline.errors import BadInput, PipelineError
+from osm_pipeline.ingest.changesets.names import remove_waiting_names
+from osm_pipeline.ingest.redacted_versions import refuse_unless_replaced, versions_in
 from osm_pipeline.ingest.region import recent_diffs
-from osm_pipeline.lineage.change_sets import Author, ChangeSet, Draft
-from osm_pipeline.lineage.redaction import FORGOTTEN, empty_versions, remove_name
+from osm_pipeline.lineage.change_sets import Author, ChangeSet
+from osm_pipeline.lineage.forgetting import mappers_in
+from osm_pipeline.lineage.mappers import Names
+from osm_pipeline.lineage.removal_list import (
+    Removal,
+    Request,
+    has_text_to_keep_out,
+    read_removals,
+    write_removals,
+)
 from osm_pipeline.model.keys import label
+from osm_pipeline.operations import removal_files
 from osm_pipeline.operations.backup import known_backups
 from osm_pipeline.operations.outgoing_feed import extend_outgoing_feed
+from osm_pipeline.operations.removal_tables import Work, applied_in, recorded_in, with_names_found
+from osm_pipeline.operations.results import RemovalResult, WriteResult
+from osm_pipeline.refresh.graph import graph_of
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.elements.tables import ElementTables
-from osm_pipeline.store.elements.tombstones import tombstones_of
 from osm_pipeline.store.published import publish
 from osm_pipeline.store.rewrite import copy_afresh, put_in_place
+from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.writer import Store, open_locked
 
+_AGAIN = Request(note="Repeats earlier removals that this store lacked")
 _IN_TAGS = """
     SELECT count(DISTINCT feature_key) FROM internal.version
     WHERE list_any_value(list_filter(map_values(tags), lambda text: contains(text, ?))) IS NOT NULL
 """
 
 
-@dataclass(frozen=True)
-class Removed:
-    change_set: ChangeSet
-    held_since: int  # the first change set that had the text
-    warnings: list[str]
-
-
-def redact(store: Store, key: int, versions: Collection[int], author: Author) -> Removed:
-    is_corrected = _refuse_unless_replaced(store, key, versions)
+def redact(store: Store, key: int, versions: Collection[int], author: Author) -> list[str]:
+    """Like `forget`, it returns warnings."""
+    refuse_unless_replaced(store, key, versions)
     what = f"Redacts version {', '.join(map(str, sorted({*versions})))} of {label(key)}"
-    removed = _recorded(store, lambda: empty_versions(store, key, versions), author.doing(what))
-    compact(store)  # the element tables keep replaced versions until then
-    recent_diffs.forget(store.home)
-    if folder := store.home.outgoing_folder:
-        removed.warnings.append(f"The diffs in {folder} stay as they are, and may have the text.")
-    if is_corrected:
-        removed.warnings.append(
-            f"A correction stands on {label(key)}. If it repeats the text, "
-            "withdraw it and run this command again."
-        )
-    return removed
+    _request(store.home, [Removal("version", label(key), each) for each in versions], author, what)
+    return []
 
 
-def forget(store: Store, mapper: str, author: Author) -> Removed:
-    author = replace(author, note=author.note and author.note.replace(mapper, FORGOTTEN))
-    removed = _recorded(store, lambda: remove_name(store, mapper), author.doing("Forgets a mapper's name"))
-    if store.home.changeset_inbox.exists():
-        with open_inbox(store.home, store.home.settings.store.lock_wait_seconds) as inbox:
-            inbox.db.execute("UPDATE waiting SET mapper = NULL WHERE mapper = ?", [mapper])
-            inbox.db.execute(
-                "UPDATE waiting SET tags = '{}' WHERE instr(tags, ?)", [json.dumps(mapper)[1:-1]]
+def forget(store: Store, mappers: Collection[str], author: Author) -> list[str]:
+    home, known, warnings = store.home, {*mappers_in(store)}, []
+    names = Names.of(home)
+    for mapper in mappers:
+        # With "drop", the store cannot tell who its mappers are, but comments may name them.
+        is_known = known.intersection(names.spellings(mapper)) or names.policy == "drop"
+        if not mapper.strip() or not (is_known or names.is_forgotten(mapper)):
+            raise BadInput(
+                f"The store has no mapper {mapper!r}, so nobody was forgotten.",
+                "`osm-pipeline changes --by mapper` lists the names.",
             )
-            inbox.db.executescript("VACUUM")
-    with editing_holds(store.home) as holds:
-        for number, hold in enumerate(holds):
-            notes = {
-                name: text.replace(mapper, FORGOTTEN)
-                for name in ("note", "release_note")
-                if (text := getattr(hold, name))
-            }
-            findings = tuple(text.replace(mapper, FORGOTTEN) for text in hold.findings)
-            holds[number] = structs.replace(hold, findings=findings, **notes)
-    if any(
-        mapper in watch.mappers or mapper in (watch.name or "") for watch in store.home.settings.guards.watch
-    ):
-        removed.warnings.append(f"The name is also in a guard in {store.home.settings_file}, which stays.")
-    if features := store.value(_IN_TAGS, [mapper]):
-        removed.warnings.append(
-            f"The name also stands in the tags of {counted(features, 'feature')}, which stay."
+    what = "Forgets a mapper's name" if len(mappers) == 1 else f"Forgets the names of {len(mappers)} mappers"
+    _request(home, set().union(*map(names.removals_for, mappers)), author, what)
+    for number, mapper in enumerate(mappers, start=1):  # by number, since a warning may be logged
+        name = "The name" if len(mappers) == 1 else f"Name {number} of {len(mappers)}"
+        if any(mapper in each.mappers or mapper in (each.name or "") for each in home.settings.guards.watch):
+            warnings.append(f"{name} is also in a guard in {home.settings_file}, which stays.")
+        if features := store.value(_IN_TAGS, [mapper]):
+            warnings.append(f"{name} also stands in the tags of {counted(features, 'feature')}, which stay.")
+        if store.value("SELECT count(*) FROM change_set WHERE actor = ?", [mapper]):
+            warnings.append(f"{name} is also the actor of some change sets, which stays.")
+    return warnings
+
+
+def _request(home: Home, more: Collection[Removal], author: Author, what: str) -> None:
+    graph_of(home)  # a mistake in the products' settings would stop it half way
+    removals = {*read_removals(home).removals, *more}
+    note = author.note and Names(home, removals).without_mentions(author.note)
+    write_removals(home, removals, Request(author.actor, Author(note=note).doing(what).note))
+
+
+def is_due(store: Store) -> bool:
+    """Also adds to the home's list what only a store has, such as one that came from another home."""
+    home, found = store.home, recorded_in(store)
+    listed, state = read_removals(home), read_state(home)
+    if not home.removals_file.exists() and not (state and state.published_revision is not None):
+        # The store may have taken the place of one whose removals an earlier release made.
+        for file in (home.published_file, *removal_files.own_copies(home)):
+            with suppress(duckdb.Error), Database.open(file, read_only=True) as db:
+                found |= recorded_in(db)
+    removals = {*listed.removals, *found}
+    if removals and (
+        len(removals) > len(listed.removals)
+        or not (
+            listed.unfinished or (all(map(applied_in(store).get, removals)) and not Work(store, removals))
         )
-    if store.value("SELECT count(*) FROM change_set WHERE actor = ?", [mapper]):
-        removed.warnings.append("The name is also the actor of some change sets, which stays.")
-    return removed
+    ):
+        listed = write_removals(home, removals, listed.unfinished or _AGAIN)
+    return bool(listed.unfinished)
 
 
-def purge(store: Store, progress: Progress) -> None:
-    """Replaces every file that may still have the removed bytes. It closes the store."""
-    home = store.home
-    shutil.rmtree(home.cache / "diffs", ignore_errors=True)
-    progress("Writing the store anew", 0, None)
-    copy = copy_afresh(store)
+def carry_out(
+    store: Store,
+    finish: Callable[[ChangeSet | None], WriteResult],
+    notice: Callable[[list[str]], list[str]],
+    progress: Progress,
+    run_id: str | None,
+    *,
+    is_asked_for: bool,
+) -> RemovalResult:
+    """It closes the store. `finish` does what follows any change set, but does not publish."""
+    home, listed = store.home, read_removals(store.home)
+    request = listed.unfinished or _AGAIN
+    author = Author(request.actor, request.note, run_id)
+    removals = write_removals(home, with_names_found(store, listed.removals), request).removals
+    work = Work(store, removals)
+    applied = work.apply(author) if work or is_asked_for else None
+    written = finish(applied.change_set if applied else None)
+    warnings = [*(applied.warnings if applied else ()), *_lacking_key(home, removals)]
+    is_stale = not all(applied_in(store).values())
+    if is_stale:
+        if versions_in(removals):
+            recent_diffs.forget(home)
+            removal_files.clean_tiles(store)
+        progress("Writing the store anew", 0, None)
+        copy = copy_afresh(store)
     store.close()
-    put_in_place(home, copy)
-    with open_locked(home, store.lock, is_new=True) as fresh:
+    if is_stale:
+        put_in_place(home, copy)
+    with open_locked(home, store.lock, is_new=is_stale) as fresh:
+        fresh.execute("UPDATE internal.removal SET is_purged = true WHERE NOT is_purged")
         publish(fresh)
-        extend_outgoing_feed(fresh)
-    home.spare_file.unlink(missing_ok=True)
+        home.spare_file.unlink(missing_ok=True)
+        unclean = removal_files.clean_own_copies(fresh, removals, author)
+        try:
+            _clean_the_rest(fresh, removals)
+            write_removals(home, removals, None)
+        except PipelineError as error:  # it must not hold up the diffs, and the next writer tries again
+            if is_asked_for:
+                raise
+            warnings.append(f"A removal is not finished. {error.cause} {error.remedy}")
+        store_id = fresh.save_state().store_id
+    written.warnings.extend(notice(warnings))
+    backups = _backups_holding(home, store_id, applied.held_since if applied else 1, removals, unclean)
+    return RemovalResult(**vars(written), backups=backups)
 
 
-def backups_holding(home: Home, store_id: str, held_since: int) -> list[Path | str]:
-    """All but those that are too old to have had it."""
+def clean_cache(store: Store) -> None:
+    """For every writer. Diffs come with all their names and versions, so they must not stay."""
+    if store.lock.is_ours and has_text_to_keep_out(home := store.home):
+        removal_files.drop_cached_diffs(home)
+        with suppress(PipelineError):  # delivering the changesets reports it
+            remove_waiting_names(home)
 
-    def is_too_old(folder: Path) -> bool:
-        with suppress(duckdb.Error), Database.open(folder / home.store_file.name, read_only=True) as db:
+
+def _clean_the_rest(store: Store, removals: Collection[Removal]) -> None:
+    home = store.home
+    is_current = not extend_outgoing_feed(store)
+    removal_files.drop_cached_diffs(home)
+    removal_files.drop_leftovers(home)
+    if versions := versions_in(removals):
+        removal_files.clean_outgoing_diffs(store, versions, is_current=is_current)
+    if any(each.kind != "version" for each in removals):
+        removal_files.clean_holds(home)
+        remove_waiting_names(home, home.settings.store.lock_wait_seconds)
+
+
+def _lacking_key(home: Home, removals: Collection[Removal]) -> list[str]:
+    if home.pseudonym_file.exists() or all(each.salt or each.kind != "name" for each in removals):
+        return []
+    return [
+        f"Some forgotten mappers are known only by their pseudonyms. Copy {home.pseudonym_file.name} from "
+        f"the store's first home or from a backup into {home.path}, or their later edits will name them."
+    ]
+
+
+def _backups_holding(
+    home: Home, store_id: str, held_since: int, removals: Collection[Removal], unclean: Collection[Path]
+) -> list[Path | str]:
+    """All but those that are too old to have had it, and those that have had the removal."""
+    cleaned = {file.parent for file in removal_files.own_copies(home)}.difference(unclean)
+
+    def is_clean(folder: Path) -> bool:
+        if folder in cleaned or removal_files.has_had(file := folder / home.store_file.name, removals):
+            return True
+        with suppress(duckdb.Error), Database.open(file, read_only=True) as db:
             sql = "SELECT store_id = ? AND change_set_id < ? FROM internal.store, replication_state"
             return bool(db.value(sql, [store_id, held_since]))
         return False
 
-    return [each for each in known_backups(home) if isinstance(each, str) or not is_too_old(each)]
-
-
-def _recorded(store: Store, remove: Callable[[], int], author: Author) -> Removed:
-    with store.transaction():
-        draft = Draft(store)
-        held_since = remove()
-        change_set = draft.close("redaction", author)
-    store.save_state()
-    return Removed(change_set, held_since, [])
-
-
-def _refuse_unless_replaced(store: Store, key: int, versions: Collection[int]) -> bool:
-    """Returns whether a correction stands on the element."""
-    keys = np.array([key])
-    (stored,) = ElementTables(store).current(keys).to_pylist()
-    (is_corrected,), covered = arrays.aligned(covered_by_corrections(store), "key", keys)
-    upstream = covered.to_pylist()[0] if is_corrected else stored
-    deleted_at = tombstones_of(store, keys, np.ones(1, bool))[1]["version"][0].as_py()
-    recorded = store.value("SELECT max(osm_version) FROM feature_change WHERE feature_key = ?", [key])
-    edited = store.value("SELECT max(version) FROM internal.element_edit WHERE key = ?", [key])
-    newest = upstream["version"] if upstream["visible"] else deleted_at or max(recorded or 0, edited or 0)
-    if not newest or max(versions) > newest:
-        raise BadInput(
-            f"The store has never had version {max(versions)} of {label(key)}.",
-            f"`osm-pipeline history {label(key)}` shows its versions.",
-        )
-    if in_force := [
-        each["version"] for each in (upstream, stored) if each["visible"] and each["version"] in versions
-    ]:
-        raise BadInput(
-            f"Version {in_force[0]} of {label(key)} is still in use, "
-            "and only a replaced version can be redacted.",
-            "Wait for upstream's next version, and accept it if it is in quarantine. "
-            "Until then, `osm-pipeline edit` hides the text from the current table.",
-        )
-    return bool(is_corrected)
+    return [each for each in known_backups(home) if isinstance(each, str) or not is_clean(each)]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from numbers import Integral
 from typing import TYPE_CHECKING
 
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
-from osm_pipeline.operations.results import Upgraded, WriteResult
+from osm_pipeline.lineage.removal_list import unfinished_removal
+from osm_pipeline.operations.results import Notice, RemovalResult, Upgraded, WriteResult
 
 if TYPE_CHECKING:
     from osm_pipeline.lineage.change_sets import Author, ChangeSet
@@ -48,13 +50,47 @@ class PipelineBase:
 
     @contextmanager
     def _open(self, *, upgrade: bool = True) -> Iterator[Store]:
+        """The store, once it is up to this release and has had every removal."""
         from osm_pipeline.ingest.reclassify import reclassify_if_due
-        from osm_pipeline.store.writer import open_store
+        from osm_pipeline.operations import removal
+        from osm_pipeline.store.writer import open_locked, open_store
 
-        with open_store(self._home) as store:
+        with open_store(home := self._home) as store, ExitStack() as stack:
+            stack.callback(removal.clean_cache, store)
             if upgrade and (change_set := reclassify_if_due(store, self._progress)):
                 self._report(Upgraded(change_set))
+            if upgrade and removal.is_due(store):
+                self._carry_out_removals(store)
+                store = stack.enter_context(open_locked(home, store.lock))
             yield store
+            if not upgrade and removal.is_due(store):  # it may need the mapping that was just installed
+                self._carry_out_removals(store)
+
+    def _remove(self, request: Callable[[Store], list[str]]) -> RemovalResult:
+        with self._open() as store:
+            warnings = request(store)
+            result = self._carry_out_removals(store, is_asked_for=True)
+        result.warnings.extend(self._noticed(warnings))
+        return result
+
+    def _finish_removals(self) -> None:
+        """For a method that opens the store by itself, and must not pass the text on."""
+        if unfinished_removal(self._home):
+            with self._open():
+                pass
+
+    def _carry_out_removals(self, store: Store, *, is_asked_for: bool = False) -> RemovalResult:
+        from osm_pipeline.operations.removal import carry_out
+
+        finish = partial(self._committed, store, no_refresh=False, no_publish=True)
+        return carry_out(
+            store, finish, self._noticed, self._progress, self._run_id, is_asked_for=is_asked_for
+        )
+
+    def _noticed(self, warnings: list[str]) -> list[str]:
+        for text in warnings:
+            self._report(Notice(text))
+        return warnings
 
     def _committed(
         self, store: Store, change_set: ChangeSet | None, no_refresh: bool, no_publish: bool

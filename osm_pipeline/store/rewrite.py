@@ -6,6 +6,7 @@ from osm_pipeline._util.files import move_durably
 from osm_pipeline._util.sql_text import literal
 from osm_pipeline.config.home import Home
 from osm_pipeline.store.database import SCRATCH_OPTIONS
+from osm_pipeline.store.elements.compaction import compact
 from osm_pipeline.store.index.files import discard
 from osm_pipeline.store.row_order import pack_full_row_groups
 from osm_pipeline.store.wal import make_room_for_wal
@@ -15,7 +16,7 @@ from osm_pipeline.store.writer import Store
 def copy_afresh(store: Store) -> Path:
     """The copy lies in the scratch folder. Close the store afterwards, since this changes its settings."""
     file = store.home.scratch / "rewritten.duckdb"
-    store.checkpoint()
+    compact(store)  # the element tables keep replaced versions until then
     make_room_for_wal(store.home.path, file)
     pack_full_row_groups(store)
     store.execute(f"ATTACH {literal(file)} AS fresh ({SCRATCH_OPTIONS})")

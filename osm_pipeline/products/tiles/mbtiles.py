@@ -15,6 +15,7 @@ from osm_pipeline._util.files import move_durably, work_folder
 from osm_pipeline.products.tiles import grid
 
 _STAMP = "osm_pipeline"  # its name in the metadata
+_SIDE_FILES = ("-wal", "-shm", "-journal")
 _BUSY_SECONDS = 15
 _READER_PATIENCE_SECONDS = 2  # a tile server's read takes milliseconds
 _AT = "zoom_level = ? AND tile_column = ? AND tile_row = ?"
@@ -152,6 +153,21 @@ def replacing(path: Path, scratch: Path) -> Iterator[TileFile]:
         temporary.unlink(missing_ok=True)
 
 
+def vacuum(path: Path, scratch: Path) -> None:
+    """Rewrites the file without its free space, where SQLite leaves the tiles that were replaced."""
+    with snapshot(path, scratch) as copy, closing(_connect(copy)) as connection:
+        connection.executescript("PRAGMA journal_mode = OFF; VACUUM")
+        if is_held_by_a_reader(path):
+            _rename(copy, path)
+        else:
+            _copy_into(connection, path)
+
+
+def remove(path: Path) -> None:
+    for suffix in ("", *_SIDE_FILES):
+        path.with_name(path.name + suffix).unlink(missing_ok=True)
+
+
 def is_held_by_a_reader(path: Path) -> bool:
     """Whether a read outlasts our patience. Also takes a file from an earlier release out of WAL mode."""
     if read_stamp(path) is None:
@@ -178,7 +194,7 @@ def _copy_into(source: sqlite3.Connection, path: Path) -> None:
 
 
 def _rename(source: Path, path: Path) -> None:
-    for suffix in ("-wal", "-shm", "-journal"):  # they belong to the old file
+    for suffix in _SIDE_FILES:  # they belong to the old file
         path.with_name(path.name + suffix).unlink(missing_ok=True)
     move_durably(source, path)
 

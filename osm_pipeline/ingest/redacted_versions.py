@@ -1,0 +1,170 @@
+"""Keeps redacted versions out of the elements. The store goes on as if it had never got them.
+
+Only a replaced version can be redacted, so the feed always brings a later one.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline.errors import BadInput
+from osm_pipeline.features.dependents import users_of
+from osm_pipeline.features.members import parts_of
+from osm_pipeline.ingest.element_writer import ElementWriter, covered_by_corrections
+from osm_pipeline.lineage.change_sets import Draft
+from osm_pipeline.lineage.redacted_contents import BEFORE, RedactedContents, State, are_alike
+from osm_pipeline.lineage.removal_list import Removal, read_removals
+from osm_pipeline.model.elements import ELEMENTS, SUBSTANCE
+from osm_pipeline.model.keys import label, parse_reference
+from osm_pipeline.store.elements.tables import ElementTables
+from osm_pipeline.store.elements.tombstones import tombstones_of
+from osm_pipeline.store.writer import Store
+
+Versions = Mapping[int, Collection[int]]  # by the element's key
+
+_EARLIER = f"""
+    SELECT before_version AS version, {BEFORE} FROM internal.element_edit
+    WHERE key = $key AND before_visible NOT NULL AND before_version < $version
+      AND NOT list_contains($versions, before_version)
+    ORDER BY before_version DESC, change_set_id DESC LIMIT 1
+"""
+
+
+@dataclass(frozen=True)
+class Redacted:
+    """An element that has redacted versions."""
+
+    key: int
+    versions: Collection[int]
+    stored: State
+    upstream: State  # it differs under a correction or in quarantine
+
+    def is_in(self, state: State) -> bool:
+        return bool(state["visible"]) and state["version"] in self.versions
+
+    def contents(self, store: Store) -> RedactedContents:
+        return RedactedContents.of(store, self.key, self.versions, self.stored, self.upstream)
+
+    @property
+    def is_in_use(self) -> bool:
+        return self.is_in(self.stored) or self.is_in(self.upstream)
+
+
+def versions_in(removals: Iterable[Removal]) -> Versions:
+    found = defaultdict(list)
+    for each in removals:
+        if each.kind == "version":
+            found[parse_reference(each.subject)].append(each.number)
+    return dict(found)
+
+
+def look_up(store: Store, versions: Versions) -> list[Redacted]:
+    """By ascending key."""
+    if not versions:
+        return []
+    keys = np.array(sorted(versions), np.int64)
+    covered = covered_by_corrections(store)
+    upstream = {
+        row["key"]: row for row in covered.filter(arrays.among(to_numpy(covered["key"]), keys)).to_pylist()
+    }
+    return [
+        Redacted(key, versions[key], stored, upstream.get(key, stored))
+        for key, stored in zip(keys.tolist(), ElementTables(store).current(keys).to_pylist(), strict=True)
+    ]
+
+
+def without_redacted(draft: Draft, changes: pa.Table) -> pa.Table:
+    """For a diff that is applied again, as after a restore. A delete stays, without its contents."""
+    if not (versions := versions_in(read_removals(draft.store.home).removals)):
+        return changes
+    keys, numbers, visible = (to_numpy(changes[name]) for name in ("key", "version", "visible"))
+    is_redacted = arrays.among(keys, np.array(sorted(versions), np.int64))
+    for row in np.flatnonzero(is_redacted).tolist():
+        is_redacted[row] = numbers[row] in versions[keys[row]]
+    if not is_redacted.any():
+        return changes
+    # The version before stays in the store, so the delete of a part that only it used would pass for an edit.
+    skipped = changes.filter(is_redacted & visible)
+    before = ElementTables(draft.store).current(arrays.distinct(to_numpy(skipped["key"])))
+    let_go = np.setdiff1d(parts_of(before)[0], parts_of(skipped)[0])
+    rows = pa.array(np.arange(len(changes)), mask=is_redacted | ~visible & arrays.among(keys, let_go))
+    emptied = {name: pc.take(changes[name], rows) for name in SUBSTANCE if name != "visible"}
+    count = int((is_redacted & visible).sum())
+    draft.counts.update(elements_read=count, ignored_stale=count)
+    return arrays.with_columns(changes, **emptied).filter(~(is_redacted & visible))
+
+
+def refuse_unless_replaced(store: Store, key: int, versions: Collection[int]) -> None:
+    (element,) = look_up(store, {key: versions})
+    upstream, keys = element.upstream, np.array([key])
+    deleted_at = tombstones_of(store, keys, np.ones(1, bool))[1]["version"][0].as_py()
+    recorded = store.value("SELECT max(osm_version) FROM feature_change WHERE feature_key = ?", [key])
+    edited = store.value("SELECT max(version) FROM internal.element_edit WHERE key = ?", [key])
+    newest = upstream["version"] if upstream["visible"] else deleted_at or max(recorded or 0, edited or 0)
+    if not newest or max(versions) > newest:
+        raise BadInput(
+            f"The store has never had version {max(versions)} of {label(key)}.",
+            f"`osm-pipeline history {label(key)}` shows its versions.",
+        )
+    in_use = "{} of " + f"{label(key)} is still in use, and only a replaced version can be redacted."
+    if element.is_in(upstream):
+        raise BadInput(
+            in_use.format(f"Version {upstream['version']}"),
+            "Wait for upstream's next version, and accept it if it is in quarantine. "
+            "Until then, `osm-pipeline edit` hides the text from the current table.",
+        )
+    users = []
+    if not upstream["visible"] and element.contents(store).is_repeated_in(element.stored):
+        # It would go altogether, and break what uses it.
+        users = users_of(ElementTables(store), keys, store.home.settings.limits.relation_depth).tolist()
+    if users or element.is_in(element.stored):
+        keepers = f"{label(key)} or on a way or relation that uses it"
+        raise BadInput(
+            in_use.format(f"Version {element.stored['version'] if not users else max(versions)}"),
+            f"Upstream has moved on, but a correction or a case on {keepers} keeps it. "
+            "Withdraw that correction, or accept that case. "
+            "`osm-pipeline corrections` and `osm-pipeline quarantine` list them.",
+        )
+
+
+def take_out_of_use(writer: ElementWriter, element: Redacted) -> None:
+    """For a store from before the version was replaced. It gets the one before, or loses the element."""
+    store, wanted = writer.draft.store, element.upstream
+    if element.is_in(wanted):
+        given = {"key": element.key, "version": wanted["version"], "versions": [*element.versions]}
+        absent = {"version": wanted["version"], "visible": False}
+        wanted = {"key": element.key, **next(iter(store.records(_EARLIER, given)), absent)}
+    writer.release(_table_of(wanted))
+    store.execute(
+        "UPDATE internal.correction SET ended_because = 'redacted' WHERE key = ? AND ended_by = ?",
+        [element.key, writer.draft.id],
+    )
+    writer.quarantine.close_if_empty("reverted")
+
+
+def mend_correction(writer: ElementWriter, element: Redacted, contents: RedactedContents) -> None:
+    """The standing correction keeps its id, and all that it does not repeat."""
+    store, key, now = writer.draft.store, element.key, writer.draft.id
+    mended = contents.mended(element.stored, element.upstream)
+    standing = "SELECT change_set_id FROM internal.correction WHERE key = ? AND ended_by IS NULL"
+    made_by = store.value(standing, [key])
+    writer.correct(_table_of(mended), None)
+    if not are_alike(mended, element.upstream):
+        store.execute(
+            "DELETE FROM internal.replaced_correction WHERE key = ? AND replaced_by = ?", [key, now]
+        )
+        store.execute("DELETE FROM internal.correction WHERE key = ? AND ended_by = ?", [key, now])
+        store.execute(
+            "UPDATE internal.correction SET change_set_id = ? WHERE key = ? AND ended_by IS NULL",
+            [made_by, key],
+        )
+
+
+def _table_of(state: State) -> pa.Table:
+    return pa.Table.from_pylist([state], ELEMENTS)

@@ -1,0 +1,161 @@
+"""Removes text from the files beside the store. Each function may be run again."""
+
+import gzip
+import shutil
+import zlib
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from xml.etree import ElementTree
+
+import duckdb
+from msgspec import structs
+
+from osm_pipeline._util.files import atomic_write, is_locked, move_durably, writing_in
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import BadInput
+from osm_pipeline.ingest.hold_file import editing_holds
+from osm_pipeline.ingest.redacted_versions import Versions
+from osm_pipeline.lineage.change_sets import Author
+from osm_pipeline.lineage.mappers import Names
+from osm_pipeline.lineage.removal_list import Removal
+from osm_pipeline.model.keys import TYPE_NAMES, id_of, type_of
+from osm_pipeline.operations.removal_tables import Work, applied_in
+from osm_pipeline.products.tiles import mbtiles
+from osm_pipeline.store import format_version
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.rewrite import copy_afresh
+from osm_pipeline.store.wal import copy_wal, make_room_for_wal, wal_files
+from osm_pipeline.store.writer import Store
+
+
+def drop_cached_diffs(home: Home) -> None:
+    shutil.rmtree(home.cache / "diffs", ignore_errors=True)
+
+
+def drop_leftovers(home: Home) -> None:
+    """What failed downloads and killed writes have left."""
+    for folder in home.cache.glob("downloads/*"):
+        if not is_locked(folder / ".lock"):
+            shutil.rmtree(folder, ignore_errors=True)
+    for pattern in (f".{home.state_file.name}.*.part", "cache/*.part", "backups/*/.*.part"):
+        for file in home.path.glob(pattern):
+            file.unlink(missing_ok=True)
+
+
+def clean_holds(home: Home) -> None:
+    clean = Names.of(home).without_mentions
+    with editing_holds(home) as holds:
+        for number, hold in enumerate(holds):
+            notes = {name: clean(text) for name in ("note", "release_note") if (text := getattr(hold, name))}
+            holds[number] = structs.replace(hold, findings=(*map(clean, hold.findings),), **notes)
+
+
+def clean_tiles(store: Store) -> None:
+    """Tiles that are switched off, or whose refresh has failed, may still show the text."""
+    file = store.home.tiles_file
+    stamp = mbtiles.read_stamp(file) if file.exists() else None
+    if stamp and stamp.change_set_id == store.position().change_set_id:
+        mbtiles.vacuum(file, store.home.scratch)
+    else:
+        mbtiles.remove(file)
+
+
+def clean_outgoing_diffs(store: Store, versions: Versions, *, is_current: bool) -> None:
+    """Takes those versions out of each diff. A follower gets the next one from a later diff, as before.
+
+    A correction may have repeated them, so a corrected element keeps only its last state in a current folder.
+    """
+    if not (folder := store.home.outgoing_folder) or not folder.exists():
+        return
+    keys = {(TYPE_NAMES[type_of(key)], str(id_of(key))): key for key in versions}
+    corrected = {key for (key,) in store.rows("SELECT DISTINCT key FROM internal.correction")}
+    starts = [f'<{name} id="{number}"'.encode() for name, number in keys]
+    awaited = {*versions} if is_current else set()  # those whose present state is yet to be met
+
+    def must_go(element: ElementTree.Element) -> bool:
+        if (key := keys.get((element.tag, element.attrib["id"]))) is None:
+            return False
+        if key in awaited:
+            awaited.remove(key)
+            return False
+        version = int(element.get("version", 0))
+        return version in versions[key] or (key in corrected and version >= min(versions[key]))
+
+    with writing_in(folder):
+        for file in folder.glob("*/*/.*.part"):
+            file.unlink()
+        for file in sorted(folder.glob("*/*/*.osc.gz"), reverse=True):
+            text = _unpacked(file)
+            if not any(start in text for start in starts):
+                continue
+            root = ElementTree.fromstring(text)
+            gone = [
+                (block, each) for block in root for each in block if must_go(each) and block.tag != "delete"
+            ]
+            for block, each in gone:
+                block.remove(each)
+            if gone:
+                with atomic_write(file) as temporary:
+                    temporary.write_bytes(
+                        gzip.compress(ElementTree.tostring(root, "UTF-8", xml_declaration=True))
+                    )
+
+
+def _unpacked(file: Path) -> bytes:
+    try:
+        return gzip.decompress(file.read_bytes())
+    except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+        raise BadInput(
+            f"{file} is damaged: {error}.", "Put a whole copy in its place, or delete it."
+        ) from None
+
+
+def own_copies(home: Home) -> list[Path]:
+    """The stores that a migration, a restore or a rollback has put aside. A backup has a manifest."""
+    files = home.path.glob(f"backups/[!.]*/{home.store_file.name}")
+    return sorted(file for file in files if not file.with_name("backup.json").exists())
+
+
+def clean_own_copies(store: Store, removals: Collection[Removal], author: Author) -> list[Path]:
+    """They may be the only record of some corrections, so they stay. Returns the folders where it failed."""
+    failed = []
+    for file in own_copies(store.home):
+        try:
+            if not has_had(file, removals):
+                _clean_copy(store, file, removals, author)
+        except (duckdb.Error, BadInput):  # it may have been put aside because it is damaged
+            failed.append(file.parent)
+    return failed
+
+
+def has_had(file: Path, removals: Collection[Removal]) -> bool:
+    """Whether this store's file was written anew after all of them."""
+    with suppress(duckdb.Error), Database.open(file, read_only=True) as db:
+        return all(map(applied_in(db).get, removals))
+    return False
+
+
+def _clean_copy(beside: Store, file: Path, removals: Collection[Removal], author: Author) -> None:
+    home = beside.home
+    shutil.copyfile(file, staged := home.scratch / f"{file.parent.name}.duckdb")
+    make_room_for_wal(home.path, staged)
+    copy_wal(file, staged)
+    with Database.open(staged) as db:
+        db.execute("CHECKPOINT")
+        version = format_version.format_of(db)
+    with Store(home, beside.lock, staged) as store:
+        # The copy from before a migration is the way back to the earlier release, so it keeps its format.
+        if version == 2 and not (work := Work(store, removals)).in_the_table:
+            with store.transaction():
+                work.empty_history()
+        else:
+            format_version.migrate(store, version)
+            Work(store, removals).apply(author)
+            store.execute("UPDATE internal.removal SET is_purged = true")
+        fresh = copy_afresh(store)
+    staged.unlink()
+    move_durably(fresh, temporary := file.with_name(f".{file.name}.removal.part"))
+    for log in wal_files(file):
+        log.unlink()
+    move_durably(temporary, file)
