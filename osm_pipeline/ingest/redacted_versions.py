@@ -16,18 +16,24 @@ from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.dependents import users_of
 from osm_pipeline.features.members import parts_of
-from osm_pipeline.ingest.element_writer import ElementWriter, covered_by_corrections
+from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.lineage.change_sets import Draft
 from osm_pipeline.lineage.redacted_contents import BEFORE, RedactedContents, State, are_alike
 from osm_pipeline.lineage.removal_list import Removal, read_removals
 from osm_pipeline.model.elements import ELEMENTS, SUBSTANCE
 from osm_pipeline.model.keys import label, parse_reference
+from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.elements.tombstones import tombstones_of
 from osm_pipeline.store.writer import Store
 
 Versions = Mapping[int, Collection[int]]  # by the element's key
 
+_BECAUSE = "it had a redacted version"
+_COVERED = f"""
+    SELECT key, version, {", ".join(SUBSTANCE)} FROM internal.correction
+    WHERE ended_by IS NULL AND key IN (FROM wanted)
+"""
 _EARLIER = f"""
     SELECT before_version AS version, {BEFORE} FROM internal.element_edit
     WHERE key = $key AND before_visible NOT NULL AND before_version < $version
@@ -69,10 +75,7 @@ def look_up(store: Store, versions: Versions) -> list[Redacted]:
     if not versions:
         return []
     keys = np.array(sorted(versions), np.int64)
-    covered = covered_by_corrections(store)
-    upstream = {
-        row["key"]: row for row in covered.filter(arrays.among(to_numpy(covered["key"]), keys)).to_pylist()
-    }
+    upstream = {row["key"]: row for row in store.records(_COVERED, wanted=key_table(keys))}
     return [
         Redacted(key, versions[key], stored, upstream.get(key, stored))
         for key, stored in zip(keys.tolist(), ElementTables(store).current(keys).to_pylist(), strict=True)
@@ -140,30 +143,17 @@ def take_out_of_use(writer: ElementWriter, element: Redacted) -> None:
         given = {"key": element.key, "version": wanted["version"], "versions": [*element.versions]}
         absent = {"version": wanted["version"], "visible": False}
         wanted = {"key": element.key, **next(iter(store.records(_EARLIER, given)), absent)}
-    writer.release(_table_of(wanted))
-    store.execute(
-        "UPDATE internal.correction SET ended_because = 'redacted' WHERE key = ? AND ended_by = ?",
-        [element.key, writer.draft.id],
-    )
-    writer.quarantine.close_if_empty("reverted")
+    writer.overlay.end(np.array([element.key]), _BECAUSE)
+    writer.rewrite(_table_of(wanted))
 
 
 def mend_correction(writer: ElementWriter, element: Redacted, contents: RedactedContents) -> None:
-    """The standing correction keeps its id, and all that it does not repeat."""
-    store, key, now = writer.draft.store, element.key, writer.draft.id
+    """The standing correction keeps all that it does not repeat, and ends if that is nothing."""
     mended = contents.mended(element.stored, element.upstream)
-    standing = "SELECT change_set_id FROM internal.correction WHERE key = ? AND ended_by IS NULL"
-    made_by = store.value(standing, [key])
-    writer.correct(_table_of(mended), None)
-    if not are_alike(mended, element.upstream):
-        store.execute(
-            "DELETE FROM internal.replaced_correction WHERE key = ? AND replaced_by = ?", [key, now]
-        )
-        store.execute("DELETE FROM internal.correction WHERE key = ? AND ended_by = ?", [key, now])
-        store.execute(
-            "UPDATE internal.correction SET change_set_id = ? WHERE key = ? AND ended_by IS NULL",
-            [made_by, key],
-        )
+    if are_alike(mended, element.upstream):
+        writer.put(_table_of(element.upstream), _BECAUSE)
+    else:
+        writer.rewrite(_table_of(mended))
 
 
 def _table_of(state: State) -> pa.Table:

@@ -136,7 +136,8 @@ def _coarse(box: str) -> str:
 def _mend_replaced_corrections(db: Database, contents: RedactedContents, upstream: State) -> None:
     """A withdrawal puts these back. One that has nothing left of its own gives way to the one before it."""
     key = contents.key
-    if not db.value("SELECT count(*) FROM internal.correction WHERE key = ? AND ended_by IS NULL", [key]):
+    standing = "SELECT count(*) FROM internal.correction WHERE key = ? AND ended_by IS NULL"
+    if contents.unknown and not db.value(standing, [key]):
         db.execute("DELETE FROM internal.replaced_correction WHERE key = ?", [key])
     under: dict[int, State] = {}  # by the correction that replaced it
     for row in db.records(_REPLACED, [key]):

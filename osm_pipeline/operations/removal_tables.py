@@ -5,10 +5,12 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 from msgspec import structs
 
 from osm_pipeline._util.sql_text import quoted
+from osm_pipeline.ingest.corrections.keep_whole import keep_as_asked
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.rebuild_features import propagate
 from osm_pipeline.ingest.reclassify import mapping_in_force
@@ -109,6 +111,8 @@ class Work:
             if mapping:
                 writer = ElementWriter(draft)
                 warnings = [_clear(writer, *each) for each in self.in_the_table]
+                keys = np.array([each.key for each, _ in self.in_the_table])
+                keep_as_asked(writer, mapping, "reverted", on_purpose=keys)
                 propagate(writer, mapping)
             store.execute("UPDATE internal.removal SET is_purged = false")
             held_since = self.empty_history()

@@ -180,11 +180,15 @@ def test_only_what_repeats_a_redacted_version_leaves_the_corrections(town):
     assert_sound(town)
 
 
-def test_a_version_that_a_correction_needs_is_refused_with_a_remedy_that_works(town):
+@pytest.mark.parametrize("is_reverted", [True, False])
+def test_a_version_that_a_correction_needs_is_refused_with_a_remedy_that_works(town, is_reverted):
     town.configure(NO_PRODUCTS)
     town.load(*TOWN[:2], f"n3 v1 {PLACE}", *TOWN[3:])
-    town.apply("w1 v2 Thighway=path,name=Lane Nn2,n4", "n3 v2 dD")
+    shorter = "w1 v2 Thighway=path,name=Lane Nn2,n4"
+    town.apply(shorter, *(["n3 v2 dD"] if is_reverted else []))
     revert = pipeline(town).revert(sequence=1, **SIGNED).change_set_id
+    if not is_reverted:  # the corrected way keeps the node that upstream deletes later
+        town.apply("n3 v2 dD")
     with pytest.raises(BadInput, match="still in use") as refusal:
         pipeline(town).redact("n3", version=1, actor="me")
     assert "Withdraw that correction" in refusal.value.remedy
