@@ -2,6 +2,7 @@
 
 import gzip
 import shutil
+import time
 import zlib
 from collections.abc import Collection
 from contextlib import suppress
@@ -28,6 +29,8 @@ from osm_pipeline.store.rewrite import copy_afresh
 from osm_pipeline.store.wal import copy_wal, make_room_for_wal, wal_files
 from osm_pipeline.store.writer import Store
 
+_SECONDS_IN_USE = 60
+
 
 def drop_cached_diffs(home: Home) -> None:
     shutil.rmtree(home.cache / "diffs", ignore_errors=True)
@@ -38,9 +41,13 @@ def drop_leftovers(home: Home) -> None:
     for folder in home.cache.glob("downloads/*"):
         if not is_locked(folder / ".lock"):
             shutil.rmtree(folder, ignore_errors=True)
-    for pattern in (f".{home.state_file.name}.*.part", "cache/*.part", "backups/*/.*.part"):
+    for pattern in (f".{home.state_file.name}.*.part", "backups/[!.]*/.*.part"):
         for file in home.path.glob(pattern):
-            file.unlink(missing_ok=True)
+            file.unlink()
+    for file in home.cache.glob("*.part"):
+        with suppress(FileNotFoundError):  # the changeset feed may be reading one, without the store's lock
+            if time.time() - file.stat().st_mtime > _SECONDS_IN_USE:
+                file.unlink()
 
 
 def clean_holds(home: Home) -> None:
