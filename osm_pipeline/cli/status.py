@@ -100,7 +100,8 @@ def _lines(found: Status) -> dict[str, str]:
             f"{counted(found.open_cases, 'open case')}; `osm-pipeline quarantine` lists them"
         )
     notices = {"hold": found.hold, "damage": found.damage, "went back": found.rollback}
-    notices["warning"] = " ".join(filter(None, [found.region_alert, found.outgoing_error, *found.warnings]))
+    alerts = [found.unfinished_removal, found.region_alert, found.outgoing_error]
+    notices["warning"] = " ".join(filter(None, [*alerts, *found.warnings]))
     return lines | {name: text for name, text in notices.items() if text}
 
 

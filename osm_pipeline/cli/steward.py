@@ -225,7 +225,9 @@ def redact(pipeline: Pipeline, **options: Any) -> None:
 
 
 @click.command()
-@click.option("--mapper", required=True, help="The name, as `changes --by mapper` shows it.")
+@click.option(
+    "--mapper", multiple=True, required=True, help="As `changes --by mapper` shows it. May be repeated."
+)
 @with_actor
 @with_pipeline
 def forget(pipeline: Pipeline, **options: Any) -> None:
@@ -241,7 +243,7 @@ def forget(pipeline: Pipeline, **options: Any) -> None:
 
 
 def _say_what_is_left(result: RemovalResult) -> None:
-    say("It is gone from the store, its index, the published copy and the cached diffs.")
+    say("It is gone from the store and the other files of the home, and from the outgoing diffs.")
     say(
         "These backups may still hold it:"
         if result.backups

@@ -7,6 +7,7 @@ from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.extract_extent import Extent
+from osm_pipeline.ingest.redacted_versions import without_redacted
 from osm_pipeline.ingest.region.diff_clipper import DiffClipper
 from osm_pipeline.ingest.region.recent_diffs import RecentDiffs
 
@@ -24,6 +25,7 @@ def write_diff(
     """Returns whether an identifier was reused."""
     store, counts = writer.tables.store, writer.draft.counts
     zones, extent = Zones.of(store), Extent.of(store)
+    changes = without_redacted(writer.draft, changes)
     keys = to_numpy(changes["key"])
     created = arrays.distinct(keys[(to_numpy(changes["version"]) <= 1) | extent.are_newer(keys)])
     if zones:

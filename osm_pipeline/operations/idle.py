@@ -11,6 +11,7 @@ from osm_pipeline._util.version import VERSION
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import BUILDER_VERSION, DEFAULT_MAPPING, mapping_of
+from osm_pipeline.lineage.removal_list import unfinished_removal
 from osm_pipeline.operations.results import Finished
 from osm_pipeline.products.base import hash_of
 from osm_pipeline.refresh.graph import graph_of
@@ -44,6 +45,8 @@ def settled_state(home: Home, *, refresh: bool, publish: bool, is_following: boo
     """
     state = read_state(home)
     if not state or not state.settled or state.damage or state.store_stamp != database_stamp(home.store_file):
+        return None
+    if unfinished_removal(home):
         return None
     if not os.access(home.store_file, os.W_OK):  # this user should learn of it now, not at the next diff
         return None

@@ -10,6 +10,7 @@ from osm_pipeline.errors import PipelineError, StoreBusy
 from osm_pipeline.ingest.hold_file import active_holds, describe_holds
 from osm_pipeline.ingest.region import notices
 from osm_pipeline.ingest.store_feed import feed_of
+from osm_pipeline.lineage.removal_list import unfinished_removal
 from osm_pipeline.refresh.graph import graph_of
 from osm_pipeline.sources.replication.state import FeedState
 from osm_pipeline.store.lock import WriterLock
@@ -52,6 +53,7 @@ class Status:
     warnings: list[str]
     open_cases: int  # the features that wait in quarantine
     outgoing_error: str | None  # why the outgoing replication folder is behind
+    unfinished_removal: str | None
 
     def lag_alert(self, max_lag: timedelta) -> str | None:
         if self.lag and (self.lag_seconds is None or self.lag_seconds > max_lag.total_seconds()):
@@ -61,7 +63,7 @@ class Status:
     def alerts(self, max_lag: timedelta, max_age: timedelta | None = None) -> list[str]:
         """A sentence for each thing that a monitor should report."""
         found = [self.damage, self.rollback, self.hold, self.region_alert, self.lag_alert(max_lag)]
-        found.append(self.outgoing_error)
+        found += [self.outgoing_error, self.unfinished_removal]
         if max_age and self.source_time and datetime.now(UTC) - self.source_time > max_age:
             found.append(f"The newest data is of {self.source_time:%Y-%m-%d %H:%M} UTC.")
         for name, product in self.products.items():
@@ -124,6 +126,7 @@ def status(home: Home, ask_feed: bool = True, state: State | None = None) -> Sta
         warnings=[*filter(None, [notices.other_region_in_settings(home, state)])],
         open_cases=state.open_cases,
         outgoing_error=state.outgoing_error,
+        unfinished_removal=unfinished_removal(home),
     )
 
 

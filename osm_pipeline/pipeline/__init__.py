@@ -360,6 +360,7 @@ class Pipeline(Updating):
             raise UsageError(
                 f"Keeping {keep} backups makes no sense.", "Give --keep 1 or more, or leave it out."
             )
+        self._finish_removals()
         if isinstance(place := path_or_url(destination), ObjectUrl):
             url, manifest = backup_to_object(self._home, place, keep)
             return BackupResult(str(url), manifest.sequence, manifest.change_set_id)

@@ -3,19 +3,17 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from osm_pipeline.errors import UsageError
 from osm_pipeline.model.keys import parse_reference
-from osm_pipeline.operations.results import ChangesetsResult, Notice, RemovalResult, RevertResult, WriteResult
+from osm_pipeline.operations.results import ChangesetsResult, RemovalResult, RevertResult, WriteResult
 from osm_pipeline.pipeline.base import Location, PipelineBase, listed, valid_sequence
 
 if TYPE_CHECKING:
     from osm_pipeline.lineage.cases import Case
-    from osm_pipeline.operations.removal import Removed
-    from osm_pipeline.store.writer import Store
 
 
 class Stewardship(PipelineBase):
@@ -212,31 +210,21 @@ class Stewardship(PipelineBase):
         require_actor(author := self._author(actor, note), "A redaction")
         return self._remove(lambda store: redact(store, key, versions, author))
 
-    def forget(self, *, mapper: str, actor: str | None = None, note: str | None = None) -> RemovalResult:
-        """Removes a mapper's name for good, also from later diffs. It writes the whole store anew.
+    def forget(
+        self, *, mapper: str | Collection[str], actor: str | None = None, note: str | None = None
+    ) -> RemovalResult:
+        """Removes one name or several for good, also from later diffs. It writes the whole store anew.
 
         Raises:
-            PipelineError: If `actor` is missing, or the store has no such mapper.
+            PipelineError: If `actor` is missing, or the store lacks one of the mappers.
         """
         from osm_pipeline.ingest.corrections.transaction import require_actor
         from osm_pipeline.operations.removal import forget
 
+        if not (mappers := [*dict.fromkeys(listed(mapper))]):
+            raise UsageError("No mapper was given.", "Give --mapper NAME.")
         require_actor(author := self._author(actor, note), "Forgetting a name")
-        return self._remove(lambda store: forget(store, mapper, author))
-
-    def _remove(self, remove: Callable[[Store], Removed]) -> RemovalResult:
-        from osm_pipeline.operations.removal import backups_holding, purge
-
-        with self._open() as store:
-            removed = remove(store)
-            # Products may have copied the text, so they are refreshed before the file is written anew.
-            written = self._committed(store, removed.change_set, no_refresh=False, no_publish=True)
-            store_id = store.save_state().store_id
-            purge(store, self._progress)
-        written.warnings.extend(self._noticed(removed.warnings))
-        return RemovalResult(
-            **vars(written), backups=backups_holding(self._home, store_id, removed.held_since)
-        )
+        return self._remove(lambda store: forget(store, mappers, author))
 
     def _poll_changesets(self, no_refresh: bool, no_publish: bool) -> list[str]:
         """After the diffs are published, so that they never wait for it. It returns warnings."""
@@ -250,11 +238,6 @@ class Stewardship(PipelineBase):
             with self._open() as store:
                 finish(store, refresh=not no_refresh, publish=not no_publish)
         return self._noticed(warnings)
-
-    def _noticed(self, warnings: list[str]) -> list[str]:
-        for text in warnings:
-            self._report(Notice(text))
-        return warnings
 
 
 def _numbers(given: Any, what: str) -> list[int]:

@@ -10,8 +10,7 @@ import pyarrow as pa
 from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.ingest.changesets.inbox import Inbox, open_inbox
-from osm_pipeline.lineage.mappers import with_kept_mappers
-from osm_pipeline.lineage.redaction import FORGOTTEN
+from osm_pipeline.lineage.mappers import FORGOTTEN, with_kept_mappers
 from osm_pipeline.model.elements import AUTHORSHIP, TAGS
 from osm_pipeline.store.arrow_views import among_keys
 from osm_pipeline.store.rollback_detection import has_reached

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from osm_pipeline._util.files import writing_in
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, PipelineError
+from osm_pipeline.lineage.mappers import Names
 
 if TYPE_CHECKING:
     from osm_pipeline.sources.files.changeset_file import OsmChangeset
@@ -37,18 +38,18 @@ _PUT = """
 
 
 class Inbox:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self.db = db
+    def __init__(self, db: sqlite3.Connection, home: Home) -> None:
+        self.db, self._home = db, home
 
     def put(self, changesets: Iterable["OsmChangeset"]) -> None:
-        now = time.time()
+        now, names = time.time(), Names.of(self._home)
         rows = (
             (
                 each.id,
-                each.mapper,
+                names.kept(each.mapper),
                 _seconds(each.created_at),
                 _seconds(each.closed_at),
-                json.dumps(each.tags),
+                json.dumps(names.kept_tags(each.tags)),
                 now,
             )
             for each in changesets
@@ -84,7 +85,7 @@ def open_inbox(home: Home, wait_seconds: float = 1) -> Iterator[Inbox]:
     try:
         with writing_in(home.cache), closing(sqlite3.connect(home.changeset_inbox, wait_seconds)) as db:
             db.executescript(_SCHEMA)
-            yield Inbox(db)
+            yield Inbox(db, home)
             db.commit()
     except sqlite3.Error as error:
         raise BadInput(

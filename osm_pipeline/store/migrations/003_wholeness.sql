@@ -70,3 +70,14 @@ LEFT JOIN (
                      - row_number() OVER (ORDER BY change_set_id) AS places_ahead
           FROM main.change_set WHERE applied_at <= now())
 ) ON change_set_id = issued;
+-- ---------------------------------------------------------------- removals
+
+-- What `redact` and `forget` have removed from these tables; see removal_list.py. `is_purged` is set once the
+-- file has been written anew. The first writer repeats the removals of format 2, and then lists them here.
+CREATE TABLE internal.removal (
+    kind      VARCHAR NOT NULL,
+    subject   VARCHAR NOT NULL,
+    number    INTEGER NOT NULL,
+    salt      VARCHAR NOT NULL,
+    is_purged BOOLEAN NOT NULL
+);

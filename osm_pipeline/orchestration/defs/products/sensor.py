@@ -12,6 +12,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.features.mapping import BUILDER_VERSION
 from osm_pipeline.ingest.changesets.inbox import has_news
+from osm_pipeline.lineage.removal_list import unfinished_removal
 from osm_pipeline.operations.publish_policy import is_due
 from osm_pipeline.orchestration import materializations, runs
 from osm_pipeline.orchestration.defs.products.assets import PRODUCT_LAG, fail_if_any_failed, lag_of
@@ -114,6 +115,8 @@ def _undone(
 ) -> str | None:
     if state is None:
         return "the state file is missing"
+    if unfinished_removal(home):
+        return "a removal is not finished"
     head = state.position.change_set_id
     working = [name for name in graph.names if name not in failed]
     if lagging := [name for name in working if state.watermarks.get(name, 0) < head]:
