@@ -10,6 +10,8 @@ from osm_pipeline._util.plurals import counted
 from osm_pipeline.cli.formatting import one_line, print_json, say
 from osm_pipeline.cli.options import as_json, with_home
 from osm_pipeline.config.home import Home
+from osm_pipeline.ingest.changesets.progress import ChangesetsStatus
+from osm_pipeline.ingest.region.mend_schedule import MendStatus
 from osm_pipeline.operations.status import Status
 from osm_pipeline.pipeline import Pipeline
 
@@ -77,6 +79,10 @@ def _lines(found: Status) -> dict[str, str]:
     if found.region:
         unknown = f"{counted(found.unknown_features, 'feature')} listed as unknown"
         lines["region"] = f"{found.region}, with a buffer of {found.buffer_km:g} km; {unknown}"
+    if found.mend:
+        lines["mended"] = _mended(found.mend)
+    if found.changesets:
+        lines["OSM changesets"] = _changesets(found.changesets)
     for name, product in found.products.items():
         state = (
             f"failed: {product.error}"
@@ -103,6 +109,24 @@ def _lines(found: Status) -> dict[str, str]:
     alerts = [found.unfinished_removal, found.region_alert, found.outgoing_error]
     notices["warning"] = " ".join(filter(None, [*alerts, *found.warnings]))
     return lines | {name: text for name, text in notices.items() if text}
+
+
+def _mended(mend: MendStatus) -> str:
+    last = f"{one_line(mend.mended_at)} UTC" if mend.mended_at else "not since the load"
+    if not mend.due_at:
+        return f"{last}; turned off by mend.every_days"
+    return f"{last}; due {one_line(mend.due_at)} UTC under `up` or `update --follow`, from {mend.extract}"
+
+
+def _changesets(found: ChangesetsStatus) -> str:
+    parts = ["not read yet" if found.sequence is None else f"at file {found.sequence}"]
+    if found.error:
+        parts.append(f"lag unknown: {found.error}")
+    elif found.lag is not None:
+        parts.append(f"lag {counted(found.lag, 'file')}" if found.lag else "lag none")
+    if found.missing:
+        parts.append(f"{counted(found.missing, 'earlier file')} still missing")
+    return "; ".join(parts)
 
 
 def _number(sequence: int | None) -> str:

@@ -89,6 +89,16 @@ class ChangesetSettings(Section, frozen=True):
     ] = 2
 
 
+class MendSettings(Section, frozen=True):
+    """How `up` and `update --follow` mend a region from an extract."""
+
+    every_days: Annotated[float, Meta(ge=0, le=3650), "How often. 0 turns it off."] = 7
+    extract: Annotated[
+        Annotated[str, Meta(pattern=r"\S")] | None,
+        "The path or URL of an extract that is kept current. Unset, it is the one that was last loaded.",
+    ] = None
+
+
 class ReplicationSettings(Section, frozen=True):
     """The folder of diffs that the pipeline writes for other tools."""
 
@@ -135,6 +145,7 @@ class Settings(ServiceSettings, frozen=True):
     feed: FeedSettings = FeedSettings()
     history: HistorySettings = HistorySettings()
     changesets: ChangesetSettings = ChangesetSettings()
+    mend: MendSettings = MendSettings()
     limits: Limits = Limits()
     guards: Guards = field(default_factory=Guards)
     replication: ReplicationSettings = ReplicationSettings()

@@ -82,5 +82,6 @@ def _header(described: dict[str, str], lowest: int, highest: int) -> dict[str, A
     for axis, low, high, limit in (("lon", west, east, 180 * _E7), ("lat", south, north, 90 * _E7)):
         room = int(low == high)  # Bounds must enclose an area, even around a single point.
         header[f"min_{axis}_e7"], header[f"max_{axis}_e7"] = max(low - room, -limit), min(high + room, limit)
-        header[f"center_{axis}_e7"] = (low + high) // 2
+    centre = (round(float(each) * _E7) for each in described["center"].split(",")[:2])
+    header["center_lon_e7"], header["center_lat_e7"] = centre
     return header

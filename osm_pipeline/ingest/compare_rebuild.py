@@ -23,7 +23,7 @@ from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.load import staged_in_scratch
 from osm_pipeline.ingest.rebuild_features import all_batches
 from osm_pipeline.ingest.reclassify import mapping_in_force
-from osm_pipeline.ingest.region.later_diffs import LaterDiffs
+from osm_pipeline.ingest.region.later_diffs import LaterDiffs, newest_in
 from osm_pipeline.ingest.region.request import RegionRequest
 from osm_pipeline.ingest.region.staging import adopt_region
 from osm_pipeline.ingest.reload_elements import sync_elements
@@ -59,7 +59,7 @@ def reference_extract(store: Store, location: str, progress: Progress) -> Iterat
             start_of_overlap(feed, extract.timestamp).sequence + 1, (position.sequence or 0) + 1
         )
         with read_diffs(home, feed, sequences) as diffs:
-            later = LaterDiffs(diffs, home.scratch / "later-diffs")
+            later = LaterDiffs(map(newest_in, diffs), home.scratch / "later-diffs")
     else:
         _refuse_another_sequence(position, extract, is_regional=bool(zones))
     region = RegionRequest.keeping(zones, later) if zones else None

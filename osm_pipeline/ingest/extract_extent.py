@@ -10,7 +10,6 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Floats, Ints, to_numpy
 from osm_pipeline.errors import WrongFeed
-from osm_pipeline.features.members import parts_of
 from osm_pipeline.ingest.region.notices import WIDER_FEED_REMEDY
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, type_of
@@ -73,21 +72,13 @@ class Extent:
                 WIDER_FEED_REMEDY,
             )
 
-    def count_strays(self, changes: pa.Table, unseen: Ints) -> int:
-        """The elements that the extract's own feed would hardly have. `unseen` are old, yet not stored.
-
-        Such a feed does bring nodes from outside, but only those of a way that has come to cross its edge.
-        """
+    def nodes_beyond(self, changes: pa.Table, margin: float = _MARGIN) -> tuple[Ints, Ints]:
+        """The ascending keys of the nodes that lie outside, and of those among them that are far."""
         x, y = _places_of(changes)
-        west, south, east, north = (self.box + _MARGIN * np.array([-1, -1, 1, 1])) * UNITS_PER_DEGREE
-        is_outside = (x < west) | (x > east) | (y < south) | (y > north)
-        keys = to_numpy(changes["key"])
-        strays = arrays.distinct(unseen, keys[is_located(changes)][is_outside])
-        if not len(strays):
-            return 0
-        of_ways = parts_of(changes.select(["key", "refs"]).filter(type_of(keys) == WAY))[0]
-        far = keys[is_located(changes)][self._are_far(x, y)]
-        return len(arrays.distinct(strays[~arrays.among(strays, arrays.distinct(of_ways))], far))
+        west, south, east, north = (self.box + margin * np.array([-1, -1, 1, 1])) * UNITS_PER_DEGREE
+        is_far, keys = self._are_far(x, y), to_numpy(changes["key"])[is_located(changes)]
+        is_outside = (x < west) | (x > east) | (y < south) | (y > north) | is_far
+        return arrays.distinct(keys[is_outside]), arrays.distinct(keys[is_far])
 
     def _raise_ids(self, keys: Ints) -> None:
         kinds = type_of(keys)

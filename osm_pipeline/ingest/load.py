@@ -13,7 +13,7 @@ from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline._util.files import move_durably, sha256_of
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import BadInput, PipelineError, WrongFeed
+from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import mapping_of
 from osm_pipeline.features.rebuild import ALL_KEYS
 from osm_pipeline.features.region.zones import Zones
@@ -25,6 +25,7 @@ from osm_pipeline.ingest.full_history import FullHistory, Steps, full_history
 from osm_pipeline.ingest.guards.gate import Gate
 from osm_pipeline.ingest.hold_file import forget, recording_releases, refuse_if_held, released_holds
 from osm_pipeline.ingest.overlay import covered_by_corrections
+from osm_pipeline.ingest.place_in_feed import has_other_numbers
 from osm_pipeline.ingest.rebuild_features import all_batches, propagate
 from osm_pipeline.ingest.reclassify import install_mapping, mapping_in_force
 from osm_pipeline.ingest.region import recent_diffs
@@ -32,7 +33,7 @@ from osm_pipeline.ingest.region.request import RegionRequest
 from osm_pipeline.ingest.region.staging import adopt_region, record_region, stage_region
 from osm_pipeline.ingest.reload_elements import sync_elements
 from osm_pipeline.ingest.staging import Staged, stage
-from osm_pipeline.ingest.store_feed import check_fit, feed_at, feed_options
+from osm_pipeline.ingest.store_feed import feed_at, feed_options
 from osm_pipeline.ingest.upstream import write_diff
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
 from osm_pipeline.lineage.feature_writer import write_first
@@ -46,7 +47,7 @@ from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.rollback_detection import keep_published
 from osm_pipeline.store.row_order import stop_packing
-from osm_pipeline.store.state_file import Position
+from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.wal import wal_files
 from osm_pipeline.store.writer import Store, new_store, open_locked, scratch_store, writing
 
@@ -98,6 +99,8 @@ def load(
             if obtained.downloaded and obtained.source in error.cause and "history" not in error.cause:
                 obtained.path.unlink(missing_ok=True)
             raise
+        if (state := read_state(home)) and state.region:  # it is mended from this extract later
+            credentials.remember(home.credentials_file, location)
     if obtained.downloaded:
         obtained.path.unlink(missing_ok=True)
     return change_set
@@ -244,7 +247,10 @@ def _find_place(writer: ElementWriter, request: _Request, staged: Staged) -> tup
         return Move(
             name, request.sequence, extract.timestamp, new_epoch=True, may_overlap=True
         ), staged.timestamp
-    if extract.sequence is not None and not (Zones.of(store) and _has_other_numbers(store.home, request)):
+    is_in_doubt = Zones.of(store) and request.sequence is None
+    if extract.sequence is not None and not (
+        is_in_doubt and has_other_numbers(store.home, extract, request.feed)
+    ):
         return Move(name, extract.sequence, extract.timestamp, new_epoch=True), staged.timestamp
     if not request.feed:
         return Move(None, None, None, new_epoch=True), staged.timestamp
@@ -257,20 +263,6 @@ def _find_place(writer: ElementWriter, request: _Request, staged: Staged) -> tup
     reached = fold_overlap(writer, feed_at(store.home, request.feed), staged.timestamp)
     time = max(staged.timestamp, reached.timestamp or staged.timestamp)
     return Move(name, reached.sequence, reached.timestamp, new_epoch=True), time
-
-
-def _has_other_numbers(home: Home, request: _Request) -> bool:
-    """Whether the header's sequence belongs to another feed than the one that was asked for."""
-    extract, sequence = request.extract, request.extract.sequence or 0
-    if not request.feed or request.feed == extract.feed or request.sequence is not None:
-        return False
-    feed = feed_at(home, request.feed, quick=True)
-    try:
-        head = feed.head()
-        check_fit(feed, Position(feed.name, sequence, None, extract.timestamp, 0, 0, None), head)
-        return head.sequence > sequence and not feed.has_diff(sequence + 1)
-    except PipelineError as error:  # the first update reports any other failure
-        return isinstance(error, WrongFeed)
 
 
 def _remember_credentials(home: Home, request: _Request) -> None:

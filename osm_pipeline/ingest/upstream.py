@@ -10,6 +10,7 @@ from osm_pipeline.ingest.extract_extent import Extent
 from osm_pipeline.ingest.redacted_versions import without_redacted
 from osm_pipeline.ingest.region.diff_clipper import DiffClipper
 from osm_pipeline.ingest.region.recent_diffs import RecentDiffs
+from osm_pipeline.ingest.strays import count_strays
 
 
 def write_diff(
@@ -40,9 +41,8 @@ def write_diff(
     if not len(changes):
         return False
     reused, unseen = writer.apply_diff(changes, origin, allow_reuse, replayed=replayed)
-    unseen = unseen[~arrays.among(unseen, created)]
     if zones:
-        writer.first_seen = arrays.distinct(writer.first_seen, unseen)
+        writer.first_seen = arrays.distinct(writer.first_seen, unseen[~arrays.among(unseen, created)])
     elif not replayed:
-        counts["stray_elements"] += extent.count_strays(changes, unseen)
+        counts["stray_elements"] += count_strays(writer, changes, unseen, created, origin)
     return reused

@@ -15,9 +15,16 @@ from osm_pipeline.store.state_file import read_state
 
 
 def follow_feed(
-    path: Path, update: Callable[[], UpdateResult], until: int | None, on_waiting: Callable[[TryLater], None]
+    path: Path,
+    update: Callable[[], UpdateResult],
+    until: int | None,
+    on_waiting: Callable[[TryLater], None],
+    between_polls: Callable[[float], None],
 ) -> UpdateResult:
-    """Returns only once `until` is reached. It waits out passing failures, and reports each one once."""
+    """Returns only once `until` is reached. It waits out passing failures, and reports each one once.
+
+    `between_polls` is given the seconds until the next one, whenever the store is up to date.
+    """
     applied, last_cause, poll = [], None, Poll()
     while True:
         home = Home(path)  # a new one picks up edited settings
@@ -32,6 +39,7 @@ def follow_feed(
                     return replace(result, change_sets=applied)
             newest = FeedState(sequence, state.position.feed_time)
             poll.found(home, state, feed_of(home, state.position, quick=True), newest)
+            between_polls(poll.seconds_left(home, state))
             last_cause = None
         except TryLater as error:
             if error.cause != last_cause:

@@ -7,8 +7,10 @@ from datetime import UTC, datetime, timedelta
 from osm_pipeline._util.plurals import counted
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError, StoreBusy
+from osm_pipeline.ingest.changesets.progress import ChangesetsStatus, changesets_status
 from osm_pipeline.ingest.hold_file import active_holds, describe_holds
 from osm_pipeline.ingest.region import notices
+from osm_pipeline.ingest.region.mend_schedule import MendStatus, mend_status
 from osm_pipeline.ingest.store_feed import feed_of
 from osm_pipeline.lineage.removal_list import unfinished_removal
 from osm_pipeline.refresh.graph import graph_of
@@ -49,11 +51,15 @@ class Status:
     region: str | None  # as it was given; None if the store holds a whole extract
     buffer_km: float | None
     unknown_features: int  # those of the problems that lie in what a regional store cannot know
-    region_alert: str | None  # about those, or about a feed that is wider than the extract
+    region_alert: (
+        str | None
+    )  # about those, a mend that keeps failing, or a feed that is wider than the extract
     warnings: list[str]
     open_cases: int  # the features that wait in quarantine
     outgoing_error: str | None  # why the outgoing replication folder is behind
     unfinished_removal: str | None
+    mend: MendStatus | None  # None without a region
+    changesets: ChangesetsStatus | None  # None without a feed of OSM changesets
 
     def lag_alert(self, max_lag: timedelta) -> str | None:
         if self.lag and (self.lag_seconds is None or self.lag_seconds > max_lag.total_seconds()):
@@ -81,7 +87,9 @@ class Status:
         return [alert for alert in found if alert]
 
 
-def status(home: Home, ask_feed: bool = True, state: State | None = None) -> Status:
+def status(
+    home: Home, ask_feed: bool = True, state: State | None = None, *, with_changesets: bool = True
+) -> Status:
     """Given a `state`, it never opens the store."""
     busy = home.scratch.exists() and WriterLock(home).is_taken()
     state = state or current_state(home, writer_died=home.scratch.exists() and not busy)
@@ -91,6 +99,8 @@ def status(home: Home, ask_feed: bool = True, state: State | None = None) -> Sta
     lag_seconds = None if lag is None or lag else 0.0
     if lag and head and head.timestamp and position.source_time:
         lag_seconds = max(0.0, (head.timestamp - position.source_time).total_seconds())
+    mend = mend_status(home, state)
+    failure, is_overdue = (mend.failure, mend.is_overdue) if mend else (None, False)
     return Status(
         sequence=position.sequence,
         source_time=position.source_time,
@@ -122,11 +132,17 @@ def status(home: Home, ask_feed: bool = True, state: State | None = None) -> Sta
         region=state.region.source if state.region else None,
         buffer_km=state.region.buffer_km if state.region else None,
         unknown_features=state.region.unknown_features if state.region else 0,
-        region_alert=notices.too_many_unknown(home, state) or notices.wider_feed(home, state),
-        warnings=[*filter(None, [notices.other_region_in_settings(home, state)])],
+        region_alert=failure
+        if is_overdue
+        else notices.too_many_unknown(home, state) or notices.wider_feed(home, state),
+        warnings=[
+            *filter(None, [notices.other_region_in_settings(home, state), None if is_overdue else failure])
+        ],
         open_cases=state.open_cases,
         outgoing_error=state.outgoing_error,
         unfinished_removal=unfinished_removal(home),
+        mend=mend,
+        changesets=changesets_status(home) if ask_feed and with_changesets else None,
     )
 
 

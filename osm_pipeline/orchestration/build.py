@@ -14,6 +14,7 @@ from osm_pipeline.orchestration.defs.products.assets import product_assets
 from osm_pipeline.orchestration.defs.products.published_store import published_store_asset
 from osm_pipeline.orchestration.defs.products.sensor import product_sensor, refresh_job
 from osm_pipeline.orchestration.defs.reconciliation.assets import reconciliation_definitions
+from osm_pipeline.orchestration.defs.reconciliation.mend import mend_definitions
 from osm_pipeline.orchestration.defs.replication.assets import diff_asset, feature_assets
 from osm_pipeline.orchestration.defs.replication.checks import store_checks
 from osm_pipeline.orchestration.defs.replication.load import load_job
@@ -63,7 +64,11 @@ def build_definitions(home: str | os.PathLike[str] | None, name: str | None = No
         sensors=[replication_sensor(region, graph), product_sensor(region), changeset_sensor(region)],
         resources={region.resource_key: StoreResource(database=str(region.home.store_file))},
     )
-    downstream = reconciliation_definitions(region), postgis_definitions(region, graph)
+    downstream = (
+        reconciliation_definitions(region),
+        mend_definitions(region),
+        postgis_definitions(region, graph),
+    )
     checked = dg.Definitions.merge(core, *downstream)
     return dg.Definitions.merge(checked, alert_definitions(region, checked), housekeeping_definitions(region))
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.changesets.deliver import deliver
 from osm_pipeline.ingest.compaction import compact_if_due
+from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.lineage.retention import prune_if_due
 from osm_pipeline.operations.outgoing_feed import extend_outgoing_feed
 from osm_pipeline.operations.publish_policy import is_due
@@ -54,6 +55,9 @@ class StepPipeline(Pipeline):
                 publish(store)
             extend_outgoing_feed(store)
             compact_if_due(store)
+
+    def mend(self) -> list[ChangeSet]:
+        return self._mend(no_refresh=False, no_publish=False)
 
     def prune_if_due(self) -> None:
         if self._home.settings.history.keep_days is not None:

@@ -226,19 +226,6 @@ class Stewardship(PipelineBase):
         require_actor(author := self._author(actor, note), "Forgetting a name")
         return self._remove(lambda store: forget(store, mappers, author))
 
-    def _poll_changesets(self, no_refresh: bool, no_publish: bool) -> list[str]:
-        """After the diffs are published, so that they never wait for it. It returns warnings."""
-        from osm_pipeline.ingest.changesets.fetch import poll_briefly
-        from osm_pipeline.ingest.changesets.inbox import has_news
-
-        warnings = poll_briefly(self._home)
-        if has_news(self._home):
-            from osm_pipeline.operations.after_write import finish
-
-            with self._open() as store:
-                finish(store, refresh=not no_refresh, publish=not no_publish)
-        return self._noticed(warnings)
-
 
 def _numbers(given: Any, what: str) -> list[int]:
     """They may be NumPy's, from a Reader's DataFrame."""

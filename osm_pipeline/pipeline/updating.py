@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -14,10 +15,10 @@ from osm_pipeline.sources.files.change_file_process import DIFFS_WORTH_A_PROCESS
 
 if TYPE_CHECKING:
     from osm_pipeline.ingest.store_feed import Polled
-    from osm_pipeline.lineage.change_sets import Author
+    from osm_pipeline.lineage.change_sets import Author, ChangeSet
 
 
-class Updating(Stewardship):  # an update also polls the changeset feed
+class Updating(Stewardship):
     def update(
         self,
         *,
@@ -57,17 +58,62 @@ class Updating(Stewardship):  # an update also polls the changeset feed
                     result = self._update(
                         last, self._author(actor, note), reuse, no_refresh, no_publish, polled, child
                     )
-            if self._is_by_hand and self._home.settings.changesets.feed:  # under Dagster, a sensor does it
-                return replace(
-                    result, warnings=[*result.warnings, *self._poll_changesets(no_refresh, no_publish)]
-                )
             return result
 
+        def between_polls(seconds: float) -> None:
+            self._poll_changesets(seconds, no_refresh, no_publish)
+            self._mend_if_due(no_refresh, no_publish)
+
         if follow:
-            return follow_feed(self._path, update_once, until, self._report)
-        if self._is_by_hand:  # that is the way out of a Retry-After that a server sent by mistake
-            forget_retry_after(self._home)
-        return update_once()
+            result = follow_feed(self._path, update_once, until, self._report, between_polls)
+            self._mend_if_due(no_refresh, no_publish)
+        else:
+            if self._is_by_hand:  # that is the way out of a Retry-After that a server sent by mistake
+                forget_retry_after(self._home)
+            result = update_once()
+        warnings = self._poll_changesets(
+            math.inf, no_refresh, no_publish
+        )  # the next update may be a day away
+        return replace(result, warnings=[*result.warnings, *warnings]) if warnings else result
+
+    def _poll_changesets(self, seconds: float, no_refresh: bool, no_publish: bool) -> list[str]:
+        """After the diffs are published, so that they never wait for it. It returns warnings."""
+        if not (self._is_by_hand and self._home.settings.changesets.feed):  # under Dagster, a sensor does it
+            return []
+        from osm_pipeline.ingest.changesets.fetch import poll_briefly
+        from osm_pipeline.ingest.changesets.inbox import has_news
+
+        warnings = poll_briefly(self._home, seconds, self._progress)
+        if has_news(self._home):
+            from osm_pipeline.operations.after_write import finish
+
+            with self._open() as store:
+                finish(store, refresh=not no_refresh, publish=not no_publish)
+        return self._noticed(warnings)
+
+    def _mend_if_due(self, no_refresh: bool, no_publish: bool) -> None:
+        from osm_pipeline.ingest.region.mend_schedule import is_due
+        from osm_pipeline.store.state_file import read_state
+
+        try:
+            if is_due(self._home, read_state(self._home)):
+                self._mend(no_refresh, no_publish)
+        except PipelineError as error:
+            self._noticed(
+                [f"The region was not mended, which holds up no diff: {error.cause} {error.remedy}"]
+            )
+
+    def _mend(self, no_refresh: bool, no_publish: bool) -> list[ChangeSet]:
+        from osm_pipeline.operations.mend import attempt_to_mend, mend
+        from osm_pipeline.operations.status import current_state
+
+        home, author = self._home, self._author(None, "Mending the region from its extract")
+        with attempt_to_mend(home, current_state(home), self._progress) as extract, self._open() as store:
+            change_sets = mend(store, extract, author, self._progress)
+            for each in change_sets[-1:]:  # the first records what was found, and changes nothing
+                self._report(each)
+            self._finish(store, change_sets, no_refresh, no_publish)
+        return change_sets
 
     def _poll(
         self, until: int | None, no_refresh: bool, no_publish: bool, follow: bool

@@ -37,6 +37,16 @@ class RegionState(msgspec.Struct, frozen=True):
     source: str
     buffer_km: float
     unknown_features: int  # the rows of `feature_problem` that the cut has caused
+    extract: str = ""  # the name of the one that was last loaded
+    loaded_at: datetime | None = None
+    reconciled_at: datetime | None = None  # when it last agreed with an extract that `reconcile` was given
+
+
+class MendAttempt(msgspec.Struct, frozen=True):
+    began_at: datetime
+    extract: str
+    number: int  # since the last success
+    error: str | None
 
 
 class State(msgspec.Struct, frozen=True):
@@ -66,6 +76,8 @@ class State(msgspec.Struct, frozen=True):
     rollback: str | None = None  # how the store went back, until a reconciliation acknowledges it
     outgoing_error: str | None = None  # why the outgoing replication folder is behind
     region: RegionState | None = None
+    mended_at: datetime | None = None
+    mend_attempt: MendAttempt | None = None  # the latest, unless it succeeded
     open_cases: int = 0  # in quarantine
     # Of the elements that the last 1,000 change sets changed, those that seem to lie outside the extract.
     stray_elements: int = 0

@@ -64,6 +64,12 @@ _STATE = (
        WHERE change_set_id > (SELECT change_set_id - 1000 FROM replication_state)
          AND epoch = (SELECT epoch FROM replication_state) AND reason = 'replication'""",
 )
+_EXTRACT_OF_REGION = """
+    SELECT source AS extract, applied_at AS loaded_at,
+           (SELECT max(checked_at) FROM reconciliation
+            WHERE against NOT NULL AND remaining = 0) AS reconciled_at
+    FROM change_set WHERE change_set_id = (SELECT max(change_set_id) FROM internal.region)
+"""
 UNKNOWN_FEATURES = "SELECT count(*) FROM feature_problem WHERE starts_with(problem, 'unknown_')"
 COUNTS = "(SELECT count(*) FROM fact_feature) AS features, (SELECT count(*) FROM feature_problem) AS problems"
 
@@ -139,6 +145,7 @@ class Store(Database):
         if fields["features"] is None:  # the last change set's record is lost
             fields |= self.records(f"SELECT {COUNTS}")[0]
         if fields["region"]:
+            fields["region"] |= next(iter(self.records(_EXTRACT_OF_REGION)), {})
             fields["region"] = RegionState(**fields["region"], unknown_features=self.value(UNKNOWN_FEATURES))
         products = fields.pop("products") or []
         fields["position"] = Position(**fields["position"])

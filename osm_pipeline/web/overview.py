@@ -6,6 +6,7 @@ from shapely.geometry.base import BaseGeometry
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from osm_pipeline._util.world import view_of
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.format_version import format_of
 from osm_pipeline.web.overlay import light
@@ -21,7 +22,8 @@ _CLASSES = "SELECT class_key, count(*) FROM fact_feature GROUP BY 1 ORDER BY 2 D
 # Not the whole extent: borders, ferries and the pylons of power lines trail far beyond an extract.
 _BULK = """
     SELECT approx_quantile(west, 0.04), approx_quantile(south, 0.04),
-           approx_quantile(east, 0.96), approx_quantile(north, 0.96)
+           approx_quantile(east, 0.96), approx_quantile(north, 0.96),
+           approx_quantile((west + 360) % 360, 0.04), approx_quantile((east + 360) % 360, 0.96)
     FROM fact_feature
     WHERE name IS NOT NULL OR NOT EXISTS (FROM fact_feature WHERE name IS NOT NULL)
 """
@@ -43,8 +45,16 @@ def extent(request: Request) -> Response:
     """Where the map opens, or null in an empty store."""
     with published(request) as db:
         outline = _outline(db)
-        box = outline.bounds if outline else db.rows(_BULK)[0]
+        box = view_of(outline) if outline else _bulk(db)
     return JSONResponse(None if None in box else box)
+
+
+def _bulk(db: Database) -> tuple[float, ...]:
+    """Across 180° if that is much narrower. Its east is then greater than 180."""
+    west, south, east, north, left, right = db.rows(_BULK)[0]
+    if west is not None and 0 < right - left < 180 < east - west:
+        west, east = left, right
+    return west, south, east, north
 
 
 def region(request: Request) -> Response:

@@ -61,7 +61,7 @@ def test_jobs_sensors_and_schedules_are_pinned(town):
     definitions = build_definitions(town.home.path)
     dg.Definitions.validate_loadable(definitions)
     assert {job.name.removesuffix("_job") for job in definitions.jobs} == {
-        *("replication", "refresh", "load", "reconciliation", "repair"),
+        *("replication", "refresh", "load", "reconciliation", "repair", "mend"),
         *("hold", "preview", "release", "housekeeping", "backup"),
         *("revert", "edit", "withdraw", "quarantine", "accept", "reject"),
     }
@@ -71,6 +71,7 @@ def test_jobs_sensors_and_schedules_are_pinned(town):
         "replication_sensor": "RUNNING",
         "product_sensor": "RUNNING",
         "changeset_sensor": "RUNNING",
+        "mend_sensor": "RUNNING",
         "run_failure_alert_sensor": "RUNNING",
         "check_alert_sensor": "RUNNING",
         "reconciliation_schedule": "RUNNING",

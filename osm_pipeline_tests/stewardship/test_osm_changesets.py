@@ -81,11 +81,11 @@ def test_comments_are_text_and_can_be_summed_by_hashtag_and_editor(town, folder)
     town.announce(*by("ann", 7, "n1 v2 dD"), *by("ann", 8, "n3 v2 x2 y1"))
     run(town.home, "update")
     assert town.rows("SELECT hashtags, editor FROM osm_changeset WHERE osm_changeset = 7") == [
-        (["#peaks", "#año", "#task-12"], "iD 2")
+        (["#peaks", "#año", "#2", "#b", "#task-12"], "iD 2")
     ]
     assert r'(by ann in OSM changeset 7: "\x7f<b>#Peaks' in run(town.home, "history", "n1").stdout
     for group, expected in (
-        ("hashtag", {"#peaks": 3, "#año": 1, "#task-12": 1}),
+        ("hashtag", {"#peaks": 3, "#año": 1, "#2": 1, "#b": 1, "#task-12": 1}),
         ("editor", {"iD 2": 1, None: 2}),
     ):
         rows = json.loads(run(town.home, "changes", "--by", group, "--json").stdout)

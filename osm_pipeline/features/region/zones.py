@@ -1,22 +1,20 @@
 """A region's outline, and the wider zones around it that decide what the store keeps."""
 
-import math
 from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
 import shapely
-from shapely import affinity
 from shapely.geometry.base import BaseGeometry
 
 from osm_pipeline._util.arrays import Flags, Floats
 from osm_pipeline._util.world import within_the_world
+from osm_pipeline.features.region.widening import widened
 from osm_pipeline.store.boxes import shapes_of
 from osm_pipeline.store.writer import Store
 
 AREAS_KM = 10  # boundaries are kept at least this far around the region
 CELL_DEGREES = 0.1  # and for one such cell around the point of each feature that reaches further
-_KM_PER_DEGREE = 110.5  # the shortest degree of latitude
 
 
 @dataclass(frozen=True)
@@ -26,7 +24,7 @@ class Zones:
     source: str  # as the user gave it
     buffer_km: float
     outline: BaseGeometry  # a feature is in the table if it intersects this
-    near: BaseGeometry  # half the buffer: what is unknown here is listed as a problem
+    near: BaseGeometry  # half the buffer, where the extract covers it: what is unknown here is listed
     buffer: BaseGeometry  # every element that reaches into this is kept
     areas: BaseGeometry  # every administrative boundary that reaches into this is kept
     holds_all_areas: bool = False  # until the extract or the feed has a boundary beyond `areas`
@@ -39,6 +37,9 @@ class Zones:
         near, buffer, areas = (
             widened(outline, km) for km in (buffer_km / 2, buffer_km, max(buffer_km, AREAS_KM))
         )
+        if buffer_km:  # an intricate outline is followed loosely, and otherwise for each distance
+            buffer |= near
+            areas |= buffer
         return cls(source, buffer_km, outline, near, buffer, areas)
 
     @classmethod
@@ -78,18 +79,6 @@ def save(store: Store, zones: Zones | None) -> None:
             [zones.source, zones.buffer_km, *shapes, zones.holds_all_areas],
         )
     store.kept[Zones] = zones
-
-
-def widened(outline: BaseGeometry, km: float) -> BaseGeometry:
-    """By at least that distance. Each part is measured at its latitude nearest to a pole."""
-    if not km:
-        return outline
-    degrees, parts = km / _KM_PER_DEGREE, [outline]
-    for part in shapely.get_parts(outline):
-        squeeze = max(math.cos(math.radians(min(90, np.abs(part.bounds[1::2]).max() + degrees))), 0.01)
-        flat = affinity.scale(part, squeeze, 1, origin=(0, 0)).simplify(degrees / 100)
-        parts.append(affinity.scale(flat.buffer(degrees * 1.02), 1 / squeeze, 1, origin=(0, 0)))
-    return within_the_world(shapely.union_all(parts))
 
 
 def boxes_meet(zone: BaseGeometry, boxes: Floats) -> Flags:

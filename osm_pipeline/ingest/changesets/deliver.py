@@ -1,7 +1,6 @@
 """Moves the OSM changesets that touch the store from the inbox into `osm_changeset`."""
 
 import json
-import re
 from datetime import UTC, datetime
 from typing import Any
 
@@ -21,13 +20,10 @@ _SCHEMA = pa.schema(
     {
         "osm_changeset": pa.int64(),
         **dict.fromkeys(("mapper", "comment", "editor"), pa.string()),
-        "hashtags": pa.list_(pa.string()),
         **dict.fromkeys(("created_at", "closed_at"), _TIME),
         "tags": TAGS,
     }
 )
-# A # within a word or an address starts none, and neither does a mere number.
-_HASHTAG = re.compile(r"(?<![\w/&])#(?!\d+\b(?!-))\w(?:[\w-]*\w)?")
 _TOUCHING = """
     SELECT osm_changeset FROM internal.element_edit WHERE change_set_id > $since AND osm_changeset NOT NULL
     UNION
@@ -89,8 +85,9 @@ def _write(store: Store, rows: pa.Table) -> None:
             f"'{FORGOTTEN}' IN tags::VARCHAR"
         )
         news = (
-            f"FROM arrived WHERE osm_changeset NOT IN ({scrubbed}) AND (closed_at NOT NULL "
-            f"OR osm_changeset NOT IN ({closed}))"
+            "SELECT *, internal.hashtags(tags) AS hashtags FROM arrived "
+            f"WHERE osm_changeset NOT IN ({scrubbed}) "
+            f"AND (closed_at NOT NULL OR osm_changeset NOT IN ({closed}))"
         )
         rows = store.arrow(news, arrived=with_kept_mappers(store, rows), **tables)
         chosen, tables = among_keys("osm_changeset", to_numpy(rows["osm_changeset"]))
@@ -104,15 +101,12 @@ def _row(
     id: int, mapper: str | None, created_at: float | None, closed_at: float | None, text: str
 ) -> dict[str, Any]:
     tags = json.loads(text)
-    listed = (each.strip().lstrip("#") for each in tags.get("hashtags", "").split(";"))
-    hashtags = [*(f"#{each}" for each in listed if each), *_HASHTAG.findall(tags.get("comment", ""))]
     times = (None if each is None else datetime.fromtimestamp(each, UTC) for each in (created_at, closed_at))
     return {
         "osm_changeset": id,
         "mapper": mapper,
         "comment": tags.get("comment"),
         "editor": tags.get("created_by"),
-        "hashtags": [*dict.fromkeys(map(str.lower, hashtags))],
         **dict(zip(("created_at", "closed_at"), times, strict=True)),
         "tags": sorted(tags.items()),
     }

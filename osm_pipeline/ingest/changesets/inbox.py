@@ -29,6 +29,7 @@ _SCHEMA = """
     CREATE INDEX IF NOT EXISTS by_age ON waiting (received_at);
     CREATE TABLE IF NOT EXISTS touching (id INTEGER PRIMARY KEY);
     CREATE TABLE IF NOT EXISTS note (name TEXT PRIMARY KEY, value);
+    CREATE TABLE IF NOT EXISTS gap (sequence INTEGER PRIMARY KEY, noticed_at REAL, tried_at REAL);
 """
 # A changeset comes again when it is closed or commented on, and the files are not always read in order.
 _PUT = """
@@ -70,6 +71,19 @@ class Inbox:
             "0) < ? AND NOT is_wanted"
         )
         self.db.execute(sql, [time.time() - _WAIT_SECONDS, passed])
+
+    def gaps(self) -> list[tuple[int, float, float]]:
+        """The feed's files that are still wanted, with when each was first and last missed, by the latter."""
+        return self.db.execute("SELECT * FROM gap ORDER BY tried_at, sequence").fetchall()
+
+    def open_gaps(self, sequences: Iterable[int]) -> None:
+        sql = "INSERT INTO gap VALUES (?1, ?2, ?2) ON CONFLICT DO UPDATE SET tried_at = ?2"
+        with self.db:
+            self.db.executemany(sql, ((each, time.time()) for each in sequences))
+
+    def close_gaps(self, sequences: Iterable[int]) -> None:
+        with self.db:
+            self.db.executemany("DELETE FROM gap WHERE sequence = ?", zip(sequences))
 
     def recall(self, name: str) -> Any:
         row = self.db.execute("SELECT value FROM note WHERE name = ?", [name]).fetchone()

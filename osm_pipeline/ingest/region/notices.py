@@ -6,10 +6,10 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.config.settings import NO_REGION
 from osm_pipeline.store.state_file import State
 
-_FEWEST_STRAYS, _STRAY_SHARE = 20, 0.01
+_FEWEST_STRAYS, STRAY_SHARE = 20, 0.01
 WIDER_FEED_REMEDY = (
     "To follow a wider feed, load an extract again with --region. "
-    "Or use a regional feed for the same area, as Geofabrik and openstreetmap.fr publish. "
+    "Or `switch-feed` to a regional feed for the same area, as Geofabrik and openstreetmap.fr publish. "
     "To go on as it is, set check_extent = false under [feed] in osm_pipeline.toml."
 )
 
@@ -19,7 +19,7 @@ def warnings_for(home: Home, state: State) -> list[str]:
 
 
 def wider_feed(home: Home, state: State) -> str | None:
-    enough = max(_FEWEST_STRAYS, _STRAY_SHARE * state.recent_elements)
+    enough = max(_FEWEST_STRAYS, STRAY_SHARE * state.recent_elements)
     if not home.settings.feed.check_extent or state.stray_elements < enough:
         return None
     return (
@@ -35,7 +35,7 @@ def too_many_unknown(home: Home, state: State) -> str | None:
     return (
         f"Edits have reached beyond the region's buffer, so feature_problem lists "
         f"{state.region.unknown_features:,} as unknown. "
-        "`osm-pipeline reconcile --against EXTRACT --repair` mends that from a newer extract."
+        "`osm-pipeline reconcile --against EXTRACT --repair` mends that now, from a newer extract."
     )
 
 

@@ -45,6 +45,17 @@ class Places:
         units = self._units.take(rows[found], axis=0)
         return boxes_around(units, arrays.offsets_of(found)[offsets]) / UNITS_PER_DEGREE
 
+    def small_ones(self, within: Floats, largest: float, without: Ints) -> Floats:
+        """A corner of each box up to that size, all in degrees. `without` are ascending keys."""
+        found = [np.empty((0, 2))]
+        for start in range(0, len(self._keys), _CHUNK):
+            low, high = np.hsplit(self._units[start : start + _CHUNK] / UNITS_PER_DEGREE, 2)
+            rows = np.flatnonzero(
+                ((high - low <= largest) & (low > within[:2]) & (high < within[2:])).all(axis=1)
+            )
+            found.append(low[rows[~arrays.among(self._keys[start + rows], without)]])
+        return np.concatenate(found)
+
     def meeting(self, zone: BaseGeometry) -> Ints:
         found = [arrays.NO_KEYS]
         south, north = (round(side * UNITS_PER_DEGREE) for side in zone.bounds[1::2])

@@ -64,6 +64,11 @@ class RegionRequest:
     def keeping(cls, zones: Zones, later: LaterDiffs | None) -> "RegionRequest":
         return cls(zones.source, zones.buffer_km, zones.outline, zones=zones, later=later)
 
+    @property
+    def is_from_a_relation(self) -> bool:
+        """Also once its outline has been stored."""
+        return bool(_MAY_BE_AN_ELEMENT.fullmatch(self.source or ""))
+
     def settled(self, home: Home, stored: Zones | None) -> "RegionRequest | None":
         """With a source and a buffer, or None for the whole extract. `stored` is the region until now."""
         request = self

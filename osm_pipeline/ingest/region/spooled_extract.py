@@ -44,7 +44,7 @@ class _Relations:
 class SpooledExtract:
     def __init__(self, extract: Extract, batches: Iterator[Batch], folder: Path) -> None:
         self._folder = folder
-        self._nodes, self._ways = Places(folder / "nodes", 2), Places(folder / "ways", 4)
+        self._nodes, self.ways = Places(folder / "nodes", 2), Places(folder / "ways", 4)
         self.elements, self.timestamp, self.extent = 0, extract.timestamp, Extent()
         with closing(read_ahead(batches)) as ready:
             self._spool(ready, is_dated=bool(extract.timestamp))
@@ -57,7 +57,7 @@ class SpooledExtract:
 
     def has_anything_in(self, zone: BaseGeometry) -> bool:
         """A way's box counts, as a region may lie between the nodes of a long way or inside an area."""
-        return bool(len(self._ways.meeting(zone)) or len(self._nodes.meeting(zone)))
+        return bool(len(self.ways.meeting(zone)) or len(self._nodes.meeting(zone)))
 
     def box_of_relation(self, key: int) -> Floats | None:
         """None if the extract lacks the relation, and NaN if it lacks all of its ways."""
@@ -68,15 +68,15 @@ class SpooledExtract:
         """Ascending. They hold all that `needed_keys` finds, even once `zones.areas` has been widened."""
         relations = self._relations
         areas = relations.keys[(relations.shapes == POLYGON) & boxes_meet(zones.buffer, relations.boxes)]
-        meeting = (places.meeting(zones.buffer) for places in (self._nodes, self._ways))
+        meeting = (places.meeting(zones.buffer) for places in (self._nodes, self.ways))
         keys = self._with_members(
             self._with_parents(arrays.distinct(*meeting, areas, self._around(corrected)))
         )
         # A feature's point may lie anywhere on it, and the boundaries around that are needed too.
         ways, wide = keys[type_of(keys) == WAY], zones.areas
-        if np.isfinite(reach := self._ways.around(ways, np.array([0, len(ways)]))[0]).all():
+        if np.isfinite(reach := self.ways.around(ways, np.array([0, len(ways)]))[0]).all():
             wide |= within_the_world(shapely.box(*reach + 2.01 * CELL_DEGREES * np.array([-1, -1, 1, 1])))
-        boundary_boxes = self._ways.around(self._boundary_ways, np.arange(len(self._boundary_ways) + 1))
+        boundary_boxes = self.ways.around(self._boundary_ways, np.arange(len(self._boundary_ways) + 1))
         keys = arrays.distinct(
             keys,
             self._boundary_ways[boxes_meet(wide, boundary_boxes)],
@@ -138,9 +138,9 @@ class SpooledExtract:
         boundaries = [arrays.NO_KEYS]
         for keys, boxes, is_boundary in map(place, read_ahead(self._read(WAY))):
             is_placed = ~np.isnan(boxes[:, 0])
-            self._ways.add(keys[is_placed], np.rint(boxes[is_placed] * UNITS_PER_DEGREE))
+            self.ways.add(keys[is_placed], np.rint(boxes[is_placed] * UNITS_PER_DEGREE))
             boundaries.append(keys[is_boundary])
-        self._ways.finish()
+        self.ways.finish()
         return arrays.distinct(*boundaries)
 
     def _place_relations(self) -> _Relations:
@@ -148,7 +148,7 @@ class SpooledExtract:
         (offsets, items), tags = arrays.ragged(rows["refs"]), Tags(rows["tags"])
         members, shapes = to_numpy(items), relation_shapes(tags)
         are_boundaries = (shapes == POLYGON) & tags.has("boundary", "administrative")
-        boxes = self._ways.around(members, offsets)
+        boxes = self.ways.around(members, offsets)
         return _Relations(
             to_numpy(rows["key"]), shapes, are_boundaries, boxes, members, arrays.owners_of(offsets)
         )

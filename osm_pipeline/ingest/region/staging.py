@@ -25,10 +25,11 @@ from osm_pipeline.features.region.footprints import Footprints
 from osm_pipeline.features.region.outside_areas import OutsideAreas
 from osm_pipeline.features.region.unknowns import NOTHING_UNKNOWN, Unknowns
 from osm_pipeline.features.region.zones import Zones, save
+from osm_pipeline.ingest.region.coverage import near_as_covered
 from osm_pipeline.ingest.region.request import RegionRequest
 from osm_pipeline.ingest.region.spooled_extract import SpooledExtract
 from osm_pipeline.ingest.staging import Staged, refuse_if_empty, stage_batches
-from osm_pipeline.model.keys import NODE, RELATION, WAY, label, type_of
+from osm_pipeline.model.keys import NODE, RELATION, WAY, label, parse_reference, type_of
 from osm_pipeline.sources.files.extract import Extract, read_batches
 from osm_pipeline.sources.files.xml_extract import Batch
 from osm_pipeline.store.elements.tables import ElementTables, run_of
@@ -38,6 +39,7 @@ log = logging.getLogger(__name__)
 
 _BATCH_ELEMENTS = 65_536
 _MOST_UNCOVERED = 0.01  # of the region's area, as a header's box is rounded
+_NEXT_DOOR = 0.999  # an extract may also have its neighbours' boundaries
 _ANOTHER_EXTRACT = (
     "Load an extract that covers all of the region, and check that longitudes come before latitudes."
 )
@@ -46,8 +48,8 @@ _ANOTHER_EXTRACT = (
 def stage_region(store: Store, extract: Extract, request: RegionRequest, progress: Progress) -> Staged:
     """A rough cut by boxes goes into a scratch store first, where the exact one can use the row builder."""
     home, limits = store.home, store.home.settings.limits
-    if request.outline:
-        _refuse_if_beyond_the_header(extract, request.outline)
+    if request.outline and not request.is_from_a_relation:
+        _check_against_the_header(extract, request.outline)
     with scratch_store(store, "rough-cut.duckdb") as rough:
         with TemporaryDirectory(dir=home.scratch) as folder, rough.transaction():
             batches = read_batches(extract, limits, progress)
@@ -65,8 +67,14 @@ def stage_region(store: Store, extract: Extract, request: RegionRequest, progres
         tables = ElementTables(rough)
         if request.relation:
             zones = _zones(request, _outline_of(tables, request.relation, extract))
-            _refuse_if_beyond_the_header(extract, zones.outline)
+        if request.is_from_a_relation:
+            is_there = spooled.box_of_relation(parse_reference(zones.source)) is not None
+            _check_against_the_header(extract, zones.outline, has_the_boundary=is_there)
         _check_against_the_nodes(extract, spooled, zones)
+        box, added = _shape_of(*(extract.box or spooled.extent.box)), arrays.NO_KEYS
+        if request.later:  # whose diffs may come from all over the world
+            box, added = box if extract.box else zones.near, request.later.added()
+        zones = near_as_covered(zones, box, spooled.ways, added)
         as_corrected = tables.as_now(run_of(request.corrected))
         zones = selection.with_the_areas_of_features(as_corrected, zones, mapping_of(home), limits)
         keys = selection.needed_keys(tables, zones, NOTHING_UNKNOWN, limits.relation_depth, request.corrected)
@@ -113,7 +121,8 @@ def _round_the_relation(extract: Extract, spooled: SpooledExtract, request: Regi
     if np.isnan(box).any():
         raise _no_outline(request.relation, extract, "none of its ways is there")
     west, south, east, north = box
-    margin = 0.02  # degrees, for what rounding adds to the zones of the real outline
+    # In degrees, for what rounding and simplifying add to the zones of the real outline.
+    margin = max(0.02, max(east - west, north - south) / 200)
     return _zones(request, within_the_world(shapely.box(west, south, east, north).buffer(margin)), 1.1)
 
 
@@ -145,13 +154,17 @@ def _no_outline(key: int, extract: Extract, why: str) -> BadInput:
     )
 
 
-def _refuse_if_beyond_the_header(extract: Extract, outline: BaseGeometry) -> None:
-    if extract.box and (share := _share_beyond(outline, *extract.box)) > _MOST_UNCOVERED:
-        raise BadInput(
-            f"{extract.file.origin} does not cover the region: {share:.0%} of that lies outside "
-            f"{_text(*extract.box)}, the box in the extract's header.",
-            _ANOTHER_EXTRACT,
-        )
+def _check_against_the_header(
+    extract: Extract, outline: BaseGeometry, *, has_the_boundary: bool = False
+) -> None:
+    """A boundary's sea often lies beyond the box, so an extract that has the boundary is believed."""
+    if not extract.box or (share := _share_beyond(outline, *extract.box)) <= _MOST_UNCOVERED:
+        return
+    origin = extract.file.origin
+    beyond = f"{share:.0%} of that lies outside {_text(*extract.box)}, the box in the extract's header."
+    if not has_the_boundary or share > _NEXT_DOOR:
+        raise BadInput(f"{origin} does not cover the region: {beyond}", _ANOTHER_EXTRACT)
+    log.warning(f"Warning: {origin} has the region's boundary, but {beyond} Features there may be missing.")
 
 
 def _check_against_the_nodes(extract: Extract, spooled: SpooledExtract, zones: Zones) -> None:
@@ -170,9 +183,16 @@ def _check_against_the_nodes(extract: Extract, spooled: SpooledExtract, zones: Z
         )
 
 
-def _share_beyond(outline: BaseGeometry, west: float, south: float, east: float, north: float) -> float:
-    covered = shapely.box(west, south, east + 360 * (west > east), north).buffer(1e-7, join_style="mitre")
-    return float((outline - within_the_world(covered)).area / outline.area)
+def _share_beyond(outline: BaseGeometry, *box: float) -> float:
+    covered = _shape_of(*box)
+    return 0 if covered.covers(outline.envelope) else float((outline - covered).area / outline.area)
+
+
+def _shape_of(west: float, south: float, east: float, north: float) -> BaseGeometry:
+    margin = 1e-7  # so that a single node has an area
+    return within_the_world(
+        shapely.box(west - margin, south - margin, east + margin + 360 * (west > east), north + margin)
+    )
 
 
 def _text(*sides: float) -> str:

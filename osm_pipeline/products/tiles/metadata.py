@@ -4,11 +4,15 @@ import json
 
 import numpy as np
 
+from osm_pipeline._util.world import narrowest_span, view_of
+from osm_pipeline.features.region.zones import Zones
+from osm_pipeline.ingest import extract_extent
 from osm_pipeline.products.tiles import grid
 from osm_pipeline.products.tiles.build import OWN_PROPERTIES
 from osm_pipeline.products.tiles.mbtiles import Stamp
 from osm_pipeline.products.tiles.style import Style
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.writer import Store
 
 Extent = tuple[float, float, float, float]
 
@@ -33,10 +37,20 @@ def extent_of(db: Database, before: Stamp | None) -> Extent | None:
     return None if None in extent else extent
 
 
-def entries(style: Style, extent: Extent | None, attribution: str) -> dict[str, str]:
-    west, south, east, north = extent or (-180, -90, 180, 90)
+def entries(style: Style, store: Store, extent: Extent | None, attribution: str) -> dict[str, str]:
+    zones = Zones.of(store)
+    # Whole features trail far beyond a region, but only there do the tiles show everything.
+    west, south, east, north = zones.outline.bounds if zones else extent or (-180, -90, 180, 90)
+    left, right = west, east  # bounds cannot cross 180°, but the view that a map opens with can
+    if zones:
+        left, _, right, _ = view_of(zones.outline)
+    elif extent and east - west > 180:
+        columns = np.flatnonzero(extract_extent.Extent.of(store).cells.any(axis=1)).astype(np.float64) - 180
+        if len(columns) and (span := narrowest_span(columns, columns + 1))[1] > 180:
+            left, right = span
     south, north = np.clip([south, north], -grid.MAX_LATITUDE, grid.MAX_LATITUDE).tolist()
-    fitting_zoom = int(np.log2(360 / max(east - west, north - south, 1e-4)))
+    middle = (left + right) / 2
+    fitting_zoom = int(np.log2(360 / max(right - left, north - south, 1e-4)))
     zoom = min(max(fitting_zoom, style.min_zoom), style.max_zoom)
     fields = dict.fromkeys((*OWN_PROPERTIES, *(tag for tag in style.tags if tag != "*")), "String")
     layers = [
@@ -51,7 +65,7 @@ def entries(style: Style, extent: Extent | None, attribution: str) -> dict[str, 
         "minzoom": str(style.min_zoom),
         "maxzoom": str(style.max_zoom),
         "bounds": f"{west:.7f},{south:.7f},{east:.7f},{north:.7f}",
-        "center": f"{(west + east) / 2:.7f},{(south + north) / 2:.7f},{zoom}",
+        "center": f"{middle - 360 * (middle > 180):.7f},{(south + north) / 2:.7f},{zoom}",
         "attribution": attribution,
         "json": json.dumps({"vector_layers": layers}),
     }

@@ -12,7 +12,6 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline._util.progress import Progress
-from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.products.base import NEVER_BUILT, Built, Watermark
 from osm_pipeline.products.halo import of_classes
 from osm_pipeline.products.scope import Around, Budget, Step
@@ -122,9 +121,7 @@ class TileWriter:
     def _describe(self, file: TileFile, fingerprint: str, count: int, before: Stamp | None = None) -> None:
         head, extent = self.store.position().change_set_id, metadata.extent_of(self.store, before)
         stamp = Stamp(self._origin(head), head, fingerprint, count, extent)
-        # Whole features trail far beyond a region, but only there do the tiles show everything.
-        bounds = zones.outline.bounds if (zones := Zones.of(self.store)) else extent
-        file.describe(metadata.entries(self.style, bounds, self.settings.attribution), stamp)
+        file.describe(metadata.entries(self.style, self.store, extent, self.settings.attribution), stamp)
 
     def _origin(self, change_set_id: int) -> str:
         """Names one state of one store. After a restore, the same id can come to mean another change set."""

@@ -1,13 +1,9 @@
 """The feed of OSM changesets: `state.yaml`, and files named AAA/BBB/CCC.osm.gz."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
-from pathlib import Path
 
-from osm_pipeline._util.files import scratch_file, writing_in
-from osm_pipeline.errors import BadInput
+from osm_pipeline.errors import BadInput, FeedUnreachable
 from osm_pipeline.sources.location import Url, name_of, parse_location
 from osm_pipeline.sources.replication.options import FeedOptions
 from osm_pipeline.sources.replication.retry import with_retries
@@ -17,9 +13,11 @@ _MOST_BYTES = 64 << 20
 
 
 class ChangesetFeed:
-    def __init__(self, location: str, cache: Path, options: FeedOptions) -> None:
+    """Threads may share one."""
+
+    def __init__(self, location: str, options: FeedOptions) -> None:
         self._root = parse_location(re.sub(r"/*(state\.yaml)?(?=\?|$)", "", location, count=1))
-        self.name, self._cache, self._options = name_of(self._root), cache, options
+        self.name, self._options = name_of(self._root), options
         if isinstance(self._root, Url):
             from osm_pipeline.sources.replication.http import Client
 
@@ -35,18 +33,22 @@ class ChangesetFeed:
             )
         return int(found[1])
 
-    @contextmanager
-    def file(self, sequence: int) -> Iterator[Path | None]:
+    def file(self, sequence: int) -> bytes | None:
         """None if the feed does not have it."""
-        data = self._read(sequence_path(sequence, ".osm.gz"))
-        with writing_in(self._cache), scratch_file(self._cache) as file:
-            file.write_bytes(data or b"")
-            yield None if data is None else file
+        return self._read(sequence_path(sequence, ".osm.gz"))
 
     def _read(self, relative: str) -> bytes | None:
         if isinstance(self._root, Url):
             return with_retries(partial(self._get, self._root.child(relative)), self._options)
-        return (self._root / relative).read_bytes() if (self._root / relative).is_file() else None
+        try:
+            return (self._root / relative).read_bytes()
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        except OSError as error:
+            raise FeedUnreachable(
+                f"Cannot read {self._root / relative}: {error.strerror}.",
+                "Check its permissions and its disk.",
+            ) from None
 
     def _get(self, url: Url) -> bytes | None:
         # S3 answers 403 for a file that is not there yet.

@@ -81,3 +81,38 @@ CREATE TABLE internal.removal (
     salt      VARCHAR NOT NULL,
     is_purged BOOLEAN NOT NULL
 );
+-- ---------------------------------------------------------------- hashtags
+
+-- As iD reads them: a hashtag ends at white space, or at any punctuation but - _ + &.
+CREATE MACRO internal.hashtags_in(text) AS regexp_extract_all(
+    text, '[#＃]([^\s\v\pZ\x{FEFF}\x{2000}-\x{206F}\x{2E00}-\x{2E7F}!-%''-*,./:-@[-^`{-~]+)', 1);
+
+-- DuckDB's `lower` lacks Unicode's two special cases, which iD and Python have.
+CREATE MACRO internal.lower_case(text) AS
+    lower(regexp_replace(replace(text, 'İ', 'i' || chr(775)), '(\pL)Σ(\PL|$)', '\1ς\2', 'g'));
+
+CREATE MACRO internal.without_repeats(items) AS
+    list_filter(items, lambda item, place: list_position(items, item) = place);
+
+-- Those of an OSM changeset: from its tag `hashtags`, and from its comment without the addresses in that.
+CREATE MACRO internal.hashtags(tags) AS internal.without_repeats([
+    '#' || internal.lower_case(found)
+    FOR found IN [
+        internal.hashtags_in('#' || ltrim(listed, '＃'))[1]
+        FOR listed IN regexp_split_to_array(coalesce(tags['hashtags'], ''), '[,;\s\v\pZ\x{FEFF}]+')
+    ] || internal.hashtags_in(regexp_replace(coalesce(tags['comment'], ''), 'http[^\s\v\pZ\x{FEFF}]*', '', 'g'))
+    IF found NOT NULL]);
+
+-- A list from which `forget` took a name stays, since the comment may spell that name in another case.
+UPDATE internal.osm_changeset SET hashtags = internal.hashtags(tags) WHERE '[forgotten]' NOT IN hashtags::VARCHAR;
+UPDATE internal.store SET osm_changeset_writes = osm_changeset_writes + 1 WHERE EXISTS (FROM internal.osm_changeset);
+
+-- ---------------------------------------------------------------- strays
+
+-- Format 2 counted untagged nodes too. Strays now stop the feed, so only those that became features may count.
+UPDATE change_set SET stray_elements = least(stray_elements, (
+    SELECT count(*) FROM feature_change AS f, internal.store
+    WHERE f.change_set_id = change_set.change_set_id AND action = 'created'
+      AND (new_bbox.east < extent[1] OR new_bbox.north < extent[2]
+           OR new_bbox.west > extent[3] OR new_bbox.south > extent[4])))
+WHERE stray_elements > 0;

@@ -11,6 +11,7 @@ from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.ingest.region.regions import BARE, differing, node
 from osm_pipeline_tests.needs import program, shared
+from osm_pipeline_tests.products.outputs import in_order, polygon
 
 PARISHES = [f"relation/{id}" for id in range(2804753, 2804760)]
 BOXES = ["1.50,42.49,1.54,42.52", "1.58,42.55,1.62,42.58", "1.70,42.52,1.78,42.58", "1.44,42.58,1.47,42.60"]
@@ -48,9 +49,7 @@ def test_a_region_equals_the_country_filtered_by_it(country, region, tmp_path):
 @on_andorra
 @pytest.mark.parametrize("strategy", ["smart", "simple"])
 @pytest.mark.parametrize("parish", [PARISHES[0], PARISHES[1]])
-def test_a_parish_without_a_region_does_not_take_the_countrys_feed_in_silence(
-    country, parish, strategy, town
-):
+def test_a_parish_without_a_region_stops_the_countrys_feed(country, parish, strategy, town):
     sql = f"SELECT ST_AsText(geom) FROM fact_feature WHERE feature_key = {parish.partition('/')[2]}3"
     with open_store(country) as store:
         outline = shapely.to_geojson(shapely.from_wkt(store.value(sql)))
@@ -59,8 +58,17 @@ def test_a_parish_without_a_region_does_not_take_the_countrys_feed_in_silence(
     command = [program("osmium"), "extract", "-s", strategy, "-p", file, "-o", cut]
     subprocess.run([*command, shared("andorra/before.osm.pbf")], check=True)
     run(town.home, "load", cut, "--feed", shared("andorra/updates"), "--sequence", 0, "--no-refresh")
-    assert "--region" in run(town.home, "update", "--until", 6, "--no-refresh").stderr
-    assert "--region" in run(town.home, "status", "--check", "--max-lag", "999d", code=1).stderr
+    assert "--region" in run(town.home, "update", "--until", 8, "--no-refresh", code=4).stderr
+    run(town.home, "status", "--check", code=1)
+    if (parish, strategy) == (PARISHES[0], "smart"):
+        # The way forward. The buffer now lies beyond the extract, and the feed has many edits there.
+        run(town.home, "load", cut, "--region", file, "--sequence", 0, "--no-refresh")
+        Pipeline(town.home.path).update(until=30, **BARE)
+        assert "unknown_parents" not in dict(town.problems()).values()
+        town.configure("mend.every_days = 1e-9")
+        Pipeline(town.home.path).update(follow=True, **BARE, until=52)
+        status = Pipeline(town.home.path).status()
+        assert status.mend.mended_at and not status.unknown_features
 
 
 def test_a_providers_own_feed_gives_no_warning(town):
@@ -72,18 +80,38 @@ def test_a_providers_own_feed_gives_no_warning(town):
     assert Pipeline(town.home.path).update(**BARE).warnings == []
 
 
-def test_a_small_worldwide_diff_warns_a_store_without_a_region(town):
+def test_a_small_worldwide_diff_is_refused_by_a_store_without_a_region(town):
     town.load(node(1, -150, "amenity=cafe"))
-    applied = run(town.home, "apply", shared("odd/planet-minute.osc.gz"), "--sequence", 1, "--no-refresh")
-    assert "seems to cover more than the extract" in applied.stderr and "--region" in applied.stderr
+    arguments = "apply", shared("odd/planet-minute.osc.gz"), "--sequence", 1, "--no-refresh"
+    assert "--region" in run(town.home, *arguments, code=4).stderr and town.features() == ["node/1"]
     town.configure("[feed]\ncheck_extent = false")
-    assert Pipeline(town.home.path).status().region_alert is None
+    run(town.home, *arguments)
+    assert len(town.features()) > 20 and Pipeline(town.home.path).status().region_alert is None
 
 
 @pytest.mark.parametrize("lon, version", [(10.05, 2), (11.3, 1)], ids=["old and near", "new and further"])
-def test_many_small_diffs_from_next_door_add_up_to_a_warning(town, lon, version):
+def test_many_small_diffs_from_next_door_add_up_to_a_warning_and_then_stop(town, lon, version):
     town.load(node(100, 10, "amenity=cafe"))
     for first in range(10, 30, 5):
         assert Pipeline(town.home.path).update(**BARE).warnings == []
         town.announce(*(node(id, lon, "amenity=cafe", version) for id in range(first, first + 5)))
     assert "--region" in Pipeline(town.home.path).update(**BARE).warnings[0]
+    town.announce(*(node(id, lon, "amenity=cafe", version) for id in range(30, 60)))
+    assert "50 features from elsewhere" in run(town.home, "update", code=4).stderr
+    assert len(town.features()) == 21
+
+
+def test_low_ids_alone_do_not_stop_a_feed(town):
+    town.load(node(100, 10, "amenity=cafe"), node(101, 10.1, "amenity=cafe"))
+    town.announce(*(node(id, 10.05, "amenity=cafe", 2) for id in range(1, 61)))
+    assert Pipeline(town.home.path).update(**BARE).sequence == 1
+
+
+def test_new_houses_elsewhere_count_and_bare_nodes_do_not(town):
+    town.load(node(1, 10, "amenity=cafe"))
+    town.announce(*(node(id, 40) for id in range(5000, 5851)))
+    assert Pipeline(town.home.path).update(**BARE).warnings == []
+    town.announce(
+        *in_order(*(line for id in range(1, 51) for line in polygon(id, "building=yes", 10.5, 10, 0.001)))
+    )
+    assert "50 features from elsewhere" in run(town.home, "update", code=4).stderr

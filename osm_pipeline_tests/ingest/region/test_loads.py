@@ -1,13 +1,18 @@
 """What a load keeps of an extract, and changing a store's region."""
 
 import json
+import sqlite3
+from contextlib import closing
 
+import osmium
 import pytest
 import shapely
+from pmtiles.tile import deserialize_header
 
 from osm_pipeline import Pipeline, PipelineError
 from osm_pipeline.config.home import Home
 from osm_pipeline_tests.command import run
+from osm_pipeline_tests.feed_server import Fault, serve
 from osm_pipeline_tests.ingest.region.regions import (
     BARE,
     BOX,
@@ -27,6 +32,7 @@ from osm_pipeline_tests.ingest.region.regions import (
 from osm_pipeline_tests.needs import shared
 from osm_pipeline_tests.products.outputs import in_order, polygon
 from osm_pipeline_tests.town import announce, day, stamp, write_osm
+from osm_pipeline_tests.web.serving import client_for
 
 pytestmark = pytest.mark.slow
 
@@ -198,7 +204,45 @@ def test_a_region_mostly_beyond_the_nodes_gets_a_warning(town, caplog):
     assert "may not cover the region: 98%" in caplog.text
 
 
-def test_a_providers_extract_finds_its_place_in_the_planets_feed(town):
+def with_a_box(file, lines, *box):
+    header = osmium.io.Header()
+    header.add_box(osmium.osm.Box(*box))
+    with osmium.SimpleWriter(file, header=header) as writer:
+        osmium.apply(osmium.io.FileBuffer("\n".join([*in_order(*lines), ""]).encode(), "opl"), writer)
+    return file
+
+
+def test_a_whole_boundary_may_reach_beyond_the_box_and_edits_out_there_list_nothing(town, caplog):
+    lines = [node(500, INSIDE, "shop=bakery"), *polygon(1, "", 10, 10, 0.1), "r1 v1 Ttype=boundary Mw1@outer"]
+    coast = with_a_box(town.folder / "coast.osm.pbf", lines, 10.04, 9, 11, 11)
+    announce(town.feed, 0, [])
+    for region in ("relation/1", None):
+        pipeline(town).load(coast, region=region, feed=town.feed, sequence=0, **BARE)
+    assert "node/500" in town.features() and "40% of that lies outside 10.0400,9.0000" in caplog.text
+    town.apply(node(7, 9.995, version=2), node(8, 10.105, version=2), node(9, 10.01, version=2))
+    assert town.problems() == [("node/8", "unknown_parents"), ("node/9", "unknown_parents")]
+    next_door = with_a_box(town.folder / "next.osm.pbf", lines, 10.1, 9, 11, 11)
+    assert "100% of that lies outside" in run(town.home, "load", next_door, code=3).stderr
+
+
+@pytest.mark.parametrize("region", ["relation/1", "none"])
+def test_a_map_across_180_degrees_opens_there(town, region):
+    halves = *polygon(1, "", 179.8, -17, 0.2), *polygon(2, "", -180, -17, 0.1)
+    shops = node(1, 179.9, "shop=tea,name=A", lat=-16.95), node(2, -179.95, "shop=tea,name=B", lat=-16.95)
+    extract = town.extract(*in_order(*shops, *halves, "r1 v1 Ttype=boundary Mw1@outer,w2@outer"))
+    pipeline(town).load(extract, region=region)
+    with closing(sqlite3.connect(town.home.tiles_file)) as db:
+        centre = db.execute("SELECT value FROM metadata WHERE name = 'center'").fetchone()[0]
+    lon, _, zoom = map(float, centre.split(","))
+    assert 179.9 < lon <= 180 and zoom >= 7
+    run(town.home, "export", "pmtiles", file := town.folder / "out.pmtiles")
+    assert deserialize_header(file.read_bytes()[:127])["center_lon_e7"] == round(lon * 1e7)
+    with client_for(town.home) as client:
+        west, _, east, _ = client.get("/extent.json").json()
+    assert 179 < west < 180 < east < 181
+
+
+def test_a_providers_extract_finds_its_place_in_the_planets_feed_despite_an_outage(town):
     for sequence in range(500, 504):
         announce(
             town.feed,
@@ -210,5 +254,10 @@ def test_a_providers_extract_finds_its_place_in_the_planets_feed(town):
     extract = write_osm(
         town.folder / "daily.osm.pbf", [node(1, INSIDE, "amenity=cafe,ref=501", 501)], **header
     )
-    assert pipeline(town).load(extract, feed=town.feed, region=BOX, **BARE).sequence == 501
-    assert pipeline(town).update(**BARE).sequence == 503
+    town.configure("feed = {retries = 1, backoff_seconds = 0}")
+    with serve(town.feed) as server:
+        server.fail("state.txt", Fault(status=503), times=3)
+        run(town.home, "load", extract, "--feed", server.url, "--region", BOX, code=5)
+        assert not town.home.store_file.exists()
+        assert pipeline(town).load(extract, feed=server.url, region=BOX, **BARE).sequence == 501
+        assert pipeline(town).update(**BARE).sequence == 503

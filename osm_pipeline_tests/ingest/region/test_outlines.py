@@ -9,7 +9,9 @@ import shapely
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.features import measures
-from osm_pipeline.features.region.zones import Zones, widened
+from osm_pipeline.features.region import widening
+from osm_pipeline.features.region.widening import widened
+from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.ingest.region.request import RegionRequest
 from osm_pipeline.sources.files import outline as outlines
 
@@ -131,6 +133,46 @@ def test_a_bad_file_is_explained(tmp_path, name, content, message):
     with pytest.raises(PipelineError, match=message) as caught:
         read(tmp_path, content, name)
     assert name in caught.value.cause and caught.value.exit_code == 3
+
+
+@pytest.mark.parametrize(
+    "slip", [[[2, 4], [2.1, 4]], [[2, 4], [2, 5], [2, 4]], [[2, 4], [2.01, 4.01], [1.99, 4.01], [2.01, 4]]]
+)
+def test_a_spike_or_a_tiny_loop_is_no_reason_to_refuse(tmp_path, slip):
+    ring = [*SHELL[:3], *slip, *SHELL[3:]]
+    for outline in (read(tmp_path, poly(first=ring), "a.poly"), read(tmp_path, json.dumps(polygon(ring)))):
+        assert outline.is_valid and (outline ^ shapely.Polygon(SHELL)).area < 0.02
+
+
+def test_a_hole_takes_away_only_from_the_sections_before_it(tmp_path):
+    islet = [[1.2, 1.2], [1.4, 1.2], [1.4, 1.4]]
+    found = read(tmp_path, poly(first=SHELL, hole=HOLE, islet=islet), "a.poly")
+    assert found.equals(shapely.MultiPolygon([(SHELL, [HOLE]), (islet, [])]))
+
+
+def zigzag(points, slant=0):
+    up = np.arange(points) % 2
+    return [*np.c_[np.linspace(0, 0.1, points) + slant * up, 0.01 + up / 10].tolist(), [0.1, 0], [0, 0]]
+
+
+def test_a_tangle_and_too_many_rings_are_refused(tmp_path, monkeypatch):
+    for ring in (np.random.default_rng(1).random((2000, 2)).tolist(), zigzag(20_000, slant=1)):
+        with pytest.raises(PipelineError, match="too tangled"):
+            read(tmp_path, json.dumps(polygon(ring)))
+    monkeypatch.setattr(outlines, "MOST_RINGS", 2)
+    with pytest.raises(PipelineError, match="3 rings, over the limit of 2"):
+        read(tmp_path, POLY, "a.poly")
+
+
+@pytest.mark.parametrize("most_edges, most_km", [(10_000, 2.15), (200, 3)])
+def test_an_intricate_outline_is_widened_by_at_least_the_buffer(monkeypatch, most_edges, most_km):
+    monkeypatch.setattr(widening, "_MOST_EDGES", most_edges)
+    lake, islet = shapely.box(1.1, 0.1, 1.4, 0.4), shapely.box(2, 0, 2.00001, 0.00001)
+    outline = shapely.Polygon(zigzag(2000)) | (shapely.box(1, 0, 1.5, 0.5) - lake) | islet
+    points = shapely.points(np.random.default_rng(1).uniform((-0.05, -0.05), (2.05, 0.55), (3000, 2)))
+    points = np.append(points, shapely.Point(2.0178, 0))
+    km, is_in = shapely.distance(outline, points) * 111, shapely.intersects(widened(outline, 2), points)
+    assert is_in[km <= 2].all() and not is_in[km > most_km].any()
 
 
 def test_a_file_over_the_limit_is_refused(tmp_path, monkeypatch):

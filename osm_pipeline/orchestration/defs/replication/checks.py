@@ -12,7 +12,7 @@ from osm_pipeline.ingest.hold_file import active_hold
 from osm_pipeline.lineage.cases import cases_in
 from osm_pipeline.lineage.change_sets import change_sets_of_sequences
 from osm_pipeline.lineage.checks import Discrepancy, recent_faults, recent_sequence_faults
-from osm_pipeline.operations.status import Status, current_state
+from osm_pipeline.operations.status import Status, current_state, status
 from osm_pipeline.orchestration import metadata
 from osm_pipeline.orchestration.names import FEATURES, GUARDS, LINEAGE
 from osm_pipeline.orchestration.partitions import span_of
@@ -31,7 +31,7 @@ _CHECKS = {
     GUARDS: (FEATURES, "No guard quarantined anything or raised an alert in this run, and no case is open."),
     REGION: (
         FEATURES,
-        "A regional store lists at most `checks.max_unknown_features` as unknown, "
+        "A regional store lists at most `checks.max_unknown_features` as unknown and gets mended, "
         "and any other store's feed is no wider than its extract.",
     ),
 }
@@ -66,7 +66,7 @@ def store_checks(region: Region) -> dg.AssetChecksDefinition:
                     _unbuildable(keys[UNBUILDABLE], store, first, last),
                     _guards(keys[GUARDS], store, first, last),
                 ]
-            now = pipeline.status()
+            now = status(pipeline.home, with_changesets=False)  # no run waits for their feed
             results += [_lag(keys[LAG], now, pipeline.home), _region(keys[REGION], now)]
         selected = {check.name for check in context.selected_asset_check_keys}
         yield from (each for each in results if each.check_name in selected)

@@ -1,0 +1,77 @@
+"""Finds the features that a feed brings from beyond the extract, and stops a feed that brings many."""
+
+import numpy as np
+import pyarrow as pa
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Flags, Ints, to_numpy
+from osm_pipeline.errors import WrongFeed
+from osm_pipeline.features.members import parts_of
+from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.extract_extent import Extent
+from osm_pipeline.ingest.region.notices import STRAY_SHARE, WIDER_FEED_REMEDY
+from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, type_of
+
+_MOST_STRAYS, _MOST_FAR_IN_A_DIFF = 50, 20
+_SURE_SHARE, _EDGE_DEGREES = 0.25, 0.01
+_RECENT = """
+    SELECT coalesce(sum(stray_elements), 0), coalesce(sum(elements_changed), 0) FROM change_set
+    WHERE change_set_id >= $id - 999 AND epoch = $epoch AND reason = 'replication'
+"""
+
+
+def count_strays(
+    writer: ElementWriter, changes: pa.Table, first_seen: Ints, created: Ints, origin: str
+) -> int:
+    """For a diff that has been written, whose keys `first_seen` were not stored. It may raise WrongFeed."""
+    store, draft = writer.tables.store, writer.draft
+    extent, changes = Extent.of(store), changes.filter(arrays.among(to_numpy(changes["key"]), first_seen))
+    outside, far = extent.nodes_beyond(changes)
+    if not len(suspects := arrays.distinct(outside, first_seen[~arrays.among(first_seen, created)])):
+        return 0
+    elements = writer.tables.current(first_seen)
+    are_strays = _are_strays(writer, elements, suspects)
+    count = int(np.count_nonzero(are_strays))
+    if not (count and store.home.settings.feed.check_extent and draft.before.sequence is not None):
+        return count
+    # A low id alone is too little to stop a feed for: not every source hands out its ids in order.
+    parts, beyond = arrays.distinct(parts_of(elements)[0]), extent.nodes_beyond(changes, _EDGE_DEGREES)[0]
+    signs = arrays.distinct(beyond, parts[~writer.tables.have(parts)])
+    are_sure = are_strays & (arrays.among(first_seen, beyond) | _use_any(elements, signs))
+    if np.count_nonzero(are_sure) >= _SURE_SHARE * count:
+        earlier, changed = store.rows(_RECENT, {"id": draft.id, "epoch": draft.before.epoch})[0]
+        are_far = arrays.among(first_seen, far) | _use_any(elements, far)
+        enough = max(_MOST_STRAYS, STRAY_SHARE * (changed + draft.counts["elements_changed"]))
+        if earlier + count >= enough or np.count_nonzero(are_strays & are_far) >= _MOST_FAR_IN_A_DIFF:
+            raise WrongFeed(
+                f"The feed covers more than the extract: with {origin}, its latest diffs would bring "
+                f"{earlier + count:,} features from elsewhere. That diff was not applied.",
+                WIDER_FEED_REMEDY,
+            )
+    return count
+
+
+def _are_strays(writer: ElementWriter, elements: pa.Table, suspects: Ints) -> Flags:
+    """Only tagged elements count. What reaches into the extract is none, and neither are its parts."""
+    keys = to_numpy(elements["key"])
+    kinds, parts = type_of(keys), arrays.distinct(parts_of(elements)[0])
+    stored = parts[~arrays.among(parts, keys)]
+    stored = stored[writer.tables.have(stored)]
+    is_foreign = arrays.among(keys, suspects)
+    for kind in (WAY, RELATION):
+        own = arrays.distinct(stored, keys[~is_foreign & (kinds < kind)])
+        is_foreign[kinds == kind] = ~_use_any(elements, own)[kinds == kind]
+    for kind in (RELATION, WAY):
+        users = arrays.distinct(
+            writer.tables.possible_relations(keys[is_foreign & (kinds != NODE)])
+            if kind == RELATION
+            else writer.tables.possible_ways(id_of(keys[is_foreign & (kinds == NODE)]))
+        )
+        users = users[~arrays.among(users, keys[is_foreign])]
+        is_foreign &= ~arrays.among(keys, arrays.distinct(parts_of(writer.tables.fetch_refs(users))[0]))
+    return is_foreign & (np.diff(arrays.ragged(elements["tags"])[0]) > 0)
+
+
+def _use_any(elements: pa.Table, keys: Ints) -> Flags:
+    parts, owners = parts_of(elements)
+    return np.bincount(owners[arrays.among(parts, keys)], minlength=len(elements)) > 0
