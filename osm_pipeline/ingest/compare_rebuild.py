@@ -18,6 +18,7 @@ from osm_pipeline.features.region.outside_areas import OutsideAreas
 from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.features.row_differences import compare, differing_problems
 from osm_pipeline.features.stored_rows import StoredRows
+from osm_pipeline.ingest.corrections.keep_whole import keep_whole
 from osm_pipeline.ingest.diff_reader import read_diffs, start_of_overlap
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.load import staged_in_scratch
@@ -76,12 +77,13 @@ def against_elements(store: Store, progress: Progress) -> list[Discrepancy]:
 
 def against_extract(store: Store, reference: Store, progress: Progress) -> list[Discrepancy]:
     """How the table differs from a full load of the extract, with the standing corrections applied."""
-    mapping_in_force(store)
+    mapping = mapping_in_force(store)
     with store.transaction(commit=False):
         writer = ElementWriter(Draft(store))
         sync_elements(writer, reference)
         if zones := Zones.of(reference):
             adopt_region(store, reference)
+        keep_whole(writer, mapping)
         edits = writer.edits()
         dependents = dependents_of(writer.tables, edits, store.home.settings.limits.relation_depth)
         found = _against_rebuild(store, "differs_from_extract", "the extract", progress)

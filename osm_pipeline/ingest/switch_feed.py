@@ -1,8 +1,12 @@
 """Moves a store to another feed, as a recorded change set that starts a new epoch."""
 
+import hashlib
+
 from osm_pipeline.errors import BadInput, TryLater
+from osm_pipeline.ingest.corrections.keep_whole import keep_whole
 from osm_pipeline.ingest.diff_reader import fold_overlap
 from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.guards.gate import Gate
 from osm_pipeline.ingest.hold_file import forget, recording_releases, refuse_if_held, released_holds
 from osm_pipeline.ingest.rebuild_features import propagate
 from osm_pipeline.ingest.reclassify import mapping_in_force
@@ -24,8 +28,11 @@ def switch_feed(
     feed = feed_at(store.home, location)
     head = feed.head()
     recent_diffs.forget(store.home)
-    with store.transaction():
-        draft = Draft(store)
+    gate = Gate(store, "the switch of the feed", hashlib.sha256(feed.name.encode()).hexdigest())
+
+    @store.transaction()
+    def attempt() -> ChangeSet:
+        draft, signed = Draft(store), recording_releases(author, released)
         before = draft.before
         same_place = feed.state(before.sequence) if before.sequence is not None else None
         if sequence is not None:
@@ -44,13 +51,16 @@ def switch_feed(
                 "Switch when the feed has passed the store, or check that it is the right feed.",
             )
         else:
-            writer = ElementWriter(draft)
+            gate.begin(writer := ElementWriter(draft))
             reached = fold_overlap(writer, feed, before.source_time)
-            propagate(writer, mapping)
+            keep_whole(writer, mapping)
+            signed = gate.judge(propagate(writer, mapping), signed)
         credentials.remember(store.home.credentials_file, location)
         source = Source(feed.name, None, reached.timestamp or before.source_time)
         move = Move(feed.name, reached.sequence, reached.timestamp, new_epoch=True)
-        change_set = draft.close("feed_switch", recording_releases(author, released), source, move)
+        return draft.close("feed_switch", signed, source, move)
+
+    change_set = gate.run(attempt)
     forget(store.home, released)
     store.save_state()
     return change_set

@@ -51,9 +51,7 @@ class Status:
     region: str | None  # as it was given; None if the store holds a whole extract
     buffer_km: float | None
     unknown_features: int  # those of the problems that lie in what a regional store cannot know
-    region_alert: (
-        str | None
-    )  # about those, a mend that keeps failing, or a feed that is wider than the extract
+    region_alert: str | None  # about those, a mend that keeps failing, or too wide a feed
     warnings: list[str]
     open_cases: int  # the features that wait in quarantine
     outgoing_error: str | None  # why the outgoing replication folder is behind
@@ -100,7 +98,12 @@ def status(
     if lag and head and head.timestamp and position.source_time:
         lag_seconds = max(0.0, (head.timestamp - position.source_time).total_seconds())
     mend = mend_status(home, state)
-    failure, is_overdue = (mend.failure, mend.is_overdue) if mend else (None, False)
+    region_alert = notices.too_many_unknown(home, state) or notices.wider_feed(home, state)
+    warnings = [notices.other_region_in_settings(home, state)]
+    if mend and mend.is_overdue:
+        region_alert = mend.failure
+    elif mend:
+        warnings.append(mend.failure)
     return Status(
         sequence=position.sequence,
         source_time=position.source_time,
@@ -132,12 +135,8 @@ def status(
         region=state.region.source if state.region else None,
         buffer_km=state.region.buffer_km if state.region else None,
         unknown_features=state.region.unknown_features if state.region else 0,
-        region_alert=failure
-        if is_overdue
-        else notices.too_many_unknown(home, state) or notices.wider_feed(home, state),
-        warnings=[
-            *filter(None, [notices.other_region_in_settings(home, state), None if is_overdue else failure])
-        ],
+        region_alert=region_alert,
+        warnings=[*filter(None, warnings)],
         open_cases=state.open_cases,
         outgoing_error=state.outgoing_error,
         unfinished_removal=unfinished_removal(home),

@@ -71,9 +71,8 @@ class Updating(Stewardship):
             if self._is_by_hand:  # that is the way out of a Retry-After that a server sent by mistake
                 forget_retry_after(self._home)
             result = update_once()
-        warnings = self._poll_changesets(
-            math.inf, no_refresh, no_publish
-        )  # the next update may be a day away
+        # It reads to the end, as the next update may be a day away.
+        warnings = self._poll_changesets(math.inf, no_refresh, no_publish)
         return replace(result, warnings=[*result.warnings, *warnings]) if warnings else result
 
     def _poll_changesets(self, seconds: float, no_refresh: bool, no_publish: bool) -> list[str]:

@@ -161,7 +161,7 @@ class Stewarded:
         )
         self.features = {name: (tags, shapely.from_wkb(wkb)) for name, tags, wkb in rows}
         theirs = self.upstream.features()
-        # Upstream is always whole. What only a steward keeps alive may be bent out of shape, but lacks nothing.
+        # Upstream is always whole. What only a steward keeps alive may be bent, but lacks nothing.
         wrong = [each for each in problems if each[0] in theirs or each[1] != "invalid_area"]
         assert [each for each in wrong if each[1] != "unknown_parents"] == []
 

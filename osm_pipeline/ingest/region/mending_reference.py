@@ -17,8 +17,8 @@ from osm_pipeline._util.progress import Progress
 from osm_pipeline.errors import BadInput, DiffsExpired, TryLater
 from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.ingest.diff_reader import read_diffs, start_of_overlap
-from osm_pipeline.ingest.element_writer import covered_by_corrections
 from osm_pipeline.ingest.load import staged_in_scratch
+from osm_pipeline.ingest.overlay import covered_by_corrections
 from osm_pipeline.ingest.region.later_diffs import LaterDiffs, newest_in
 from osm_pipeline.ingest.region.request import RegionRequest
 from osm_pipeline.ingest.staging import newest_time
