@@ -60,7 +60,7 @@ def test_elements_come_back_from_the_index():
     for rows in ([0, 1, 2, 3], [3, 1], [2]):
         wanted = [elements[row] for row in rows]
         keys = np.array([each["key"] for each in wanted])
-        columns = element_codec.decode(keys, encoded.take(rows), strings, np.zeros(len(rows), int))
+        columns = element_codec.decode(keys, encoded.take(rows), strings.take, np.zeros(len(rows), int))
         assert pa.table({"key": keys, **columns}).to_pylist() == wanted
 
 
