@@ -15,7 +15,6 @@ from osm_pipeline.store.writer import Store
 
 LACKED_BY_AN_EXTRACT = "an extract lacked the element"
 _UPSTREAM_COLUMNS = [*CONTENT.names, "visible"]
-_CORRECTED = "corrected keys"
 _STANDING = f"""
     SELECT {", ".join(_UPSTREAM_COLUMNS)}, change_set_id AS made_by, is_quarantine, is_stand_in
     FROM internal.correction WHERE ended_by IS NULL ORDER BY key
@@ -47,11 +46,7 @@ class Overlay:
         self.changed = arrays.NO_KEYS  # the keys whose rows this change set has added, altered or ended
 
     def keys(self) -> Ints:
-        if _CORRECTED not in self._store.kept:
-            standing = self._store.arrow("SELECT key FROM internal.correction WHERE ended_by IS NULL")
-            self._store.kept[_CORRECTED] = arrays.distinct(to_numpy(standing["key"]))
-        keys: Ints = self._store.kept[_CORRECTED]
-        return keys
+        return to_numpy(self.rows()["key"])
 
     def rows(self) -> pa.Table:
         return standing(self._store)
@@ -101,6 +96,7 @@ class Overlay:
                FROM upstream AS u WHERE c.key = u.key AND c.ended_by IS NULL AND c.version = u.version""",
             upstream=upstream.select(CONTENT.names),
         )
+        self._store.kept.pop(Overlay, None)
 
     def keep_replaced(self, local: pa.Table) -> None:
         """Call it before their corrections end, so that these contents can come back."""
@@ -125,12 +121,14 @@ class Overlay:
     def _changing(self, keys: Ints) -> None:
         self._before = self.rows_before()
         self.changed = arrays.distinct(self.changed, keys)
-        self._store.kept.pop(_CORRECTED, None)
+        self._store.kept.pop(Overlay, None)
 
 
 def standing(store: Store) -> pa.Table:
     """Upstream's elements under the overlay, by key, with `made_by`, `is_quarantine` and `is_stand_in`."""
-    return store.arrow(_STANDING)
+    if Overlay not in store.kept:
+        store.kept[Overlay] = store.arrow(_STANDING).combine_chunks()
+    return store.kept[Overlay]
 
 
 def flagged(rows: pa.Table, flag: str, keys: Ints) -> Flags:

@@ -14,8 +14,10 @@ from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, type_of
 
 _MOST_STRAYS, _MOST_FAR_IN_A_DIFF = 50, 20
 _SURE_SHARE, _EDGE_DEGREES = 0.25, 0.01
+# Only those that became features count, as store format 2 recorded untagged nodes too.
 _RECENT = """
-    SELECT coalesce(sum(stray_elements), 0), coalesce(sum(elements_changed), 0) FROM change_set
+    SELECT coalesce(sum(least(stray_elements, features_created)), 0), coalesce(sum(elements_changed), 0)
+    FROM change_set
     WHERE change_set_id >= $id - 999 AND epoch = $epoch AND reason = 'replication'
 """
 

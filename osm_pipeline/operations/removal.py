@@ -92,7 +92,7 @@ def is_due(store: Store) -> bool:
     listed, state = read_removals(home), read_state(home)
     if not home.removals_file.exists() and not (state and state.published_revision is not None):
         # The store may have taken the place of one whose removals an earlier release made.
-        for file in (home.published_file, *removal_files.own_copies(home)):
+        for file in filter(Path.exists, (home.published_file, *removal_files.own_copies(home))):
             with suppress(duckdb.Error), Database.open(file, read_only=True) as db:
                 found |= recorded_in(db)
     removals = {*listed.removals, *found}

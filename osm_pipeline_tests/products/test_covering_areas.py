@@ -14,6 +14,7 @@ from osm_pipeline import Pipeline, Reader
 from osm_pipeline.features.areas import Areas
 from osm_pipeline_tests.needs import missing, shared
 from osm_pipeline_tests.products.outputs import in_order, polygon
+from osm_pipeline_tests.releases import released
 from osm_pipeline_tests.stewardship.edits import pipeline
 from osm_pipeline_tests.town import announce, square
 
@@ -157,19 +158,16 @@ def test_andorra_is_counted_as_shapely_counts_it(tmp_path):
 
 @pytest.mark.slow
 def test_the_releases_counts_are_corrected_and_duckdb_1_5_reads_them(town):
-    def python(folder, *arguments):
-        if not (path := Path(sys.prefix) / folder).exists():
-            missing(f"{folder} (`make install` puts it in the environment)")
-        environment = {**os.environ, "PYTHONPATH": str(path)}
-        return subprocess.check_output([sys.executable, "-P", *arguments], env=environment, text=True)
-
+    if not (old_duckdb := Path(sys.prefix) / "duckdb-1.5").exists():
+        missing("DuckDB 1.5 (`make install` puts it in the environment)")
     town.configure(ONLY_STATISTICS)
     announce(town.feed, 0, [])
-    load = "load", town.extract(*COUNTIES), "--feed", town.feed, "--home", town.home.path
-    python("release-2", "-m", "osm_pipeline", *load)
+    released(2, town.home, ("load", town.extract(*COUNTIES), "--feed", town.feed))
     assert rows(town.home.path, SHOPS) == [("East", 1), ("Town", 1)]
     pipeline(town).update()
     assert rows(town.home.path, SHOPS) == [("Town", 1), ("West", 1)]
     script = f"""import duckdb; duckdb.sql("ATTACH '{town.home.published_file}' AS map (READ_ONLY)")
 print(duckdb.sql("SELECT name FROM map.covering_area WHERE feature_key = 11 ORDER BY 1").fetchall())"""
-    assert python("duckdb-1.5", "-c", script) == "[('Town',), ('West',)]\n"
+    environment = {**os.environ, "PYTHONPATH": str(old_duckdb)}
+    said = subprocess.check_output([sys.executable, "-P", "-c", script], env=environment, text=True)
+    assert said == "[('Town',), ('West',)]\n"

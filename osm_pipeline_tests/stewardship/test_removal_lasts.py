@@ -1,11 +1,6 @@
 """Removed text stays removed, when the home gets another store, and when the store gets another home."""
 
-import json
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,7 +9,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.published import open_published
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.needs import missing
+from osm_pipeline_tests.releases import released
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, PEAK, TOWN, assert_sound, by, pipeline, shapes
 from osm_pipeline_tests.stewardship.traces import DIGITS, NAME, PLACE, SECRET, dump, traces
 from osm_pipeline_tests.town import announce
@@ -157,18 +152,6 @@ def test_the_stores_that_the_home_has_put_aside_lose_the_text_and_nothing_else(t
     assert_sound(town)
 
 
-def by_the_release(home, *commands):
-    if not (release := Path(sys.prefix) / "release-2").exists():
-        missing("the release of store format 2 (`make install` builds it from git)")
-    script = (
-        "import json, sys, osm_pipeline.cli\n"
-        "for each in json.loads(sys.argv[1]): osm_pipeline.cli.cli(each, standalone_mode=False)"
-    )
-    listed = json.dumps([[*map(str, command), "--home", str(home.path)] for command in commands])
-    environment = {**os.environ, "PYTHONPATH": str(release)}
-    subprocess.run([sys.executable, "-P", "-c", script, listed], env=environment, check=True)
-
-
 @pytest.mark.parametrize("first", ["update", "restore"])
 def test_the_removals_of_the_last_release_get_the_same_protection(town, tmp_path, first):
     def set_up():
@@ -179,7 +162,8 @@ def test_the_removals_of_the_last_release_get_the_same_protection(town, tmp_path
         extract = town.extract(*TOWN)
         town.announce(*by(NAME, 7, BAD[0].replace("natural", f"ele={SECRET},natural"), BAD[1]))
         town.announce(*by("ann", 8, *GOOD))
-        by_the_release(
+        released(
+            2,
             town.home,
             ("load", extract, "--feed", town.feed),
             ("update", "--until", 1),

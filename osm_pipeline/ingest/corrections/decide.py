@@ -120,9 +120,7 @@ def reject(store: Store, cases: Ints, author: Author) -> ChangeSet:
         writer.quarantine.close(cases, "rejected")
         writer.overlay.end(keys, "rejected")
         writer.overlay.cover(upstream, is_stand_in=is_stand_in)
-        keep_as_asked(
-            writer, mapping, "rejected"
-        )  # it also closes those that held nothing but the same edits
+        keep_as_asked(writer, mapping, "rejected")  # it closes the cases that held only the same edits
 
     return change_locally(
         store, write, "quarantine_rejected", author.doing(f"Rejects {_named(cases.tolist())}")

@@ -16,6 +16,7 @@ CREATE TABLE internal.asked_break (feature_key BIGINT NOT NULL);
 
 -- What a case guarded when a steward rejected or corrected it, so that a withdrawal can open it again.
 CREATE TABLE internal.decided_element (case_id BIGINT NOT NULL, key BIGINT NOT NULL);
+
 -- ---------------------------------------------------------------- areas that do not nest
 
 -- See area_exceptions.py. The next refresh fills it, and corrects the ranking.
@@ -51,6 +52,7 @@ WHERE EXISTS (FROM internal.watermark JOIN replication_state USING (change_set_i
 
 -- The version that the write has in the folder's diffs; see in_file_order.py.
 ALTER TABLE internal.element_write ADD COLUMN outgoing_version INTEGER;
+
 -- ---------------------------------------------------------------- a clock that was wrong
 
 -- A time for every change set id, which never goes back. One whose row is lost, or whose time is wrong, borrows
@@ -70,6 +72,7 @@ LEFT JOIN (
                      - row_number() OVER (ORDER BY change_set_id) AS places_ahead
           FROM main.change_set WHERE applied_at <= now())
 ) ON change_set_id = issued;
+
 -- ---------------------------------------------------------------- removals
 
 -- What `redact` and `forget` have removed from these tables; see removal_list.py. `is_purged` is set once the
@@ -81,6 +84,7 @@ CREATE TABLE internal.removal (
     salt      VARCHAR NOT NULL,
     is_purged BOOLEAN NOT NULL
 );
+
 -- ---------------------------------------------------------------- hashtags
 
 -- As iD reads them: a hashtag ends at white space, or at any punctuation but - _ + &.
@@ -106,13 +110,3 @@ CREATE MACRO internal.hashtags(tags) AS internal.without_repeats([
 -- A list from which `forget` took a name stays, since the comment may spell that name in another case.
 UPDATE internal.osm_changeset SET hashtags = internal.hashtags(tags) WHERE '[forgotten]' NOT IN hashtags::VARCHAR;
 UPDATE internal.store SET osm_changeset_writes = osm_changeset_writes + 1 WHERE EXISTS (FROM internal.osm_changeset);
-
--- ---------------------------------------------------------------- strays
-
--- Format 2 counted untagged nodes too. Strays now stop the feed, so only those that became features may count.
-UPDATE change_set SET stray_elements = least(stray_elements, (
-    SELECT count(*) FROM feature_change AS f, internal.store
-    WHERE f.change_set_id = change_set.change_set_id AND action = 'created'
-      AND (new_bbox.east < extent[1] OR new_bbox.north < extent[2]
-           OR new_bbox.west > extent[3] OR new_bbox.south > extent[4])))
-WHERE stray_elements > 0;

@@ -1,10 +1,7 @@
-"""A home that the released program wrote, built from git by `make install`, under today's program."""
+"""A home that the release of store format 1 wrote, under today's program."""
 
 import json
-import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,12 +12,11 @@ from osm_pipeline.orchestration.headless import headless
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.published import open_published
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.needs import missing
 from osm_pipeline_tests.products.outputs import in_order, polygon, tiles_in
+from osm_pipeline_tests.releases import folder_of, released
 from osm_pipeline_tests.town import Town, announce, contents
 
-RELEASE = Path(sys.prefix) / "release-1"
-RELEASED_MAPPING = RELEASE / "osm_pipeline" / "features" / DEFAULT_MAPPING.name
+RELEASED_MAPPING = folder_of(1) / "osm_pipeline" / "features" / DEFAULT_MAPPING.name
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("release")]
 
 SETTINGS = """
@@ -52,26 +48,6 @@ MAP = in_order(
 HISTORY = ("change_set", "feature_change", "feature_change_cause", "correction", "reconciliation")
 
 
-def released(home, *commands):
-    """Runs these commands, each a tuple of arguments, in one process of the release."""
-    if not RELEASE.exists():
-        missing("the release of store format 1 (`make install` builds it from git)")
-    script = """
-import json, sys, osm_pipeline.cli
-assert osm_pipeline.__file__.startswith(sys.argv[1])
-for arguments in json.loads(sys.argv[2]):
-    assert not osm_pipeline.cli.cli(arguments, standalone_mode=False), arguments
-"""
-    listed = json.dumps([[*map(str, command), "--home", str(home.path)] for command in commands])
-    done = subprocess.run(
-        [sys.executable, "-P", "-c", script, RELEASE, listed],
-        env={**os.environ, "PYTHONPATH": str(RELEASE)},
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-
-
 @pytest.fixture(scope="module")
 def original(tmp_path_factory):
     town = Town(tmp_path_factory.mktemp("release") / "town")
@@ -82,6 +58,7 @@ def original(tmp_path_factory):
     town.announce("n21 v2 x9.0041 y47.003")
     fix = town.file(".osc", "n2 v1 Tamenity=bar x9.002 y47.002")
     released(
+        1,
         town.home,
         ("load", extract, "--feed", town.feed),
         ("update",),

@@ -1,0 +1,92 @@
+"""A home in which a steward has worked with the release of store format 2, under today's program."""
+
+import shutil
+
+import pytest
+
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.published import open_published
+from osm_pipeline_tests.command import run
+from osm_pipeline_tests.products.outputs import tiles_in
+from osm_pipeline_tests.releases import released
+from osm_pipeline_tests.stewardship.edits import assert_sound, pipeline
+from osm_pipeline_tests.town import Town, announce, contents, square
+
+pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("format 2")]
+
+SETTINGS = '[[guards.watch]]\naction = "quarantine"\nclasses = ["amenity"]\n'
+(HOUSE_NODES, HOUSE), (SHED_NODES, SHED) = square(1, 9, 47, 0.001), square(11, 9.01, 47, 0.001)
+MAP = (
+    *(*HOUSE_NODES, *SHED_NODES, "n30 v1 Tamenity=cafe x9.02 y47", "n31 v1 Tamenity=bar x9.03 y47"),
+    *(f"w1 v1 Tbuilding=yes {HOUSE}", f"w2 v1 Tbuilding=shed {SHED}"),
+)
+GABLE, RETAGGED = "n5 v1 x9.0005 y47.002", "w1 v3 Tbuilding=house Nn1,n2,n3,n5,n4,n1"
+HISTORY = ("change_set", "feature_change", "element_edit", "correction", "quarantine_case")
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    town, signed = Town(tmp_path_factory.mktemp("format-2") / "town"), ("--actor", "steward")
+    town.configure(SETTINGS)
+    announce(town.feed, 0, [])
+    extract = town.extract(*MAP)
+    town.announce(GABLE, "w1 v2 Tbuilding=yes Nn1,n2,n3,n5,n4,n1")
+    town.announce("n30 v2 dD", "n31 v2 dD", RETAGGED)
+    released(
+        2,
+        town.home,
+        ("load", extract, "--feed", town.feed),
+        ("update", "--until", 1),
+        ("revert", "--sequence", 1, *signed),
+        ("update",),
+        ("reject", 1, *signed),
+        ("edit", "way/2", "--set", "name=Shed", *signed),
+        ("hold", "--sequence", 4, *signed),
+        ("backup", town.folder / "backup"),
+    )
+    return town.folder.rename(town.folder.with_name("original"))
+
+
+@pytest.fixture
+def town(original):
+    """Always in the same folder, since the store records where its feed is."""
+    town = Town(original.with_name("town"))
+    shutil.rmtree(town.folder, ignore_errors=True)
+    shutil.copytree(original, town.folder)
+    town.sequence = 2
+    return town
+
+
+@pytest.mark.parametrize("is_restored", [False, True])
+def test_it_goes_on_with_its_history_cases_and_hold(town, is_restored):
+    with Database.open(town.home.store_file, read_only=True) as db:
+        sources = [*HISTORY, *(f"features_at_change_set({id})" for id in range(1, 7))]
+        before = {source: db.records(f"FROM {source}") for source in sources}
+    assert "node/31" in run(town.home, "quarantine").stdout and "way" in run(town.home, "corrections").stdout
+    if is_restored:
+        shutil.rmtree(town.home.path)
+        run(town.home, "restore", town.folder / "backup")
+    town.announce()
+    town.announce()
+    assert "Sequence 4 is on hold" in run(town.home, "update", code=5).stderr
+    with open_published(town.home) as db:
+        for source, rows in before.items():
+            now = db.records(f"SELECT {', '.join(rows[0])} FROM {source}")
+            assert [each for each in rows if each not in now] == [], source
+
+
+def test_the_house_that_it_broke_is_found_and_mended_and_its_decisions_can_be_undone(town, tmp_path):
+    assert "way/1" not in town.features()
+    found = pipeline(town).reconcile(deep=True).details
+    assert [(each.kind, each.feature_key) for each in found] == [("less_whole_than_upstream", 12)]
+    pipeline(town).reconcile(repair=True)
+    assert "open again" in pipeline(town).withdraw(5, actor="steward").warnings[0]
+    assert town.features() == ["way/1", "way/2", "node/30", "node/31"]
+    pipeline(town).accept(all=True, actor="steward")
+    pipeline(town).withdraw(6, actor="steward")
+    assert_sound(town)
+
+    fresh = Town(tmp_path)
+    fresh.load(*HOUSE_NODES, GABLE, *SHED_NODES, RETAGGED, MAP[-1])
+    run(fresh.home, "refresh")
+    assert (contents(town.home), tiles_in(town.home)) == (contents(fresh.home), tiles_in(fresh.home))
