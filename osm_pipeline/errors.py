@@ -29,6 +29,10 @@ class BadInput(PipelineError):
     exit_code = 3
 
 
+class DamagedInput(BadInput):
+    """A file is cut off or garbled, so another copy of it may do."""
+
+
 class OutOfStep(PipelineError):
     """The store and the feed do not fit together, and waiting will not help."""
 

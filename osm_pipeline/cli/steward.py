@@ -192,7 +192,7 @@ def changesets(pipeline: Pipeline, **options: Any) -> None:
     """Read the comments of OSM changesets.
 
     FILE is the path or URL of a dump, or of any XML file of changesets. Without it, the command catches up
-    with the setting changesets.feed, which `update` otherwise does a little at a time.
+    with the setting changesets.feed, as `update` does.
 
     \b
     Example:
@@ -243,7 +243,7 @@ def forget(pipeline: Pipeline, **options: Any) -> None:
 
 
 def _say_what_is_left(result: RemovalResult) -> None:
-    say("It is gone from the store and the other files of the home, and from the outgoing diffs.")
+    say("The text is gone from the store and the other files of the home, and from the outgoing diffs.")
     say(
         "These backups may still hold it:"
         if result.backups

@@ -16,17 +16,20 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.export.output_file import Exported, writing
 from osm_pipeline.export.selection import Box, Selection
 from osm_pipeline.export.sorting import sorting_on_disk
+from osm_pipeline.ingest.region.notices import follows_a_wider_feed
 from osm_pipeline.lineage.cursor import Cursor
 from osm_pipeline.lineage.element_changes import element_timestamp
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.model.keys import NODE, RELATION, WAY, type_of
 from osm_pipeline.sources.files.osm_writer import Dated, write_pbf
 from osm_pipeline.sources.files.outline import read_box
+from osm_pipeline.sources.location import name_of, parse_location
 from osm_pipeline.sources.replication.outgoing import OutgoingFolder
 from osm_pipeline.sources.replication.state import iso_time
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.elements.in_file_order import ALL_KEYS, existing
 from osm_pipeline.store.format_version import format_of
+from osm_pipeline.store.state_file import read_state
 
 # Step by step, since DuckDB cannot keep all these joins within the memory limit at once.
 _COMPLETE = f"""
@@ -94,10 +97,11 @@ def export_pbf(home: Home, out: str | Path, selection: Selection) -> Exported:
         now, keys, warning = Cursor.newest(db), ALL_KEYS, None
         start = upstream = _Start(*db.rows("SELECT feed, sequence, source_time FROM replication_state")[0])
         region = db.value("SELECT outline FROM internal.region_zones")
+        is_cut = region or ((state := read_state(home)) and follows_a_wider_feed(state))
         if selection.is_everything and home.outgoing_folder:
             start = _outgoing_start(home, OutgoingFolder(home.outgoing_folder), db, now)
             warning = None if start.is_served else _NO_URL
-        elif region or not selection.is_everything:
+        elif is_cut or not selection.is_everything:
             # The feed covers more than the file. Its diffs would add the rest, and lack what that refers to.
             start = _Start(None, None, upstream.timestamp)
         if not selection.is_everything:
@@ -158,4 +162,5 @@ def _outgoing_start(home: Home, folder: OutgoingFolder, db: Database, now: Curso
     if not state:
         raise BadInput(f"{folder.path} has no sequence that this export could go on from.", remedy)
     Cursor.parse(state.cursor).check(db, remedy)
-    return _Start(home.settings.replication.url, state.sequence, state.timestamp)
+    url = home.settings.replication.url  # the file is passed on, so it gets no login and no token
+    return _Start(url and name_of(parse_location(url)), state.sequence, state.timestamp)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -28,10 +27,10 @@ from osm_pipeline.ingest.region.later_diffs import LaterDiffs, newest_in
 from osm_pipeline.ingest.region.request import RegionRequest
 from osm_pipeline.ingest.region.staging import adopt_region
 from osm_pipeline.ingest.reload_elements import sync_elements
-from osm_pipeline.ingest.store_feed import feed_of, feed_options
+from osm_pipeline.ingest.store_feed import feed_of, obtaining
 from osm_pipeline.lineage.change_sets import Draft, Source
 from osm_pipeline.lineage.checks import Discrepancy
-from osm_pipeline.sources.download import obtain
+from osm_pipeline.sources.download import Obtained
 from osm_pipeline.sources.files.extract import Extract, open_extract
 from osm_pipeline.store.index.rows_before import RowsBefore
 from osm_pipeline.store.state_file import Position
@@ -49,8 +48,13 @@ def reference_extract(store: Store, location: str, progress: Progress) -> Iterat
 
     A regional store may follow a feed that no extract is in step with, so an older one is brought up to it.
     """
+    with obtaining(store.home, location, progress) as obtained, _staged(store, obtained, progress) as scratch:
+        yield scratch, Source(obtained.source, sha256_of(obtained.path))
+
+
+@contextmanager
+def _staged(store: Store, obtained: Obtained, progress: Progress) -> Iterator[Store]:
     home, zones, position = store.home, Zones.of(store), store.position()
-    obtained = obtain(location, home.cache, feed_options(home), partial(progress, "Downloading"))
     extract = open_extract(obtained.path, obtained.source, home.scratch)
     later = None
     if zones and extract.timestamp and _can_catch_up(position, extract):
@@ -65,9 +69,7 @@ def reference_extract(store: Store, location: str, progress: Progress) -> Iterat
         _refuse_another_sequence(position, extract, is_regional=bool(zones))
     region = RegionRequest.keeping(zones, later) if zones else None
     with staged_in_scratch(store, extract, region, progress) as (scratch, _):
-        yield scratch, Source(obtained.source, sha256_of(obtained.path))
-    if obtained.downloaded:
-        obtained.path.unlink(missing_ok=True)
+        yield scratch
 
 
 def against_elements(store: Store, progress: Progress) -> list[Discrepancy]:

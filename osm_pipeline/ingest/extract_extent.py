@@ -9,8 +9,8 @@ import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Floats, Ints, to_numpy
-from osm_pipeline.errors import WrongFeed
-from osm_pipeline.ingest.region.notices import WIDER_FEED_REMEDY
+from osm_pipeline.config.home import Home
+from osm_pipeline.ingest.region.notices import wider_feed_refused
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, type_of
 from osm_pipeline.store.elements.packed_tables import is_located
@@ -64,12 +64,12 @@ class Extent:
             self._raise_ids(keys)
             store.write(f"UPDATE internal.store SET highest_ids = {self.highest_ids.tolist()}")
 
-    def refuse_if_far_outside(self, changes: pa.Table, origin: str) -> None:
+    def refuse_if_far_outside(self, home: Home, changes: pa.Table, origin: str) -> None:
         x, y = _places_of(changes)
         if len(x) > _MIN_NODES and (far := np.count_nonzero(self._are_far(x, y))) * 2 > len(x):
-            raise WrongFeed(
+            raise wider_feed_refused(
+                home,
                 f"{origin} is not for this extract: {far:,} of its {len(x):,} nodes lie far outside it.",
-                WIDER_FEED_REMEDY,
             )
 
     def nodes_beyond(self, changes: pa.Table, margin: float = _MARGIN) -> tuple[Ints, Ints]:

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime
-from functools import partial
 from typing import cast
 
 from osm_pipeline._util import arrays
@@ -33,11 +32,10 @@ from osm_pipeline.ingest.region.request import RegionRequest
 from osm_pipeline.ingest.region.staging import adopt_region, record_region, stage_region
 from osm_pipeline.ingest.reload_elements import sync_elements
 from osm_pipeline.ingest.staging import Staged, stage
-from osm_pipeline.ingest.store_feed import feed_at, feed_options
+from osm_pipeline.ingest.store_feed import feed_at, obtaining
 from osm_pipeline.ingest.upstream import write_diff
 from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Draft, Move, Source
 from osm_pipeline.lineage.feature_writer import write_first
-from osm_pipeline.sources.download import obtain
 from osm_pipeline.sources.files.extract import Extract, open_extract
 from osm_pipeline.sources.replication import credentials
 from osm_pipeline.sources.replication.feed import feed_name
@@ -87,22 +85,14 @@ def load(
         wanted.settled(home, None)
     if feed:
         feed_name(feed)
-    obtained = obtain(location, home.cache, feed_options(home), partial(progress, "Downloading"))
-    with writing(home) as lock:
-        try:
-            _refuse_history_over_a_store(home, steps)
-            extract = open_extract(obtained.path, obtained.source, home.scratch, is_history=bool(steps))
-            request = _Request(extract, feed or extract.feed, sequence, wanted, author, progress, steps)
-            source = Source(obtained.source, sha256_of(obtained.path))
-            change_set = (_reload if home.store_file.exists() else _first_load)(home, lock, request, source)
-        except BadInput as error:
-            if obtained.downloaded and obtained.source in error.cause and "history" not in error.cause:
-                obtained.path.unlink(missing_ok=True)
-            raise
+    with obtaining(home, location, progress) as obtained, writing(home) as lock:
+        _refuse_history_over_a_store(home, steps)
+        extract = open_extract(obtained.path, obtained.source, home.scratch, is_history=bool(steps))
+        request = _Request(extract, feed or extract.feed, sequence, wanted, author, progress, steps)
+        source = Source(obtained.source, sha256_of(obtained.path))
+        change_set = (_reload if home.store_file.exists() else _first_load)(home, lock, request, source)
         if (state := read_state(home)) and state.region:  # it is mended from this extract later
             credentials.remember(home.credentials_file, location)
-    if obtained.downloaded:
-        obtained.path.unlink(missing_ok=True)
     return change_set
 
 

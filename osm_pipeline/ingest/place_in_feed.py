@@ -22,4 +22,11 @@ def has_other_numbers(home: Home, extract: Extract, location: str | None) -> boo
         check_fit(feed, Position(feed.name, sequence, None, extract.timestamp, 0, 0, None), head)
     except WrongFeed:
         return True
-    return head.sequence > sequence and not feed.has_diff(sequence + 1)
+    if head.sequence <= sequence:
+        return False
+    if not feed.has_diff(sequence + 1):
+        return True
+    if extract.timestamp and (own := feed.state(sequence)) and own.timestamp:
+        return False
+    # No times were compared. The number is believed only if the feed begins there, or has no times.
+    return bool(head.timestamp) and feed.has_diff(sequence)

@@ -1,11 +1,17 @@
 """Which feed belongs to a store, and whether it still fits. Light enough for `status` and the sensor."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 
+from osm_pipeline._util.progress import Progress
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import BadInput, WrongFeed
+from osm_pipeline.errors import BadInput, DamagedInput, WrongFeed
 from osm_pipeline.ingest.hold_file import refuse_if_held
+from osm_pipeline.lineage.removal_list import has_text_to_keep_out
+from osm_pipeline.sources.download import Obtained, obtain
 from osm_pipeline.sources.location import folder_name
 from osm_pipeline.sources.replication import credentials
 from osm_pipeline.sources.replication.feed import Feed, FeedOptions, open_feed
@@ -39,6 +45,23 @@ def feed_options(home: Home) -> FeedOptions:
         cookie_file=home.path / settings.cookie_file if settings.cookie_file else None,
         max_unpacked_bytes=home.settings.limits.diff_unpacked_mb << 20,
     )
+
+
+@contextmanager
+def obtaining(
+    home: Home, location: str, progress: Progress, options: FeedOptions | None = None
+) -> Iterator[Obtained]:
+    """A path or URL as a local file. After a failure, a download stays for the next try if it may."""
+    obtained = obtain(location, home.cache, options or feed_options(home), partial(progress, "Downloading"))
+    may_stay = False
+    try:
+        yield obtained
+    except BaseException as error:
+        may_stay = not (isinstance(error, DamagedInput) or has_text_to_keep_out(home))
+        raise
+    finally:
+        if obtained.downloaded and not may_stay:
+            obtained.path.unlink(missing_ok=True)
 
 
 def retry_after_of(home: Home, feed: str) -> RetryAfter:

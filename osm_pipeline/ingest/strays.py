@@ -5,11 +5,10 @@ import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
-from osm_pipeline.errors import WrongFeed
-from osm_pipeline.features.members import parts_of
+from osm_pipeline.features.members import all_parts, parts_of
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.extract_extent import Extent
-from osm_pipeline.ingest.region.notices import STRAY_SHARE, WIDER_FEED_REMEDY
+from osm_pipeline.ingest.region.notices import STRAY_SHARE, wider_feed_refused
 from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, type_of
 
 _MOST_STRAYS, _MOST_FAR_IN_A_DIFF = 50, 20
@@ -27,34 +26,40 @@ def count_strays(
 ) -> int:
     """For a diff that has been written, whose keys `first_seen` were not stored. It may raise WrongFeed."""
     store, draft = writer.tables.store, writer.draft
-    extent, changes = Extent.of(store), changes.filter(arrays.among(to_numpy(changes["key"]), first_seen))
-    outside, far = extent.nodes_beyond(changes)
+    tagged = arrays.distinct(to_numpy(changes["key"])[_have_tags(changes)])
+    before = writer.tables_before.current(tagged)
+    # A feature's nodes may have come in an earlier diff, and so may the element itself, without its tags.
+    news = tagged[arrays.among(tagged, first_seen) | to_numpy(before["visible"]) & ~_have_tags(before)]
+    if not len(news):
+        return 0
+    elements = writer.tables.current(arrays.distinct(first_seen, all_parts(writer.tables, news)))
+    elements, extent = elements.filter(elements["visible"]), Extent.of(store)
+    keys, (outside, far) = to_numpy(elements["key"]), extent.nodes_beyond(elements)
     if not len(suspects := arrays.distinct(outside, first_seen[~arrays.among(first_seen, created)])):
         return 0
-    elements = writer.tables.current(first_seen)
-    are_strays = _are_strays(writer, elements, suspects)
+    are_strays = _are_foreign(writer, elements, suspects) & arrays.among(keys, news)
     count = int(np.count_nonzero(are_strays))
     if not (count and store.home.settings.feed.check_extent and draft.before.sequence is not None):
         return count
     # A low id alone is too little to stop a feed for: not every source hands out its ids in order.
-    parts, beyond = arrays.distinct(parts_of(elements)[0]), extent.nodes_beyond(changes, _EDGE_DEGREES)[0]
+    parts, beyond = arrays.distinct(parts_of(elements)[0]), extent.nodes_beyond(elements, _EDGE_DEGREES)[0]
     signs = arrays.distinct(beyond, parts[~writer.tables.have(parts)])
-    are_sure = are_strays & (arrays.among(first_seen, beyond) | _use_any(elements, signs))
+    are_sure = are_strays & (arrays.among(keys, beyond) | _use_any(elements, signs))
     if np.count_nonzero(are_sure) >= _SURE_SHARE * count:
         earlier, changed = store.rows(_RECENT, {"id": draft.id, "epoch": draft.before.epoch})[0]
-        are_far = arrays.among(first_seen, far) | _use_any(elements, far)
+        are_far = arrays.among(keys, far) | _use_any(elements, far)
         enough = max(_MOST_STRAYS, STRAY_SHARE * (changed + draft.counts["elements_changed"]))
         if earlier + count >= enough or np.count_nonzero(are_strays & are_far) >= _MOST_FAR_IN_A_DIFF:
-            raise WrongFeed(
+            raise wider_feed_refused(
+                store.home,
                 f"The feed covers more than the extract: with {origin}, its latest diffs would bring "
                 f"{earlier + count:,} features from elsewhere. That diff was not applied.",
-                WIDER_FEED_REMEDY,
             )
     return count
 
 
-def _are_strays(writer: ElementWriter, elements: pa.Table, suspects: Ints) -> Flags:
-    """Only tagged elements count. What reaches into the extract is none, and neither are its parts."""
+def _are_foreign(writer: ElementWriter, elements: pa.Table, suspects: Ints) -> Flags:
+    """What reaches into the extract is not, and neither are its parts."""
     keys = to_numpy(elements["key"])
     kinds, parts = type_of(keys), arrays.distinct(parts_of(elements)[0])
     stored = parts[~arrays.among(parts, keys)]
@@ -71,7 +76,11 @@ def _are_strays(writer: ElementWriter, elements: pa.Table, suspects: Ints) -> Fl
         )
         users = users[~arrays.among(users, keys[is_foreign])]
         is_foreign &= ~arrays.among(keys, arrays.distinct(parts_of(writer.tables.fetch_refs(users))[0]))
-    return is_foreign & (np.diff(arrays.ragged(elements["tags"])[0]) > 0)
+    return is_foreign
+
+
+def _have_tags(elements: pa.Table) -> Flags:
+    return np.diff(arrays.ragged(elements["tags"])[0]) > 0
 
 
 def _use_any(elements: pa.Table, keys: Ints) -> Flags:

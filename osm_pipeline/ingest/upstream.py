@@ -37,7 +37,7 @@ def write_diff(
         counts.update(elements_read=len(changes) - len(kept), ignored_outside=len(changes) - len(kept))
         changes = pa.concat_tables([earlier, kept])
     elif store.home.settings.feed.check_extent:
-        extent.refuse_if_far_outside(changes, origin)
+        extent.refuse_if_far_outside(store.home, changes, origin)
     if not len(changes):
         return False
     reused, unseen = writer.apply_diff(changes, origin, allow_reuse, replayed=replayed)

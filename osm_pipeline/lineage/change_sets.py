@@ -10,6 +10,7 @@ import pyarrow as pa
 from msgspec import structs
 
 from osm_pipeline._util.version import VERSION
+from osm_pipeline.lineage.mappers import Names
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.index.rows_before import RowsBefore
 from osm_pipeline.store.state_file import Position
@@ -197,7 +198,7 @@ class Draft:
             sequence=move.sequence if move else None,
             reason=reason,
             actor=author.actor or store.home.settings.actor,
-            note=author.note,
+            note=author.note and Names.of(store.home).without_mentions(author.note),
             source=source.name,
             source_sha256=source.sha256,
             source_time=source.time,

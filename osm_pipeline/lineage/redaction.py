@@ -81,6 +81,8 @@ def empty_versions(db: Database, contents: RedactedContents, upstream: State, ne
         [key, versions, local],
     )
     _mend_replaced_corrections(db, contents, upstream)
+    for text in sorted(contents.texts, key=len, reverse=True):  # a steward may have quoted it
+        db.execute("UPDATE change_set SET note = replace(note, $1, '[redacted]') WHERE $1 IN note", [text])
     db.execute(
         """UPDATE internal.correction SET tags = NULL, x = NULL, y = NULL, refs = NULL, roles = NULL
            WHERE key = ? AND (list_contains(?, version) AND ended_by NOT NULL OR NOT visible)""",

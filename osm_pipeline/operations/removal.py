@@ -162,11 +162,11 @@ def clean_cache(store: Store) -> None:
 
 def _clean_the_rest(store: Store, removals: Collection[Removal]) -> None:
     home = store.home
-    is_current = not extend_outgoing_feed(store)
+    extend_outgoing_feed(store)
     removal_files.drop_cached_diffs(home)
     removal_files.drop_leftovers(home)
     if versions := versions_in(removals):
-        removal_files.clean_outgoing_diffs(store, versions, is_current=is_current)
+        removal_files.clean_outgoing_diffs(store, versions)
     if any(each.kind != "version" for each in removals):
         removal_files.clean_holds(home)
         remove_waiting_names(home, home.settings.store.lock_wait_seconds)

@@ -4,12 +4,13 @@ import gzip
 import shutil
 import time
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
 import duckdb
+import numpy as np
 from msgspec import structs
 
 from osm_pipeline._util.files import atomic_write, is_locked, move_durably, writing_in
@@ -19,12 +20,15 @@ from osm_pipeline.ingest.hold_file import editing_holds
 from osm_pipeline.ingest.redacted_versions import Versions
 from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.lineage.mappers import Names
+from osm_pipeline.lineage.redacted_contents import State, are_alike
 from osm_pipeline.lineage.removal_list import Removal
-from osm_pipeline.model.keys import TYPE_NAMES, id_of, type_of
+from osm_pipeline.model.keys import TYPE_NAMES, id_of, make_key, type_of
 from osm_pipeline.operations.removal_tables import Work, applied_in
 from osm_pipeline.products.tiles import mbtiles
+from osm_pipeline.sources.files.xml_values import location
 from osm_pipeline.store import format_version
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.rewrite import copy_afresh
 from osm_pipeline.store.wal import copy_wal, make_room_for_wal, wal_files
 from osm_pipeline.store.writer import Store
@@ -68,31 +72,33 @@ def clean_tiles(store: Store) -> None:
         mbtiles.remove(file)
 
 
-def clean_outgoing_diffs(store: Store, versions: Versions, *, is_current: bool) -> None:
-    """Takes those versions out of each diff. A follower gets the next one from a later diff, as before.
+def clean_outgoing_diffs(store: Store, versions: Versions) -> None:
+    """Also in the folders of the home that were the outgoing one before."""
+    home = store.home
+    folders = {each.parent for each in home.path.glob("*/state.txt") if b"\ncursor=" in each.read_bytes()}
+    present = ElementTables(store).current(np.array(sorted(versions), np.int64)).to_pylist()
+    for folder in filter(Path.exists, {*folders, *filter(None, [home.outgoing_folder])}):
+        _clean_folder(folder, versions, {each["key"]: each for each in present})
 
-    A correction may have repeated them, so a corrected element keeps only its last state in a current folder.
+
+def _clean_folder(folder: Path, versions: Versions, present: Mapping[int, State]) -> None:
+    """A folder's versions may run ahead of upstream's, so any from the first redacted number on may be one.
+
+    Of those, only the element's present state stays. So every follower still ends up with that.
     """
-    if not (folder := store.home.outgoing_folder) or not folder.exists():
-        return
     keys = {(TYPE_NAMES[type_of(key)], str(id_of(key))): key for key in versions}
-    corrected = {key for (key,) in store.rows("SELECT DISTINCT key FROM internal.correction")}
     starts = [f'<{name} id="{number}"'.encode() for name, number in keys]
-    awaited = {*versions} if is_current else set()  # those whose present state is yet to be met
 
     def must_go(element: ElementTree.Element) -> bool:
         if (key := keys.get((element.tag, element.attrib["id"]))) is None:
             return False
-        if key in awaited:
-            awaited.remove(key)
-            return False
-        version = int(element.get("version", 0))
-        return version in versions[key] or (key in corrected and version >= min(versions[key]))
+        may_be_redacted = int(element.get("version", 0)) >= min(versions[key])
+        return may_be_redacted and not are_alike(_state_of(element), present[key])
 
     with writing_in(folder):
         for file in folder.glob("*/*/.*.part"):
             file.unlink()
-        for file in sorted(folder.glob("*/*/*.osc.gz"), reverse=True):
+        for file in folder.glob("*/*/*.osc.gz"):
             text = _unpacked(file)
             if not any(start in text for start in starts):
                 continue
@@ -107,6 +113,20 @@ def clean_outgoing_diffs(store: Store, versions: Versions, *, is_current: bool) 
                     temporary.write_bytes(
                         gzip.compress(ElementTree.tostring(root, "UTF-8", xml_declaration=True))
                     )
+
+
+def _state_of(element: ElementTree.Element) -> State:
+    x, y = location(element.attrib) or (None, None)
+    members = [each.attrib for each in element.iter("member")]
+    return {
+        "visible": True,
+        "tags": {each.attrib["k"]: each.attrib["v"] for each in element.iter("tag")},
+        "x": x,
+        "y": y,
+        "refs": [int(each.attrib["ref"]) for each in element.iter("nd")]
+        or [make_key(TYPE_NAMES.index(each["type"]), int(each["ref"])) for each in members],
+        "roles": [each["role"] for each in members],
+    }
 
 
 def _unpacked(file: Path) -> bytes:

@@ -82,6 +82,7 @@ class State(msgspec.Struct, frozen=True):
     # Of the elements that the last 1,000 change sets changed, those that seem to lie outside the extract.
     stray_elements: int = 0
     recent_elements: int = 0
+    epoch_of_wider_feed: int | None = None  # the last in which a diff was refused for its strays
 
     def knows_published_file(self, home: Home) -> bool:
         return self.published_stamp == database_stamp(home.published_file)

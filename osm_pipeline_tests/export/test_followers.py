@@ -70,6 +70,9 @@ def test_the_header_has_a_box_and_names_only_a_feed_that_fits_the_file(town):
         pipeline(town).load(town.extract(*TOWN), feed=server.url, region="0.5,-1,3,0.5", actor="steward")
     assert header_of(exported(town.home, out)) == ("", "", time) and box_of(out) == (0.5, -1, 3, 0.5)
 
+    town.configure(f'{OUTGOING}url = "http://ann:secret@127.0.0.1:9/diffs"')
+    pipeline(town).refresh()
+    assert header_of(exported(town.home, out))[0] == "http://127.0.0.1:9/diffs"
     town.configure(OUTGOING)
     pipeline(town).refresh()
     assert "replication.url" in run(town.home, "export", "pbf", out).stderr

@@ -12,6 +12,7 @@ import shapely
 
 from osm_pipeline import Pipeline, Reader
 from osm_pipeline.features.areas import Areas
+from osm_pipeline_tests.command import run
 from osm_pipeline_tests.needs import missing, shared
 from osm_pipeline_tests.products.outputs import in_order, polygon
 from osm_pipeline_tests.releases import released
@@ -92,7 +93,7 @@ def test_a_shop_counts_in_its_own_county_and_only_what_changed_is_tested(town, m
     assert "count in other areas" in str(pipeline(town).reconcile(deep=True).details)
     town.announce("n1 v4 Tshop=bakery x3.7 y2")
     pipeline(town).update(no_refresh=True)
-    assert rows(town.home.path, "FROM covering_area") == []
+    assert "area_ranking, which lags" in run(town.home, "sql", "FROM covering_area", code=3).stderr
 
 
 @pytest.mark.slow

@@ -84,6 +84,21 @@ def test_a_redacted_version_is_in_no_byte_and_the_rest_of_history_stays(abused, 
     assert traces(town.home, SECRET) == set()
 
 
+def test_no_outgoing_folder_and_no_note_keeps_a_version_that_went_out_under_another_number(town):
+    town.configure(f'{NO_PRODUCTS}replication.folder = "earlier"')
+    town.load(*TOWN)
+    for line in None, "n1 v1 Tname=Alp,natural=peak x0 y1", f"n1 v2 Tname={SECRET},natural=peak x0 y1":
+        town.announce(*by(NAME, 7, *filter(None, [line])))
+        pipeline(town).update()
+    town.configure(f'{NO_PRODUCTS}replication.folder = "outgoing"')
+    town.apply(f"n1 v3 {PEAK} x0 y1")
+    pipeline(town).edit("w1", set={"note": "checked"}, note=f"{SECRET} is gone", actor="me")
+    assert "earlier" in {each.partition("/")[0] for each in traces(town.home, SECRET)}
+    pipeline(town).redact("n1", version=2, actor="me")
+    assert traces(town.home, SECRET) == set()
+    assert town.rows("SELECT note FROM change_set WHERE reason = 'correction'") == [("[redacted] is gone",)]
+
+
 @pytest.mark.slow
 def test_no_old_tile_and_no_stale_product_keeps_the_text(town):
     town.configure(OWN.replace("tags['ele']::INTEGER AS ele", "name, tags['ele']::INTEGER AS ele"))
@@ -235,6 +250,7 @@ def test_several_mappers_are_forgotten_together_or_not_at_all(town):
         pipeline(town).forget(mapper=[NAME, "kim"], actor="me")
     assert town.rows("SELECT count(mapper) FROM element_edit") == [(3,)]
     run(town.home, "forget", "--mapper", NAME, "--mapper", ODD_NAME, "--actor", "me")
+    pipeline(town).edit("n1", delete=True, note=f"Made up by {NAME}", actor="me")
     assert traces(town.home, NAME, "Vj.9") == set()
     assert town.rows("SELECT list(mapper) FILTER (mapper NOT NULL) FROM element_edit") == [(["ann"],)]
     assert town.rows("SELECT count(*) FROM change_set WHERE reason = 'redaction'") == [(1,)]
@@ -256,6 +272,8 @@ def test_the_cache_has_no_names_that_the_store_must_not(town, policy):
         pipeline(town).changesets(dump(town, (8, NAME, "Late"), (51, NAME, "Elsewhere")))
         town.announce(*by(NAME, 8, "n2 v3 x1 y2"))
         pipeline(town).update()
+        wrong = town.file(".osm", *by(NAME, 9, "n99 v1 Tshop=tea x0 y0"))
+        run(town.home, "load", f"{server.url}/{wrong.name}", "--sequence", 2, code=5)
     assert traces(town.home, NAME) == set()
     kept = town.rows("SELECT mapper FROM element_edit UNION ALL SELECT mapper FROM osm_changeset")
     assert len(kept) == 4 and len({*kept}) == 1 and (kept[0] == (None,)) == (policy == "drop")

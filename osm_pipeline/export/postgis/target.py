@@ -139,8 +139,10 @@ class Target:
 
     def refuse_if_taken(self, table: str) -> None:
         if table in self._guards and not self.owns(table):
+            # Its trigger is the only sign that a table is ours.
             raise BadInput(
-                f"{self.schema}.{table} exists, and `sync` did not make it. Nothing was changed.",
+                f"{self.schema}.{table} exists, and `sync` did not make it, or its trigger was dropped. "
+                "Nothing was changed.",
                 "Choose another schema with --schema, or rename or drop that table.",
             )
 

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
-from functools import partial
 from itertools import islice
 
 from filelock import FileLock, Timeout
@@ -19,7 +18,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, FeedUnreachable, PipelineError
 from osm_pipeline.ingest.changesets.inbox import OPEN_SECONDS, Inbox, open_inbox
 from osm_pipeline.ingest.changesets.progress import changeset_feed
-from osm_pipeline.ingest.store_feed import feed_options
+from osm_pipeline.ingest.store_feed import obtaining
 from osm_pipeline.sources.replication.changeset_feed import ChangesetFeed
 
 _POLL_SECONDS = 5
@@ -62,11 +61,10 @@ def catch_up(home: Home) -> list[str]:
 
 def read_dump(home: Home, location: str, source_time: datetime | None, progress: Progress) -> None:
     """A large dump would not fit, so of those only what the store has or may yet get is kept."""
-    from osm_pipeline.sources.download import obtain
     from osm_pipeline.sources.files.changeset_file import read_changesets
 
-    file = obtain(location, home.cache, feed_options(home), partial(progress, "Downloading"))
-    with open_inbox(home, home.settings.store.lock_wait_seconds) as inbox:
+    patience = home.settings.store.lock_wait_seconds
+    with obtaining(home, location, progress) as file, open_inbox(home, patience) as inbox:
         touching, read = {id for (id,) in inbox.db.execute("SELECT id FROM touching")}, 0
         is_large = source_time and file.path.stat().st_size > _LARGE_DUMP_BYTES
         passed = source_time.timestamp() - OPEN_SECONDS if source_time and is_large else 0
@@ -80,8 +78,6 @@ def read_dump(home: Home, location: str, source_time: datetime | None, progress:
         while batch := [*islice(changesets, _BATCH)]:
             inbox.put(batch)
             progress("Reading OSM changesets", read, None)
-    if file.downloaded:
-        file.path.unlink(missing_ok=True)
     if not read:
         raise BadInput(
             f"{file.source} holds no OSM changesets.", "Give a file such as changesets-latest.osm.bz2."

@@ -4,10 +4,11 @@ from pathlib import PurePath
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.settings import NO_REGION
-from osm_pipeline.store.state_file import State
+from osm_pipeline.errors import WrongFeed
+from osm_pipeline.store.state_file import State, read_state, update_state
 
 _FEWEST_STRAYS, STRAY_SHARE = 20, 0.01
-WIDER_FEED_REMEDY = (
+_WIDER_FEED_REMEDY = (
     "To follow a wider feed, load an extract again with --region. "
     "Or `switch-feed` to a regional feed for the same area, as Geofabrik and openstreetmap.fr publish. "
     "To go on as it is, set check_extent = false under [feed] in osm_pipeline.toml."
@@ -18,14 +19,28 @@ def warnings_for(home: Home, state: State) -> list[str]:
     return [each for each in (wider_feed(home, state), other_region_in_settings(home, state)) if each]
 
 
+def wider_feed_refused(home: Home, cause: str) -> WrongFeed:
+    """It notes the refusal too, since a diff that is rolled back leaves no sign in the store."""
+    if state := read_state(home):
+        update_state(home, epoch_of_wider_feed=state.position.epoch)
+    return WrongFeed(cause, _WIDER_FEED_REMEDY)
+
+
+def follows_a_wider_feed(state: State) -> bool:
+    return _has_many_strays(state) or state.epoch_of_wider_feed == state.position.epoch
+
+
+def _has_many_strays(state: State) -> bool:
+    return state.stray_elements >= max(_FEWEST_STRAYS, STRAY_SHARE * state.recent_elements)
+
+
 def wider_feed(home: Home, state: State) -> str | None:
-    enough = max(_FEWEST_STRAYS, STRAY_SHARE * state.recent_elements)
-    if not home.settings.feed.check_extent or state.stray_elements < enough:
+    if not (home.settings.feed.check_extent and _has_many_strays(state)):
         return None
     return (
         f"The feed seems to cover more than the extract. {state.stray_elements:,} elements in its latest "
         "diffs lie outside that, so the table is filling up with pieces of other places. "
-        f"{WIDER_FEED_REMEDY}"
+        f"{_WIDER_FEED_REMEDY}"
     )
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from io import BufferedIOBase
 from pathlib import Path
 
-from osm_pipeline.errors import BadInput
+from osm_pipeline.errors import BadInput, DamagedInput
 
 MEGABYTE = 1 << 20
 OVERPASS_QUERY = "Ask Overpass for [out:xml], and end the query with `(._;>;); out meta;`."
@@ -123,4 +123,4 @@ def _unpacked(path: Path, compression: str, origin: str) -> Iterator[BufferedIOB
 
 
 def unreadable(origin: str, reason: str) -> BadInput:
-    return BadInput(f"{origin} is truncated or damaged: {reason}.", _AGAIN)
+    return DamagedInput(f"{origin} is truncated or damaged: {reason}.", _AGAIN)

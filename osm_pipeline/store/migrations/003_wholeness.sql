@@ -30,7 +30,7 @@ CREATE TABLE internal.area_exception (
 );
 UPDATE internal.watermark SET definition = 'stale' WHERE product = 'area_ranking' AND definition IS NOT NULL;
 
--- It has no rows, and so no wrong ones, unless the ranking is current. A user's product may have this name.
+-- It fails unless the ranking is current, since its rows could be wrong. A user's product may have this name.
 CREATE VIEW IF NOT EXISTS covering_area AS
 WITH RECURSIVE
 area AS MATERIALIZED (SELECT area_key, parent_key, name, admin_level FROM dim_area),
@@ -45,8 +45,10 @@ pair AS (
     UNION ALL
     SELECT feature_key, area_key FROM internal.area_exception WHERE sign = 1)
 SELECT feature_key, area_key, name, admin_level FROM pair JOIN area USING (area_key)
-WHERE EXISTS (FROM internal.watermark JOIN replication_state USING (change_set_id)
-              WHERE product = 'area_ranking' AND definition <> 'stale');
+WHERE CASE WHEN EXISTS (FROM internal.watermark JOIN replication_state USING (change_set_id)
+                        WHERE product = 'area_ranking' AND definition <> 'stale') THEN true
+           ELSE error('covering_area needs the product area_ranking, which lags or is switched off. ' ||
+                      'Switch it on under [statistics] if need be, and run `osm-pipeline refresh`.') END;
 
 -- ---------------------------------------------------------------- the outgoing folder
 

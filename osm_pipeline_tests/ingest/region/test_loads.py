@@ -242,6 +242,20 @@ def test_a_map_across_180_degrees_opens_there(town, region):
     assert 179 < west < 180 < east < 181
 
 
+@pytest.mark.parametrize("lacks", ["the state file", "the header's time"])
+def test_another_feeds_number_is_not_believed_for_want_of_times_to_compare(town, lacks):
+    for sequence in range(11):
+        announce(town.feed, sequence, [node(sequence + 1, INSIDE, "shop=tea")])
+    header = {"sequence_number": 8, "timestamp": stamp(day(1)), "base_url": "http://127.0.0.1:9/daily"}
+    if lacks == "the state file":
+        (town.feed / "000/000/008.state.txt").unlink()
+    else:
+        del header["timestamp"]
+    shops = [f"{node(id, INSIDE, 'shop=tea')} t{stamp(day(1))}" for id in (1, 2)]
+    extract = write_osm(town.folder / "daily.osm.pbf", shops, **header)
+    assert pipeline(town).load(extract, feed=town.feed, region=BOX, **BARE).sequence == 1
+
+
 def test_a_providers_extract_finds_its_place_in_the_planets_feed_despite_an_outage(town):
     for sequence in range(500, 504):
         announce(
