@@ -21,7 +21,7 @@ from osm_pipeline.ingest.guards.quarantine import Quarantine
 from osm_pipeline.ingest.overlay import LACKED_BY_AN_EXTRACT, Overlay, covered_by_corrections, flagged
 from osm_pipeline.lineage.change_sets import Draft
 from osm_pipeline.lineage.mappers import with_kept_mappers
-from osm_pipeline.model.elements import as_elements, emptied
+from osm_pipeline.model.elements import emptied
 from osm_pipeline.model.keys import NODE, id_of, label, type_of
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.elements.tombstones import add_tombstones, drop_tombstones, tombstones_of
@@ -120,16 +120,13 @@ class ElementWriter:
         revived = to_numpy(wanted["visible"]) & ~to_numpy(upstream["visible"])
         was_deleted, tombstones = tombstones_of(self._db, keys, revived)
         self._drop_tombstones(tombstones, wanted, was_deleted)
-        # The extract may be wrong, so a correction stands again if a later one has its element as it was.
+        # The extract may be wrong, so the correction is kept for when its element comes back as it was.
         lacked = corrected & to_numpy(upstream["visible"]) & ~to_numpy(wanted["visible"])
         lacked &= ~self.quarantine.guards(keys)
         self.overlay.keep_replaced(self.meant(keys[lacked]))
         self.overlay.end(keys[lacked], LACKED_BY_AN_EXTRACT)
+        self.overlay.is_cut |= bool(lacked.any())
         self._write_upstream(wanted, stored, upstream, corrected & ~lacked, np.ones(len(keys), bool))
-        earlier = self.overlay.ended_by_an_extract(keys[revived & ~self.quarantine.guards(keys)])
-        is_same = to_numpy(self.upstream(to_numpy(earlier["key"]))["version"]) == to_numpy(earlier["version"])
-        earlier = earlier.filter(is_same)
-        self.put(as_elements(earlier), "", made_by=to_numpy(earlier["made_by"]))
 
     def correct(self, changes: pa.Table, origin: str | None) -> None:
         """Lays local content over known elements. Content equal to upstream's withdraws a correction."""

@@ -29,12 +29,13 @@ _RESHAPE_REPLACED = """
     FROM upstream AS u WHERE old.key = u.key AND old.visible
 """
 _LACKED = f"""
-    SELECT kept.*, version
-    FROM (FROM internal.correction WHERE key IN (FROM wanted)
+    SELECT kept.*, version, last.visible AS was_upstreams
+    FROM (FROM internal.correction
           QUALIFY row_number() OVER (PARTITION BY key ORDER BY ended_by DESC NULLS FIRST) = 1) AS last
     JOIN internal.replaced_correction AS kept ON kept.key = last.key AND replaced_by = ended_by
     WHERE ended_because = '{LACKED_BY_AN_EXTRACT}' AND made_by IS NOT NULL ORDER BY kept.key
 """
+_ANY_LACKED = f"SELECT count(*) FROM internal.correction WHERE ended_because = '{LACKED_BY_AN_EXTRACT}'"
 
 
 class Overlay:
@@ -44,6 +45,7 @@ class Overlay:
         self._draft, self._store = draft, draft.store
         self._before: pa.Table | None = None
         self.changed = arrays.NO_KEYS  # the keys whose rows this change set has added, altered or ended
+        self.is_cut = False  # whether its extract lacks a corrected element
 
     def keys(self) -> Ints:
         return to_numpy(self.rows()["key"])
@@ -108,9 +110,9 @@ class Overlay:
         if len(upstream):
             self._store.execute(_RESHAPE_REPLACED, upstream=upstream.select(CONTENT.names))
 
-    def ended_by_an_extract(self, keys: Ints) -> pa.Table:
-        """The local contents, with `made_by`, of the corrections whose element an extract lacked."""
-        return self._store.arrow(_LACKED, wanted=key_table(keys))
+    def ended_by_an_extract(self) -> pa.Table | None:
+        """The local contents, with `made_by`, of the corrections that an extract's lack has ended."""
+        return self._store.arrow(_LACKED) if self._store.value(_ANY_LACKED) else None
 
     def _update(self, keys: Ints, columns: str, *values: object) -> None:
         if len(keys):

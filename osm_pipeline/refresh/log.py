@@ -15,14 +15,17 @@ _FIRST_KEPT = """
     FROM refresh_log
 """
 _IS_REPEATED = """
-    SELECT arg_max(change_set_id = $head AND error IS NOT DISTINCT FROM $error, refresh_id)
+    SELECT arg_max(change_set_id = $head AND error NOT NULL
+                   AND regexp_replace(error, $varying, '', 'g') = regexp_replace($error, $varying, '', 'g'),
+                   refresh_id)
     FROM refresh_log WHERE product = $product
 """
 
 
 def is_repeated(db: Database, product: str, head: int, error: str) -> bool:
-    """Whether the product's newest row is this same failure."""
-    return bool(db.value(_IS_REPEATED, {"product": product, "head": head, "error": error}))
+    """Whether the product's newest row is this same failure, apart from any time or id in its text."""
+    given = {"product": product, "head": head, "error": error, "varying": r"\w*\d\w*"}
+    return bool(db.value(_IS_REPEATED, given))
 
 
 def failing_since(db: Database) -> float | None:

@@ -4,6 +4,7 @@ import pytest
 
 from osm_pipeline.errors import BadInput
 from osm_pipeline_tests.command import run
+from osm_pipeline_tests.products.outputs import in_order
 from osm_pipeline_tests.small_limits import small_limits
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED, assert_sound, by, pipeline
 
@@ -125,6 +126,95 @@ def test_a_split_goes_back_whole_or_stays_whole(town, split, halves):
     assert (roads(town), standing(town), town.get("way/3", "name")) == (halves, ["r2", "w3"], "Main")
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_so_does_a_split_that_comes_in_two_diffs(town, order):
+    for lines in ([SPLIT[0]], SPLIT[1:])[::order]:
+        diff(town, *lines)
+    for sequence in 1, 2:
+        assert "revert that one with it" in str(revert(town, sequence=sequence))
+    assert (revert(town, sequence=[1, 2]), roads(town)) == ({}, [3])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_case_holds_all_of_a_split_that_comes_in_two_diffs(town, order):
+    town.configure(f'{NO_PRODUCTS}{WATCH}classes = ["highway"]\nchanges = ["geometry"]')
+    for lines in ([SPLIT[0]], SPLIT[1:])[::order]:
+        diff(town, *lines)
+    assert (roads(town), cases(town)) == ([3], ["open"])
+    pipeline(town).accept(1, **SIGNED)
+    assert roads(town) == [3, 9]
+
+
+@pytest.mark.parametrize("route_comes", ["before the revert", "after it", "during a case"])
+def test_a_later_route_over_a_merged_way_is_as_long_as_upstreams(town, route_comes):
+    diff(town, *SPLIT)
+    if route_comes == "during a case":
+        town.configure(f'{NO_PRODUCTS}{WATCH}classes = ["highway"]')
+    diff(town, "w3 v3 Thighway=primary Nn21,n22,n23", "w9 v2 dD", "r2 v3 Troute=bus,type=route Mw3@")
+    if route_comes == "after it":
+        assert revert(town, sequence=2) == {}
+    diff(town, "r7 v1 Troute=tram,type=route Mw3@")
+    if route_comes == "before the revert":
+        assert "way/3" in revert(town, sequence=2)
+    if route_comes == "during a case":
+        assert "relation/7" not in town.features()
+        pipeline(town).accept(all=True, **SIGNED)
+    assert (town.get("relation/7", "east - west"), roads(town)) == (3, [3])
+
+
+def test_a_restored_route_keeps_its_course_through_a_split_and_a_merge(town):
+    diff(town, "r2 v2 dD")
+    revert(town, sequence=1)
+    diff(town, *SPLIT[:2])
+    assert roads(town) == [3, 9]
+    diff(town, "w9 v2 Thighway=primary Nn21,n22,n23", "w3 v3 dD")
+    assert (roads(town), standing(town)) == ([9], ["r2"])
+
+
+def test_ways_whose_junction_was_merged_into_another_node_go_on_meeting(town):
+    diff(town, "w4 v1 Thighway=path Nn3,n22,n30")
+    diff(
+        town,
+        "n22 v2 dD",
+        "n26 v1 x4.1 y0",
+        "w3 v2 Thighway=primary Nn21,n26,n23",
+        "w4 v2 Thighway=path Nn3,n26,n30",
+    )
+    assert revert(town, sequence=2, feature="way/3") == {}
+    junction = "SELECT DISTINCT node_id FROM way_node WHERE way_id IN (3, 4) AND position = 2"
+    assert town.rows(junction) == [(22,)]
+    diff(town, "w4 v3 Thighway=track Nn3,n26,n30")
+    assert town.rows(junction) == [(26,)]
+
+
+def test_a_cafe_that_was_merged_into_its_building_is_there_once(town):
+    diff(town, "n31 v1 Tamenity=bar,name=Tap x0.5 y0.5")
+    diff(town, "n31 v2 dD", "w1 v2 Tamenity=bar,building=yes,name=Tap Nn1,n2,n3,n4,n1")
+    bars = "SELECT feature_key FROM fact_feature WHERE name = 'Tap'"
+    assert (revert(town, sequence=2, feature="way/1"), town.rows(bars)) == ({}, [(311,)])
+    diff(town, "w1 v3 Tamenity=bar,building=retail,name=Tap Nn1,n2,n3,n4,n1")
+    assert town.rows(bars) == [(12,)]
+
+
+def test_a_house_that_was_moved_is_not_torn_apart_by_a_later_nudge(town):
+    diff(town, "n1 v2 x20 y0", "n2 v2 x21 y0", "n3 v2 x21 y1", "n4 v2 x20 y1")
+    revert(town, sequence=1)
+    diff(town, "n3 v3 x21.01 y1")
+    assert (town.get("way/1", "west"), standing(town)) == (20, [])
+
+
+@pytest.mark.parametrize("edit", [SPLIT, ("w3 v2 Thighway=primary Nn21,n30,n23", "n22 v2 dD")])
+def test_all_of_a_revert_stands_again_after_an_extract_has_lacked_one_of_its_ways(town, edit):
+    diff(town, *edit)
+    revert(town, sequence=1)
+    upstream = {line.split()[0]: line for line in (*MAP, *edit)}
+    lines = in_order(*(line for line in upstream.values() if " dD" not in line))
+    town.configure(f"{NO_PRODUCTS}guards.max_reload_deleted_percent = 100")
+    for extract in [line for line in lines if not line.startswith("w3 ")], lines:
+        pipeline(town).load(town.extract(*extract), **QUIET)
+    assert (roads(town), town.wkt("way/3")) == ([3], "LINESTRING (3 0, 4 0, 6 0)")
+
+
 def test_a_merge_and_a_move_of_tags_come_back_whole(town):
     diff(town, *SPLIT)
     merge = "w3 v3 Thighway=primary Nn21,n22,n23", "w9 v2 dD", "r2 v3 Troute=bus,type=route Mw3@"
@@ -194,6 +284,12 @@ def test_a_file_may_break_a_feature_but_reconcile_finds_a_break_that_nobody_aske
     town.rows("DELETE FROM internal.asked_break")  # as in a store of format 2
     assert "1 less_whole_than_upstream" in run(town.home, "reconcile", "--no-refresh", code=1).stdout
     assert pipeline(town).reconcile(repair=True, **SIGNED).passed and town.wkt("way/1") == SQUARE
+
+
+def test_in_a_region_a_node_that_a_revert_brings_back_is_not_unknown(town):
+    pipeline(town).load(town.extract(*MAP), region="8.9,8.9,9.1,9.1", **QUIET)
+    diff(town, "n30 v2 Tamenity=cafe,name=Good x20 y9")
+    assert (revert(town, sequence=1), town.features(), town.problems()) == ({}, ["node/30"], [])
 
 
 def test_in_a_region_a_revert_refuses_to_do_without_a_node_that_was_dropped(town):

@@ -5,8 +5,9 @@ the rows are rebuilt, these rules apply until none has anything left to do:
 
 1. A way or relation that follows upstream again takes along the parts that were corrected with it.
 2. Edits that belong together are all in force, or none is.
-3. A part that a shape needs stays as a stand-in, which has no tags, for as long as it is needed.
-4. Where a shape cannot be built all the same, the corrections that break it end.
+3. A corrected relation keeps its course when upstream splits or merges its members.
+4. A part that a shape needs stays as a stand-in, which has no tags, for as long as it is needed.
+5. Where a shape cannot be built all the same, the corrections that break it end.
 
 What a case holds back is never let through. Instead, the case also holds back the edits that clash with it.
 """
@@ -16,23 +17,23 @@ import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
-from osm_pipeline.features.dependents import are_in_use, users_of
+from osm_pipeline.features.dependents import Effect, are_in_use, users_of
 from osm_pipeline.features.mapping import Mapping
-from osm_pipeline.features.members import all_parts, shaping_parts_of
+from osm_pipeline.features.members import all_parts, parts_of, shaping_parts_of
 from osm_pipeline.ingest.corrections.breaks import (
     Breaks,
     asked_breaks,
     forget_asked_breaks,
     note_asked_breaks,
 )
-from osm_pipeline.ingest.corrections.together import Together
+from osm_pipeline.ingest.corrections.together import Together, before_edits_around
 from osm_pipeline.ingest.diff_versions import states_before_deletion
 from osm_pipeline.ingest.element_effects import shape_differs, substance_differs
 from osm_pipeline.ingest.element_writer import ElementWriter
-from osm_pipeline.ingest.overlay import flagged
+from osm_pipeline.ingest.overlay import LACKED_BY_AN_EXTRACT, flagged
 from osm_pipeline.ingest.region.diff_clipper import note_for_the_region
-from osm_pipeline.model.elements import ELEMENTS, TAGS, emptied
-from osm_pipeline.model.keys import NODE, WAY, type_of
+from osm_pipeline.model.elements import ELEMENTS, TAGS, as_elements, emptied
+from osm_pipeline.model.keys import NODE, RELATION, WAY, type_of
 from osm_pipeline.store.elements.packed_tables import needs_a_row
 
 _TRIALS = 16  # for each broken feature, in the search for the corrections that can stay
@@ -90,7 +91,14 @@ class _Keeper:
         self.gave_way = arrays.NO_KEYS
 
     def settle(self, emptied_as: str) -> None:
-        rules = (self._take_parts_along, self._keep_together, self._supply_parts, self._mend_shapes)
+        self._revive_corrections()
+        rules = (
+            self._take_parts_along,
+            self._keep_together,
+            self._keep_courses,
+            self._supply_parts,
+            self._mend_shapes,
+        )
         while True:
             if self._is_concerned():
                 self._review_asked_breaks(lapsing=to_numpy(self._writer.edits()["key"]))
@@ -122,8 +130,33 @@ class _Keeper:
         if len(self._overlay.changed) or not len(self._overlay.keys()):
             return bool(len(self._overlay.changed))
         former = all_parts(self._writer.tables_before, self._touched())
-        parts = arrays.distinct(former, all_parts(self._tables, self._near()))
-        return bool(arrays.among(parts, self._overlay.keys()).any())
+        parts = arrays.distinct(former, all_parts(self._tables, self._near()), self._named_members())
+        covered = self._overlay.keys()
+        # Ways that belong together may share nothing but a node.
+        ways = (self._tables.fetch_refs(covered[type_of(covered) == WAY]), self._overlay.rows())
+        return bool(
+            arrays.among(parts, arrays.distinct(covered, *(parts_of(each)[0] for each in ways))).any()
+        )
+
+    def _named_members(self) -> Ints:
+        touched = self._touched()
+        return parts_of(self._tables.fetch_refs(touched[type_of(touched) == RELATION]))[0]
+
+    def _revive_corrections(self) -> None:
+        """Once what an extract lacked is back as it was, so are the corrections that ended with it."""
+        writer, edits = self._writer, self._writer.edits()
+        created = to_numpy(edits["key"])[to_numpy(edits["effect"]) == Effect.CREATED]
+        if not len(created) or not (ended := self._overlay.ended_by_an_extract()):
+            return
+        keys, ended_by = to_numpy(ended["key"]), to_numpy(ended["replaced_by"])
+        upstream = writer.upstream(keys)
+        exists = to_numpy(upstream["visible"])
+        is_same = (exists == to_numpy(ended["was_upstreams"])) & ~self._quarantine.guards(keys)
+        is_same &= ~exists | (to_numpy(upstream["version"]) == to_numpy(ended["version"]))
+        ended = ended.filter(is_same & np.isin(ended_by, ended_by[is_same & arrays.among(keys, created)]))
+        writer.put(as_elements(ended), "", made_by=to_numpy(ended["made_by"]))
+        if len(ended):
+            self._deleted_since = 0
 
     def _review_asked_breaks(self, lapsing: Ints) -> None:
         """A steward's word holds until the feature is whole, or until upstream edits the feature itself."""
@@ -173,12 +206,26 @@ class _Keeper:
     def _keep_together(self) -> bool:
         writer, rows = self._writer, self._overlay.rows()
         touched = self._touched()
-        keys = arrays.distinct(to_numpy(self._overlay.rows_before()["key"]), to_numpy(rows["key"]))
-        # What a case holds back may belong with any edit of this change set.
-        keys = arrays.distinct(keys, touched) if to_numpy(rows["is_quarantine"]).any() else keys
-        were_covered = arrays.among(keys, to_numpy(self._overlay.rows_before()["key"]))
-        old, now, upstream = writer.meant_before(keys), writer.meant(keys), writer.upstream(keys)
-        together = Together(old, upstream)
+        covered_before = to_numpy(self._overlay.rows_before()["key"])
+        keys = arrays.distinct(covered_before, to_numpy(rows["key"]), touched)
+        old = writer.meant_before(keys)
+        if len(held := np.setdiff1d(to_numpy(rows["key"])[to_numpy(rows["is_quarantine"])], covered_before)):
+            # The other side of what is held now may have passed with the diff before.
+            around = before_edits_around(
+                self._tables, writer.meant_before(held), writer.upstream(held), writer.draft.id
+            )
+            around = around.filter(~arrays.among(to_numpy(around["key"]), keys))
+            old, touched = (
+                pa.concat_tables([old, around]).sort_by("key"),
+                arrays.distinct(touched, to_numpy(around["key"])),
+            )
+            keys = to_numpy(old["key"])
+        now, upstream, were_covered = (
+            writer.meant(keys),
+            writer.upstream(keys),
+            arrays.among(keys, covered_before),
+        )
+        together = Together(self._tables, old, upstream)
         lags = np.where(
             arrays.among(keys, together.trading_tags),
             substance_differs(now, upstream),
@@ -189,12 +236,38 @@ class _Keeper:
         has_changed = False
         for group in together.groups:
             at = np.searchsorted(keys, group)
+            # A corrected relation need not give way to its members' edits, as it can keep its course.
+            has_lagging_shape = (lags[at] & (type_of(group) != RELATION)).any()
             if is_held[at].any() and has_come[at].any():
-                has_changed |= self._hold(group[has_come[at]], group[is_held[at]])
-            elif lags[at].any() and (has_come[at] & were_covered[at]).any():
+                has_changed |= self._hold(old.take(at[has_come[at]]), group[is_held[at]])
+            elif lags[at].any() and (has_come[at] & (were_covered[at] | has_lagging_shape)).any():
                 because = "an edit that belongs with it follows upstream again"
                 has_changed |= self._follow(group[lags[at]], because, together.trading_tags)
         return has_changed
+
+    def _keep_courses(self) -> bool:
+        """As an editor does for upstream's relations, it adds a new half or drops a merged way."""
+        writer, covered, touched = self._writer, self._overlay.keys(), self._touched()
+        relations = writer.meant(covered[(type_of(covered) == RELATION) & ~self._quarantine.guards(covered)])
+        ways = touched[(type_of(touched) == WAY) & ~arrays.among(touched, covered)]
+        if not arrays.among(parts_of(relations)[0], ways).any():
+            return False
+        old, new = writer.meant_before(ways), writer.meant(ways)
+        existed, exist = ({*ways[to_numpy(side["visible"])].tolist()} for side in (old, new))
+        groups, changed = Together(self._tables, old, new).splits_and_merges, []
+        for relation in relations.filter(relations["visible"]).to_pylist():
+            members = was = [*zip(relation["refs"], relation["roles"], strict=True)]
+            for group in groups:
+                if staying := [at for at, (key, _) in enumerate(members) if key in group & exist]:
+                    at, halves = staying[0] + 1, sorted(group - existed - {key for key, _ in members})
+                    members = [*members[:at], *((key, members[at - 1][1]) for key in halves), *members[at:]]
+                    members = [each for each in members if each[0] not in group - exist]
+            if members != was:
+                changed.append(
+                    relation | dict(zip(("refs", "roles"), zip(*members, strict=True), strict=True))
+                )
+        writer.rewrite(pa.Table.from_pylist(changed, ELEMENTS))
+        return bool(changed)
 
     def _supply_parts(self, deleted_on_purpose: Ints = arrays.NO_KEYS) -> bool:
         writer, tables, rows = self._writer, self._tables, self._overlay.rows()
@@ -244,7 +317,7 @@ class _Keeper:
             free = causes[~is_held]
             if is_held.any() and not breaks.would_mend(feature, self._following(free)):
                 parts = all_parts(self._writer.tables_before, np.array([feature]))
-                has_changed |= self._hold(parts, causes[is_held])
+                has_changed |= self._hold(self._writer.meant_before(parts), causes[is_held])
                 continue
             for some in np.array_split(free, min(len(free), _TRIALS)) if len(free) > 1 else ():
                 if breaks.would_mend(feature, self._following(rest := free[~arrays.among(free, some)])):
@@ -269,17 +342,19 @@ class _Keeper:
         writer, elements = self._writer, self._following(keys, with_tags)
         goes_on = substance_differs(elements, writer.upstream(keys))
         note_for_the_region(writer, elements)
+        if self._overlay.is_cut:  # these too may stand again
+            self._overlay.keep_replaced(writer.meant(keys[~goes_on]))
+            because = LACKED_BY_AN_EXTRACT
         self._overlay.reshape_replaced(elements.filter(goes_on))
         writer.rewrite(elements.filter(goes_on))
         writer.put(elements.filter(~goes_on), because)
         self.gave_way = arrays.distinct(self.gave_way, keys)
         return True
 
-    def _hold(self, keys: Ints, beside: Ints) -> bool:
-        """Puts these elements back as the change set found them, in the cases that guard those `beside`."""
-        writer = self._writer
-        is_new = self._quarantine.join(beside, keys)
-        old, now = writer.meant_before(keys), writer.meant(keys)
+    def _hold(self, old: pa.Table, beside: Ints) -> bool:
+        """Puts elements back into these states, in the cases that guard those `beside`."""
+        writer, keys = self._writer, to_numpy(old["key"])
+        is_new, now = self._quarantine.join(beside, keys), writer.meant(keys)
         is_whole = ~arrays.among(keys, arrays.distinct(shaping_parts_of(old)[0]))
         back = shape_differs(old, now) | is_whole & substance_differs(old, now)
         writer.put(old.filter(back), "a case holds it back", is_quarantine=True)

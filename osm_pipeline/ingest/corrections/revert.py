@@ -18,7 +18,7 @@ from osm_pipeline.features.members import all_parts
 from osm_pipeline.ingest.corrections.breaks import NOT_BUILT, wholeness
 from osm_pipeline.ingest.corrections.keep_whole import keep_as_asked
 from osm_pipeline.ingest.corrections.revert_target import Target, cannot_supply
-from osm_pipeline.ingest.corrections.together import Together
+from osm_pipeline.ingest.corrections.together import Together, before_edits_around
 from osm_pipeline.ingest.corrections.transaction import lay_over, still_used
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.overlay import standing
@@ -80,6 +80,7 @@ class Revert:
         self._stored = {row["key"]: row for row in self._tables.current(_keys(edits)).to_pylist()}
         self._since = {key: rows[0]["change_set_id"] for key, rows in edits.items()}
         self._groups = self._belonging_together(edits)
+        self._not_asked_for = {key for group in self._groups for key in group} - edits.keys()
         if features or classes:
             edits = self._only_of(edits, features, classes)
             if not edits:
@@ -101,7 +102,7 @@ class Revert:
     def write(self, writer: ElementWriter, mapping: Mapping) -> None:
         """If it raises WouldBreak, the plan has more conflicts than before."""
         keys, since = _keys(self._wanted), min(self._since[key] for key in self._wanted)
-        lay_over(writer, _table_of(self._wanted))
+        lay_over(writer, _table_of(self._wanted), was_here=True)
         keep_as_asked(writer, mapping, deleted_since=since)
         tables = writer.tables
         parts = all_parts(tables, keys[tables.have(keys)])
@@ -140,7 +141,14 @@ class Revert:
                 each for edit, each in zip(rows, _results(rows, upstream), strict=True) if edit["is_target"]
             ]
             old[key], new[key] = _state(rows[0], "before_"), (results[-1] or [_state(upstream)])[0]
-        return [group.tolist() for group in Together(_table_of(old), _table_of(new)).groups]
+        if not edits:
+            return []
+        around = before_edits_around(self._tables, _table_of(old), _table_of(new), min(self._since.values()))
+        now = self._tables.current(to_numpy(around["key"]))
+        for before, row in zip(around.to_pylist(), now.to_pylist(), strict=True):
+            is_stand_in = self._covered.get(key := row["key"], {}).get("is_stand_in")
+            old[key], new[key] = _state(before), None if is_stand_in else _state(row)
+        return [group.tolist() for group in Together(self._tables, _table_of(old), _table_of(new)).groups]
 
     def _only_of(
         self, edits: dict[int, list[Row]], features: Collection[int], classes: Collection[str]
@@ -161,7 +169,8 @@ class Revert:
         sides = self._tables, self._tables.as_now(run_of(_table_of(first)))
         while True:
             chosen = {key for side in sides for key in all_parts(side, keys).tolist()}
-            more = {key for group in self._groups if not chosen.isdisjoint(group) for key in group} - chosen
+            more = {key for group in self._groups if not chosen.isdisjoint(group) for key in group}
+            more -= chosen | self._not_asked_for
             if not more:
                 return {key: rows for key, rows in edits.items() if key in chosen}
             keys = arrays.distinct(keys, _keys(more))
@@ -190,8 +199,9 @@ class Revert:
             used = elements["key"].filter(still_used(self._tables, elements)).to_pylist()
             more = dict.fromkeys(used, "a way or relation that stays uses it")
             for group in self._groups:
-                if left := [key for key in group if key in self._conflicts]:
+                if left := [key for key in group if key in self._conflicts or key in self._not_asked_for]:
                     why = f"its edit belongs with that of {label(left[0])}, as in a split or a merge"
+                    why += ", so revert that one with it" if left[0] in self._not_asked_for else ""
                     more |= {key: why for key in group if key in self._wanted}
             if not more:
                 return
@@ -227,7 +237,7 @@ def _why(edits: list[Row], is_corrected: bool) -> str:
         return (
             "a correction or a quarantine stands on it"
             if is_corrected
-            else "a reload or a repair has changed it since"
+            else "a reload or a repair has changed it since, or it has left the region"
         )
     last = others[-1]
     mapper = f" by {last['mapper']}" if last["mapper"] else ""

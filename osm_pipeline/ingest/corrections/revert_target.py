@@ -70,7 +70,7 @@ class Target:
         if not (found := change_sets_of_sequences(store, sequence, sequence)):
             raise BadInput(f"No change set records {self}.", "`osm-pipeline changes` lists those there are.")
         if found[0].reason in _LOADS:
-            raise cannot_supply(self, "it came with an extract, and not as a diff")
+            raise cannot_supply(self, "the store last got it with an extract, and not as a diff")
         if found[0].change_set_id < store.value("SELECT edits_from FROM internal.store"):
             raise cannot_supply(self, f"its edits are not on record, since {_TOO_OLD}")
         return found[0].change_set_id

@@ -59,9 +59,11 @@ def require_actor(author: Author, what: str) -> None:
         )
 
 
-def lay_over(writer: ElementWriter, elements: pa.Table, origin: str | None = None) -> None:
+def lay_over(
+    writer: ElementWriter, elements: pa.Table, origin: str | None = None, *, was_here: bool = False
+) -> None:
     """Without an `origin`, the elements come from the store's own records, and so may be any."""
-    note_for_the_region(writer, elements)
+    note_for_the_region(writer, elements, was_here=was_here)
     writer.correct(elements, origin)
 
 

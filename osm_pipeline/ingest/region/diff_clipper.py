@@ -53,11 +53,12 @@ class DiffClipper:
         own = changes.filter(arrays.among(to_numpy(changes["key"]), wanted))
         return own, earlier.filter(earlier["visible"])
 
-    def note_correction(self, changes: pa.Table) -> None:
+    def note_correction(self, changes: pa.Table, was_here: bool) -> None:
         """A correction too can drag a node in, or use one that the store has never held."""
         run = run_of(changes)
         view = self._tables.as_now(run)
-        self._note_unknowns(view, run.keys, self._arrivals(view, changes, run.keys), [run])
+        arrivals = arrays.NO_KEYS if was_here else self._arrivals(view, changes, run.keys)
+        self._note_unknowns(view, run.keys, arrivals, [run])
 
     def _are_held(self, keys: Ints) -> Flags:
         return self._tables.have(keys) | arrays.among(keys, self._writer.overlay.keys())
@@ -128,7 +129,7 @@ class DiffClipper:
         return after.parts_of(after.keys >= 0)
 
 
-def note_for_the_region(writer: ElementWriter, elements: pa.Table) -> None:
-    """Call it before writing elements that come from no diff."""
+def note_for_the_region(writer: ElementWriter, elements: pa.Table, *, was_here: bool = False) -> None:
+    """Call it before writing elements that come from no diff. What `was_here` before is no arrival."""
     if len(elements) and (zones := Zones.of(writer.tables.store)):
-        DiffClipper(writer, zones).note_correction(elements)
+        DiffClipper(writer, zones).note_correction(elements, was_here)
