@@ -168,7 +168,8 @@ def _tags_at_one_place(edits: Edits, before: ElementTables, after: ElementTables
     for one, other in shapely.STRtree(taken).query(given, "dwithin", _SAME_PLACE).T.tolist():
         (had, rest), (former, has) = edits[givers[one]], edits[takers[other]]
         smaller = min(given[one].area, taken[other].area)
-        is_handed = 2 * len((had.tags - rest.tags) & (has.tags - former.tags)) > len(had.tags)
+        handed = (had.tags - rest.tags) & has.tags
+        is_handed = 2 * len(handed) > len(had.tags) and not handed <= former.tags
         if is_handed and 2 * (given[one] & taken[other]).area >= smaller:
             yield givers[one], takers[other]
 
