@@ -12,9 +12,9 @@ from pathlib import Path
 import dagster as dg
 import osmium
 
+from osm_pipeline.operations.reading import open_published
 from osm_pipeline.sample import write_sample
 from osm_pipeline.sources.replication.state import parse_state
-from osm_pipeline.store.published import open_published
 from osm_pipeline_tests.service.running import running
 from osm_pipeline_tests.town import announce
 

@@ -7,7 +7,6 @@ import shutil
 import sqlite3
 import statistics
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -18,14 +17,13 @@ from benchmarks.commands import Commands
 from benchmarks.measure import measure, typical, watching
 from benchmarks.report import heading, row
 from benchmarks.workload import REAL, Workload
+from osm_pipeline import Pipeline
 from osm_pipeline.config.home import Home
 from osm_pipeline.features.mapping import mapping_of, values_of
-from osm_pipeline.ingest.update import update
+from osm_pipeline.products.refresh.graph import graph_of
+from osm_pipeline.products.refresh.refreshed import Refreshed
 from osm_pipeline.products.tiles.style import EXTENT
-from osm_pipeline.refresh.graph import graph_of
-from osm_pipeline.refresh.refreshed import Refreshed
-from osm_pipeline.refresh.runner import refresh
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.store.live import open_store
 
 ALL = "all products"
 
@@ -98,14 +96,13 @@ def full_builds(home: Home) -> list[Build]:
 def refresh_after_diffs(home: Home, diffs: int = 20) -> dict[str, float]:
     """Applies the next diffs one by one. The median seconds of each product's refresh, and of `ALL`."""
     seconds: dict[str, list[float]] = {}
-    with open_store(home) as store:
-        _succeeded(refresh(store))
-        for _ in range(diffs):
-            update(store, until=(store.position().sequence or 0) + 1)
-            began = time.perf_counter()
-            for result in _succeeded(refresh(store)):
-                seconds.setdefault(result.product, []).append(result.seconds)
-            seconds.setdefault(ALL, []).append(time.perf_counter() - began)
+    pipeline = Pipeline(home.path)
+    sequence = pipeline.refresh(no_publish=True).sequence or 0
+    for until in range(sequence + 1, sequence + diffs + 1):
+        results = _succeeded(pipeline.update(until=until, no_publish=True).refreshed)
+        for result in results:
+            seconds.setdefault(result.product, []).append(result.seconds)
+        seconds.setdefault(ALL, []).append(sum(result.seconds for result in results))
     return {name: statistics.median(each) for name, each in seconds.items()}
 
 
@@ -125,8 +122,7 @@ def tilemaker(home: Home, workload: Workload) -> Build:
 
 
 def _build(home: Home, name: str) -> Refreshed:
-    with open_store(home) as store:
-        results = _succeeded(refresh(store, products=[name], full=True))
+    results = _succeeded(Pipeline(home.path).refresh(product=name, full=True, no_publish=True).refreshed)
     return next(result for result in results if result.product == name)
 
 

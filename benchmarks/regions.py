@@ -12,9 +12,11 @@ from benchmarks.report import heading, row
 from benchmarks.source import PLANET_MINUTE, Source
 from benchmarks.workload import MINUTES, Workload, write_state
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.apply import apply_file
+from osm_pipeline.ingest.update import apply_sequence, read_file
+from osm_pipeline.ingest.writer import Writer
+from osm_pipeline.lineage.change_sets import Author
+from osm_pipeline.operations.session import Session
 from osm_pipeline.sources.files.change_file import read_changes
-from osm_pipeline.store.writer import open_store
 
 _TURNS = 200
 
@@ -44,11 +46,15 @@ def _one_diff(store: Commands, plain: Commands, scratch: Path) -> None:
     """Each in a transaction of its own on an open store, in turns. `plain` has no region."""
     (empty := scratch / "empty.osc").write_text('<osmChange version="0.6"/>')
     home, seconds = Home(store.home), {name: [] for name in ("planet", "parse", "empty", "parse empty")}
-    with open_store(home) as opened, open_store(Home(plain.home)) as other:
+
+    def apply(writer: Writer, file: Path) -> None:
+        apply_sequence(writer, read_file(writer.store, file, writer.store.position().sequence + 1), Author())
+
+    with Session(home.path).open() as opened, Session(plain.home).open() as other:
         steps = {
-            "planet": lambda: apply_file(opened, PLANET_MINUTE, opened.position().sequence + 1),
+            "planet": lambda: apply(opened, PLANET_MINUTE),
             "parse": lambda: read_changes(PLANET_MINUTE, "", home.settings.limits),
-            "empty": lambda: apply_file(other, empty, other.position().sequence + 1),
+            "empty": lambda: apply(other, empty),
             "parse empty": lambda: read_changes(empty, "", home.settings.limits),
         }
         for _ in range(_TURNS):

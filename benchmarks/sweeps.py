@@ -2,7 +2,7 @@
 
 import pytest
 
-from osm_pipeline_tests.ingest.region import test_andorra, test_random_edits
+from osm_pipeline_tests.region import test_andorra, test_random_edits
 
 country = test_andorra.country
 

@@ -14,10 +14,9 @@ from pathlib import Path
 import dagster as dg
 
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.load import load
 from osm_pipeline.sources.replication.state import parse_state
 from osm_pipeline_tests.service.running import running
-from osm_pipeline_tests.town import contents
+from osm_pipeline_tests.town import contents, load
 
 
 def main(data: Path) -> bool:
@@ -34,7 +33,7 @@ def main(data: Path) -> bool:
             records = service.instance.get_run_records(
                 dg.RunsFilter(job_name="replication_job"), ascending=True
             )
-        load(fresh, str(data / "after.osm.pbf"), feed=str(feed), sequence=head)
+        load(fresh, data / "after.osm.pbf", feed=feed, sequence=head)
         sequences = [int(record.dagster_run.tags["dagster/partition"]) for record in records]
         verdicts = {
             "one run a sequence, in order": sequences == list(range(sequences[0], head + 1)),

@@ -16,7 +16,7 @@ from osm_pipeline.store.database import Database
 # osm2pgsql does not mend rings, follow nested relations or keep parts of cut lines alike.
 MIN_AGREEMENT = 0.995
 _UPDATE = """
-from osm_pipeline._util.own_process import tune_for_diffs
+from osm_pipeline._util.processes import tune_for_diffs
 tune_for_diffs()
 from osm_pipeline import cli
 from osm_pipeline.ingest.element_writer import ElementWriter

@@ -16,9 +16,9 @@ from osm_pipeline.lineage.cursor import Cursor
 from osm_pipeline.lineage.history import Version, history_of
 from osm_pipeline.lineage.listings import CORRECTIONS, changes_query
 from osm_pipeline.model.keys import parse_reference
+from osm_pipeline.operations.reading import open_published
 from osm_pipeline.spatial.on_demand import add_functions_for, load_extensions
 from osm_pipeline.store.database import Database, Parameters
-from osm_pipeline.store.published import open_published
 from osm_pipeline.store.user_queries import distinct_names, protect_own_files, query_errors, run_up_to_last
 
 if TYPE_CHECKING:
@@ -140,9 +140,7 @@ class Reader:
 
         A filter takes one value, or a list of which any may match.
         """
-        query = changes_query(
-            self._newest(), by=by, mapper=mapper, osm_changeset=osm_changeset, reason=reason, actor=actor
-        )
+        query = changes_query(by=by, mapper=mapper, osm_changeset=osm_changeset, reason=reason, actor=actor)
         return self.sql(query.sql, query.parameters)
 
     def changes_since(self, cursor: str | None = None) -> NetChanges:

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from unittest.mock import patch
 
-from osm_pipeline.ingest import polling
-from osm_pipeline.operations import backup
-from osm_pipeline.sources.replication import retry_after
+from osm_pipeline.operations import backup, polling
+from osm_pipeline.sources.replication import retry
 from osm_pipeline.store.database import Database
 
 
@@ -26,7 +25,7 @@ class Clock:
     def __init__(self, monkeypatch, now=None):
         self.now = now or time.time()
         self.on_sleep = lambda: None
-        for module in (polling, retry_after):
+        for module in (polling, retry):
             monkeypatch.setattr(module, "time", self)
 
     def time(self):

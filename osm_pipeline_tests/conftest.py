@@ -1,4 +1,5 @@
 import gc
+import signal
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -14,6 +15,11 @@ settings.register_profile(
     phases=[Phase.explicit, Phase.generate],  # each example builds stores, so shrinking takes minutes
 )
 settings.load_profile("seeded")
+
+
+def pytest_configure():
+    # A shell starts its background jobs with Ctrl-C ignored, and tests stop followers with it.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_collection_finish():

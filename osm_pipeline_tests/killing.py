@@ -15,15 +15,16 @@ import psutil
 
 from osm_pipeline import Pipeline
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest import load, update
+from osm_pipeline.ingest import update
 from osm_pipeline.lineage import checks
-from osm_pipeline.operations import after_write
+from osm_pipeline.operations import after_write, load
+from osm_pipeline.operations.reading import open_published
 from osm_pipeline.store import published
 from osm_pipeline.store.elements import compaction
 from osm_pipeline.store.index.files import IndexFiles
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline_tests.small_limits import small_limits
-from osm_pipeline_tests.town import contents, features_of
+from osm_pipeline_tests.town import BARE, contents, features_of
 
 PHASES = {
     "load": (load, "_first_load"),
@@ -99,7 +100,7 @@ def readers_of(home, seed):
     def read():
         while not stop.wait(chance.uniform(0, 1.5)):
             if home.published_file.exists():
-                with home.published_file.open("rb") as file, published.open_published(home) as db:
+                with home.published_file.open("rb") as file, open_published(home) as db:
                     digest = hashlib.sha256(file.read()).digest()
                     stop.wait(chance.choice([0, 0, 0.3, 3]))
                     assert checks.row_faults(db) == []
@@ -120,7 +121,7 @@ def readers_of(home, seed):
 def survive_kills(folder, extract, feed, after, kills, compact_at, seed=1):
     """Returns how many kills fell in each phase."""
     fresh, home = Home(folder / "fresh"), Home(folder / "killed")
-    last = load.load(fresh, str(after), feed=str(feed)).sequence
+    last = Pipeline(fresh.path).load(after, feed=feed, **BARE).sequence
     killer = Killer(home, compact_at, seed)
     while killer.kills.total() < kills:
         shutil.rmtree(home.path, ignore_errors=True)
@@ -140,7 +141,7 @@ def survive_kills(folder, extract, feed, after, kills, compact_at, seed=1):
             killer.run(None, "update")
         expected = contents(fresh)
         assert contents(home) == expected
-        with published.open_published(home) as db:
+        with open_published(home) as db:
             assert features_of(db) == expected["features"]
         assert Pipeline(home.path).reconcile(deep=True).details == []
     return +killer.kills

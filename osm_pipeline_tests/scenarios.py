@@ -11,20 +11,14 @@ import pytest
 
 from osm_pipeline.errors import OnHold
 from osm_pipeline.features.mapping import DEFAULT_MAPPING
-from osm_pipeline.ingest.load import load
-from osm_pipeline.ingest.reclassify import reclassify
-from osm_pipeline.ingest.update import update
 from osm_pipeline.lineage import checks
-from osm_pipeline.operations.after_write import finish
-from osm_pipeline.operations.backup import backup, restore
-from osm_pipeline.operations.holds import place_hold, resume
-from osm_pipeline.store.published import open_published
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.operations.reading import open_published
+from osm_pipeline.store.live import open_store
 from osm_pipeline_tests import histories
 from osm_pipeline_tests.histories import NODES, RELATIONS, SIDE, WAYS, place, relation, ring, way
 from osm_pipeline_tests.products.outputs import in_order, in_tile_file, tiles_in
 from osm_pipeline_tests.small_limits import small_limits
-from osm_pipeline_tests.town import Town, day, features_of, stamp
+from osm_pipeline_tests.town import BARE, Town, day, features_of, load, stamp, update
 
 PRODUCTS = """
 [products.roads]
@@ -134,8 +128,7 @@ class Scenario:
         self._update()
 
     def refresh(self):
-        with open_store(self.town.home) as store:
-            assert (failures := finish(store).failures) == [], failures
+        assert (failures := self.town.pipeline.refresh().failures) == [], failures
 
     def correct(self):
         upstream = self.states[self.model.sequence]
@@ -153,13 +146,12 @@ class Scenario:
             return
         self.model.mapping = self.random.randrange(len(MAPPINGS))
         self._configure(self.town)
-        with open_store(self.town.home) as store:
-            reclassify(store)
+        self.town.pipeline.reclassify(**BARE)
         self.done["reclassifications"] += 1
 
     def reload(self):
         self._announce()
-        extract = str(self.town.extract(*self._lines(self.states[-1])))
+        extract = self.town.extract(*self._lines(self.states[-1]))
         if self.holds:
             with pytest.raises(OnHold):
                 load(self.town.home, extract)
@@ -170,19 +162,19 @@ class Scenario:
 
     def hold(self):
         sequence = self.random.choice([None, self.model.sequence + 1, self.model.sequence + 2])
-        self.holds.append(place_hold(self.town.home, "steward", None, sequence))
+        self.holds.append(self.town.pipeline.hold(actor="steward", sequence=sequence))
         self.done["holds"] += 1
 
     def resume(self):
         first = self._first_held()
         lifted = [hold for hold in self.holds if (hold.sequence or 0) <= first]
-        assert set(resume(self.town.home, "steward")) == set(lifted)
+        assert set(self.town.pipeline.resume(actor="steward")) == set(lifted)
         self.holds = [hold for hold in self.holds if hold not in lifted]
 
     def back_up_or_restore(self):
         folder = self.town.folder / "backup"
         if self.backup is None:
-            backup(self.town.home, folder)
+            self.town.pipeline.backup(folder)
             self.backup = deepcopy(self.model), list(self.holds)
             return
         if self.backup[0].mapping == self.model.mapping and self.random.random() < 0.3:
@@ -191,7 +183,7 @@ class Scenario:
             self.done["older files put in place"] += 1
         else:
             on_file = self.town.home.hold_file.read_text() if self.town.home.hold_file.exists() else ""
-            restore(self.town.home, folder, force=True)
+            self.town.pipeline.restore(folder, force=True, **BARE)
             forgotten = [hold for hold in self.backup[1] if f"{hold.since:%H:%M:%S.%f}" not in on_file]
             self.holds += forgotten
             self.done["restores"] += 1
@@ -202,12 +194,11 @@ class Scenario:
 
     def _update(self):
         expected = min(self.town.sequence, self._first_held() - 1)
-        with open_store(self.town.home) as store:
-            try:
-                update(store)
-            except OnHold:
-                assert self.holds
-            assert store.position().sequence == expected
+        try:
+            update(self.town.home)
+        except OnHold:
+            assert self.holds
+        assert self.town.rows("SELECT sequence FROM replication_state") == [(expected,)]
         self.done["diffs"] += expected - self.model.sequence
         self.model.sequence = expected
 
@@ -271,8 +262,8 @@ class Scenario:
                 state[name] = version, body
         self._configure(self.fresh)
         self.fresh.load(*self._lines(state))
+        assert self.fresh.pipeline.refresh(no_publish=True).failures == []
         with open_store(self.fresh.home) as store:
-            assert finish(store, publish=False).failures == []
             expected = _contents(store, self.fresh.home)
         with open_published(self.town.home) as db:
             assert _contents(db, self.town.home) == expected

@@ -5,6 +5,7 @@ from unittest.mock import patch
 
 from osm_pipeline._util import checked_arrays
 from osm_pipeline.ingest import update
+from osm_pipeline.operations.session import Session
 from osm_pipeline.store.elements import base_index, compaction
 from osm_pipeline.store.index import feature_rows, logs
 
@@ -22,3 +23,9 @@ def small_limits(compact_at=12):
     for module, values in limits.items():
         stack.enter_context(patch.multiple(module, **values))
     return stack
+
+
+def compact(town):
+    """Now, however few the recent elements are."""
+    with Session(town.home.path).open() as writer:
+        writer.compact()

@@ -11,9 +11,6 @@ from osm_pipeline.cli import cli
 from osm_pipeline.config.settings import Settings
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.export.postgis.result import SyncedTable, SyncResult
-from osm_pipeline.ingest.corrections.revert import Conflict
-from osm_pipeline.ingest.hold_file import Hold
-from osm_pipeline.lineage.cases import Case
 from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.operations.impact import Impact
 from osm_pipeline.operations.results import (
@@ -26,11 +23,14 @@ from osm_pipeline.operations.results import (
     WriteResult,
 )
 from osm_pipeline.operations.status import Status
+from osm_pipeline.products.refresh.refreshed import Refreshed
 from osm_pipeline.reader import NetChanges
-from osm_pipeline.refresh.refreshed import Refreshed
 from osm_pipeline.spatial import nearby
 from osm_pipeline.spatial.declarations import FUNCTIONS as SPATIAL
 from osm_pipeline.spatial.declarations import MACROS
+from osm_pipeline.stewardship.cases import Case
+from osm_pipeline.stewardship.holds import Hold
+from osm_pipeline.stewardship.revert import Conflict
 from osm_pipeline_tests.command import run
 
 PINNED = Path(__file__).with_name("surface.txt")

@@ -11,18 +11,16 @@ from hashlib import sha256
 import duckdb
 import osmium
 
-from osm_pipeline._util.sql_text import literal
+from osm_pipeline import Pipeline
+from osm_pipeline._util.quoting import literal
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.apply import apply_file
-from osm_pipeline.ingest.corrections.transaction import apply_correction
-from osm_pipeline.ingest.load import load
-from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.model.keys import label, parse_reference
+from osm_pipeline.store.live import open_store
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.state_file import database_stamp, read_state
-from osm_pipeline.store.writer import open_store
 
 _SET_UP = {}
+BARE = {"no_refresh": True, "no_publish": True}
 START = datetime(2024, 1, 1, tzinfo=UTC)
 FEATURES = "SELECT * EXCLUDE (snapshot_key) REPLACE (ST_AsWKB(geom) AS geom) FROM {} ORDER BY feature_key"
 
@@ -61,6 +59,14 @@ def square(first_id, west, south, size=1):
     corners = [(west, south), (west + size, south), (west + size, south + size), (west, south + size)]
     nodes = [f"n{first_id + i} v1 x{x:.7f} y{y:.7f}" for i, (x, y) in enumerate(corners)]
     return nodes, "N" + ",".join(f"n{first_id + i % 4}" for i in range(5))
+
+
+def load(home, extract, **options):
+    return Pipeline(home.path).load(extract, **BARE, **options).change_sets[-1]
+
+
+def update(home, **options):
+    return Pipeline(home.path).update(**BARE, **options)
 
 
 def features_of(db, source="fact_feature"):
@@ -120,6 +126,10 @@ class Town:
     def home(self):
         return Home(self.folder / "home")
 
+    @property
+    def pipeline(self):
+        return Pipeline(self.home.path)
+
     def configure(self, text):
         self.home.path.mkdir(parents=True, exist_ok=True)
         self.home.settings_file.write_text(text, encoding="utf-8")
@@ -140,10 +150,10 @@ class Town:
         extract = self.extract(*lines)
         first = all(file.suffix == ".toml" for file in self.home.path.glob("*"))
         if not first:
-            return load(self.home, str(extract), feed=str(self.feed))
+            return load(self.home, extract, feed=self.feed)
         settings = sorted((file.name, file.read_bytes()) for file in self.home.path.glob("*"))
         key = (extract.name, self.sequence, lines, settings)
-        return self.once(key, lambda: load(self.home, str(extract), feed=str(self.feed)), self.home.path)
+        return self.once(key, lambda: load(self.home, extract, feed=self.feed), self.home.path)
 
     def once(self, key, set_up, folder=None):
         """Runs `set_up` on a new town, or copies what it left in an earlier test with the same key."""
@@ -157,11 +167,10 @@ class Town:
         shutil.copytree(kept, folder, dirs_exist_ok=True)
         result, self.sequence, self._files = _SET_UP[kept]
         # The copies have other inodes, which the pipeline would take for a change by someone else.
-        stamps = {
-            f"{name}_stamp": database_stamp(getattr(self.home, f"{name}_file"))
-            for name in ("store", "published")
-        }
-        self.home.state_file.write_text(json.dumps(json.loads(self.home.state_file.read_text()) | stamps))
+        state = json.loads(self.home.state_file.read_text())
+        state["store_stamp"] = database_stamp(self.home.store_file)
+        state["published"]["stamp"] = database_stamp(self.home.published_file)
+        self.home.state_file.write_text(json.dumps(state))
         return result
 
     def announce(self, *lines):
@@ -170,15 +179,26 @@ class Town:
         return announce(self.feed, self.sequence, lines)
 
     def apply(self, *lines, **options):
-        path = announce(self.feed, self.sequence + 1, lines)
-        with open_store(self.home) as store:
-            change_set = apply_file(store, path, self.sequence + 1, **options)
+        """Puts the next diff in the feed, and updates. A diff that is refused gives way to the next."""
+        announce(self.feed, self.sequence + 1, lines)
+        change_sets = update(self.home, until=self.sequence + 1, **options).change_sets
+        self.sequence += 1
+        return change_sets[-1]
+
+    def apply_file(self, path):
+        """As the next sequence, for a file that osmium would not write."""
+        (change_set,) = self.pipeline.apply(
+            path, sequence=read_state(self.home).position.sequence + 1, **BARE
+        ).change_sets
         self.sequence += 1
         return change_set
 
     def correct(self, *lines):
-        with open_store(self.home) as store:
-            return apply_correction(store, self.file(".osc", *lines), "correction", Author("steward"))
+        return self.correct_by(self.file(".osc", *lines))
+
+    def correct_by(self, path):
+        written = self.pipeline.apply(path, reason="correction", actor="steward", **BARE)
+        return next(iter(written.change_sets), None)
 
     def rows(self, sql, *parameters):
         """Runs SQL on the live store, which is also how a test edits it by hand."""
@@ -188,7 +208,7 @@ class Town:
         with open_store(self.home) as store:
             rows = store.rows(sql, parameters or None)
             if not re.match(r"\s*(SELECT|FROM|WITH|DESCRIBE)\b", sql):
-                store.discard_index()  # as the pipeline does when another program has written
+                store.index.discard()  # as the pipeline does when another program has written
             return rows
 
     def get(self, reference, expression):

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from osm_pipeline._util.interruption import is_interruption, stop_on_signals
-from osm_pipeline._util.own_process import tune_for_diffs
+from osm_pipeline._util.processes import tune_for_diffs
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.repeats import refuse_repeats
@@ -24,12 +24,12 @@ SECTIONS = {
 # A command's module is imported only when it runs, so that `status` starts fast.
 # One that is not listed here has a module of its own name.
 _SHARED_MODULES = {
-    "up": ["demo", "up"],
+    "up": ["demo", "up", "serve"],
+    "start": ["init", "sample"],
     "write": ["load", "update", "apply", "reclassify", "switch-feed", "prune", "refresh"],
     "read": ["sql", "history", "changes", "corrections"],
     "steward": [*SECTIONS["Undo and decide"], *SECTIONS["Keep the record"]],
-    "verify": ["impact", "reconcile"],
-    "holds": ["hold", "resume"],
+    "verify": ["impact", "reconcile", "hold", "resume"],
     "backup": ["backup", "restore"],
 }
 _MODULES = {

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 from osm_pipeline.cli.formatting import print_json, say, size_of_work
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import TryLater
-from osm_pipeline.ingest.hold_file import active_holds
 from osm_pipeline.operations.results import (
     Finished,
     Notice,
@@ -19,6 +18,7 @@ from osm_pipeline.operations.results import (
     Upgraded,
 )
 from osm_pipeline.pipeline import Pipeline
+from osm_pipeline.stewardship.holds import active_holds
 
 if TYPE_CHECKING:
     from rich.progress import Progress

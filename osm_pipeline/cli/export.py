@@ -100,9 +100,8 @@ def export(home: Home, kind: str, out: str | None, **options: Any) -> None:
 
 
 def _run(home: Home, kind: str, out: str | None, options: dict[str, Any]) -> "Exported":
-    from osm_pipeline.export.file_names import check_name
     from osm_pipeline.export.history_range import HistoryPoint
-    from osm_pipeline.export.output_file import destination
+    from osm_pipeline.export.output_file import check_name, destination
     from osm_pipeline.export.selection import Selection
 
     if out is not None:
@@ -124,11 +123,11 @@ def _run(home: Home, kind: str, out: str | None, options: dict[str, Any]) -> "Ex
 
         return export_geopackage(home, out, point, selection)
     if kind == "pbf":
-        from osm_pipeline.export.pbf import export_pbf
+        from osm_pipeline.export.osm_files import export_pbf
 
         return export_pbf(home, out, selection)
     if kind == "osc":
-        from osm_pipeline.export.osc import export_osc
+        from osm_pipeline.export.osm_files import export_osc
 
         if since is None:
             raise click.UsageError("Missing option '--since': the last change set that the reader has.")

@@ -12,8 +12,8 @@ from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
-from osm_pipeline._util.csv_text import write_csv
 from osm_pipeline._util.plurals import counted
+from osm_pipeline._util.quoting import write_csv
 from osm_pipeline.model.keys import MAX_ID
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")

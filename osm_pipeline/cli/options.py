@@ -9,7 +9,7 @@ import click
 
 from osm_pipeline.cli.event_printer import Printer
 from osm_pipeline.config.home import HOME_VARIABLE, Home
-from osm_pipeline.pipeline.base import MAX_SEQUENCE
+from osm_pipeline.operations.arguments import MAX_SEQUENCE
 
 Command = Callable[..., Any]
 

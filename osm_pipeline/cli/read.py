@@ -15,9 +15,9 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.lineage.listings import CORRECTIONS, GROUPINGS, changes_query
 from osm_pipeline.model.keys import label, parse_reference
+from osm_pipeline.operations.reading import open_published
 from osm_pipeline.spatial.on_demand import add_functions_for, load_extensions
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.published import open_published
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.user_queries import (
     distinct_names,
@@ -167,7 +167,7 @@ def changes(home: Home, as_json: bool, as_csv: bool, **filters: Any) -> None:
     """
     brief = not (as_json or as_csv or filters["by"])
     with _published(home) as db:
-        query = changes_query(db, **{name: value for name, value in filters.items() if value != ()})
+        query = changes_query(**{name: value for name, value in filters.items() if value != ()})
         text = f"SELECT {_CHANGE_SET_COLUMNS} FROM ({query.sql}) ORDER BY 1" if brief else query.sql
         _print_query(db, text, query.parameters, as_json, as_csv)
 

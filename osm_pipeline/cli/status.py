@@ -11,9 +11,9 @@ from osm_pipeline.cli.formatting import one_line, print_json, say
 from osm_pipeline.cli.options import as_json, with_home
 from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.changesets.progress import ChangesetsStatus
-from osm_pipeline.ingest.region.mend_schedule import MendStatus
 from osm_pipeline.operations.status import Status
 from osm_pipeline.pipeline import Pipeline
+from osm_pipeline.region.mend_schedule import MendStatus
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 

@@ -1,16 +1,18 @@
-"""The `up` and `demo` commands, which run the pipeline under Dagster."""
+"""The `up`, `demo` and `serve` commands, which run until they are stopped."""
 
 import shlex
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 import click
 
 from osm_pipeline.cli.event_printer import Printer, describe
 from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.options import Command, given_home, place_in_feed, with_home, with_region
-from osm_pipeline.config.home import HOME_VARIABLE, Home
+from osm_pipeline.config.home import DAGSTER_URL_VARIABLE, HOME_VARIABLE, Home
 from osm_pipeline.errors import UsageError
 from osm_pipeline.pipeline import Pipeline
 from osm_pipeline.service.ports import choose_ports
@@ -110,3 +112,43 @@ def demo(home: Path | None, headless: bool, port: int | None, map_port: int | No
 def _load(home: Home, extract: str | Path, **of_extract: Any) -> None:
     with Printer(home) as printer:
         printer.pipeline.load(extract, **of_extract)
+
+
+def _web_address(context: click.Context, option: click.Parameter, url: str | None) -> str | None:
+    with suppress(ValueError):
+        if not url or (urlsplit(url).scheme in ("http", "https") and urlsplit(url).netloc):
+            return url
+    raise click.BadParameter("give a URL such as http://127.0.0.1:3000.")
+
+
+@click.command()
+@click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="P", help="[default: 3001, or else a free one]"
+)
+@click.option(
+    "--dagster-url",
+    envvar=DAGSTER_URL_VARIABLE,
+    show_envvar=True,
+    callback=_web_address,
+    metavar="URL",
+    help="Where Dagster runs, to link each change set to its run.",
+)
+@with_home
+def serve(home: Home, port: int | None, dagster_url: str | None) -> None:
+    """Serve the map, read-only, on 127.0.0.1.
+
+    It follows the published copy and the tiles as they change, and waits for them if the store
+    is still loading.
+
+    \b
+    Example:
+      osm-pipeline serve
+      osm-pipeline serve --port 8080 --dagster-url http://127.0.0.1:3000
+    """
+    with suppress(KeyboardInterrupt):  # Ctrl-C and SIGTERM are how a server ends
+        from osm_pipeline.web.app import create_app, listen, run, url_of
+
+        app = create_app(home, dagster_url)
+        with listen(port) as listener:
+            say(f"The map is at {url_of(listener)}")
+            run(app, listener)

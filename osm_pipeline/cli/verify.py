@@ -1,4 +1,4 @@
-"""The `impact` and `reconcile` commands, which explain and check."""
+"""The commands that check a change before it is applied, and the store afterwards."""
 
 from pathlib import Path
 from typing import Any
@@ -7,8 +7,10 @@ import click
 
 from osm_pipeline.cli.event_printer import describe
 from osm_pipeline.cli.formatting import one_line, print_json, print_table, say, size_of_work
-from osm_pipeline.cli.options import SEQUENCE, as_json, recorded_write, with_pipeline
+from osm_pipeline.cli.options import SEQUENCE, as_json, recorded_write, with_actor, with_home, with_pipeline
+from osm_pipeline.config.home import Home
 from osm_pipeline.pipeline import Pipeline
+from osm_pipeline.stewardship.holds import active_holds
 
 
 @click.command()
@@ -64,3 +66,50 @@ def reconcile(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
     """
     if not pipeline.reconcile(**options).passed:
         raise click.exceptions.Exit(1)
+
+
+@click.command()
+@click.option("--sequence", type=SEQUENCE, help="Let earlier sequences through, and stop before this one.")
+@with_actor
+@with_home
+def hold(home: Home, **options: Any) -> None:
+    """Stop applying upstream changes until `resume`.
+
+    It binds the sensor and the command line alike, and stands beside any other hold. Local corrections
+    still apply.
+
+    \b
+    Example:
+      osm-pipeline hold --note "Vandalism reported"
+    """
+    say(Pipeline(home.path).hold(**options).describe())
+
+
+@click.command()
+@click.option("--sequence", type=SEQUENCE, help="Lift the holds on this sequence.  [default: the earliest]")
+@click.option("--held-by", metavar="NAME", help="Lift only a hold that this actor placed.")
+@with_actor
+@with_home
+def resume(home: Home, **options: Any) -> None:
+    """Lift the holds on the earliest held sequence.
+
+    Holds on later sequences stand. The actor and note go on the change set of the sequence that was held.
+    If no sequence is held, it lifts the hold on a reload, a repair or a switch of the feed.
+
+    \b
+    Example:
+      osm-pipeline resume --actor data-team --note "The peaks were duplicates"
+    """
+    lifted, active = Pipeline(home.path).resume(**options), active_holds(home)
+    for each in lifted:
+        say(f"Lifted {each.summary()}" + (f": {each.note}" if each.note else "."))
+    for each in active:
+        say(f"Still standing: {each.describe()}")
+    if any(each.request for each in lifted):
+        say("Run that command again, and it goes through.")
+    elif not active:
+        say(
+            "Resumed. The sensor, or the next `osm-pipeline update`, goes on."
+            if lifted
+            else "Nothing was on hold."
+        )

@@ -12,9 +12,9 @@ from osm_pipeline.export.history_range import (
     check_since,
 )
 from osm_pipeline.export.output_file import Exported, writing
+from osm_pipeline.operations.reading import open_published
+from osm_pipeline.products.refresh.tile_expiry import dirty_tiles
 from osm_pipeline.products.tiles.mbtiles import read_stamp
-from osm_pipeline.refresh.tile_expiry import dirty_tiles
-from osm_pipeline.store.published import open_published
 
 
 def export_expiry(

@@ -12,12 +12,12 @@ import pyarrow as pa
 
 from osm_pipeline._util.extras import needs_extra
 from osm_pipeline._util.files import link_folder, work_folder
-from osm_pipeline._util.sql_text import literal, quoted
+from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.export.history_range import NEWEST, HistoryPoint, change_set_at, features_at, position
 from osm_pipeline.export.output_file import NOTICE, Exported, destination, writing
-from osm_pipeline.export.selection import EVERYTHING, Selection, class_lists
+from osm_pipeline.export.selection import EVERYTHING, Selection
 from osm_pipeline.export.sorting import sorting_on_disk
 from osm_pipeline.export.table_rows import TableRows, table_rows
 from osm_pipeline.features.class_views import class_names
@@ -36,8 +36,8 @@ _SAME_TYPES = {
 # Every feature that a class fits, as the view of that class shows it, typed columns included.
 _OF_CLASS = """
     WITH fact_feature AS (
-        SELECT * REPLACE ({name} AS class_key, {subclasses}[list_position({classes}, {name})] AS subclass)
-        FROM ({features}) WHERE list_contains({classes}, {name}))
+        SELECT * REPLACE ({name} AS class_key, subclasses[list_position(classes, {name})] AS subclass)
+        FROM ({features}) WHERE list_contains(classes, {name}))
     {view}
 """
 _CLASS_VIEW = """
@@ -128,15 +128,12 @@ def _of_features(db: Database, selection: Selection, point: HistoryPoint) -> tup
     if point != NEWEST or selection.bbox:  # too costly to find again for each layer
         db.execute(f"CREATE TEMP TABLE _selected AS {features}")
         features = "FROM _selected"
-    classes, subclasses = class_lists(db)
-    counted = f"SELECT unnest({classes}) AS class, {_code('geom')} AS code FROM ({features})"
+    counted = f"SELECT unnest(classes) AS class, {_code('geom')} AS code FROM ({features})"
     counts = db.rows(f"SELECT class, code, count(*) FROM ({counted}) GROUP BY ALL")
     layers = []
     for name in filter((selection.classes or class_names(db)).__contains__, class_names(db)):
         view = db.value(_CLASS_VIEW, [name]).partition(" AS ")[2].rstrip("; \n")
-        query = _OF_CLASS.format(
-            name=literal(name), classes=classes, subclasses=subclasses, features=features, view=view
-        )
+        query = _OF_CLASS.format(name=literal(name), features=features, view=view)
         for shape in _SHAPES:
             rows = sum(number for each, code, number in counts if each == name and code in shape.codes)
             of_shape = f"FROM ({query}) WHERE {shape.holds('geom')}"

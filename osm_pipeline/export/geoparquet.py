@@ -6,9 +6,8 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from osm_pipeline._util.sql_text import quoted
+from osm_pipeline._util.quoting import quoted
 from osm_pipeline.config.home import Home
-from osm_pipeline.export.hilbert import hilbert_sql
 from osm_pipeline.export.history_range import (
     NEWEST,
     HistoryPoint,
@@ -23,7 +22,6 @@ from osm_pipeline.export.selection import EVERYTHING, Selection
 from osm_pipeline.export.sorting import sorting_on_disk
 from osm_pipeline.export.table_rows import TableRows, table_rows
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.format_version import format_of
 from osm_pipeline.store.user_queries import query_errors
 
 _ROWS_IN_GROUP = 20_000
@@ -47,6 +45,7 @@ _SUMMARY = """
            min(west), min(south), max(east), max(north)
     FROM ({source})
 """
+_LEVELS = 22  # cells of about 10 m
 
 
 def export_geoparquet(
@@ -87,8 +86,7 @@ def _of_features(
     db: Database, selection: Selection, point: HistoryPoint, since: int | None
 ) -> tuple[str, dict[str, Any]]:
     """The query, and GeoParquet's description of its geometry column."""
-    # A copy that store format 1 published has no classes until the first writer replaces it.
-    columns = f"{_COLUMNS}, classes, subclasses" if format_of(db) > 1 else _COLUMNS
+    columns = f"{_COLUMNS}, classes, subclasses"
     if since is None:
         source = selection.features(db, features_at(db, point))
     else:
@@ -123,3 +121,34 @@ def _of_table(table: TableRows) -> tuple[str, dict[str, Any]]:
 
     columns = (f"{value(name, kind)} AS {quoted(name)}" for name, kind in table.columns.items())
     return f"SELECT {', '.join(columns)} FROM ({table.query})", geo
+
+
+def hilbert_sql(lon: str, lat: str) -> tuple[str, str]:
+    """Columns to add to a query, and the expression over them to order by."""
+    cells = 1 << _LEVELS
+    columns = (
+        f"(({lon} + 180) / 360 * {cells - 1})::BIGINT AS cell_x, "
+        f"(({lat} + 90) / 180 * {cells - 1})::BIGINT AS cell_y"
+    )
+    # The running value is the index so far, followed by two bits for how the curve is turned.
+    quadrant = "((cell_x >> level) & 1) * 2 + ((cell_y >> level) & 1)"
+    index = f"""
+        list_reduce(range({_LEVELS - 1}, -1, -1),
+                    lambda so_far, level: (so_far >> 2) * 16 + {_steps()}[(so_far & 3) * 4 + {quadrant} + 1],
+                    0::BIGINT)"""
+    return columns, index
+
+
+def _steps() -> list[int]:
+    """For each turn and quadrant: the next two bits of the index, then the next turn."""
+    mirrored, transposed = 2, 1
+    steps = []
+    for turn in range(4):
+        for x, y in ((0, 0), (0, 1), (1, 0), (1, 1)):
+            if turn & mirrored:
+                x, y = 1 - x, 1 - y
+            if turn & transposed:
+                x, y = y, x
+            next_turn = turn if y else turn ^ transposed ^ (mirrored * x)
+            steps.append(((3 * x) ^ y) * 4 + next_turn)
+    return steps

@@ -20,7 +20,7 @@ from openlineage.client.facet_v2 import (
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.export.output_file import NOTICE
 from osm_pipeline.lineage.change_sets import ACTIONS
-from osm_pipeline.refresh.log import pruned_through
+from osm_pipeline.products.refresh.log import pruned_through
 from osm_pipeline.store.database import Database
 
 log = logging.getLogger(__name__)

@@ -15,7 +15,7 @@ from osm_pipeline.errors import BadInput, PipelineError, TryLater, UsageError
 from osm_pipeline.export.history_range import NEWEST, HistoryPoint, change_set_at, check_since
 from osm_pipeline.export.lineage_events import Events
 from osm_pipeline.export.output_file import Exported, writing
-from osm_pipeline.store.published import open_published
+from osm_pipeline.operations.reading import open_published
 
 API_KEY_VARIABLE = "OPENLINEAGE_API_KEY"
 

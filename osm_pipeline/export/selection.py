@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import shapely
 
-from osm_pipeline._util.sql_text import literal
+from osm_pipeline._util.quoting import literal
 from osm_pipeline.errors import UsageError
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.sources.files.outline import is_box, read_box
 from osm_pipeline.spatial.binding import add_functions
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.format_version import format_of
 
 Box = tuple[float, float, float, float]
 
@@ -62,7 +61,7 @@ class Selection:
 
     def condition(self, db: Database) -> str:
         """Whether a row with the columns of fact_feature is selected."""
-        fits = self.fits(db, class_lists(db)[0])
+        fits = self.fits(db, "classes")
         if self.bbox is None:
             return fits
         inside = " OR ".join(
@@ -107,8 +106,3 @@ class Selection:
 
 
 EVERYTHING = Selection()
-
-
-def class_lists(db: Database) -> tuple[str, str]:
-    """SQL for a feature's classes and subclasses. A copy that store format 1 published has only the first."""
-    return ("classes", "subclasses") if format_of(db) > 1 else ("[class_key]", "[subclass]")

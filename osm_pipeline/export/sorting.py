@@ -7,11 +7,11 @@ from pathlib import Path
 import duckdb
 
 from osm_pipeline._util.files import work_folder
-from osm_pipeline._util.sql_text import literal
+from osm_pipeline._util.quoting import literal
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
+from osm_pipeline.operations.reading import open_published
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.published import open_published
 
 _MB_FOR_A_THREAD = 256  # what each needs to sort long geometries
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import shapely
 
-from osm_pipeline._util.sql_text import quoted
+from osm_pipeline._util.quoting import quoted
 from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.export.history_range import NEWEST, HistoryPoint, change_set_at
 from osm_pipeline.export.selection import Selection

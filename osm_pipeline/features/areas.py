@@ -1,56 +1,55 @@
 """Administrative areas: which one covers a point, and whose answer a changed boundary may change."""
 
+from typing import Protocol
+
 import numpy as np
 import pyarrow as pa
 import shapely
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Floats, Ints, Objects, to_numpy
-from osm_pipeline.features.region.outside_areas import OutsideAreas
-from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.features.rows import FEATURES
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.store.boxes import BBOX, box_tree_of, boxes_of
 from osm_pipeline.store.index.feature_rows import FeatureRows
-from osm_pipeline.store.writer import Store
 
 _INDEX = pa.schema(map(FEATURES.field, ("feature_key", "admin_level", "area_m2", *BBOX)))
 _NOT_AN_AREA = 1000  # a level below every real one
 _MOST_KEPT_BYTES = 24 << 20
 
 
+class OtherAreas(Protocol):
+    """Areas that are not in the table, and may yet cover a feature. Keys are ascending and unique."""
+
+    def find(self, boxes: Floats, keys: Ints) -> Ints:
+        """The keys of those that meet these boxes or have these keys."""
+
+    def read(self, columns: str, keys: Ints) -> pa.Table: ...
+
+
 class Areas:
     """The areas as they will stand once a rebuild is written. Not for two threads at once.
 
-    It reads from `stored` only the areas that lie where it is asked about. Without that, it starts with none.
+    It reads only the stored areas that lie where it is asked about. Until `read_from`, it has none.
     """
 
     def __init__(self) -> None:
-        self.stored: FeatureRows | None = None
-        self._outside: OutsideAreas | None = None  # in a regional store, the areas that are not in the table
+        self._stored: FeatureRows | None = None
+        self._outside: OtherAreas | None = None
         self.lost = arrays.NO_KEYS  # the keys that the last `replace` took away
-        self.replaced_any = False  # whether it was given any area
         self._known = arrays.NO_KEYS  # the keys that were read or replaced, whether or not they are areas
         self._outlines: dict[int, shapely.Geometry | bytes] = {}  # WKB until it is needed
         self._outline_bytes = 0
         self._index(_INDEX.empty_table())
 
-    @classmethod
-    def of(cls, store: Store, stored: FeatureRows) -> "Areas":
-        """The store's areas, kept from one diff to the next. Whoever else writes rows must call `forget`."""
-        areas: Areas | None = store.kept.get(cls)
-        if not areas or areas._outline_bytes > _MOST_KEPT_BYTES:
-            areas = store.kept[cls] = cls()
-        areas.stored, areas._outside = stored, OutsideAreas.of(store) if Zones.of(store) else None
-        return areas
+    def read_from(self, stored: FeatureRows, outside: OtherAreas) -> "Areas":
+        """What it has read already stays, so every row that was written since must have been given to it."""
+        self._stored, self._outside = stored, outside
+        return self
 
-    @classmethod
-    def forget(cls, store: Store) -> None:
-        store.kept.pop(cls, None)
-
-    def read_around(self, features: pa.Table) -> None:
-        """Reads now the areas that a rebuild of these stored rows is likely to ask for."""
-        self._read_areas(_points_of(features))
+    @property
+    def is_large(self) -> bool:
+        return self._outline_bytes > _MOST_KEPT_BYTES
 
     def replace(self, keys: Ints, features: pa.Table) -> Floats:
         """Takes the rebuilt rows of these keys. Returns boxes that hold every point whose area may differ."""
@@ -59,8 +58,7 @@ class Areas:
         before = self._rows.filter(arrays.among(self._keys, keys))
         self._known = arrays.distinct(self._known, to_numpy(after["feature_key"]))
         self.lost = np.setdiff1d(to_numpy(before["feature_key"]), to_numpy(after["feature_key"]))
-        self.replaced_any = bool(len(before) or len(after))
-        if not self.replaced_any:
+        if not (len(before) or len(after)):
             return np.empty((0, 4))
         old_outlines = self._outlines_of(to_numpy(before["feature_key"]))
         new_outlines = shapely.from_wkb(to_numpy(after["geom"]))
@@ -84,8 +82,8 @@ class Areas:
 
     def rekeyed_within(self, boxes: Floats) -> pa.Table:
         """Stored features in `boxes` whose area is now another: `feature_key`, `old_area`, `new_area`."""
-        assert self.stored
-        rows = self.stored.within(boxes, "feature_key, area_key, admin_level, point_lon, point_lat")
+        assert self._stored
+        rows = self._stored.within(boxes, "feature_key, area_key, admin_level, point_lon, point_lat")
         now = self.covering(rows)
         moves = pa.table({"feature_key": rows["feature_key"], "old_area": rows["area_key"], "new_area": now})
         return moves.filter(arrays.differs(rows["area_key"], now))
@@ -141,8 +139,8 @@ class Areas:
         columns = f"{', '.join(_INDEX.names)}, ST_AsWKB(geom) AS wkb"
         if self._outside and len(unread := self._unread(self._outside.find(boxes, keys))):
             self._add(unread, self._outside.read(columns, unread))
-        if self.stored and len(unread := self._unread(self.stored.areas(boxes, keys))):
-            self._add(unread, self.stored.read_keys(columns, unread, "admin_level IS NOT NULL"))
+        if self._stored and len(unread := self._unread(self._stored.areas(boxes, keys))):
+            self._add(unread, self._stored.read_keys(columns, unread, "admin_level IS NOT NULL"))
 
     def _unread(self, keys: Ints) -> Ints:
         return keys[~arrays.among(keys, self._known)]

@@ -1,11 +1,23 @@
-"""Writes a mapping into the store: `dim_class`, and two views with typed columns for each class."""
+"""The mapping as the store has it: a pair of views for each class, and the record of what built the rows."""
 
 from itertools import count
 
-from osm_pipeline._util.sql_text import literal, quoted
-from osm_pipeline.features.mapping import VIEW_COLUMNS, Column, FeatureClass, Mapping
+from osm_pipeline._util.quoting import literal, quoted
+from osm_pipeline.errors import BadInput
+from osm_pipeline.features.mapping import (
+    BUILDER_VERSION,
+    DEFAULT_MAPPING,
+    VIEW_COLUMNS,
+    Column,
+    FeatureClass,
+    Mapping,
+    mapping_of,
+    read_mapping,
+)
 from osm_pipeline.model.edges import GEOMETRY_COLUMNS
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.live import Store
+from osm_pipeline.store.schema import set_metadata
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)"
 _FOOT, _INCH = 0.3048, 0.0254
@@ -71,22 +83,27 @@ def class_names(db: Database) -> list[str]:
     return [name for (name,) in db.rows("SELECT class_key FROM dim_class ORDER BY position")]
 
 
-def install(db: Database, mapping: Mapping) -> None:
+def _install_views(db: Database, mapping: Mapping) -> None:
     views = {name for (name,) in db.rows("SELECT view_name FROM duckdb_views() WHERE NOT internal")}
-    tables = {name for (name,) in db.rows("SELECT table_name FROM duckdb_tables()")}
     for name in class_names(db):
         for view in views & {f"class_{name}", f"all_{name}"}:
             db.execute(f"DROP VIEW {view}")
     db.execute("DELETE FROM dim_class")
     db.execute(f"INSERT INTO dim_class VALUES {', '.join(map(_row, mapping.classes, count(1)))}")
+    names = {name for each in mapping.classes for name in (each.view_name, f"all_{each.name}")}
+    if taken := sorted(
+        names.intersection(name for (name,) in db.rows("SELECT table_name FROM duckdb_tables()"))
+    ):
+        raise BadInput(
+            f"The mapping needs the name {taken[0]} for a view, and a product has it.",
+            "Rename that product and run `osm-pipeline refresh`, or rename the class.",
+        )
     statements = []
     for each in mapping.classes:
         statements.append(_view(each.view_name, each, "subclass", f"class_key = '{each.name}'"))
-        # A user's product may have had this name before there were such views, and keeps it.
-        if f"all_{each.name}" not in tables:
-            subclass = f"subclasses[list_position(classes, '{each.name}')] AS subclass"
-            fits = f"list_contains(fact_feature.classes, '{each.name}')"
-            statements.append(_view(f"all_{each.name}", each, subclass, fits))
+        subclass = f"subclasses[list_position(classes, '{each.name}')] AS subclass"
+        fits = f"list_contains(fact_feature.classes, '{each.name}')"
+        statements.append(_view(f"all_{each.name}", each, subclass, fits))
     db.execute(";".join(statements))
 
 
@@ -104,7 +121,36 @@ def _view(name: str, feature_class: FeatureClass, subclass: str, condition: str)
     columns += [
         f"{_parsed(typed)} AS {quoted(column)}" for column, typed in feature_class.typed_columns.items()
     ]
-    # These go last, and yield to a typed column, so that the first release's columns stay as they were.
+    # These go last, and yield to a typed column of the same name.
     typed = {column.lower() for column in feature_class.typed_columns}
     columns += [column for column in GEOMETRY_COLUMNS if column not in (*VIEW_COLUMNS, *typed)]
     return f"CREATE VIEW {name} AS SELECT {', '.join(columns)} FROM fact_feature WHERE {condition}"
+
+
+def mapping_in_force(store: Store) -> Mapping:
+    """The configured mapping. Raises BadInput if the user has changed it and not yet reclassified."""
+    mapping = mapping_of(store.home)
+    if not has_mapping(store, mapping):
+        raise BadInput(
+            "The mapping has changed since the features were built.",
+            "Run `osm-pipeline reclassify` to rebuild the features from the stored elements, "
+            "or put the old mapping back.",
+        )
+    return mapping
+
+
+def has_mapping(store: Store, mapping: Mapping) -> bool:
+    return bool(store.value("SELECT mapping_fingerprint FROM internal.store") == mapping.fingerprint)
+
+
+def install_mapping(store: Store, mapping: Mapping) -> None:
+    """Creates the mapping's views, and records what the rows are built by."""
+    _install_views(store, mapping)
+    set_metadata(
+        store,
+        mapping_fingerprint=mapping.fingerprint,
+        mapping_is_built_in=mapping.fingerprint == read_mapping(DEFAULT_MAPPING).fingerprint,
+        builder_version=BUILDER_VERSION,
+        max_way_nodes=store.home.settings.limits.way_nodes,
+        max_relation_depth=store.home.settings.limits.relation_depth,
+    )

@@ -63,15 +63,6 @@ def dependents_of(tables: ElementTables, edits: pa.Table, max_depth: int) -> Dep
     )
 
 
-def likely_dependents(tables: ElementTables, keys: Ints, max_depth: int) -> Ints:
-    """A guess made before these elements are written: they themselves, and what uses the nodes among them.
-
-    It leaves out the relations of edited ways. A diff that changes those reads their rows for itself.
-    """
-    ways = arrays.distinct(_ways_using(tables, keys[type_of(keys) == NODE])[0])
-    return arrays.distinct(keys, ways, _relations_using(tables, ways, max_depth)[0])
-
-
 def users_of(tables: ElementTables, keys: Ints, max_depth: int) -> Ints:
     """The ways and relations whose geometry uses these ascending keys, at any depth."""
     ways = arrays.distinct(_ways_using(tables, keys[type_of(keys) == NODE])[0])

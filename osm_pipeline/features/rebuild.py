@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from itertools import starmap
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -16,32 +17,27 @@ from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline._util.mapped_arrays import MappedArray
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline._util.z_order import z_order
-from osm_pipeline.config.settings import Limits
-from osm_pipeline.features.areas import Areas
+from osm_pipeline.features.areas import Areas, OtherAreas
 from osm_pipeline.features.classify import are_closed_ways
 from osm_pipeline.features.mapping import Mapping
 from osm_pipeline.features.members import members_of
-from osm_pipeline.features.region.clipped_rows import Outside, RowClipper
-from osm_pipeline.features.region.outside_areas import OutsideAreas
-from osm_pipeline.features.region.zones import Zones
 from osm_pipeline.features.row_inputs import gather, portions
-from osm_pipeline.features.rows import FEATURES, Rows, build
+from osm_pipeline.features.rows import FEATURES, build
 from osm_pipeline.features.tags import Tags
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, type_of
 from osm_pipeline.store.elements.tables import ElementTables
-from osm_pipeline.store.index.rows_before import RowsBefore
+from osm_pipeline.store.index.feature_rows import FeatureRows
 
 _BATCH_ELEMENTS = 32_768
 _BUILDERS = 2
 _FEW_ELEMENTS = 1500
 _MANY_BYTES = 8 << 20
-ALL_KEYS = """
+_ALL_KEYS = """
     SELECT key FROM internal.current_element
     UNION SELECT feature_key FROM fact_feature
     UNION SELECT feature_key FROM feature_problem WHERE feature_key IS NOT NULL
-    UNION SELECT feature_key FROM internal.outside_area
-    UNION SELECT key FROM internal.region_unknown
+    UNION {of_the_clipper}
     ORDER BY key
 """
 
@@ -55,41 +51,53 @@ class Batch:
     keys: Ints
     features: pa.Table
     problems: pa.Table
-    outside: Outside | None = None  # what a region leaves out
+    outside: Ints  # the features that were built, and that the clipper has left out
+    outside_areas: pa.Table  # the administrative areas among them that may give a feature its `area_key`
+
+
+class RowClipper(Protocol):
+    """Chooses which of the built rows the table gets."""
+
+    @property
+    def outside_areas(self) -> OtherAreas: ...
+
+    @property
+    def listed_keys(self) -> str:
+        """A query for the keys that its own tables hold."""
+
+    def clip(self, batch: Batch) -> Batch: ...
 
 
 class Rebuild:
     """Uses the caller's connection only between batches, so the caller may write each batch as it comes."""
 
-    def __init__(self, tables: ElementTables, mapping: Mapping, limits: Limits) -> None:
-        self._tables, self._mapping, self._limits = tables, mapping, limits
-        zones = Zones.of(tables.store)
-        self._clipper = RowClipper(tables, zones, limits.relation_depth) if zones else None
+    def __init__(self, tables: ElementTables, mapping: Mapping, clipper: RowClipper) -> None:
+        self._tables, self._mapping, self._clipper = tables, mapping, clipper
+        self._limits = tables.store.home.settings.limits
+        self.all_keys = _ALL_KEYS.format(of_the_clipper=clipper.listed_keys)
+        """A query for the keys that `everything` builds."""
         self.rekeyed = NO_MOVES
         """The features that `some` found in another area than before."""
         self.lost_areas = arrays.NO_KEYS
         """The keys among those given to `some` that were areas, and are no longer."""
-        self.replaced_areas = False
-        """Whether any of those keys is or was an area."""
 
-    def some(self, keys: Ints, stored: RowsBefore) -> Iterator[Batch]:
+    def some(self, keys: Ints, stored: FeatureRows, areas: Areas) -> Iterator[Batch]:
         """These ascending, unique keys, and then the features whose area they change."""
         first = keys
         if len(keys) > _BATCH_ELEMENTS:
-            were_areas = stored.right_for(keys).areas(np.empty((0, 4)), keys)
+            were_areas = stored.areas(np.empty((0, 4)), keys)
             boundaries = (_may_be_areas(self._tables.fetch(chunk)) for chunk in _chunks(keys))
-            outside = OutsideAreas.of(self._tables.store).find(np.empty((0, 4)), keys)
+            outside = self._clipper.outside_areas.find(np.empty((0, 4)), keys)
             first = arrays.distinct(were_areas, outside, *boundaries)
         held = []
         for batch in self._built(first):
             held.append(batch)
             if sum(each.features.nbytes for each in held) > _MANY_BYTES:
                 self._tables.store.index.release_pages()  # these rows, and writing them, need the memory
-        areas = Areas.of(self._tables.store, stored.right_for(keys))
+        areas.read_from(stored, self._clipper.outside_areas)
         boxes = areas.replace(first, _with_outside_areas(held))
-        self.lost_areas, self.replaced_areas = areas.lost, areas.replaced_any
+        self.lost_areas = areas.lost
         if len(boxes):
-            areas.stored = stored.right_for()
             self.rekeyed = areas.rekeyed_within(boxes)
         rest = arrays.distinct(keys, to_numpy(self.rekeyed["feature_key"]))
         held += self._built(rest[~arrays.among(rest, first)]) if len(rest) <= _BATCH_ELEMENTS else []
@@ -105,7 +113,6 @@ class Rebuild:
 
         Neighbours come together, so that a batch reads few nodes, and a load stores them side by side.
         """
-        Areas.forget(self._tables.store)  # the caller may write these rows
         first, keys = self._keys_by_place(scratch)
         progress("Building features", 0, len(keys))
         areas, done = Areas(), 0
@@ -121,7 +128,7 @@ class Rebuild:
         keys, ranks, ordered = (
             MappedArray(scratch / f"{n}.bin", np.int64) for n in ("keys", "ranks", "order")
         )
-        for rows in self._tables.store.connection.sql(ALL_KEYS).to_arrow_reader(_BATCH_ELEMENTS):
+        for rows in self._tables.store.connection.sql(self.all_keys).to_arrow_reader(_BATCH_ELEMENTS):
             keys.add(to_numpy(rows["key"]))
         all_keys = keys.mapped()
         with ThreadPoolExecutor(_BUILDERS) as pool:
@@ -171,11 +178,7 @@ class Rebuild:
         return found
 
     def _built(self, keys: Ints) -> Iterator[Batch]:
-        for batch in self._built_whole(keys):
-            if self._clipper:
-                rows, outside = self._clipper.clip(batch.keys, Rows(batch.features, batch.problems))
-                batch = Batch(batch.keys, rows.features, rows.problems, outside)
-            yield batch
+        return map(self._clipper.clip, self._built_whole(keys))
 
     def _built_whole(self, keys: Ints) -> Iterator[Batch]:
         work = self._portions(_chunks(keys))
@@ -193,7 +196,7 @@ class Rebuild:
 
     def _batch(self, keys: Ints, elements: pa.Table) -> Batch:
         rows = build(gather(self._tables, elements, self._mapping, self._limits))
-        return Batch(keys, rows.features, rows.problems)
+        return Batch(keys, rows.features, rows.problems, arrays.NO_KEYS, rows.features.slice(0, 0))
 
     def _portions(self, chunks: Iterable[Ints]) -> Iterator[tuple[Ints, pa.Table]]:
         for chunk in map(np.sort, filter(len, chunks)):
@@ -225,9 +228,7 @@ def _features_of(batches: list[Batch]) -> pa.Table:
 
 
 def _with_outside_areas(batches: list[Batch]) -> pa.Table:
-    return pa.concat_tables(
-        [_features_of(batches), *(each.outside.areas for each in batches if each.outside)]
-    )
+    return pa.concat_tables([_features_of(batches), *(each.outside_areas for each in batches)])
 
 
 def _merged(batches: list[Batch]) -> Batch:
@@ -238,7 +239,8 @@ def _merged(batches: list[Batch]) -> Batch:
         arrays.distinct(*(batch.keys for batch in batches)),
         _features_of(batches).sort_by("feature_key"),
         pa.concat_tables([batch.problems for batch in batches]).sort_by("feature_key"),
-        Outside.joined([batch.outside for batch in batches if batch.outside]),
+        arrays.distinct(*(batch.outside for batch in batches)),
+        pa.concat_tables([batch.outside_areas for batch in batches]),
     )
 
 

@@ -1,4 +1,4 @@
-"""Compares rebuilt rows with stored ones."""
+"""Reads the stored rows of some features in the row builder's form, and compares rebuilt ones with them."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,40 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.features.rows import FEATURES, PROBLEMS
+from osm_pipeline.store.arrow_views import among_keys
+from osm_pipeline.store.index.feature_rows import FeatureRows
 
+_STORED = pa.schema([*FEATURES, ("snapshot_key", pa.int64()), ("row", pa.int64())])
+_PROBLEMS = f"SELECT {', '.join(PROBLEMS.names)} FROM feature_problem"
+
+Stored = tuple[pa.Table, pa.Table]
+"""Rows of `fact_feature`, with `snapshot_key` and their ids as `row`; and rows of `feature_problem`."""
 COMPARED = [name for name in FEATURES.names if name != "feature_key"]
+
+
+def _read(rows: FeatureRows, keys: Ints) -> Stored:
+    features = rows.read_keys("* REPLACE (ST_AsWKB(geom) AS geom), rowid AS row", keys)
+    wanted, tables = among_keys("feature_key", keys)
+    problems = rows.db.arrow(f"{_PROBLEMS} WHERE {wanted}", **tables)
+    return features.select(_STORED.names).cast(_STORED), problems.cast(PROBLEMS)
+
+
+class StoredRows:
+    """Keys given to its methods are ascending and unique."""
+
+    def __init__(self, rows: FeatureRows, likely: Ints = arrays.NO_KEYS) -> None:
+        """It reads the `likely` keys' rows in the background, while the caller builds their new ones."""
+        self._rows, self._likely = rows, likely
+        self._early = rows.db.meanwhile(lambda: _read(rows, likely)) if len(likely) else None
+
+    def of(self, keys: Ints) -> Stored:
+        early, self._early = self._early, None
+        if not (early and arrays.among(self._likely, keys).all()):
+            return _read(self._rows, keys)
+        rest = keys[~arrays.among(keys, self._likely)]
+        parts = [early(), *([_read(self._rows, rest)] if len(rest) else [])]
+        features, problems = map(pa.concat_tables, zip(*parts, strict=True))
+        return features, problems
 
 
 @dataclass(frozen=True)

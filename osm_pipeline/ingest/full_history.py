@@ -15,7 +15,7 @@ from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline._util.progress import Progress
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, UsageError
-from osm_pipeline.ingest.extract_extent import Extent
+from osm_pipeline.ingest.extent import Extent
 from osm_pipeline.model.elements import ELEMENTS, as_elements
 from osm_pipeline.model.keys import label
 from osm_pipeline.sources.files import unicode_repair

@@ -7,22 +7,21 @@ import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
-from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.stages import Overlay
 from osm_pipeline.model.keys import NODE, RELATION, WAY, make_key
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.elements.node_blocks import NodeBlocks
 from osm_pipeline.store.elements.tables import ElementTables
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.live import Store
 
 _COMPARED_ROWS = 65_536
 _WRITTEN_ELEMENTS = 250_000
 
 
-def sync_elements(writer: ElementWriter, staged: Store) -> None:
+def sync_elements(store: Store, overlay: Overlay, staged: Store) -> None:
     """Standing corrections stay, unless the extract has a newer version of their element, or lacks it."""
-    store = writer.tables.store
     recent = (db.arrow("SELECT key FROM internal.recent_element")["key"] for db in (store, staged))
-    suspects = [writer.overlay.keys(), *map(to_numpy, recent)]
+    suspects = [overlay.keys(), *map(to_numpy, recent)]
     for ours, theirs in _differing(store, staged, "internal.node_block", "block", "true"):
         suspects.append(make_key(NODE, _differing_nodes(*map(NodeBlocks.from_rows, (ours, theirs)))))
     for kind in (NODE, WAY, RELATION):
@@ -31,7 +30,7 @@ def sync_elements(writer: ElementWriter, staged: Store) -> None:
     keys = arrays.distinct(*suspects)
     wanted = ElementTables(staged)
     for start in range(0, len(keys), _WRITTEN_ELEMENTS):
-        writer.adopt(wanted.current(keys[start : start + _WRITTEN_ELEMENTS]))
+        overlay.adopt(wanted.current(keys[start : start + _WRITTEN_ELEMENTS]))
 
 
 def _differing(

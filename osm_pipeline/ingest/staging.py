@@ -12,17 +12,16 @@ import pyarrow.compute as pc
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, to_numpy
 from osm_pipeline._util.progress import Progress
-from osm_pipeline._util.read_ahead import read_ahead
+from osm_pipeline._util.threads import read_ahead
 from osm_pipeline.errors import BadInput
-from osm_pipeline.ingest.extract_extent import Extent
+from osm_pipeline.ingest.extent import Extent
 from osm_pipeline.model.keys import NODE, id_of, label, rank_of, type_of
 from osm_pipeline.sources.files.element_checks import history_file
 from osm_pipeline.sources.files.extract import Extract, read_batches
 from osm_pipeline.sources.files.xml_extract import Batch
 from osm_pipeline.store.elements import node_blocks, packed_tables
 from osm_pipeline.store.elements.node_codec import Records
-from osm_pipeline.store.row_order import WholeRowGroups
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.live import Store
 
 
 @dataclass(frozen=True)
@@ -77,8 +76,7 @@ class _Writer:
 
     def __init__(self, store: Store, origin: str) -> None:
         self._store, self._origin = store, origin
-        self._blocks = WholeRowGroups(store, "internal.node_block")
-        self._elements = WholeRowGroups(store, "internal.element")
+        self._blocks, self._elements = packed_tables.fillers(store)
         self._last_rank: int | None = -1
         self._open_ids, self._open_records = arrays.NO_KEYS, np.empty((0, 3), np.int32)
 

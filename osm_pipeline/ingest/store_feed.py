@@ -2,20 +2,19 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import partial
 
 from osm_pipeline._util.progress import Progress
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, DamagedInput, WrongFeed
-from osm_pipeline.ingest.hold_file import refuse_if_held
 from osm_pipeline.lineage.removal_list import has_text_to_keep_out
 from osm_pipeline.sources.download import Obtained, obtain
 from osm_pipeline.sources.location import folder_name
 from osm_pipeline.sources.replication import credentials
-from osm_pipeline.sources.replication.feed import Feed, FeedOptions, open_feed
-from osm_pipeline.sources.replication.retry_after import RetryAfter
+from osm_pipeline.sources.replication.feed import Feed, open_feed
+from osm_pipeline.sources.replication.retry import FeedOptions, RetryAfter
 from osm_pipeline.sources.replication.state import FeedState
 from osm_pipeline.store.state_file import Position, read_state
 
@@ -26,14 +25,6 @@ _REMEDY = (
     "A sequence means nothing without its feed. Use the extract's own feed, "
     "or move to this one by time with `osm-pipeline switch-feed FEED`."
 )
-
-
-@dataclass(frozen=True)
-class Polled:
-    """A feed's head, and the store's position that it was checked against."""
-
-    position: Position
-    head: FeedState
 
 
 def feed_options(home: Home) -> FeedOptions:
@@ -92,16 +83,6 @@ def feed_of(home: Home, position: Position, *, quick: bool = False) -> Feed:
             "Give it one with `osm-pipeline switch-feed FEED`, or load again with --feed and --sequence.",
         )
     return feed_at(home, position.feed, quick=quick, retry_after=retry_after_of(home, position.feed))
-
-
-def checked_head(home: Home, position: Position, until: int | None) -> FeedState:
-    """The head of the store's feed. Raises OnHold if the next sequence is wanted and held, or WrongFeed."""
-    feed, sequence = feed_of(home, position), position.sequence or 0
-    if until is None or until > sequence:
-        refuse_if_held(home, sequence + 1)
-    head = feed.head()
-    check_fit(feed, position, head)
-    return head
 
 
 def check_fit(feed: Feed, position: Position, head: FeedState) -> None:

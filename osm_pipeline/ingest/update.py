@@ -1,144 +1,152 @@
-"""Applies a feed's pending sequences in order."""
+"""One diff, from the feed to the commit."""
 
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
 
 from osm_pipeline._util.checksums import DamagedFile
-from osm_pipeline.features.mapping import Mapping
-from osm_pipeline.ingest.apply import apply_sequence
-from osm_pipeline.ingest.compaction import compact_if_due
-from osm_pipeline.ingest.diff_reader import read_diffs
-from osm_pipeline.ingest.guards.findings import NewSuspects, until_no_new_suspects
-from osm_pipeline.ingest.reclassify import mapping_in_force
-from osm_pipeline.ingest.shared_reads import SharedReads
-from osm_pipeline.ingest.store_feed import Polled, checked_head, feed_of
-from osm_pipeline.lineage.change_sets import SERVICE, Author, ChangeSet, Source
-from osm_pipeline.sources.files.change_file_process import Parser
+from osm_pipeline._util.files import sha256_of
+from osm_pipeline._util.threads import read_ahead
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import BadInput, SequenceGap, UsageError
+from osm_pipeline.ingest.rebuild import rebuild
+from osm_pipeline.ingest.stages import Diff, Overlay, Steward
+from osm_pipeline.ingest.store_feed import feed_of
+from osm_pipeline.ingest.versions import DiffVersions
+from osm_pipeline.ingest.writer import Change, Redo, Writer
+from osm_pipeline.lineage.change_sets import Author, Move, Source
+from osm_pipeline.lineage.removal_list import has_text_to_keep_out
+from osm_pipeline.sources.files.change_file import read_changes
 from osm_pipeline.sources.replication.feed import Feed
-from osm_pipeline.store.diff_threads import DiffThreads
-from osm_pipeline.store.writer import Store
+from osm_pipeline.sources.replication.state import FeedState, parse_state
+from osm_pipeline.store.live import Store
+from osm_pipeline.store.state_file import Position
 
+_DIFFS_AHEAD = 3
 _ELEMENTS_BETWEEN_CHECKS = 200_000  # for a due compaction, within a long catch-up
 
 
-@dataclass(frozen=True)
-class Updated:
-    applied: list[ChangeSet]
-    sequence: int
-    head: int
+def catch_up(
+    writer: Writer,
+    head_for: Callable[[Position], FeedState],
+    until: int | None,
+    author: Author,
+    allow_reuse: bool,
+) -> FeedState:
+    """Applies the feed's diffs up to its head, or to `until`, and returns that head.
 
-
-class _Commits:
-    """Reports each change set once it has committed, and always before the next one does."""
-
-    def __init__(self, store: Store, on_applied: Callable[[ChangeSet], None]) -> None:
-        self._store, self._on_applied = store, on_applied
-        self._last: Callable[[], ChangeSet] | None = None
-        self.reported: list[ChangeSet] = []
-
-    def add(self, change_set: ChangeSet) -> None:
-        self._last = self._store.meanwhile(lambda: change_set)  # it is reached only after the commit
-
-    def report(self) -> None:
-        if last := self._last:
-            self._last = None
-            self.reported.append(last())
-            self._on_applied(self.reported[-1])
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, failure: object, *details: object) -> None:
-        with suppress(Exception) if failure else nullcontext():  # its own commit may be what failed
-            self.report()
-
-
-def update(
-    store: Store,
-    *,
-    until: int | None = None,
-    author: Author = SERVICE,
-    allow_reuse: bool = False,
-    on_applied: Callable[[ChangeSet], None] = lambda change_set: None,
-    polled: Polled | None = None,
-    child: Parser | None = None,
-) -> Updated:
-    """Catches up to the feed's head, or to `until`. After a failure, the sequences before it stay applied.
-
-    `allow_reuse` covers the next sequence only. `polled` spares asking the feed for its head again.
-    `child` parses the diffs, if the caller has started one.
+    After a failure, the sequences before it stay applied. `allow_reuse` covers the next sequence only.
     """
-    home, position = store.home, store.position()
-    feed = feed_of(home, position)
-    assert position.sequence is not None
-    sequence = position.sequence
-    mapping = mapping_in_force(store)
-    head = polled.head if polled and polled.position == position else checked_head(home, position, until)
-    last = head.sequence if until is None else min(until, head.sequence)
-    commits, has_met_damage = _Commits(store, on_applied), False
-    applied = commits.reported
-    while sequence < last and (sequence == position.sequence or not store.lock.is_wanted()):
-        reuse = allow_reuse and sequence == position.sequence
+    store = writer.store
+    while True:
+        position = store.position()
+        feed, _, head = feed_of(store.home, position), writer.memory.mapping, head_for(position)
+        last = head.sequence if until is None else min(until, head.sequence)
+        unchecked = 0
+        with read_diffs(store.home, feed, range((position.sequence or 0) + 1, last + 1)) as diffs:
+            for diff in diffs:
+                apply_sequence(writer, replace(diff, allow_reuse=allow_reuse), author)
+                allow_reuse, unchecked = False, unchecked + len(diff.changes)
+                if diff.sequence == last:
+                    continue
+                if unchecked >= _ELEMENTS_BETWEEN_CHECKS:
+                    writer.compact_if_due()
+                    unchecked = 0
+                if store.lock.is_wanted():
+                    break
+            else:
+                return head
+        writer.step_aside()
+
+
+@contextmanager
+def read_diffs(home: Home, feed: Feed, sequences: range) -> Iterator[Iterator[Diff]]:
+    """Fetches and parses these sequences in order, a few ahead of their use."""
+
+    def read(sequence: int) -> Diff:
+        file = feed.fetch(sequence)
         try:
-            _apply_run(store, mapping, feed, range(sequence + 1, last + 1), author, reuse, commits, child)
+            changes = read_changes(file.path, file.source, home.settings.limits)
+        except BadInput:
+            feed.forget(sequence)
+            raise
+        finally:
+            if has_text_to_keep_out(home):
+                feed.forget(sequence)
+        return Diff(changes, Source(file.source, file.sha256, file.timestamp), feed.name, sequence)
+
+    with closing(read_ahead(map(read, sequences), _DIFFS_AHEAD)) as diffs:
+        yield diffs
+
+
+def apply_sequence(writer: Writer, diff: Diff, author: Author) -> None:
+    """The store's next sequence, as one change set. If the steward refuses it, nothing has changed."""
+    if diff.allow_reuse and not author.actor:
+        raise UsageError(
+            "--allow-reuse needs --actor, which is recorded on the change set.", "Add --actor NAME."
+        )
+    steward, has_met_damage = writer.stages.steward(diff), False
+    while True:
+        try:
+            with writer.change_set("replication", author, diff.source) as change:
+                run_stages(change, steward, diff)
+            return
+        except Redo:  # a guard wants more in quarantine
+            pass
         except DamagedFile:
             if has_met_damage:
                 raise
             has_met_damage = True
-            store.discard_index()
-        # A run that stopped early may have left the child in the middle of a diff.
-        sequence, child = (applied[-1] if applied else position).sequence or 0, None
-    if sequence >= last:
-        return Updated(applied, sequence, head.sequence)
-    store.step_aside_if_wanted()
-    # Another writer may have had the store, and moved it anywhere.
-    rest = update(store, until=until, author=author, on_applied=on_applied)
-    return Updated(applied + rest.applied, rest.sequence, rest.head)
+            writer.discard_index()
 
 
-def _apply_run(
-    store: Store,
-    mapping: Mapping,
-    feed: Feed,
-    sequences: range,
-    author: Author,
-    allow_reuse: bool,
-    commits: _Commits,
-    child: Parser | None,
-) -> None:
-    """Overlaps the diffs' steps. It stops after one that needs a quarantine, or when another writer waits."""
-    unchecked = 0
-    try:
-        with (
-            commits,
-            DiffThreads(store) as threads,
-            store.overlapping(),
-            SharedReads(store) as shared_reads,
-            read_diffs(store.home, feed, sequences, commits.report, child) as diffs,
-        ):
-            for each in diffs:
-                diff, is_first = each.diff, each.diff.sequence == sequences[0]
-                source = Source(diff.source, diff.sha256, diff.timestamp)
-                if run := shared_reads.run_from(each):
-                    threads.use_all()
-                    shared_reads.read_for(run)
-                if not is_first:  # changing the threads costs more than a single diff gains
-                    threads.fit(len(each.changes))
-                reuse = allow_reuse and is_first
-                attempt = partial(
-                    apply_sequence, store, mapping, each.changes, source, diff.sequence, author, reuse
-                )
-                attempt(before_commit=commits.report, on_commit_queued=commits.add)
-                unchecked += len(each.changes)
-                if diff.sequence < sequences[-1] and unchecked >= _ELEMENTS_BETWEEN_CHECKS:
-                    threads.use_all()
-                    compact_if_due(store)
-                    unchecked = 0
-                store.checkpoint_if_due()
-                if store.lock.is_wanted():
-                    break
-    except NewSuspects as found:  # a rollback ends the overlapping, so the next attempts are made outside it
-        until_no_new_suspects(partial(attempt, on_commit_queued=commits.add), found.findings)
-        commits.report()
+def run_stages(change: Change, steward: Steward, diff: Diff) -> None:
+    overlay = steward.begin(change)
+    if write_elements(change, overlay, diff):
+        change.reason = "reuse_override"
+    steward.keep_whole()
+    lost_areas = rebuild(change)
+    steward.judge(lost_areas)
+    change.move = Move(diff.feed, diff.sequence, diff.source.time, new_epoch=False)
+
+
+def write_elements(change: Change, overlay: Overlay, diff: Diff) -> bool:
+    """Clip, version rules, overlay. Returns whether the diff reuses an identifier."""
+    diff = replace(diff, changes=overlay.without_removed(diff.changes))
+    diff = replace(diff, changes=change.clipper.clip(diff, overlay))
+    if not len(diff.changes):
+        return False
+    versions = DiffVersions(change.elements, diff, overlay)
+    written, replaced = overlay.write(versions)
+    versions.record(written, replaced)
+    change.clipper.note_unseen(diff, versions.unseen)
+    return versions.reuses_an_id
+
+
+def is_pending(position: Position, sequence: int) -> bool:
+    """True for the store's next sequence, false for an applied one. Raises SequenceGap for any other."""
+    if position.sequence is None:
+        raise SequenceGap(
+            f"The store has no sequence, so it cannot tell whether {sequence} comes next.",
+            "Load the extract again with --sequence N, "
+            "or find its place with `osm-pipeline switch-feed FEED`.",
+        )
+    if sequence > position.sequence + 1:
+        raise SequenceGap(
+            f"Sequence {sequence} would leave a gap: the store is at {position.sequence}, "
+            f"so {position.sequence + 1} comes next.",
+            "Apply the sequences between first, as `osm-pipeline update` does.",
+        )
+    return sequence > position.sequence
+
+
+def read_file(store: Store, path: Path, sequence: int | None = None, *, strict: bool = False) -> Diff:
+    """A change file, dated by the state file beside it if that names this sequence."""
+    changes = read_changes(path, str(path), store.home.settings.limits, strict=strict)
+    time = None
+    beside = path.with_name(path.name.partition(".")[0] + ".state.txt")
+    with suppress(OSError, BadInput):
+        state = parse_state(beside.read_bytes(), str(beside))
+        time = state.timestamp if state.sequence == sequence else None
+    return Diff(changes, Source(str(path.absolute()), sha256_of(path), time), store.position().feed, sequence)

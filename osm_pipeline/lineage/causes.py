@@ -1,4 +1,4 @@
-"""Records the elements behind each changed feature."""
+"""The table `feature_change_cause`: the elements behind each changed feature."""
 
 import numpy as np
 import pyarrow as pa
@@ -7,8 +7,11 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.features.dependents import Dependents, Effect
 from osm_pipeline.lineage.change_sets import Draft
+from osm_pipeline.lineage.forgetting import remove_mappers
+from osm_pipeline.lineage.mappers import Names
 from osm_pipeline.model.elements import AUTHORSHIP
 from osm_pipeline.model.keys import TYPE_NAMES, id_of, type_of
+from osm_pipeline.store.database import Database
 
 
 def record_causes(
@@ -98,3 +101,8 @@ def _by_each_editor(features: Ints, causes: Ints, effects: Ints, versions: pa.Ta
         | (effects[pairs] < Effect.MOVED)
     )
     return pairs[bears], versions.take(rows[bears])
+
+
+def forget_names(db: Database, names: Names) -> int | None:
+    """Returns the first change set that had one."""
+    return remove_mappers(db, names, "feature_change_cause", "change_set_id")

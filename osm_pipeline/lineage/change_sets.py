@@ -1,23 +1,21 @@
-"""Change sets: one for each transaction, saying what it did and why."""
+"""The tables `change_set` and `replication_state`: what each transaction did and why, and where it ended."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields, replace
 from datetime import datetime, timedelta
-from typing import TYPE_CHECKING, Any, Literal, get_args
+from typing import Any, Literal, get_args
 
 import pyarrow as pa
 from msgspec import structs
 
 from osm_pipeline._util.version import VERSION
+from osm_pipeline.errors import UsageError
+from osm_pipeline.lineage.forgetting import LIST_OF_TEXTS, TEXT, remove_mentions
 from osm_pipeline.lineage.mappers import Names
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.index.rows_before import RowsBefore
+from osm_pipeline.store.live import COUNTS, Store
 from osm_pipeline.store.state_file import Position
-from osm_pipeline.store.writer import COUNTS, Store
-
-if TYPE_CHECKING:
-    from osm_pipeline.features.row_differences import Differences
 
 ROW_HASH_VERSION = 2
 SMALL_CLOCK_STEP = timedelta(hours=2)
@@ -60,7 +58,6 @@ class Author:
 
     actor: str | None = None
     note: str | None = None
-    run_id: str | None = None
 
     def doing(self, what: str) -> "Author":
         """With the pipeline's own words about the change after the actor's."""
@@ -152,33 +149,22 @@ def describe_ignored(counts: Mapping[str, Any]) -> str:
 
 
 class Draft:
-    """A change set being written, inside the caller's transaction."""
+    """The record of a change set that is being written."""
 
     def __init__(self, store: Store, started_at: datetime | None = None) -> None:
         self.store = store
-        # What the transaction just before this one committed need not be read back.
-        transaction, start = store.kept.pop(Draft, (None, None))
-        if transaction != store.transactions - 1:
-            position, *more = store.rows(_START)[0]
-            start = (Position(**position), *more)
-        self.before: Position = start[0]
-        self.after, (self._built_by, *self._last_totals) = self.before, start[1:]
+        position, self._built_by, *self._last_totals = store.rows(_START)[0]
+        self.before = Position(**position)
         self.id = self.before.change_set_id + 1
-        self.old_rows = RowsBefore(store)
         self.counts: Counter[str] = Counter()
-        self.differences: list[Differences] | None = (
-            None  # a guard that needs the changed rows makes it a list
-        )
         self.guard_findings: list[str] = []
-        self.touches_cases = False
         self._started_at = self._after_the_last(started_at or store.clock())
 
     def close(
-        self, reason: Reason, author: Author, source: Source = NO_SOURCE, move: Move | None = None
+        self, reason: Reason, author: Author, source: Source, move: Move | None, run_id: str | None
     ) -> ChangeSet:
         """Writes the change set's row and the store's new position."""
         store = self.store
-        self.old_rows.confirm()
         fingerprint, features, problems = self._state_after(reason)
         applied_at = max(store.clock(), self._started_at + timedelta(microseconds=1))
         position = structs.replace(self.before, change_set_id=self.id, applied_at=applied_at)
@@ -207,7 +193,7 @@ class Draft:
             pipeline_version=VERSION,
             mapping_fingerprint=fingerprint,
             row_hash_version=ROW_HASH_VERSION,
-            run_id=author.run_id,
+            run_id=run_id,
             reconstructed=reason == "reconstruction",
             elements_read=self.counts["elements_read"],
             elements_changed=self.counts["elements_changed"],
@@ -221,8 +207,6 @@ class Draft:
             guard_findings=self.guard_findings or None,
             **{name: self.counts[name] for name in (*IGNORED, "stray_elements")},
         )
-        self.after = position
-        store.kept[Draft] = store.transactions, (position, fingerprint, features, problems)
         store.append("change_set", pa.table(pa.array([vars(change_set)], _ROW)))
         state = structs.asdict(position)
         store.write(f"UPDATE replication_state SET {', '.join(f'{name} = ${name}' for name in state)}", state)
@@ -255,3 +239,31 @@ def change_sets_of_sequences(db: Database, first: int, last: int) -> list[Change
         [first, last],
     )
     return [ChangeSet(**row) for row in rows]
+
+
+def change_sets_before(db: Database, change_set_id: int) -> list[ChangeSet]:
+    rows = db.records("FROM change_set WHERE change_set_id < ? ORDER BY change_set_id", [change_set_id])
+    return [ChangeSet(**row) for row in rows]
+
+
+def correct_sequence(db: Database, sequence: int | None) -> None:
+    """For a repair, where the position does not fit the change sets."""
+    db.execute("UPDATE replication_state SET sequence = ?, feed_time = NULL", [sequence])
+
+
+def redact_notes(db: Database, texts: Collection[str]) -> None:
+    """A steward may have quoted them."""
+    for text in sorted(texts, key=len, reverse=True):
+        db.execute("UPDATE change_set SET note = replace(note, $1, '[redacted]') WHERE $1 IN note", [text])
+
+
+def forget_names(db: Database, names: Names) -> None:
+    remove_mentions(db, names, "change_set", note=TEXT, guard_findings=LIST_OF_TEXTS)
+
+
+def require_actor(author: Author, what: str) -> None:
+    if not (author.actor or "").strip():
+        raise UsageError(
+            f"{what} needs --actor, which is recorded on the change set.",
+            "Add --actor NAME. In Dagster, fill in `actor` in the run's configuration.",
+        )

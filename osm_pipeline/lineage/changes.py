@@ -10,7 +10,7 @@ import shapely
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Objects, to_numpy
-from osm_pipeline._util.sql_text import literal, quoted
+from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.model.edges import AREAS, GEOMETRY_COLUMNS, TAG_PREFIX, Edge
 from osm_pipeline.store.boxes import boxes_of
 from osm_pipeline.store.database import Database

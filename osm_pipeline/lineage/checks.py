@@ -1,6 +1,8 @@
 """Checks that the record is still true: of the rows, of the intervals and of the sequences."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+
+import pyarrow as pa
 
 from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.lineage.change_sets import SMALL_CLOCK_STEP
@@ -8,7 +10,7 @@ from osm_pipeline.model.keys import label
 from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.index.feature_rows import FeatureRows
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.live import Store
 
 
 @dataclass(frozen=True)
@@ -246,3 +248,17 @@ def _found(db: Database, sql: str) -> list[Discrepancy]:
 def _unacknowledged(db: Database, found: list[Discrepancy]) -> list[Discrepancy]:
     known = set(acknowledged(db)) if found else set()
     return [each for each in found if each not in known]
+
+
+def acknowledge(store: Store, change_set_id: int, damage: list[Discrepancy]) -> None:
+    """Later checks list it without counting it."""
+    rows = [{"change_set_id": change_set_id, **asdict(each)} for each in damage]
+    store.append("acknowledged_discrepancy", pa.Table.from_pylist(rows))
+
+
+def damage_between(db: Database, first: int, last: int) -> str | None:
+    """Why the history of these change sets is not whole, if it is not."""
+    detail: str | None = db.value(
+        "SELECT min(detail) FROM internal.damaged WHERE first <= ? AND last >= ?", [last, first]
+    )
+    return detail

@@ -1,6 +1,7 @@
 """Tells one feature's story, version by version."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -11,7 +12,6 @@ import shapely
 from osm_pipeline.features import measures
 from osm_pipeline.model.keys import label
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.format_version import internal_table
 
 _VERSIONS = """
     WITH changes AS (FROM feature_change WHERE feature_key = $key),
@@ -32,13 +32,14 @@ _VERSIONS = """
 """
 _CAUSES = """
     SELECT change_set_id, cause_type || '/' || cause_id, effect, osm_changeset, mapper, edited_at, comment
-    FROM feature_change_cause LEFT JOIN (SELECT osm_changeset, comment FROM {changesets})
+    FROM feature_change_cause LEFT JOIN (SELECT osm_changeset, comment FROM internal.osm_changeset)
         USING (osm_changeset)
     WHERE feature_key = ? ORDER BY change_set_id, cause_type DESC, cause_id, edited_at
 """
 _EDITS_WITHOUT_A_ROW = """
     SELECT action, osm_changeset, mapper, edited_at, comment, version, change_set_id
-    FROM {edits} LEFT JOIN (SELECT osm_changeset, comment FROM {changesets}) USING (osm_changeset)
+    FROM internal.element_edit
+    LEFT JOIN (SELECT osm_changeset, comment FROM internal.osm_changeset) USING (osm_changeset)
     WHERE key = $key AND is_applied
       AND change_set_id NOT IN (SELECT change_set_id FROM feature_change WHERE feature_key = $key)
     ORDER BY change_set_id, version
@@ -52,6 +53,10 @@ _EFFECT_WORDS = {
     "entered_region": "entered the region",
     "left_region": "left the region",
 }
+_LAST = """
+    SELECT feature_key, arg_max({column}, snapshot_key) FROM internal.version
+    WHERE feature_key IN (SELECT unnest(?::BIGINT[])) GROUP BY feature_key
+"""
 
 
 @dataclass(frozen=True)
@@ -107,9 +112,7 @@ class Version:
 def history_of(db: Database, key: int) -> list[Version]:
     """Oldest first. Empty if the element has never been a feature."""
     causes = defaultdict(list)
-    for change_set_id, element, effect, *author, comment in db.rows(
-        _CAUSES.format(changesets=internal_table(db, "osm_changeset")), [key]
-    ):
+    for change_set_id, element, effect, *author, comment in db.rows(_CAUSES, [key]):
         text = f"{element} {_EFFECT_WORDS.get(effect, effect)}"
         causes[change_set_id].append(Cause(element, effect, author[0], author[1], author[2], text, comment))
     versions = []
@@ -141,8 +144,7 @@ def history_of(db: Database, key: int) -> list[Version]:
 
 def edits_without_a_row(db: Database, key: int) -> list[Cause]:
     """The element's edits that wrote no row of its own: it was no feature, or a quarantine held them back."""
-    tables = {"edits": internal_table(db, "element_edit"), "changesets": internal_table(db, "osm_changeset")}
-    rows = db.rows(_EDITS_WITHOUT_A_ROW.format(**tables), {"key": key})
+    rows = db.rows(_EDITS_WITHOUT_A_ROW, {"key": key})
     return [
         Cause(
             label(key),
@@ -185,3 +187,12 @@ def _movement(before: Any, after: Any, moved: Any) -> str:
         return f"moved {distance}"
     count = len(np.unique(before[moved], axis=0))
     return f"{count:,} {'vertex' if count == 1 else 'vertices'} moved by up to {distance}"
+
+
+def last_names(db: Database, keys: Collection[int | None]) -> dict[int, str | None]:
+    return dict(db.rows(_LAST.format(column="name"), [[*keys]]))
+
+
+def last_shapes(db: Database, keys: Collection[int]) -> dict[int, bytes | None]:
+    """As WKB, of those that were ever built."""
+    return dict(db.rows(_LAST.format(column="ST_AsWKB(geom)"), [[*keys]]))

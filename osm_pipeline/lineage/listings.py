@@ -1,12 +1,13 @@
-"""The queries behind `changes` and `corrections`."""
+"""Lists and sums of the lineage, for the commands, the map and Dagster."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 from osm_pipeline.errors import UsageError
+from osm_pipeline.model.keys import label
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.format_version import internal_table
 
 PERIODS = ("day", "week", "month", "year")
 GROUPINGS = ("reason", "actor", "mapper", *PERIODS, "hashtag", "editor")
@@ -17,6 +18,62 @@ CORRECTIONS = """
 
 _OF_OSM_CHANGESETS = {"hashtag": "unnest(hashtags) AS hashtag", "editor": "editor"}
 _COUNTS = ("features_created", "features_modified", "features_deleted", "features_restored")
+_CHANGED = """
+    WITH changes AS (FROM feature_change WHERE change_set_id = $id ORDER BY action <> 'deleted', feature_key
+                     LIMIT $most)
+    SELECT feature_key, action, coalesce(new_class_key, old_class_key),
+           (SELECT arg_max(name, snapshot_key) FROM internal.version AS v
+            WHERE v.feature_key = changes.feature_key AND snapshot_key <= $id)
+    FROM changes ORDER BY action <> 'deleted', feature_key
+"""
+# Who did what. An edit may change no feature, and a cause may outlive its edit's record.
+AUTHORS = """
+    SELECT change_set_id, osm_changeset, mapper, edited_at, true AS is_edit FROM internal.element_edit
+    UNION ALL SELECT change_set_id, osm_changeset, mapper, edited_at, false FROM feature_change_cause
+"""
+# Conditions on an edit or a cause.
+BY_AUTHOR = {
+    "osm_changeset": "osm_changeset = $wanted",
+    "mapper": "mapper = $wanted",
+    "hashtag": """osm_changeset IN (
+        SELECT osm_changeset FROM internal.osm_changeset WHERE $wanted IN hashtags)""",
+}
+_UPLOADS = f"""
+    SELECT *, count(*) OVER () AS total, min(first) OVER () AS first_of_all, max(last) OVER () AS last_of_all
+    FROM (SELECT osm_changeset, any_value(mapper) AS mapper, count(*) FILTER (is_edit) AS edits,
+                 max(edited_at) AS edited_at, min(change_set_id) AS first, max(change_set_id) AS last
+          FROM ({AUTHORS}) WHERE {{condition}} GROUP BY osm_changeset)
+    LEFT JOIN (SELECT osm_changeset, comment, hashtags, editor FROM internal.osm_changeset)
+        USING (osm_changeset)
+    ORDER BY last DESC, osm_changeset DESC LIMIT $most
+"""
+_PREVIEW = """
+    WITH shown AS MATERIALIZED (
+        FROM feature_change WHERE change_set_id = $id ORDER BY action <> 'deleted', feature_key DESC
+        LIMIT $most),
+    names AS (
+        SELECT feature_key, any_value(name) AS name
+        FROM (SELECT feature_key, name FROM fact_feature WHERE snapshot_key = $id
+              UNION ALL
+              SELECT feature_key, name FROM internal.superseded
+              WHERE closed_by >= $id AND (snapshot_key = $id OR (closed_by = $id AND is_deleted)))
+        WHERE feature_key IN (SELECT feature_key FROM shown) GROUP BY feature_key)
+    SELECT feature_key, action, coalesce(new_class_key, old_class_key), name,
+           list_filter(changed_columns, lambda c: c NOT IN ('tags', 'name', 'osm_version')) || changed_tags
+    FROM shown LEFT JOIN names USING (feature_key) ORDER BY action <> 'deleted', feature_key DESC
+"""
+# Dates are those of the data. Only a store whose data has none goes by its own clock.
+_DATED = """
+    SELECT change_set_id,
+           if((SELECT source_time IS NULL FROM replication_state), applied_at, source_time)::DATE AS day
+    FROM change_set
+"""
+# The first load is where the map begins, and no change to it.
+_BETWEEN_DAYS = f"""
+    SELECT greatest(2, coalesce(min(change_set_id) FILTER (day >= $start), max(change_set_id) + 1)),
+           coalesce(min(change_set_id) FILTER (day > $end) - 1, max(change_set_id))
+    FROM ({_DATED})
+"""
 
 
 @dataclass(frozen=True)
@@ -26,7 +83,6 @@ class Query:
 
 
 def changes_query(
-    db: Database,
     *,
     by: str | None = None,
     mapper: str | Iterable[str] | None = None,
@@ -47,7 +103,7 @@ def changes_query(
     causes = f"""
         FROM (SELECT change_set_id, feature_key, osm_changeset, mapper FROM feature_change_cause
               UNION ALL
-              SELECT change_set_id, NULL, osm_changeset, mapper FROM {internal_table(db, "element_edit")})
+              SELECT change_set_id, NULL, osm_changeset, mapper FROM internal.element_edit)
         WHERE {_all_match(of_causes)}"""
     chosen = f"FROM change_set WHERE {_all_match(of_change_sets)}"
     if of_causes:
@@ -63,7 +119,7 @@ def changes_query(
                   LEFT JOIN feature_change USING (change_set_id, feature_key)
                   GROUP BY change_set_id) AS own USING (change_set_id)"""
     if by in _OF_OSM_CHANGESETS:
-        details = f"SELECT osm_changeset, {_OF_OSM_CHANGESETS[by]} FROM {internal_table(db, 'osm_changeset')}"
+        details = f"SELECT osm_changeset, {_OF_OSM_CHANGESETS[by]} FROM internal.osm_changeset"
         causes = f"FROM ({causes}) JOIN ({details}) USING (osm_changeset)"
     return Query(_shaped(chosen, causes, by, limit), of_causes | of_change_sets)
 
@@ -103,13 +159,47 @@ def _all_match(values: dict[str, Any]) -> str:
 
 def osm_changesets_of(db: Database, change_set_id: int, most: int) -> list[dict[str, Any]]:
     """Those with the most edits in this change set, with their comments. `total` counts all of them."""
-    sql = f"""
+    sql = """
         SELECT osm_changeset, mapper, edits, comment, editor, count(*) OVER () AS total
         FROM (SELECT osm_changeset, any_value(mapper) AS mapper, count(*) AS edits
-              FROM {internal_table(db, "element_edit")}
+              FROM internal.element_edit
               WHERE change_set_id = ? AND osm_changeset NOT NULL GROUP BY osm_changeset)
-        LEFT JOIN (SELECT osm_changeset, comment, editor FROM {internal_table(db, "osm_changeset")})
+        LEFT JOIN (SELECT osm_changeset, comment, editor FROM internal.osm_changeset)
         USING (osm_changeset)
         ORDER BY edits DESC, osm_changeset LIMIT ?
     """
     return db.records(sql, [change_set_id, most])
+
+
+@dataclass(frozen=True)
+class ChangedFeature:
+    feature: str
+    action: str
+    class_key: str | None
+    name: str | None
+
+
+def changed_features(db: Database, change_set_id: int, most: int | None = None) -> list[ChangedFeature]:
+    rows = db.rows(_CHANGED, {"id": change_set_id, "most": most})
+    return [ChangedFeature(label(key), *fields) for key, *fields in rows]
+
+
+def osm_changesets_by(db: Database, kind: str, wanted: str | int, most: int) -> list[dict[str, Any]]:
+    """The newest that meet a condition of `BY_AUTHOR`. Each row also has the range of change sets of all."""
+    return db.records(_UPLOADS.format(condition=BY_AUTHOR[kind]), {"wanted": wanted, "most": most})
+
+
+def preview_of(db: Database, change_set_id: int, most: int) -> list[tuple[Any, ...]]:
+    """The key, action, class and name of some changed features, with the columns and tags that changed."""
+    return db.rows(_PREVIEW, {"id": change_set_id, "most": most})
+
+
+def days_covered(db: Database) -> tuple[date, date]:
+    first, last = db.rows(f"SELECT min(day), max(day) FROM ({_DATED})")[0]
+    return first, last
+
+
+def change_sets_between(db: Database, start: date, end: date) -> tuple[int, int]:
+    """The first and the last of these days, in UTC. The first is the greater if there is none."""
+    first, last = db.rows(_BETWEEN_DAYS, {"start": start, "end": end})[0]
+    return first, last

@@ -18,7 +18,7 @@ from osm_pipeline.lineage.removal_list import Removal, read_removals
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from osm_pipeline.store.writer import Store
+    from osm_pipeline.store.live import Store
 
 FORGOTTEN = "[forgotten]"
 _PSEUDONYM = re.compile(r"mapper-[0-9a-f]{12}")

@@ -4,7 +4,8 @@ The list is kept twice. The home's file outlives a store that is lost or replace
 with a copy of the store into another home. Each writer gives either what only the other has.
 """
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
 import msgspec
@@ -12,6 +13,9 @@ import msgspec
 from osm_pipeline._util.files import atomic_write
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
+from osm_pipeline.model.keys import parse_reference
+
+RedactedVersions = Mapping[int, Collection[int]]  # by the element's key
 
 
 class Removal(msgspec.Struct, frozen=True, order=True, omit_defaults=True):
@@ -68,3 +72,11 @@ def unfinished_removal(home: Home) -> str | None:
 def has_text_to_keep_out(home: Home) -> bool:
     """Whether a file from upstream may have something that the home must not."""
     return home.settings.history.mappers != "keep" or home.removals_file.exists()
+
+
+def versions_in(removals: Iterable[Removal]) -> RedactedVersions:
+    found = defaultdict(list)
+    for each in removals:
+        if each.kind == "version":
+            found[parse_reference(each.subject)].append(each.number)
+    return dict(found)

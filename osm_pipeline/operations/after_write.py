@@ -1,45 +1,53 @@
 """What follows every write: refresh the products, prune if due, and publish."""
 
 from collections.abc import Collection
+from datetime import UTC, datetime
+from typing import Literal
 
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.ingest.changesets.deliver import deliver
-from osm_pipeline.ingest.compaction import compact_if_due
-from osm_pipeline.ingest.region.notices import warnings_for
-from osm_pipeline.lineage.change_sets import Author
-from osm_pipeline.lineage.retention import prune_if_due
+from osm_pipeline.ingest.retention import prune_if_due
+from osm_pipeline.ingest.writer import Writer
 from osm_pipeline.operations.idle import note_settled
 from osm_pipeline.operations.outgoing_feed import extend_outgoing_feed
 from osm_pipeline.operations.results import Finished
-from osm_pipeline.refresh.log import failing_since
-from osm_pipeline.refresh.runner import refresh as refresh_products
-from osm_pipeline.sources.replication.feed import prune_cache
+from osm_pipeline.products.refresh.log import failing_since
+from osm_pipeline.products.refresh.runner import refresh as refresh_products
+from osm_pipeline.region.notices import warnings_for
+from osm_pipeline.sources.replication.transport import prune_cache
 from osm_pipeline.store import published
-from osm_pipeline.store.state_file import read_state
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.state_file import is_due_for_publishing, read_state
 
 
 def finish(
-    store: Store,
+    writer: Writer,
     *,
     refresh: bool = True,
-    publish: bool = True,
+    publish: bool | Literal["if due"] = True,
     full: bool = False,
     products: Collection[str] | None = None,
-    run_id: str | None = None,
+    redo: tuple[int, int] | None = None,
     progress: Progress = silent,
 ) -> Finished:
-    """A product that fails is in the result, and holds up neither the others nor publishing."""
+    """A product that fails is in the result, and holds up neither the others nor publishing.
+
+    Dagster calls it in each of its steps. `redo` is a range of change sets whose scopes are built again.
+    """
+    store, run_id = writer.store, writer.run_id
     refreshed, undelivered = [], deliver(store)
     if refresh:
-        refreshed = refresh_products(store, products=products, full=full, run_id=run_id, progress=progress)
-        if prune_if_due(store, Author(run_id=run_id)):
-            refresh_products(store, products=products, run_id=run_id)  # moves the watermarks past the pruning
+        refreshed = refresh_products(
+            store, products=products, full=full, redo=redo, run_id=run_id, progress=progress
+        )
+        if products is None and prune_if_due(writer):
+            refresh_products(store, run_id=run_id)  # moves the watermarks past the pruning
+    if publish == "if due":
+        publish = is_due_for_publishing(store.save_state(), store.home.settings.publish, datetime.now(UTC))
     if publish:
         published.publish(store)
     unsent = extend_outgoing_feed(store)
     prune_cache(store.home.cache, store.home.settings.housekeeping.keep_diffs)
-    compact_if_due(store)  # last, so that readers do not wait for it
+    writer.compact_if_due()  # last, so that readers do not wait for it
     warnings = store.rows("SELECT warning FROM derivation_edge WHERE warning NOT NULL") if refreshed else []
     state = read_state(store.home)
     finished = Finished(

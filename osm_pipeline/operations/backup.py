@@ -3,7 +3,6 @@
 import glob
 import logging
 import os
-import re
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -19,7 +18,7 @@ from osm_pipeline._util.object_storage import ObjectUrl, chunks_of, path_or_url
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.config.home import Home, real
 from osm_pipeline.errors import BadInput, UsageError
-from osm_pipeline.ingest.hold_file import editing_holds, read_holds
+from osm_pipeline.lineage.removal_list import unfinished_removal
 from osm_pipeline.operations import backup_archive
 from osm_pipeline.operations.backup_manifest import (
     DATED_OBJECT,
@@ -33,14 +32,17 @@ from osm_pipeline.operations.backup_manifest import (
     manifest_if_any,
     read_manifest,
 )
-from osm_pipeline.store import format_version
+from osm_pipeline.operations.results import BackupResult
+from osm_pipeline.operations.session import Session
+from osm_pipeline.stewardship.holds import editing_holds, read_holds
+from osm_pipeline.store import schema
 from osm_pipeline.store.damage import damage_in
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.index.files import discard as discard_index
+from osm_pipeline.store.live import open_locked, open_store, writing
 from osm_pipeline.store.rollback_detection import keep_published, may_know_more, warn_of_kept_copy
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.wal import copy_wal, make_room_for_wal, wal_files
-from osm_pipeline.store.writer import open_locked, open_store, writing
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +56,21 @@ _DECISIONS = """
 _KNOWS_MORE = "The backup {} may hold corrections that this store lacks."
 
 
-def backup(home: Home, destination: Path) -> Path:
+def back_up(session: Session, place: Path | ObjectUrl, keep: int | None) -> BackupResult:
+    if keep is not None and keep < 1:
+        raise UsageError(f"Keeping {keep} backups makes no sense.", "Give --keep 1 or more, or leave it out.")
+    if unfinished_removal(home := session.home):
+        with session.open():  # finishes it, so that the backup does not get the text
+            pass
+    if isinstance(place, ObjectUrl):
+        url, manifest = _to_object(home, place, keep)
+        return BackupResult(str(url), manifest.sequence, manifest.change_set_id)
+    made = _to_dated_folder(home, place, keep) if keep else _to_folder(home, place)
+    manifest = read_manifest(made)
+    return BackupResult(made, manifest.sequence, manifest.change_set_id)
+
+
+def _to_folder(home: Home, destination: Path) -> Path:
     """Writes a verified backup. It replaces an earlier one of the same store, and nothing else."""
     destination = destination.absolute()
     with writing_in(destination.parent), work_folder(destination.parent, "backup") as work:
@@ -68,7 +84,7 @@ def backup(home: Home, destination: Path) -> Path:
     return destination
 
 
-def backup_keeping(home: Home, folder: Path, keep: int) -> Path:
+def _to_dated_folder(home: Home, folder: Path, keep: int) -> Path:
     """Adds a dated backup to `folder`, then removes all but the newest `keep` of this store."""
     made = folder.absolute() / f"{_now():{_STAMP}}"
     with writing_in(folder), work_folder(folder, "backup") as work:
@@ -80,8 +96,7 @@ def backup_keeping(home: Home, folder: Path, keep: int) -> Path:
     return made
 
 
-def backup_to_object(home: Home, place: ObjectUrl, keep: int | None) -> tuple[ObjectUrl, Manifest]:
-    """As `backup`, or with `keep` as `backup_keeping`."""
+def _to_object(home: Home, place: ObjectUrl, keep: int | None) -> tuple[ObjectUrl, Manifest]:
     url = place / f"{_now():{_STAMP}}.tar" if keep else place
     if not url.key:
         raise UsageError(f"{url} names no object.", "Add a name to it, or add --keep for dated backups.")
@@ -256,7 +271,7 @@ def _stage_file(home: Home, source: Path) -> Manifest:
         with Database.open(staged) as db:
             db.execute("CHECKPOINT")
     with Database.open(staged, read_only=True) as db:
-        format_version.format_of(db)
+        schema.format_of(db)
         store_id, sequence, change_set_id = db.rows(
             "SELECT store_id, sequence, change_set_id FROM internal.store, replication_state"
         )[0]
@@ -299,7 +314,7 @@ def _read_through(file: Path) -> None:
             f"The copy of the store is damaged: {evidence}", "Check the disks, and keep older backups."
         )
     with Database.open(file, read_only=True) as db:
-        format_version.format_of(db)
+        schema.format_of(db)
 
 
 def _refuse_to_overwrite(destination: Path | ObjectUrl, store_id: str) -> None:
@@ -327,10 +342,6 @@ def _swap_in(new: Path, destination: Path) -> None:
     move_durably(new, destination)
     for old in destination.parent.glob(f"{glob.escape(destination.name)}.{STAMP_PATTERN}.replaced"):
         shutil.rmtree(old, ignore_errors=True)
-    # Backups by store format 1 named their unfinished folders like this.
-    for old in destination.parent.glob(".*.*.part"):
-        if re.fullmatch(rf"\.({re.escape(destination.name)}|\d{{8}}T[\d.]+Z)\.\d+\.part", old.name):
-            shutil.rmtree(old, ignore_errors=True)
 
 
 def _move_aside(home: Home, names: list[str]) -> Path | None:

@@ -14,8 +14,8 @@ from osm_pipeline.features.mapping import BUILDER_VERSION, DEFAULT_MAPPING, mapp
 from osm_pipeline.lineage.removal_list import unfinished_removal
 from osm_pipeline.operations.results import Finished
 from osm_pipeline.products.base import hash_of
-from osm_pipeline.refresh.graph import graph_of
-from osm_pipeline.refresh.refreshed import UP_TO_DATE, Refreshed
+from osm_pipeline.products.refresh.graph import graph_of
+from osm_pipeline.products.refresh.refreshed import UP_TO_DATE, Refreshed
 from osm_pipeline.store.state_file import Settled, State, database_stamp, read_state, update_state
 
 _SECONDS_BETWEEN_PRUNING_CHECKS = 3600

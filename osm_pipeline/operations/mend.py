@@ -12,24 +12,37 @@ from osm_pipeline._util.files import sha256_of
 from osm_pipeline._util.progress import Progress
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, PipelineError, StoreBusy, UsageError
-from osm_pipeline.ingest.compare_rebuild import against_extract
-from osm_pipeline.ingest.hold_file import refuse_if_held
-from osm_pipeline.ingest.region.mend_schedule import extract_for_mending, mend_status
-from osm_pipeline.ingest.region.mending_reference import NEWER_EXTRACT, mending_reference
-from osm_pipeline.ingest.repair import repair
 from osm_pipeline.ingest.store_feed import feed_options
+from osm_pipeline.ingest.writer import Writer
 from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.change_sets import Author, ChangeSet, Source
+from osm_pipeline.operations.compare_rebuild import against_extract
+from osm_pipeline.operations.repair import repair
+from osm_pipeline.operations.results import WriteResult
+from osm_pipeline.operations.session import Session
+from osm_pipeline.region.mend_schedule import extract_for_mending, mend_status
+from osm_pipeline.region.mending_reference import NEWER_EXTRACT, mending_reference
 from osm_pipeline.sources.download import Obtained, obtain
 from osm_pipeline.sources.files.extract import open_extract
 from osm_pipeline.sources.replication import credentials
 from osm_pipeline.sources.replication.retry import FEW_RETRIES
-from osm_pipeline.store.state_file import MendAttempt, State, update_state
-from osm_pipeline.store.writer import Store, writing
+from osm_pipeline.stewardship.holds import refuse_if_held
+from osm_pipeline.store.live import writing
+from osm_pipeline.store.state_file import MendAttempt, State, current_state, update_state
+
+
+def mend(session: Session, no_refresh: bool = False, no_publish: bool = False) -> WriteResult:
+    """No change set is written if nothing was missed."""
+    home, author = session.home, session.author(None, "Mending the region from its extract")
+    with _attempt(home, current_state(home), session.progress) as obtained, session.open() as writer:
+        for each in _take_what_was_missed(writer, obtained, author, session.progress)[-1:]:
+            session.report(each)  # the one before it records what was found, and changes nothing
+            writer.reported.append(each)
+        return session.finish(writer, no_refresh, no_publish)
 
 
 @contextmanager
-def attempt_to_mend(home: Home, state: State, progress: Progress) -> Iterator[Obtained]:
+def _attempt(home: Home, state: State, progress: Progress) -> Iterator[Obtained]:
     """Gets the extract without the store's lock, and records a failure of that or of the `with` block."""
     if not (before := mend_status(home, state)):
         raise UsageError(
@@ -53,16 +66,17 @@ def attempt_to_mend(home: Home, state: State, progress: Progress) -> Iterator[Ob
             obtained.path.unlink(missing_ok=True)
 
 
-def mend(store: Store, obtained: Obtained, author: Author, progress: Progress) -> list[ChangeSet]:
-    """No change set is written if nothing was missed."""
-    home, source = store.home, Source(obtained.source, sha256_of(obtained.path))
+def _take_what_was_missed(
+    writer: Writer, obtained: Obtained, author: Author, progress: Progress
+) -> list[ChangeSet]:
+    store, home, source = writer.store, writer.store.home, Source(obtained.source, sha256_of(obtained.path))
     if checks.row_faults(store) or checks.history_faults(store):  # a repair would accept these unseen
         raise BadInput("The table does not agree with its history.", "Run `osm-pipeline reconcile` first.")
     extract = open_extract(obtained.path, obtained.source, home.scratch)
-    with mending_reference(store, extract, source, progress) as reference:
-        missed = against_extract(store, reference, progress)
+    with mending_reference(writer, extract, source, progress) as reference:
+        missed = against_extract(writer, reference, progress)
         refuse_if_held(home)
-        change_sets = repair(store, missed, (reference, source), author, progress) if missed else []
+        change_sets = repair(writer, missed, (reference, source), author, progress) if missed else []
     update_state(home, mended_at=datetime.now(UTC), mend_attempt=None)
     return change_sets
 

@@ -4,8 +4,7 @@ from datetime import timedelta
 
 from osm_pipeline._util.files import atomic_write, writing_in
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.lineage.cursor import Cursor
-from osm_pipeline.lineage.element_changes import element_timestamp
+from osm_pipeline.lineage.cursor import Cursor, element_timestamp
 from osm_pipeline.sources.files.osm_writer import write_changes
 from osm_pipeline.sources.replication.outgoing import (
     START_ANEW,
@@ -14,8 +13,8 @@ from osm_pipeline.sources.replication.outgoing import (
     first_sequence,
 )
 from osm_pipeline.store.elements.in_file_order import outgoing_since
+from osm_pipeline.store.live import Store
 from osm_pipeline.store.state_file import read_state, update_state
-from osm_pipeline.store.writer import Store
 
 
 def extend_outgoing_feed(store: Store) -> str | None:

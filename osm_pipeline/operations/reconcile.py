@@ -4,20 +4,22 @@ import time
 from contextlib import nullcontext
 
 from osm_pipeline._util.progress import Progress, silent
-from osm_pipeline.ingest import compare_rebuild
-from osm_pipeline.ingest.corrections.breaks import features_left_broken
-from osm_pipeline.ingest.repair import repair as repair_table
+from osm_pipeline.ingest.writer import Writer
 from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.change_sets import SERVICE, Author
 from osm_pipeline.lineage.checks import Discrepancy
+from osm_pipeline.operations import compare_rebuild
+from osm_pipeline.operations.repair import repair as repair_table
 from osm_pipeline.operations.results import ReconcileResult
-from osm_pipeline.refresh.product_states import ProductStates
-from osm_pipeline.refresh.runner import refresh
-from osm_pipeline.store.writer import Store
+from osm_pipeline.products.refresh.product_states import ProductStates
+from osm_pipeline.products.refresh.runner import refresh
+from osm_pipeline.stewardship.breaks import features_left_broken
+from osm_pipeline.store.live import Store
+from osm_pipeline.store.rollback_detection import acknowledge_rollbacks
 
 
 def reconcile(
-    store: Store,
+    writer: Writer,
     *,
     deep: bool = False,
     against: str | None = None,
@@ -25,20 +27,22 @@ def reconcile(
     author: Author = SERVICE,
     progress: Progress = silent,
 ) -> ReconcileResult:
-    started = time.monotonic()
+    store, started = writer.store, time.monotonic()
     store.verify()
     if deep or repair:  # their rebuild must start from the store's own tables
-        store.discard_index()
+        writer.discard_index()
     state = store.save_state()
     repaired_by: list[int] = []
     with (
-        compare_rebuild.reference_extract(store, against, progress) if against else nullcontext() as reference
+        compare_rebuild.reference_extract(writer, against, progress)
+        if against
+        else nullcontext() as reference
     ):
 
         def table_faults() -> list[Discrepancy]:
-            rebuilt = compare_rebuild.against_elements(store, progress) if deep else []
-            rebuilt += compare_rebuild.against_extract(store, reference[0], progress) if reference else []
-            broken = features_left_broken(store)
+            rebuilt = compare_rebuild.against_elements(writer, progress) if deep else []
+            rebuilt += compare_rebuild.against_extract(writer, reference[0], progress) if reference else []
+            broken = features_left_broken(writer)
             return _one_for_each_feature(checks.row_faults(store) + rebuilt + broken) + checks.history_faults(
                 store
             )
@@ -49,10 +53,10 @@ def reconcile(
         remaining = details = [*of_table, *of_products.values()]
         if repair and of_table:
             repaired_by = [
-                each.change_set_id for each in repair_table(store, of_table, reference, author, progress)
+                each.change_set_id for each in repair_table(writer, of_table, reference, author, progress)
             ]
         if repair and of_products:
-            refresh(store, products=list(of_products), full=True, run_id=author.run_id, progress=progress)
+            refresh(store, products=list(of_products), full=True, run_id=writer.run_id, progress=progress)
         if repair and details:
             remaining = [*table_faults(), *(_product_faults(store) if of_products else {}).values()]
     corrections = store.rows("SELECT osm_type || '/' || osm_id FROM correction WHERE standing ORDER BY 1")
@@ -70,7 +74,7 @@ def reconcile(
         seconds=time.monotonic() - started,
         rollback=state.rollback,
     )
-    _record(store, report, reference[1].name if reference else None, author.run_id)
+    _record(store, report, reference[1].name if reference else None, writer.run_id)
     return report
 
 
@@ -112,5 +116,5 @@ def _record(store: Store, report: ReconcileResult, against: str | None, run_id: 
         },
     )
     if report.rollback:
-        store.execute("UPDATE internal.rollback SET acknowledged = true")
+        acknowledge_rollbacks(store)
     store.save_state()

@@ -4,20 +4,18 @@ A request only adds to the list of removals. `carry_out` does the rest, and ever
 is due. So a killed removal, a restored store and a new load all take the same path as the command itself.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from contextlib import suppress
 from pathlib import Path
 
 import duckdb
 
 from osm_pipeline._util.plurals import counted
-from osm_pipeline._util.progress import Progress
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import BadInput, PipelineError
-from osm_pipeline.ingest.changesets.names import remove_waiting_names
-from osm_pipeline.ingest.redacted_versions import refuse_unless_replaced, versions_in
-from osm_pipeline.ingest.region import recent_diffs
-from osm_pipeline.lineage.change_sets import Author, ChangeSet
+from osm_pipeline.errors import BadInput, PipelineError, UsageError
+from osm_pipeline.ingest.changesets.inbox import remove_waiting_names
+from osm_pipeline.ingest.writer import Writer
+from osm_pipeline.lineage.change_sets import Author, require_actor
 from osm_pipeline.lineage.forgetting import mappers_in
 from osm_pipeline.lineage.mappers import Names
 from osm_pipeline.lineage.removal_list import (
@@ -25,20 +23,24 @@ from osm_pipeline.lineage.removal_list import (
     Request,
     has_text_to_keep_out,
     read_removals,
+    versions_in,
     write_removals,
 )
 from osm_pipeline.model.keys import label
 from osm_pipeline.operations import removal_files
 from osm_pipeline.operations.backup import known_backups
 from osm_pipeline.operations.outgoing_feed import extend_outgoing_feed
-from osm_pipeline.operations.removal_tables import Work, applied_in, recorded_in, with_names_found
-from osm_pipeline.operations.results import RemovalResult, WriteResult
-from osm_pipeline.refresh.graph import graph_of
+from osm_pipeline.operations.results import RemovalResult
+from osm_pipeline.operations.session import Session
+from osm_pipeline.products.refresh.graph import graph_of
+from osm_pipeline.region import recent_diffs
+from osm_pipeline.stewardship.removal.versions import refuse_unless_replaced
+from osm_pipeline.stewardship.removal.work import Work, applied_in, mark_purged, recorded_in, with_names_found
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.live import Store, open_locked
 from osm_pipeline.store.published import publish
 from osm_pipeline.store.rewrite import copy_afresh, put_in_place
 from osm_pipeline.store.state_file import read_state
-from osm_pipeline.store.writer import Store, open_locked
 
 _AGAIN = Request(note="Repeats earlier removals that this store lacked")
 _IN_TAGS = """
@@ -47,15 +49,30 @@ _IN_TAGS = """
 """
 
 
-def redact(store: Store, key: int, versions: Collection[int], author: Author) -> list[str]:
-    """Like `forget`, it returns warnings."""
-    refuse_unless_replaced(store, key, versions)
-    what = f"Redacts version {', '.join(map(str, sorted({*versions})))} of {label(key)}"
-    _request(store.home, [Removal("version", label(key), each) for each in versions], author, what)
-    return []
+def redact(session: Session, key: int, versions: Collection[int], author: Author) -> RemovalResult:
+    if not versions:
+        raise UsageError("No version was given.", "Give --version N.")
+    require_actor(author, "A redaction")
+    with session.open() as writer:
+        refuse_unless_replaced(writer.store, key, versions)
+        what = f"Redacts version {', '.join(map(str, sorted({*versions})))} of {label(key)}"
+        _request(writer.store.home, [Removal("version", label(key), each) for each in versions], author, what)
+        return carry_out(session, writer, is_asked_for=True)
 
 
-def forget(store: Store, mappers: Collection[str], author: Author) -> list[str]:
+def forget(session: Session, mappers: Collection[str], author: Author) -> RemovalResult:
+    if not mappers:
+        raise UsageError("No mapper was given.", "Give --mapper NAME.")
+    require_actor(author, "Forgetting a name")
+    with session.open() as writer:
+        warnings = _request_forgetting(writer.store, mappers, author)
+        result = carry_out(session, writer, is_asked_for=True)
+    result.warnings.extend(session.notice(warnings))
+    return result
+
+
+def _request_forgetting(store: Store, mappers: Collection[str], author: Author) -> list[str]:
+    """Returns warnings."""
     home, known, warnings = store.home, {*mappers_in(store)}, []
     names = Names.of(home)
     for mapper in mappers:
@@ -106,39 +123,32 @@ def is_due(store: Store) -> bool:
     return bool(listed.unfinished)
 
 
-def carry_out(
-    store: Store,
-    finish: Callable[[ChangeSet | None], WriteResult],
-    notice: Callable[[list[str]], list[str]],
-    progress: Progress,
-    run_id: str | None,
-    *,
-    is_asked_for: bool,
-) -> RemovalResult:
-    """It closes the store. `finish` does what follows any change set, but does not publish."""
+def carry_out(session: Session, writer: Writer, *, is_asked_for: bool = False) -> RemovalResult:
+    """It closes the writer's store."""
+    store = writer.store
     home, listed = store.home, read_removals(store.home)
     request = listed.unfinished or _AGAIN
-    author = Author(request.actor, request.note, run_id)
+    author = Author(request.actor, request.note)
     removals = write_removals(home, with_names_found(store, listed.removals), request).removals
     work = Work(store, removals)
-    applied = work.apply(author) if work or is_asked_for else None
-    written = finish(applied.change_set if applied else None)
+    applied = removal_files.remove_from_tables(writer, work, author) if work or is_asked_for else None
+    written = session.finish(writer, no_publish=True)
     warnings = [*(applied.warnings if applied else ()), *_lacking_key(home, removals)]
     is_stale = not all(applied_in(store).values())
     if is_stale:
         if versions_in(removals):
             recent_diffs.forget(home)
             removal_files.clean_tiles(store)
-        progress("Writing the store anew", 0, None)
+        session.progress("Writing the store anew", 0, None)
         copy = copy_afresh(store)
     store.close()
     if is_stale:
         put_in_place(home, copy)
     with open_locked(home, store.lock, is_new=is_stale) as fresh:
-        fresh.execute("UPDATE internal.removal SET is_purged = true WHERE NOT is_purged")
+        mark_purged(fresh)
         publish(fresh)
         home.spare_file.unlink(missing_ok=True)
-        unclean = removal_files.clean_own_copies(fresh, removals, author)
+        unclean = removal_files.clean_own_copies(session, fresh, removals, author)
         try:
             _clean_the_rest(fresh, removals)
             write_removals(home, removals, None)
@@ -147,7 +157,7 @@ def carry_out(
                 raise
             warnings.append(f"A removal is not finished. {error.cause} {error.remedy}")
         store_id = fresh.save_state().store_id
-    written.warnings.extend(notice(warnings))
+    written.warnings.extend(session.notice(warnings))
     backups = _backups_holding(home, store_id, applied.held_since if applied else 1, removals, unclean)
     return RemovalResult(**vars(written), backups=backups)
 

@@ -1,4 +1,4 @@
-"""Removes text from the files beside the store. Each function may be run again."""
+"""Removes text from the store and the files beside it. Each function may be run again."""
 
 import gzip
 import shutil
@@ -14,26 +14,38 @@ import numpy as np
 from msgspec import structs
 
 from osm_pipeline._util.files import atomic_write, is_locked, move_durably, writing_in
+from osm_pipeline._util.progress import silent
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.ingest.hold_file import editing_holds
-from osm_pipeline.ingest.redacted_versions import Versions
+from osm_pipeline.ingest.reclassify import reclassify_if_due
+from osm_pipeline.ingest.writer import Writer
 from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.lineage.mappers import Names
-from osm_pipeline.lineage.redacted_contents import State, are_alike
-from osm_pipeline.lineage.removal_list import Removal
+from osm_pipeline.lineage.removal_list import RedactedVersions, Removal
 from osm_pipeline.model.keys import TYPE_NAMES, id_of, make_key, type_of
-from osm_pipeline.operations.removal_tables import Work, applied_in
+from osm_pipeline.operations.session import Session
+from osm_pipeline.products.refresh.watermarks import empty_products
 from osm_pipeline.products.tiles import mbtiles
 from osm_pipeline.sources.files.xml_values import location
-from osm_pipeline.store import format_version
+from osm_pipeline.stewardship.holds import editing_holds
+from osm_pipeline.stewardship.removal.contents import State, are_alike
+from osm_pipeline.stewardship.removal.work import Applied, Work, applied_in, mark_purged
+from osm_pipeline.store import schema
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.elements.tables import ElementTables
+from osm_pipeline.store.live import Store
 from osm_pipeline.store.rewrite import copy_afresh
 from osm_pipeline.store.wal import copy_wal, make_room_for_wal, wal_files
-from osm_pipeline.store.writer import Store
 
 _SECONDS_IN_USE = 60
+
+
+def remove_from_tables(writer: Writer, work: Work, author: Author) -> Applied:
+    """As one change set. The products must be refreshed afterwards."""
+    with writer.change_set("redaction", author) as change:
+        applied = work.apply(change)
+        empty_products(change.store)
+    return applied
 
 
 def drop_cached_diffs(home: Home) -> None:
@@ -72,7 +84,7 @@ def clean_tiles(store: Store) -> None:
         mbtiles.remove(file)
 
 
-def clean_outgoing_diffs(store: Store, versions: Versions) -> None:
+def clean_outgoing_diffs(store: Store, versions: RedactedVersions) -> None:
     """Also in the folders of the home that were the outgoing one before."""
     home = store.home
     folders = {each.parent for each in home.path.glob("*/state.txt") if b"\ncursor=" in each.read_bytes()}
@@ -81,7 +93,7 @@ def clean_outgoing_diffs(store: Store, versions: Versions) -> None:
         _clean_folder(folder, versions, {each["key"]: each for each in present})
 
 
-def _clean_folder(folder: Path, versions: Versions, present: Mapping[int, State]) -> None:
+def _clean_folder(folder: Path, versions: RedactedVersions, present: Mapping[int, State]) -> None:
     """A folder's versions may run ahead of upstream's, so any from the first redacted number on may be one.
 
     Of those, only the element's present state stays. So every follower still ends up with that.
@@ -144,13 +156,15 @@ def own_copies(home: Home) -> list[Path]:
     return sorted(file for file in files if not file.with_name("backup.json").exists())
 
 
-def clean_own_copies(store: Store, removals: Collection[Removal], author: Author) -> list[Path]:
+def clean_own_copies(
+    session: Session, store: Store, removals: Collection[Removal], author: Author
+) -> list[Path]:
     """They may be the only record of some corrections, so they stay. Returns the folders where it failed."""
     failed = []
     for file in own_copies(store.home):
         try:
             if not has_had(file, removals):
-                _clean_copy(store, file, removals, author)
+                _clean_copy(session, store, file, removals, author)
         except (duckdb.Error, BadInput):  # it may have been put aside because it is damaged
             failed.append(file.parent)
     return failed
@@ -163,23 +177,27 @@ def has_had(file: Path, removals: Collection[Removal]) -> bool:
     return False
 
 
-def _clean_copy(beside: Store, file: Path, removals: Collection[Removal], author: Author) -> None:
+def _clean_copy(
+    session: Session, beside: Store, file: Path, removals: Collection[Removal], author: Author
+) -> None:
     home = beside.home
     shutil.copyfile(file, staged := home.scratch / f"{file.parent.name}.duckdb")
     make_room_for_wal(home.path, staged)
     copy_wal(file, staged)
     with Database.open(staged) as db:
         db.execute("CHECKPOINT")
-        version = format_version.format_of(db)
+        version = schema.format_of(db)
     with Store(home, beside.lock, staged) as store:
         # The copy from before a migration is the way back to the earlier release, so it keeps its format.
         if version == 2 and not (work := Work(store, removals)).in_the_table:
             with store.transaction():
                 work.empty_history()
+                empty_products(store)
         else:
-            format_version.migrate(store, version)
-            Work(store, removals).apply(author)
-            store.execute("UPDATE internal.removal SET is_purged = true")
+            schema.migrate(store, version)
+            reclassify_if_due(writer := session.writer_of(store), silent)
+            remove_from_tables(writer, Work(store, removals), author)
+            mark_purged(store)
         fresh = copy_afresh(store)
     staged.unlink()
     move_durably(fresh, temporary := file.with_name(f".{file.name}.removal.part"))

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from osm_pipeline.ingest.corrections.revert import Conflict
     from osm_pipeline.lineage.change_sets import ChangeSet
     from osm_pipeline.lineage.checks import Discrepancy
-    from osm_pipeline.operations.impact import ChangedFeature
-    from osm_pipeline.refresh.refreshed import Refreshed
+    from osm_pipeline.lineage.listings import ChangedFeature
+    from osm_pipeline.products.refresh.refreshed import Refreshed
+    from osm_pipeline.stewardship.revert import Conflict
 
 
 @dataclass(frozen=True)

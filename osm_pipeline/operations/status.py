@@ -1,22 +1,21 @@
 """Where a store stands, and whether someone should look. Reads the state file, not the store."""
 
-import os
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from osm_pipeline._util.plurals import counted
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import PipelineError, StoreBusy
+from osm_pipeline.errors import PipelineError
 from osm_pipeline.ingest.changesets.progress import ChangesetsStatus, changesets_status
-from osm_pipeline.ingest.hold_file import active_holds, describe_holds
-from osm_pipeline.ingest.region import notices
-from osm_pipeline.ingest.region.mend_schedule import MendStatus, mend_status
 from osm_pipeline.ingest.store_feed import feed_of
 from osm_pipeline.lineage.removal_list import unfinished_removal
-from osm_pipeline.refresh.graph import graph_of
+from osm_pipeline.products.refresh.graph import graph_of
+from osm_pipeline.region import notices
+from osm_pipeline.region.mend_schedule import MendStatus, mend_status
 from osm_pipeline.sources.replication.state import FeedState
+from osm_pipeline.stewardship.holds import active_holds, describe_holds
 from osm_pipeline.store.lock import WriterLock
-from osm_pipeline.store.state_file import State, database_stamp, read_state
+from osm_pipeline.store.state_file import State, current_state
 
 
 @dataclass(frozen=True)
@@ -143,26 +142,6 @@ def status(
         mend=mend,
         changesets=changesets_status(home) if ask_feed and with_changesets else None,
     )
-
-
-def current_state(home: Home, writer_died: bool = False) -> State:
-    """The state file, or the store's own word where the file is missing or may be out of step."""
-    state = read_state(home)
-    was_touched = bool(state and state.store_stamp not in (None, database_stamp(home.store_file)))
-    if state and (not (writer_died or was_touched) or not os.access(home.store_file, os.W_OK)):
-        return state
-    from osm_pipeline.store.damage import StoreDamaged
-    from osm_pipeline.store.writer import open_store
-
-    try:
-        with open_store(home, 0 if state else None) as store:
-            if was_touched:
-                store.verify()
-            return store.save_state()
-    except (StoreBusy, StoreDamaged):  # the state file now tells of any damage
-        if not (state := read_state(home)):
-            raise
-        return state
 
 
 def _head(home: Home, state: State) -> tuple[FeedState | None, str | None]:

@@ -22,10 +22,10 @@ from osm_pipeline.orchestration.defs.replication.sensor import replication_senso
 from osm_pipeline.orchestration.defs.stewardship.changesets import changeset_sensor
 from osm_pipeline.orchestration.defs.stewardship.corrections import correction_jobs
 from osm_pipeline.orchestration.defs.stewardship.holds import hold_jobs
-from osm_pipeline.orchestration.names import PUBLISHED, REPLICATION_JOB
+from osm_pipeline.orchestration.names import REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.resources import StoreResource
-from osm_pipeline.refresh.graph import graph_of
+from osm_pipeline.orchestration.step import StoreResource
+from osm_pipeline.products.refresh.graph import graph_of
 
 
 def build_definitions(home: str | os.PathLike[str] | None, name: str | None = None) -> dg.Definitions:
@@ -44,8 +44,7 @@ def build_definitions(home: str | os.PathLike[str] | None, name: str | None = No
             f"{name!r} cannot name a region.", "Use letters, digits and underscores, and start with a letter."
         )
     graph = graph_of(Home.at(home))
-    # The first release let a product have this asset's name, and such a product keeps it.
-    region = Region(Home.at(home).path, name, f"{PUBLISHED}_copy" if PUBLISHED in graph.names else PUBLISHED)
+    region = Region(Home.at(home).path, name)
     assets = [diff_asset(region), feature_assets(region, graph), published_store_asset(region, graph)]
     if graph.products:
         assets.append(product_assets(region, graph))

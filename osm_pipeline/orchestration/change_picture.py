@@ -1,19 +1,19 @@
 """A small PNG of where a change fell, and of the tiles that it refreshed."""
 
 import base64
-import struct
-import zlib
+import io
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import shapely
+from PIL import Image, ImageDraw
 
 from osm_pipeline._util.arrays import Floats, Objects, to_numpy
 from osm_pipeline.products.tiles import grid
 from osm_pipeline.store.boxes import BBOX, boxes_of
 from osm_pipeline.store.index.feature_rows import FeatureRows
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.live import Store
 
 WIDTH, HEIGHT = 400, 260
 PAPER, TILE, TILE_EDGE, SURROUNDINGS, ADDED, CHANGED, REMOVED = range(7)
@@ -80,7 +80,9 @@ class _Canvas:
         self._size = np.array([WIDTH, HEIGHT])
         self._pixel = max(float(((high - low) / self._size).max()) * 1.2, _NARROWEST / WIDTH)
         self._origin = (low + high - self._size * self._pixel) / 2
-        self._pixels = np.full((HEIGHT, WIDTH), PAPER, np.uint8)
+        self._image = Image.new("P", (WIDTH, HEIGHT), PAPER)
+        self._image.putpalette(_PALETTE)
+        self._draw = ImageDraw.Draw(self._image)
 
     def bounds(self) -> dict[str, float]:
         box = np.concatenate([self._origin, self._origin + self._size * self._pixel])
@@ -89,31 +91,18 @@ class _Canvas:
     def box(self, corners: Floats, ink: int, fill: int | None = None, margin: int = 0) -> None:
         placed = self._placed(corners)
         ends = np.array([placed.min(axis=0) - margin, placed.max(axis=0) + margin])
-        (left, top), (right, bottom) = np.clip(ends, 0, self._size - 1).astype(int)
-        inside = self._pixels[top : bottom + 1, left : right + 1]
-        if fill is not None:
-            inside[:] = fill
-        inside[[0, -1], :] = inside[:, [0, -1]] = ink
+        self._draw.rectangle(np.clip(ends, 0, self._size - 1).astype(int).ravel().tolist(), fill, ink)
 
     def outlines(self, shapes: Any) -> None:
         lines = np.where(shapely.get_dimensions(shapes) == 2, shapely.boundary(shapes), shapes)
         lines = shapely.transform(lines, lambda points: self._placed(grid.projected_points(points)))
         lines = shapely.clip_by_rect(lines, 0, 0, WIDTH - 1, HEIGHT - 1)
-        x, y = shapely.get_coordinates(shapely.segmentize(lines, 0.7)).astype(int).T
-        self._pixels[y, x] = SURROUNDINGS
+        for line in shapely.get_parts(lines):
+            self._draw.line(shapely.get_coordinates(line).ravel().tolist(), SURROUNDINGS)
 
     def png(self) -> bytes:
-        rows = np.pad(self._pixels, ((0, 0), (1, 0)))  # each row starts with its filter, which is none
-        chunks = (
-            b"IHDR" + struct.pack(">IIBBBBB", WIDTH, HEIGHT, 8, 3, 0, 0, 0),
-            b"PLTE" + _PALETTE,
-            b"IDAT" + zlib.compress(rows.tobytes()),
-            b"IEND",
-        )
-        framed = (
-            struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each)) for each in chunks
-        )
-        return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+        self._image.save(file := io.BytesIO(), "PNG")
+        return file.getvalue()
 
     def _placed(self, points: Floats) -> Floats:
         return np.asarray((points - self._origin) / self._pixel)

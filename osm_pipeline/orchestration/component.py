@@ -6,10 +6,10 @@ import dagster as dg
 from pydantic import Field
 
 from osm_pipeline.errors import UsageError
-from osm_pipeline.ingest.region.request import names_a_file
 from osm_pipeline.orchestration.build import build_definitions
 from osm_pipeline.orchestration.defs.replication.load import LoadConfig, load_sensor
 from osm_pipeline.orchestration.region import Region
+from osm_pipeline.region.request import names_a_file
 
 
 class OsmPipelineComponent(dg.Component, dg.Model, dg.Resolvable):

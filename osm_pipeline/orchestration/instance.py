@@ -11,12 +11,9 @@ from osm_pipeline._util.files import atomic_write, link_folder
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.orchestration import private_api
-from osm_pipeline.orchestration.build import build_definitions
-from osm_pipeline.orchestration.region import Region
 
 _MISREAD_IN_URLS = re.compile("[?%]")
 _TEMPLATE = Path(__file__).with_name("dagster.yaml")
-_ADOPTED = "untagged_runs_adopted"
 
 
 def instance_file(home: Home) -> Path:
@@ -40,23 +37,10 @@ def dagster_home(home: Home) -> Path:
 
 
 def open_instance(home: Home) -> dg.DagsterInstance:
-    """The home's own instance, which is created or brought up to this release first."""
+    """The home's own instance, which is created first if need be."""
     folder = dagster_home(home)
     try:
-        instance = private_api.open_instance(folder)
+        return private_api.open_instance(folder)
     except Exception as error:  # a mistake in dagster.yaml can surface as an error of any library
         cause = " ".join(str(error).split())[:500]
         raise PipelineError(f"Dagster did not start: {cause}", f"Check {folder / _TEMPLATE.name}.") from None
-    _tag_earlier_runs(instance, Region(home.path))
-    return instance
-
-
-def _tag_earlier_runs(instance: dg.DagsterInstance, region: Region) -> None:
-    """The first release tagged no runs. Without the tag, not even a hanging one would be cleared away."""
-    if region.recall(instance, _ADOPTED):
-        return
-    jobs = {job.name for job in build_definitions(region.path).jobs or ()}
-    for run in (record.dagster_run for record in instance.get_run_records()):
-        if not region.owns(run) and (run.job_name in jobs or region.may_claim(run)):
-            private_api.add_run_tags(instance, run, region.run_tags)
-    region.remember(instance, _ADOPTED, "yes")

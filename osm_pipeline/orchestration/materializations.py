@@ -7,10 +7,10 @@ import dagster as dg
 
 from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.orchestration import metadata, partitions, private_api
-from osm_pipeline.orchestration.names import DIFF, FEATURES, GUARDS
+from osm_pipeline.orchestration.names import DIFF, FEATURES, GUARDS, PUBLISHED
 from osm_pipeline.orchestration.region import Region
+from osm_pipeline.store.live import Store
 from osm_pipeline.store.state_file import State
-from osm_pipeline.store.writer import Store
 
 _COPY = "published_copy"  # remembers the copy that `published_store` shows
 _MOST_REPORTED = 200  # after a wipe or a long absence, a backfill can report the older ones
@@ -59,7 +59,7 @@ class Reporter:
 
     def published_copy(self) -> None:
         if _has_new_copy(self.instance, self.region, self.state):
-            self._log(self.region.published_asset, self.describe_copy())
+            self._log(PUBLISHED, self.describe_copy())
 
     def describe_copy(self) -> metadata.Metadata:
         """The metadata for `published_store`. The copy counts as reported afterwards."""

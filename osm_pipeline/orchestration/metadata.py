@@ -7,34 +7,19 @@ import dagster as dg
 
 from osm_pipeline._util import markdown
 from osm_pipeline.config.home import Home
-from osm_pipeline.lineage.cases import Case
 from osm_pipeline.lineage.change_sets import ChangeSet, describe_ignored
-from osm_pipeline.lineage.listings import osm_changesets_of
+from osm_pipeline.lineage.listings import osm_changesets_of, preview_of
 from osm_pipeline.model.keys import label, parse_reference
 from osm_pipeline.orchestration.change_picture import picture_of
 from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE
-from osm_pipeline.store.writer import Store
+from osm_pipeline.stewardship.cases import Case
+from osm_pipeline.store.live import Store
 
 Metadata = dict[str, Any]
 
 ILLUSTRATED = 60  # the newest change sets of a run that get a preview and a picture
 NO_CHANGE_SET: Metadata = {"note": "No change set has this sequence: a load took the store past it."}
 _PREVIEW_ROWS, _CASES_SHOWN = 15, 200
-_PREVIEW = f"""
-    WITH shown AS MATERIALIZED (
-        FROM feature_change WHERE change_set_id = $id ORDER BY action <> 'deleted', feature_key DESC
-        LIMIT {_PREVIEW_ROWS}),
-    names AS (
-        SELECT feature_key, any_value(name) AS name
-        FROM (SELECT feature_key, name FROM fact_feature WHERE snapshot_key = $id
-              UNION ALL
-              SELECT feature_key, name FROM internal.superseded
-              WHERE closed_by >= $id AND (snapshot_key = $id OR (closed_by = $id AND is_deleted)))
-        WHERE feature_key IN (SELECT feature_key FROM shown) GROUP BY feature_key)
-    SELECT feature_key, action, coalesce(new_class_key, old_class_key), name,
-           list_filter(changed_columns, lambda c: c NOT IN ('tags', 'name', 'osm_version')) || changed_tags
-    FROM shown LEFT JOIN names USING (feature_key) ORDER BY action <> 'deleted', feature_key DESC
-"""
 
 
 def of_change_set(store: Store, change_set: ChangeSet, *, illustrated: bool) -> dict[str, Metadata]:
@@ -119,7 +104,7 @@ def illustrations(store: Store, change_set_id: int, total: int) -> Metadata:
             markdown.escape(", ".join(changed or ()), 80),
             f"[history]({link.url})" if (link := _map_link(store.home, f"features/{label(key)}")) else "",
         )
-        for key, action, class_key, name, changed in store.rows(_PREVIEW, {"id": change_set_id})
+        for key, action, class_key, name, changed in preview_of(store, change_set_id, _PREVIEW_ROWS)
     ]
     heading = f"{len(rows)} of {total:,} features" if total > len(rows) else "feature"
     preview = markdown.table((heading, "action", "class", "name", "what changed", ""), rows)

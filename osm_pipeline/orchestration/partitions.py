@@ -9,12 +9,12 @@ from msgspec import structs
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
-from osm_pipeline.ingest.apply import is_pending
+from osm_pipeline.ingest.update import is_pending
 from osm_pipeline.lineage.change_sets import ChangeSet, change_sets_of_sequences
 from osm_pipeline.orchestration import names, private_api
 from osm_pipeline.orchestration.region import Region
+from osm_pipeline.store.live import Store
 from osm_pipeline.store.state_file import Position, State
-from osm_pipeline.store.writer import Store
 
 _MOST_PENDING = 2000
 _FEED = "feed"  # remembers the store and feed whose sequences the partitions stand for

@@ -11,7 +11,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.names import BY_SEQUENCE, POSTGIS, PRIORITY_TAG, PUBLISHED, REPORT, STORE_TAG
-from osm_pipeline.refresh.graph import graph_of
+from osm_pipeline.products.refresh.graph import graph_of
 
 _UI_JOB = "__ASSET_JOB"  # what the UI runs to materialize or backfill a selection
 
@@ -20,7 +20,6 @@ _UI_JOB = "__ASSET_JOB"  # what the UI runs to materialize or backfill a selecti
 class Region:
     path: Path
     name: str | None = None
-    published_asset: str = PUBLISHED
 
     @property
     def home(self) -> Home:
@@ -65,7 +64,7 @@ class Region:
         """Whether the UI launched it for this region's assets alone. Such a run starts without the tag."""
         if run.job_name != _UI_JOB:
             return False
-        own = map(self.key, (*BY_SEQUENCE, self.published_asset, REPORT, POSTGIS, *graph_of(self.home).names))
+        own = map(self.key, (*BY_SEQUENCE, PUBLISHED, REPORT, POSTGIS, *graph_of(self.home).names))
         selected = {
             *(run.asset_selection or ()),
             *(check.asset_key for check in run.asset_check_selection or ()),

@@ -15,7 +15,7 @@ from osm_pipeline.config.service import SensorSettings
 from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.names import ATTEMPT_TAG, ERROR_TAG, GOAL_TAG, STORE_TAG
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.sources.replication.retry_after import seconds_until
+from osm_pipeline.sources.replication.retry import seconds_until
 
 Status = dg.DagsterRunStatus
 
@@ -59,7 +59,7 @@ class Attempts:
     def run_key(self) -> str:
         """Dagster never launches a key twice, so each attempt's key names the run before it.
 
-        The first word sets it apart from the keys of the first release, whose untagged runs are not seen.
+        The first word sets it apart from the keys that the history of store format 1 has used up.
         """
         return f"tagged {self.goal} after {self.newest_run_id or 'none'}"
 

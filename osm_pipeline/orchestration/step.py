@@ -6,18 +6,22 @@ from pathlib import Path
 from typing import Any
 
 import dagster as dg
+import duckdb
+from dagster_duckdb import DuckDBResource
 from filelock import FileLock
 from pydantic import Field
 
 from osm_pipeline._util.files import is_locked
+from osm_pipeline._util.quoting import quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import OnHold, PipelineError
-from osm_pipeline.ingest.hold_file import Hold, active_hold
-from osm_pipeline.ingest.polling import place_of
+from osm_pipeline.operations.polling import place_of
+from osm_pipeline.operations.session import Session
 from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.names import ERROR_TAG, INCIDENT_TAG
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.step_pipeline import StepPipeline
+from osm_pipeline.pipeline import Pipeline
+from osm_pipeline.stewardship.holds import Hold, active_hold
 from osm_pipeline.store.state_file import read_state
 
 Context = dg.AssetExecutionContext | dg.OpExecutionContext | dg.AssetCheckExecutionContext
@@ -31,6 +35,13 @@ class AuthorConfig(dg.Config):
     def keywords(self) -> dict[str, Any]:
         """The fields are named as `Pipeline` names them. A field that is left empty counts as not given."""
         return {name: value for name, value in self.model_dump().items() if value != ""}
+
+
+class StepPipeline(Pipeline):
+    """It records the run on what it writes. A step may hold its `session` across several calls."""
+
+    def __init__(self, home: Path, run_id: str | None = None) -> None:
+        self._session = self.session = Session(Home.at(home).path, run_id=run_id, is_by_hand=False)
 
 
 @contextmanager
@@ -75,3 +86,15 @@ def failure(
         tags = {ERROR_TAG: type(error).__name__, INCIDENT_TAG: incident or incident_of(region.home, error)}
         private_api.add_run_tags(context.instance, run, tags)
     return dg.Failure(str(error), {"remedy": error.remedy, **metadata}, allow_retries=False)
+
+
+class StoreResource(DuckDBResource):
+    """The live store, under the writer's lock. To read, use an ordinary resource on the published copy."""
+
+    @contextmanager
+    def get_connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        with StepPipeline(Path(self.database).parent).session.open() as writer:
+            store = writer.store
+            for name, value in self.connection_config.items():
+                store.execute(f"SET {quoted(name)} = ?", [value])
+            yield store.connection

@@ -18,10 +18,11 @@ from osm_pipeline.lineage.changes import read_changes
 from osm_pipeline.model.edges import AREAS, Edge, Reads
 from osm_pipeline.products.border_split import where_borders_moved
 from osm_pipeline.products.statistics import ANCESTORS, EXCEPTIONS, SUMMED
+from osm_pipeline.region.outside_areas import OutsideAreas
 from osm_pipeline.store.arrow_views import among_keys, key_table
 from osm_pipeline.store.boxes import BBOX, boxes_of
 from osm_pipeline.store.index.feature_rows import FeatureRows
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.live import Store
 
 _ROWS_AT_ONCE = 65_536
 _COLUMNS = f"""
@@ -113,6 +114,8 @@ def _ancestors(store: Store, areas: str) -> pa.Table:
 def _insert(
     store: Store, stored: FeatureRows, within: pa.Table, batches: Iterable[pa.Table], table: str
 ) -> None:
+    outside, areas = OutsideAreas(store), Areas()
     for features in filter(len, batches):
-        cover = Areas.of(store, stored).all_covering(features)
+        areas = Areas() if areas.is_large else areas
+        cover = areas.read_from(stored, outside).all_covering(features)
         store.append(table, store.arrow(_EXCEPTIONS, features=features, cover=cover, within=within))

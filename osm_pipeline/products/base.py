@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from osm_pipeline.errors import BadInput
     from osm_pipeline.model.edges import Edge
     from osm_pipeline.products.scope import Budget, Step
-    from osm_pipeline.store.writer import Store
+    from osm_pipeline.store.live import Store
 
 NEVER_BUILT = "it has not been built yet"
 STALE = "stale"  # stands in for a fingerprint once an upstream product was rebuilt on request
@@ -75,10 +75,7 @@ class Product(ABC):
 
     @abstractmethod
     def recipe(self) -> tuple[object, ...]:
-        """Whatever in the settings decides its content, as plain data.
-
-        Keep its shape, even an unused part: another shape rebuilds the product for every user.
-        """
+        """Whatever in the settings decides its content, as plain data."""
 
     def fingerprint(self, store: Store, definition: str) -> str:
         """Adds whatever in the store decides its content to the hash of its recipe and edges."""

@@ -13,7 +13,7 @@ from osm_pipeline.features.areas import box_of_changed_edges
 from osm_pipeline.spatial import metres
 from osm_pipeline.store.boxes import BBOX, boxes_of
 from osm_pipeline.store.index.feature_rows import FeatureRows
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.live import Store
 
 _ROWS_AT_ONCE = 16_384
 _COLUMNS = f"feature_key, class_key, length_m, area_m2, {', '.join(BBOX)}, ST_AsWKB(geom) AS wkb"

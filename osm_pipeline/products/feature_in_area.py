@@ -15,7 +15,7 @@ from osm_pipeline.products.table import TableProduct
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from osm_pipeline.store.writer import Store
+    from osm_pipeline.store.live import Store
 
 NAME = "feature_in_area"
 _COLUMNS = (
@@ -30,8 +30,6 @@ _COLUMNS = (
 class FeatureInArea(TableProduct):
     @classmethod
     def configured(cls, home: Home) -> Iterable[Product]:
-        if NAME in home.settings.products:  # the first release let a user's product have this name
-            return []
         reads = Reads(columns=("geom", "admin_level"))
         edges = (
             Edge(FEATURES, NAME, "keyed", keys=("feature_key",), reads=reads),
@@ -41,7 +39,7 @@ class FeatureInArea(TableProduct):
         return [cls(NAME, description, edges, _COLUMNS, home.settings.statistics.split_at_borders)]
 
     def recipe(self) -> tuple[object, ...]:
-        return "split at borders", None, ()
+        return ("split at borders",)
 
     def resolve(self, store: Store, step: Step, budget: Budget) -> Step:
         """A moved border changes only the features along it, not all those in its area."""

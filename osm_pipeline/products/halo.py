@@ -8,12 +8,12 @@ import shapely
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Floats, Ints, Objects, to_numpy
-from osm_pipeline._util.sql_text import literal
+from osm_pipeline._util.quoting import literal
 from osm_pipeline.lineage.changes import shapes_of
 from osm_pipeline.products.scope import Around
 from osm_pipeline.store.boxes import boxes_of
 from osm_pipeline.store.index.feature_rows import FeatureRows
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.live import Store
 
 # A little under the shortest degree of latitude, and of longitude on the equator. The slack
 # covers a query that measures on a sphere or a plane.

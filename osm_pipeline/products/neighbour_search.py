@@ -8,7 +8,7 @@ import shapely
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Floats, Ints, Objects, to_numpy
-from osm_pipeline._util.sql_text import literal
+from osm_pipeline._util.quoting import literal
 from osm_pipeline.config.products import NeighbourSettings
 from osm_pipeline.features.measures import E2, RADIUS_M
 from osm_pipeline.products import halo

@@ -15,7 +15,7 @@ from osm_pipeline.products.table import TableProduct
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from osm_pipeline.store.writer import Store
+    from osm_pipeline.store.live import Store
 
 NAME = "feature_neighbours"
 _COLUMNS = (
@@ -37,7 +37,7 @@ class Neighbours(TableProduct):
         return [cls(NAME, description, (edge,), _COLUMNS, near.enabled, settings=near)]
 
     def recipe(self) -> tuple[object, ...]:
-        return "neighbours", None, (self.settings.classes, float(self.settings.radius_m))
+        return "neighbours", self.settings.classes, float(self.settings.radius_m)
 
     def create(self, store: Store, table: str, *, temporary: bool = False) -> None:
         from osm_pipeline.products.neighbour_search import all_rows

@@ -10,14 +10,14 @@ import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import to_numpy
-from osm_pipeline._util.sql_text import quoted
+from osm_pipeline._util.quoting import quoted
 from osm_pipeline.lineage.changes import shapes_of
 from osm_pipeline.model.edges import AREAS, FEATURES, Edge
 from osm_pipeline.products.halo import features_near, of_classes
 from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.boxes import BBOX
 from osm_pipeline.store.index.feature_rows import FeatureRows
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.live import Store
 
 _CLASS_VIEWS = """
     SELECT view_name, regexp_extract(sql, '(?s) AS (.*);$', 1) FROM duckdb_views()

@@ -8,7 +8,7 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from osm_pipeline._util.sql_text import literal, quoted
+from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid, read_text
 from osm_pipeline.errors import BadInput
@@ -19,7 +19,7 @@ from osm_pipeline.products.table import TableProduct, in_groups
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from osm_pipeline.store.writer import Store
+    from osm_pipeline.store.live import Store
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +42,7 @@ class SqlProduct(TableProduct):
                 )
 
     def recipe(self) -> tuple[object, ...]:
-        return "query", self.sql, ()
+        return "query", self.sql
 
     def prepare(self, store: Store) -> None:
         from osm_pipeline.spatial.on_demand import add_functions_for, load_extensions

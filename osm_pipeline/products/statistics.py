@@ -15,7 +15,7 @@ from osm_pipeline.products.scope import Groups, Step
 from osm_pipeline.products.sql import SqlProduct
 
 if TYPE_CHECKING:
-    from osm_pipeline.store.writer import Store
+    from osm_pipeline.store.live import Store
 
 STATS, RANKING = "area_stats", "area_ranking"
 EXCEPTIONS = "internal.area_exception"

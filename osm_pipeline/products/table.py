@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from osm_pipeline._util.progress import Progress
-from osm_pipeline._util.sql_text import literal, quoted
+from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import BadInput
 from osm_pipeline.products.base import NEVER_BUILT, STALE, Built, Product, Watermark, setting_of
@@ -18,7 +18,7 @@ from osm_pipeline.products.scope import Around, Budget, Groups, Step
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from osm_pipeline.store.writer import Store
+    from osm_pipeline.store.live import Store
 
 _MAX_LISTED_VALUES = 1000
 _REBUILT = "_rebuilt"

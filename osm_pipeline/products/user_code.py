@@ -11,7 +11,7 @@ from typing import Any
 
 from osm_pipeline._util.files import stamp_of
 from osm_pipeline._util.interruption import is_interruption
-from osm_pipeline._util.own_process import allow_pandas
+from osm_pipeline._util.processes import allow_pandas
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 

@@ -4,7 +4,6 @@ from itertools import pairwise
 from random import Random
 
 from osm_pipeline.sample.editor import Editor, Ref
-from osm_pipeline.sample.shapes import rectangle
 from osm_pipeline.sample.street_grid import (
     AVENUES,
     BLOCKS,
@@ -14,6 +13,7 @@ from osm_pipeline.sample.street_grid import (
     TOWN_NAME,
     Block,
     block_used_as,
+    rectangle,
 )
 
 _SETBACK = 10

@@ -10,10 +10,9 @@ from random import Random
 import osmium
 
 from osm_pipeline._util.files import writing_in
-from osm_pipeline.sample.boundaries import draw_boundaries
 from osm_pipeline.sample.buildings import draw_buildings
 from osm_pipeline.sample.editor import Editor
-from osm_pipeline.sample.landscape import draw_landscape
+from osm_pipeline.sample.landscape import draw_boundaries, draw_landscape
 from osm_pipeline.sample.osm_xml import GENERATOR, change_document, changeset_document, osm_document
 from osm_pipeline.sample.story import DIFF_INTERVAL, tell_story
 from osm_pipeline.sample.transport import draw_transport

@@ -10,8 +10,7 @@ from random import Random
 from osm_pipeline.sample.buildings import draw_terrace
 from osm_pipeline.sample.editor import Editor, Ref
 from osm_pipeline.sample.landscape import river_at
-from osm_pipeline.sample.shapes import rectangle
-from osm_pipeline.sample.street_grid import TOWN_NAME, block_used_as
+from osm_pipeline.sample.street_grid import TOWN_NAME, block_used_as, rectangle
 
 DIFF_INTERVAL = timedelta(hours=1)
 

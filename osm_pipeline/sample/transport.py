@@ -1,8 +1,17 @@
 """Streets, the roundabout, country roads, the railway and the bus route."""
 
 from osm_pipeline.sample.editor import Editor, Point, Ref
-from osm_pipeline.sample.shapes import blob, rectangle, smooth
-from osm_pipeline.sample.street_grid import AVENUES, BLOCKS, COLUMNS, ROWS, STREETS, TOWN_NAME
+from osm_pipeline.sample.street_grid import (
+    AVENUES,
+    BLOCKS,
+    COLUMNS,
+    ROWS,
+    STREETS,
+    TOWN_NAME,
+    blob,
+    rectangle,
+    smooth,
+)
 
 _RAILWAY_NORTH = 370
 _MAIN_ROADS = {"High Street": "primary", "Station Road": "secondary"}

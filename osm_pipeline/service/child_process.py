@@ -1,14 +1,16 @@
-"""One process of the service, which is started again if it dies."""
+"""The processes of the service: each is started again if it dies, and all stop when a signal says so."""
 
+import signal
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from osm_pipeline.service import watchdog
 
 _LONGEST_PAUSE_SECONDS = 60
+_STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 
 
 class ChildProcess:
@@ -66,3 +68,19 @@ def stop_all(*children: ChildProcess) -> None:
         child.ask_to_stop()
     for child in children:
         child.wait()
+
+
+@contextmanager
+def stop_signals() -> Iterator[list[int]]:
+    """The signals that have arrived so far. They interrupt nothing."""
+    received: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda got, _: received.append(got)) for number in _STOP_SIGNALS
+    }
+    listener = signal.set_wakeup_fd(-1)  # the command line's own, which would cut queries short
+    try:
+        yield received
+    finally:
+        signal.set_wakeup_fd(listener)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)

@@ -9,12 +9,11 @@ from osm_pipeline._util.files import atomic_write
 from osm_pipeline.config.home import HOME_VARIABLE, Home
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.lineage.change_sets import ChangeSet, change_sets_of_sequences
-from osm_pipeline.operations.status import current_state
 from osm_pipeline.orchestration.headless import headless
 from osm_pipeline.pipeline import Pipeline
-from osm_pipeline.service.stop_signals import stop_signals
-from osm_pipeline.store.state_file import read_state
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.service.child_process import stop_signals
+from osm_pipeline.store.live import open_store
+from osm_pipeline.store.state_file import current_state, read_state
 
 SAMPLE_FOLDER = "sample"
 SETTINGS = Path(__file__).with_name("demo_settings.toml")

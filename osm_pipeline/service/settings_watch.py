@@ -5,9 +5,9 @@ from collections.abc import Callable
 from osm_pipeline._util.files import stamp_of
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.ingest.region.notices import other_region_in_settings
 from osm_pipeline.orchestration.build import build_definitions
 from osm_pipeline.orchestration.instance import instance_file
+from osm_pipeline.region.notices import other_region_in_settings
 from osm_pipeline.store.state_file import read_state
 
 

@@ -18,10 +18,9 @@ from osm_pipeline.errors import PipelineError, TryLater
 from osm_pipeline.orchestration.instance import dagster_home, open_instance
 from osm_pipeline.orchestration.private_api import DAEMON_MODULE
 from osm_pipeline.orchestration.runs import canceling_active_runs
-from osm_pipeline.service.child_process import ChildProcess, stop_all
+from osm_pipeline.service.child_process import ChildProcess, stop_all, stop_signals
 from osm_pipeline.service.ports import HOST, Ports
 from osm_pipeline.service.settings_watch import SettingsWatch
-from osm_pipeline.service.stop_signals import stop_signals
 from osm_pipeline.service.watchdog import GRACE_SECONDS
 
 LOCATION = "osm_pipeline"  # Dagster keeps the state of the sensors under this name

@@ -12,8 +12,13 @@ from osm_pipeline._util.files import move_durably, writing_in
 from osm_pipeline.errors import BadInput
 from osm_pipeline.sources.location import Url, folder_name, parse_location
 from osm_pipeline.sources.replication.gzip_checks import undo_content_encoding
-from osm_pipeline.sources.replication.options import FeedOptions
-from osm_pipeline.sources.replication.retry import FEW_RETRIES, FailedAttempt, unreachable, with_retries
+from osm_pipeline.sources.replication.retry import (
+    FEW_RETRIES,
+    FailedAttempt,
+    FeedOptions,
+    unreachable,
+    with_retries,
+)
 
 if TYPE_CHECKING:
     from osm_pipeline.sources.replication.http import Client, Reply

@@ -4,7 +4,7 @@ import re
 
 import duckdb
 
-from osm_pipeline._util.sql_text import literal
+from osm_pipeline._util.quoting import literal
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.store.database import Database

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import duckdb
 
-from osm_pipeline._util.sql_text import quoted
+from osm_pipeline._util.quoting import quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.store.database import Database

@@ -1,8 +1,7 @@
 """A connection to one DuckDB file, with Arrow tables as named parameters."""
 
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -11,19 +10,18 @@ from typing import Any, Self, TypeVar
 import duckdb
 
 from osm_pipeline._util.interruption import open_databases
-from osm_pipeline._util.ordered_work import OrderedWork
-from osm_pipeline._util.sql_text import literal
-from osm_pipeline.store.arrow_views import ArrowViews
+from osm_pipeline._util.quoting import literal
+from osm_pipeline._util.threads import OrderedWork
+from osm_pipeline.store.arrow_views import showing
 
 # Readable by DuckDB 1.5, so that publishing is a file copy. Small row groups keep checkpoints short.
 ROW_GROUP_SIZE = 16384
-CHECKPOINT_BYTES = 128 << 20  # the size of the write-ahead log at which a checkpoint is due
 _WRITE_OPTIONS = f"STORAGE_VERSION 'v1.5.0', ROW_GROUP_SIZE {ROW_GROUP_SIZE}"
 # Nobody recovers a scratch file after a crash, so a log would only write everything twice.
 SCRATCH_OPTIONS = f"{_WRITE_OPTIONS}, RECOVERY_MODE 'no_wal_writes'"
 SETTINGS = {
     "autoinstall_known_extensions": False,
-    "checkpoint_threshold": f"{CHECKPOINT_BYTES}B",
+    "checkpoint_threshold": "128MiB",
     # The rows that diffs add to fact_feature are soon read and replaced, so compressing them only takes time.
     "zstd_min_string_length": 1 << 30,
     # DuckDB 2.0 can crash on appending to a row group that it has packed as plain coordinates.
@@ -42,9 +40,7 @@ class Database:
     def __init__(self, connection: duckdb.DuckDBPyConnection, path: Path) -> None:
         self._connection = connection
         self.path = path
-        self._background: OrderedWork | None = None  # only within a transaction, or `overlapping`
-        self._kept_views: ArrowViews | None = None  # only within `overlapping`
-        self.second_connection: Database | None = None  # likewise; it has a thread of its own
+        self._background: OrderedWork | None = None  # only within a transaction
         self.has_spatial_functions = False
         open_databases.add(self)
 
@@ -146,16 +142,8 @@ class Database:
 
     def append(self, table: str, rows: Any, columns: str = "*") -> None:
         """Inserts these columns of an Arrow table by name, as `write` does."""
-        view = "_new_" + re.sub(r"\W", "_", table)  # one for each table, so that it can be used again
-        sql = f"INSERT INTO {table} BY NAME SELECT {columns} FROM {view}"
-
-        def insert() -> None:
-            with self._registered({view: rows}):
-                self.connection.execute(self._kept_views.planned_once(sql) if self._kept_views else sql)
-
         if len(rows):
-            self._wait_if_large(rows)
-            self.meanwhile(insert)
+            self.write(f"INSERT INTO {table} BY NAME SELECT {columns} FROM _new", _new=rows)
 
     def _wait_if_large(self, *tables: Any) -> None:
         """So that large tables do not pile up in memory."""
@@ -177,57 +165,20 @@ class Database:
 
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:
-        with self._in_the_background():
-            self.write("BEGIN")
-            yield
-            self.write("COMMIT" if commit else "ROLLBACK")
-
-    @contextmanager
-    def overlapping(self) -> Iterator[None]:
-        """Lets a transaction in this block begin its work while the one before is still committing.
-
-        All have ended when the block does. A failure in one must be left to end the block. DuckDB makes no
-        checkpoint by itself meanwhile, so the row ids that `second_connection` reads stay valid.
-        """
-        self.execute("SET checkpoint_threshold = '1TiB'")
-        views = self._kept_views = ArrowViews(self._connection)  # making one costs a third of a small INSERT
-        try:
-            with closing(views), self._in_the_background(), self.cursor() as second:
-                self.second_connection = second
-                with second._in_the_background():
-                    yield
-        finally:
-            self._kept_views = self.second_connection = None
-            with suppress(duckdb.Error):  # must not hide a failure that left the database unusable
-                self.execute(f"SET checkpoint_threshold = '{CHECKPOINT_BYTES}B'")
-
-    @contextmanager
-    def _in_the_background(self) -> Iterator[None]:
-        if self._background:
-            yield
-            return
+        self.execute("BEGIN")
         self._background = background = OrderedWork()
-        succeeded = False
         try:
             try:
                 yield
+                background.wait()
             finally:
-                background.wait()  # an earlier transaction commits even if this one has failed
-            succeeded = True
-        finally:
-            background.stop()  # first, or a statement that came after the rollback would commit by itself
-            self._background = None
-            if not succeeded:
-                self._roll_back()
+                background.stop()  # first, or a statement that came after the rollback would commit by itself
+                self._background = None
+            self.execute("COMMIT" if commit else "ROLLBACK")
+        except BaseException:
+            with suppress(duckdb.Error):  # a failed commit has already rolled back
+                self._connection.execute("ROLLBACK")
+            raise
 
-    def _roll_back(self) -> None:
-        with suppress(duckdb.Error):  # a failed commit has already rolled back
-            self._connection.execute("ROLLBACK")
-
-    @contextmanager
-    def _registered(self, tables: Mapping[str, Any]) -> Iterator[None]:
-        if tables:
-            self.wait()
-        views = nullcontext(self._kept_views) if self._kept_views else closing(ArrowViews(self._connection))
-        with views as ready, ready.showing(tables):
-            yield
+    def _registered(self, tables: Mapping[str, Any]) -> AbstractContextManager[None]:
+        return showing(self.connection if tables else self._connection, tables)

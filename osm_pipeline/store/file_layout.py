@@ -69,11 +69,6 @@ def read_checkpoint(file: BinaryIO) -> Checkpoint | None:
     return Checkpoint(iteration, block_count, free, metadata)
 
 
-def read_iteration(file: BinaryIO) -> int:
-    """A number that each checkpoint raises."""
-    return _newest_header(file)[0]
-
-
 def _newest_header(file: BinaryIO) -> tuple[int, ...]:
     headers = (os.pread(file.fileno(), 40, n * HEADER_BYTES + CHECKSUM_BYTES) for n in (1, 2))
     return max(struct.unpack("<5Q", each) for each in headers)

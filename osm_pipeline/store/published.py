@@ -9,18 +9,12 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-import duckdb
-
 from osm_pipeline._util.file_use import take_for_sole_use
 from osm_pipeline._util.files import atomic_write, stamp_of, sync
-from osm_pipeline.config.home import Home
-from osm_pipeline.errors import BadInput
-from osm_pipeline.store import format_version
-from osm_pipeline.store.database import Database
 from osm_pipeline.store.file_copy import block_count, copy_blocks, with_other_checksums
-from osm_pipeline.store.state_file import State, database_stamp
+from osm_pipeline.store.live import Store
+from osm_pipeline.store.state_file import Copy, State, database_stamp
 from osm_pipeline.store.wal import wal_files
-from osm_pipeline.store.writer import Store, require_store
 
 _VERIFIED_BLOCKS = 32
 
@@ -44,12 +38,8 @@ def publish(store: Store) -> State:
             log.unlink(missing_ok=True)
     return store.save_state(
         damage=None,
-        publications=state.publications + 1,
-        spare_stamp=state.published_stamp,
-        spare_checkpoint=state.published_checkpoint,
-        published_checkpoint=store.checkpoints.newest,
-        published_stamp=database_stamp(file),
-        published_revision=state.revision,
+        published=Copy(database_stamp(file), state.revision, store.checkpoints.newest, _next_number(state)),
+        spare=state.published,
         published_change_set_id=state.position.change_set_id,
         published_sequence=state.position.sequence,
         published_at=datetime.now(UTC),
@@ -66,8 +56,8 @@ def _patch_spare(store: Store, state: State, new: Path) -> bool:
     with target:
         if not take_for_sole_use(target):
             return False
-        is_as_left = stamp_of(spare) == state.spare_stamp and not state.damage
-        written = store.checkpoints.written_since(state.spare_checkpoint) if is_as_left else None
+        left = state.spare if state.spare and stamp_of(spare) == state.spare.stamp else None
+        written = store.checkpoints.written_since(left.checkpoint) if left and not state.damage else None
         # It loses its name before its first byte changes, so that a kill leaves no torn spare.
         spare.rename(new)
         sync(new.parent)
@@ -83,27 +73,9 @@ def _patch_spare(store: Store, state: State, new: Path) -> bool:
 def _next_to_verify(store: Store, state: State) -> set[int]:
     """Some unchanged blocks are compared too, so that in time damage to any block of any copy is found."""
     # Two files take turns, and each must be compared in every block.
-    first, count = state.publications // 2 * _VERIFIED_BLOCKS, block_count(store.raw)
+    first, count = _next_number(state) // 2 * _VERIFIED_BLOCKS, block_count(store.raw)
     return {block % count for block in range(first, first + _VERIFIED_BLOCKS)}
 
 
-def open_published(home: Home) -> Database:
-    """A read-only connection to the newest copy. It goes on showing that copy until it is closed."""
-    if not home.published_file.exists():
-        require_store(home)
-        raise BadInput(f"{home.path} has no published copy yet.", "Run `osm-pipeline refresh` to write one.")
-    try:
-        db = Database.open(home.published_file, read_only=True)
-    except duckdb.Error as error:
-        raise BadInput(
-            f"Cannot open {home.published_file}: {str(error).splitlines()[0]}",
-            "Close any program that has it open for writing. If it still fails, delete it and run "
-            "`osm-pipeline refresh`.",
-        ) from None
-    try:
-        if format_version.format_of(db) < format_version.newest_format():
-            format_version.read_as_newest(db)
-    except BadInput:
-        db.close()
-        raise
-    return db
+def _next_number(state: State) -> int:
+    return state.published.number + 1 if state.published else 0

@@ -16,7 +16,7 @@ from typing import Any
 import duckdb
 from duckdb import StatementType
 
-from osm_pipeline._util.sql_text import literal
+from osm_pipeline._util.quoting import literal
 from osm_pipeline.errors import BadInput
 from osm_pipeline.store.database import Database, Parameters
 

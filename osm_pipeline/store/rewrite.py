@@ -3,14 +3,14 @@
 from pathlib import Path
 
 from osm_pipeline._util.files import move_durably
-from osm_pipeline._util.sql_text import literal
+from osm_pipeline._util.quoting import literal
 from osm_pipeline.config.home import Home
 from osm_pipeline.store.database import SCRATCH_OPTIONS
 from osm_pipeline.store.elements.compaction import compact
 from osm_pipeline.store.index.files import discard
+from osm_pipeline.store.live import Store
 from osm_pipeline.store.row_order import pack_full_row_groups
 from osm_pipeline.store.wal import make_room_for_wal
-from osm_pipeline.store.writer import Store
 
 
 def copy_afresh(store: Store) -> Path:

@@ -98,3 +98,7 @@ def _copy_of_published(home: Home) -> Path:
 
 def _place(position: Position) -> str:
     return f"change set {position.change_set_id} (sequence {position.sequence})"
+
+
+def acknowledge_rollbacks(db: Database) -> None:
+    db.execute("UPDATE internal.rollback SET acknowledged = true")

@@ -1,13 +1,17 @@
 """A small file that mirrors the store's position, for those who must not open the store."""
 
+import os
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from osm_pipeline._util.files import atomic_write, stamp_of
 from osm_pipeline.config.home import Home
+from osm_pipeline.config.service import PublishSettings
+from osm_pipeline.errors import StoreBusy
 from osm_pipeline.store.wal import wal_files
 
 
@@ -49,7 +53,17 @@ class MendAttempt(msgspec.Struct, frozen=True):
     error: str | None
 
 
+class Copy(msgspec.Struct, frozen=True):
+    """A file for readers, as the pipeline left it."""
+
+    stamp: str  # to notice that something else has changed it
+    revision: int | None = None  # None if it must be replaced, whatever the store's is
+    checkpoint: str | None = None  # the store's, by the name that `CheckpointLog` gave it
+    number: int = 0  # of the publication
+
+
 class State(msgspec.Struct, frozen=True):
+    # From the store, after each commit.
     store_id: str
     position: Position
     epoch_start: int | None  # the sequence at which this epoch began
@@ -59,37 +73,43 @@ class State(msgspec.Struct, frozen=True):
     failures: dict[str, str] = {}  # products whose last refresh failed, with the error
     discrepancies: int | None = None  # left by the last reconciliation
     revision: int = 0  # grows with every write that readers should see
-    published_revision: int | None = None
-    published_change_set_id: int | None = None
-    published_sequence: int | None = None
-    published_at: datetime | None = None
-    # The two files as the pipeline left them, to notice that something else has changed one.
-    store_stamp: str | None = None  # None while a writer has the store open
-    published_stamp: str | None = None
-    spare_stamp: str | None = None
-    # The store's checkpoint of which each is a copy, by the name that `CheckpointLog` gave it.
-    published_checkpoint: str | None = None
-    spare_checkpoint: str | None = None
-    publications: int = 0
-    settled: Settled | None = None
-    damage: str | None = None  # found in the store, with the way back
     rollback: str | None = None  # how the store went back, until a reconciliation acknowledges it
-    outgoing_error: str | None = None  # why the outgoing replication folder is behind
     region: RegionState | None = None
-    mended_at: datetime | None = None
-    mend_attempt: MendAttempt | None = None  # the latest, unless it succeeded
     open_cases: int = 0  # in quarantine
     # Of the elements that the last 1,000 change sets changed, those that seem to lie outside the extract.
     stray_elements: int = 0
     recent_elements: int = 0
+
+    # From `publish`. Users' programs watch `published_at`.
+    published_at: datetime | None = None
+    published_change_set_id: int | None = None
+    published_sequence: int | None = None
+    published: Copy | None = None
+    spare: Copy | None = None  # the one before
+
+    # What the store cannot hold, since it is noted when the store is closed or a write has failed.
+    store_stamp: str | None = None  # None while a writer has the store open
+    settled: Settled | None = None
+    damage: str | None = None  # found in the store, with the way back
+    outgoing_error: str | None = None  # why the outgoing replication folder is behind
+    mended_at: datetime | None = None
+    mend_attempt: MendAttempt | None = None  # the latest, unless it succeeded
     epoch_of_wider_feed: int | None = None  # the last in which a diff was refused for its strays
 
     def knows_published_file(self, home: Home) -> bool:
-        return self.published_stamp == database_stamp(home.published_file)
+        return bool(self.published and self.published.stamp == database_stamp(home.published_file))
+
+    @property
+    def published_revision(self) -> int | None:
+        return self.published.revision if self.published else None
 
     @property
     def is_published(self) -> bool:
         return self.published_revision == self.revision
+
+    def unpublished(self) -> "State":
+        """The same, but with a copy that must be replaced."""
+        return replace(self, published=self.published and replace(self.published, revision=None))
 
     @property
     def lagging_products(self) -> list[str]:
@@ -107,16 +127,46 @@ def read_state(home: Home) -> State | None:
     except (OSError, msgspec.DecodeError):
         return None
     if not state.knows_published_file(home):  # a client wrote to it, or it is gone
-        state = msgspec.structs.replace(state, published_revision=None)
+        state = state.unpublished()
     return state if home.store_file.exists() else None
 
 
 def update_state(home: Home, **fields: Any) -> None:
     """Changes these fields in the state file, if there is one."""
     if state := read_state(home):
-        write_state(home, msgspec.structs.replace(state, **fields))
+        write_state(home, replace(state, **fields))
 
 
 def write_state(home: Home, state: State) -> None:
     with atomic_write(home.state_file, durable=False) as temporary:
         temporary.write_bytes(msgspec.json.format(msgspec.json.encode(state)))
+
+
+def current_state(home: Home, writer_died: bool = False) -> State:
+    """The state file, or the store's own word where the file is missing or may be out of step."""
+    state = read_state(home)
+    was_touched = bool(state and state.store_stamp not in (None, database_stamp(home.store_file)))
+    if state and (not (writer_died or was_touched) or not os.access(home.store_file, os.W_OK)):
+        return state
+    from osm_pipeline.store.damage import StoreDamaged
+    from osm_pipeline.store.live import open_store
+
+    try:
+        with open_store(home, 0 if state else None) as store:
+            if was_touched:
+                store.verify()
+            return store.save_state()
+    except (StoreBusy, StoreDamaged):  # the state file now tells of any damage
+        if not (state := read_state(home)):
+            raise
+        return state
+
+
+def is_due_for_publishing(state: State, settings: PublishSettings, now: datetime) -> bool:
+    """A service renews the readers' copy after every write, unless the settings ask for an interval."""
+    if state.is_published:
+        return False
+    if state.published_at is None or state.published_at > now:  # the clock may have stepped back
+        return True
+    quiet = abs(now - (state.position.applied_at or now)).total_seconds() >= settings.quiet_seconds
+    return quiet or (now - state.published_at).total_seconds() >= settings.interval_seconds

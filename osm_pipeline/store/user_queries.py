@@ -138,8 +138,6 @@ def query_errors() -> Iterator[None]:
                 "A setting that could write to the pipeline's own files or start a download is locked. "
                 "To change it, open the published copy read-only in DuckDB itself."
             )
-        elif "The history" in str(error):
-            remedy = "A past state is shown whole or not at all."
         raise BadInput(message_of(error), remedy) from None
 
 

@@ -1,8 +1,11 @@
 """The routes, and the guards around them."""
 
+import errno
+import socket
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
@@ -15,7 +18,7 @@ from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import PipelineError
+from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.web import (
     change_sets,
     dates,
@@ -29,7 +32,9 @@ from osm_pipeline.web import (
     search,
     tiles,
 )
-from osm_pipeline.web.server import HOST
+
+HOST = "127.0.0.1"
+DEFAULT_PORT = 3001
 
 
 def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
@@ -132,3 +137,30 @@ class _SecurityHeaders:
             await send(message)
 
         await self._app(scope, receive, send_with_headers)
+
+
+def listen(port: int | None) -> socket.socket:
+    """With no `port`, the default one if it is free, or else any."""
+    wanted = DEFAULT_PORT if port is None else port
+    try:
+        return socket.create_server((HOST, wanted))
+    except OSError as error:
+        if port is None:
+            return listen(0)
+        fault = "another program is using it" if error.errno == errno.EADDRINUSE else error.strerror
+        raise UsageError(
+            f"Cannot serve the map on port {port}: {fault}.",
+            "Choose another with --port, or leave it out to get a free one.",
+        ) from None
+
+
+def url_of(listener: socket.socket) -> str:
+    return f"http://{HOST}:{listener.getsockname()[1]}"
+
+
+def run(app: ASGIApp, listener: socket.socket) -> None:
+    """Until SIGINT or SIGTERM, which is raised again once the requests in flight are answered."""
+    config = uvicorn.Config(
+        app, log_level="warning", lifespan="off", ws="none", proxy_headers=False, timeout_graceful_shutdown=5
+    )
+    uvicorn.Server(config).run(sockets=[listener])

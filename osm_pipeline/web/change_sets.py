@@ -9,12 +9,13 @@ from starlette.responses import Response
 
 from osm_pipeline.lineage.change_sets import ACTIONS, describe_ignored
 from osm_pipeline.lineage.listings import osm_changesets_of
+from osm_pipeline.products.refresh.watermarks import products_behind
+from osm_pipeline.stewardship.cases import cases_where
 from osm_pipeline.store.database import Database
 from osm_pipeline.web import commands
 from osm_pipeline.web.changed_features import ChangedFeatures
 from osm_pipeline.web.commands import Command
 from osm_pipeline.web.overlay import Overlay
-from osm_pipeline.web.quarantine import cases_where
 from osm_pipeline.web.rendering import PAGE_ROWS, page, pager_of, published, whole_number
 
 _MAX_TILES = 500
@@ -56,10 +57,10 @@ def change_set(request: Request) -> Response:
             row=row,
             ignored=describe_ignored(row),
             osm_changesets=osm_changesets_of(db, id, PAGE_ROWS),
-            cases=cases_where(db, "change_set_id = $id OR closed_by = $id", which),
+            cases=cases_where(db, "change_set_id = $id OR closed_by = $id", which, f"LIMIT {PAGE_ROWS}"),
             changes=changes.rows(db, pager),
             refreshes=refreshes,
-            pending=db.records("FROM internal.watermark WHERE change_set_id < $id ORDER BY product", which),
+            pending=products_behind(db, id),
             tiles=_tiles_by_zoom(runs),
             max_tiles=_MAX_TILES,
             around=db.records(_NEIGHBOURS, which)[0],

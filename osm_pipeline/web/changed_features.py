@@ -1,119 +1,41 @@
 """The features that something changed, as a list, as shapes and as CSV."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import shapely
 from starlette.requests import Request
 from starlette.responses import Response
 
-from osm_pipeline.lineage.change_sets import ACTIONS
-from osm_pipeline.model.keys import id_sql, label, type_name_sql
+from osm_pipeline.lineage.changed_features import FeatureChanges
+from osm_pipeline.model.keys import label
 from osm_pipeline.store.database import Database
 from osm_pipeline.web.overlay import Overlay
 from osm_pipeline.web.rendering import MAX_SHAPES, Pager, csv_download, pager_of
 
-# Every table here is written in the order of the change sets, so a constant bound skips the rest of it.
-_IN_RANGE = "change_set_id BETWEEN $first AND $last"
-_EACH = f"""
-    SELECT feature_key, action, change_set_id AS first, change_set_id AS last, changed_columns, changed_tags,
-           coalesce(new_class_key, old_class_key) AS class_key, coalesce(new_bbox, old_bbox) AS box
-    FROM feature_change WHERE {_IN_RANGE}
-"""
-# A feature that came and went within the range is on neither map, and gets no row.
-_NET = f"""
-    SELECT feature_key,
-           CASE WHEN arg_max(action, last) = 'deleted' THEN 'deleted'
-                WHEN arg_min(action, last) = 'deleted' THEN 'modified'
-                ELSE arg_min(action, last) END AS action,
-           min(first) AS first, max(last) AS last,
-           list_sort(list_distinct(flatten(list(changed_columns)))) AS changed_columns,
-           list_sort(list_distinct(flatten(list(changed_tags)))) AS changed_tags,
-           arg_max(class_key, last) AS class_key, arg_max(box, last) AS box
-    FROM ({_EACH}) AS step GROUP BY feature_key
-    HAVING arg_max(step.action, step.last) <> 'deleted'
-        OR arg_min(step.action, step.last) IN ('modified', 'deleted')
-"""
-_DESCRIBED = f"""
-    WITH chosen AS MATERIALIZED (
-        SELECT *, list_position(['deleted', 'restored', 'modified', 'created'], action) AS rank
-        FROM ({{changes}}) ORDER BY rank, last DESC, feature_key {{window}}),
-    causes AS (
-        SELECT feature_key, last, string_agg(DISTINCT mapper, ', ' ORDER BY mapper) AS mappers
-        FROM feature_change_cause JOIN chosen USING (feature_key)
-        WHERE {_IN_RANGE} AND change_set_id BETWEEN first AND last GROUP BY ALL),
-    new AS (
-        SELECT feature_key, snapshot_key AS last, name, geom
-        FROM internal.version SEMI JOIN chosen USING (feature_key)
-        WHERE snapshot_key BETWEEN $first AND $last),
-    old AS (
-        SELECT feature_key, closed_by AS first, name, geom
-        FROM internal.superseded SEMI JOIN chosen USING (feature_key)
-        WHERE closed_by BETWEEN $first AND $last)
-    SELECT {{columns}} FROM chosen
-    LEFT JOIN new USING (feature_key, last) LEFT JOIN old USING (feature_key, first)
-    LEFT JOIN causes USING (feature_key, last)
-    ORDER BY rank, last DESC, feature_key
-"""
-_NAME = "coalesce(new.name, old.name) AS name"
-_ROW = f"feature_key, last, action, class_key, {_NAME}, changed_columns, changed_tags, mappers"
-_CSV = f"""
-    {type_name_sql("feature_key")} || '/' || {id_sql("feature_key")} AS element, action, class_key, {_NAME},
-    array_to_string(changed_columns, ', ') AS changed_columns,
-    array_to_string(changed_tags, ', ') AS changed_tags, mappers
-"""
-_SHAPES = f"""
-    feature_key, last, action, {_NAME}, box, ST_AsWKB(if(action = 'deleted', old.geom, new.geom)),
-    if(action = 'modified', ST_AsWKB(old.geom), NULL)
-"""
 
-
-@dataclass(frozen=True)
-class ChangedFeatures:
-    query: str
-    parameters: dict[str, Any]
-
-    @classmethod
-    def of_change_set(cls, id: int) -> Self:
-        return cls(_EACH, {"first": id, "last": id})
-
-    @classmethod
-    def over(cls, first: int, last: int) -> Self:
-        """One row for each feature, from its state before the first change set to that after the last."""
-        return cls(_NET, {"first": first, "last": last})
-
-    @classmethod
-    def caused_by(cls, condition: str, parameters: dict[str, Any], first: int, last: int) -> Self:
-        """The changes that have a row of `feature_change_cause` which meets the condition."""
-        causes = f"""
-            SELECT feature_key, change_set_id AS last FROM feature_change_cause
-            WHERE {_IN_RANGE} AND {condition}"""
-        query = f"FROM ({_EACH}) SEMI JOIN ({causes}) USING (feature_key, last)"
-        return cls(query, {**parameters, "first": first, "last": last})
-
+class ChangedFeatures(FeatureChanges):
     def listing(self, request: Request, db: Database) -> dict[str, Any]:
         """For a template: the page asked for, its shapes, and counts named as in `change_set`."""
-        found = dict(db.rows(f"SELECT action, count(*) FROM ({self.query}) GROUP BY action", self.parameters))
+        found = self.counts(db)
         pager = pager_of(request, sum(found.values()))
         return {
-            "counts": {f"features_{action}": found.get(action, 0) for action in ACTIONS},
+            "counts": {f"features_{action}": count for action, count in found.items()},
             "changes": self.rows(db, pager),
             "pager": pager,
             "overlay": self.overlay(db, pager),
         }
 
     def rows(self, db: Database, pager: Pager) -> list[dict[str, Any]]:
-        return db.records(self._described(_ROW, pager.window), self.parameters)
+        return self.described(db, pager.window)
 
     def csv(self, db: Database, name: str) -> Response:
-        return csv_download(db, name, self._described(_CSV), self.parameters)
+        return csv_download(db, name, self.as_text, self.parameters)
 
     def overlay(self, db: Database, pager: Pager) -> Overlay:
         """The shapes of the rows around this page. Each leads to the version that it shows."""
         overlay = Overlay()
-        query = self._described(_SHAPES, f"LIMIT {MAX_SHAPES} OFFSET {pager.drawn.start}")
-        rows = db.rows(query, self.parameters)[::-1]  # so that the deletions lie on top
-        for key, change_set_id, action, name, box, shape, old_shape in rows:
+        rows = self.shapes(db, f"LIMIT {MAX_SHAPES} OFFSET {pager.drawn.start}")
+        for key, change_set_id, action, name, box, shape, old_shape in rows[::-1]:  # deletions lie on top
             path = f"features/{label(key)}?change_set={change_set_id}"
             if old_shape != shape:
                 overlay.add("old", old_shape, key, name=name, path=path)
@@ -123,6 +45,3 @@ class ChangedFeatures:
                 ).envelope
             overlay.add(action, shape, key, name=name, path=path)
         return overlay
-
-    def _described(self, columns: str, window: str = "") -> str:
-        return _DESCRIBED.format(changes=self.query, columns=columns, window=window)

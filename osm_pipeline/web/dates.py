@@ -8,25 +8,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from osm_pipeline.lineage.checks import damage_between
+from osm_pipeline.lineage.listings import change_sets_between, days_covered
 from osm_pipeline.store.database import Database
 from osm_pipeline.web.changed_features import ChangedFeatures
 from osm_pipeline.web.rendering import page, published
 
 _LATEST = {"day": 1, "week": 7, "month": 30, "year": 365}
 _YEARS = range(1970, 3000)
-# Dates are those of the data. Only a store whose data has none goes by its own clock.
-_DATED = """
-    SELECT change_set_id,
-           if((SELECT source_time IS NULL FROM replication_state), applied_at, source_time)::DATE AS day
-    FROM change_set
-"""
-# The first load is where the map begins, and no change to it.
-_CHANGE_SETS = f"""
-    SELECT greatest(2, coalesce(min(change_set_id) FILTER (day >= $start), max(change_set_id) + 1)),
-           coalesce(min(change_set_id) FILTER (day > $end) - 1, max(change_set_id))
-    FROM ({_DATED})
-"""
-_DAMAGE = "SELECT min(detail) FROM internal.damaged WHERE first <= $last AND last >= $first"
 
 
 @dataclass(frozen=True)
@@ -60,7 +49,7 @@ def changes(request: Request) -> Response:
             latest={name: Period.ending(known.end, days) for name, days in _LATEST.items()},
             first=first,
             last=last,
-            damage=db.value(_DAMAGE, {"first": first, "last": last}) if first <= last else None,
+            damage=damage_between(db, first, last) if first <= last else None,
             **ChangedFeatures.over(first, last).listing(request, db),
         )
 
@@ -73,11 +62,11 @@ def changes_csv(request: Request) -> Response:
 
 def _asked_for(request: Request, db: Database) -> tuple[Period, Period, int, int]:
     """The days that the store covers, those asked for, and the first and last change set of those."""
-    known = Period(*db.rows(f"SELECT min(day), max(day) FROM ({_DATED})")[0])
+    known = Period(*days_covered(db))
     start = _date(request, "from")
     end = _date(request, "to") or max(known.end, start or known.end)
     period = Period(*sorted((start, end))) if start else Period.ending(end, _LATEST["week"])
-    first, last = db.rows(_CHANGE_SETS, {"start": period.start, "end": period.end})[0]
+    first, last = change_sets_between(db, period.start, period.end)
     return known, period, first, last
 
 

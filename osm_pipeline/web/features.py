@@ -2,24 +2,20 @@
 
 from typing import Any
 
+import shapely
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from osm_pipeline.lineage.history import Version, edits_without_a_row, history_of
+from osm_pipeline.lineage.history import Version, edits_without_a_row, history_of, last_names
 from osm_pipeline.model.keys import TYPE_NAMES, make_key
+from osm_pipeline.stewardship.breakage import Breakage, breakage_of
+from osm_pipeline.stewardship.cases import cases_where
+from osm_pipeline.stewardship.pieces import elements_in, pieces_of
 from osm_pipeline.store.database import Database
 from osm_pipeline.web import commands
-from osm_pipeline.web.breakage import breakage_of
 from osm_pipeline.web.overlay import Overlay, sketch
-from osm_pipeline.web.pieces import elements_in, pieces_of
-from osm_pipeline.web.quarantine import cases_where
 from osm_pipeline.web.rendering import PAGE_ROWS, page, pager_of, published, whole_number
-
-_AREA_NAMES = """
-    SELECT feature_key, arg_max(name, snapshot_key) FROM internal.version
-    WHERE feature_key IN (SELECT unnest(?::BIGINT[])) GROUP BY feature_key
-"""
 
 
 def feature(request: Request) -> Response:
@@ -35,7 +31,7 @@ def feature(request: Request) -> Response:
         common = {"key": key, "problems": problems, "breakage": breakage, "cases": cases}
         if not versions:
             return _never_a_feature(request, db, common)
-        areas = dict(db.rows(_AREA_NAMES, [list({each.area_key for each in versions} - {None})]))
+        areas = last_names(db, {each.area_key for each in versions} - {None})
         remains = elements_in(db, [key]).get(key) if versions[0].action == "deleted" else None
     steps = list(zip(versions, [*versions[1:], None], strict=True))
     place = _chosen(request, versions)
@@ -43,7 +39,7 @@ def feature(request: Request) -> Response:
     shown, chosen = steps[pager.offset : pager.offset + PAGE_ROWS], versions[place]
     overlay = _before_and_after(*steps[place])
     if breakage and not place:
-        breakage.draw(overlay)
+        _draw(breakage, overlay)
     can_revert = chosen.reason in commands.REVERTIBLE and chosen.causes
     return page(
         request,
@@ -75,7 +71,7 @@ def _never_a_feature(request: Request, db: Database, common: dict[str, Any]) -> 
     element = elements_in(db, [key]).get(key)
     edits = edits_without_a_row(db, key)[::-1][:PAGE_ROWS]
     if common["breakage"]:
-        common["breakage"].draw(overlay)
+        _draw(common["breakage"], overlay)
     elif element:
         overlay.add("found", pieces_of(db, key).shape)
     status = 200 if element or edits or common["cases"] else 404
@@ -98,3 +94,10 @@ def _before_and_after(version: Version, before: Version | None) -> Overlay:
         overlay.add("old", before.wkb)
     overlay.add("new", version.wkb)
     return overlay
+
+
+def _draw(breakage: Breakage, overlay: Overlay) -> None:
+    for way in breakage.ways:
+        overlay.add("piece", breakage.pieces.line_of(way), way.key, name=way.tags.get("name"))
+    for each in breakage.breaks:
+        overlay.add("break", shapely.Point(each.place))

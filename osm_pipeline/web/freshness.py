@@ -8,8 +8,8 @@ from pathlib import Path
 from osm_pipeline._util.files import stamp_of
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.ingest.hold_file import active_holds, describe_holds
-from osm_pipeline.store.published import open_published
+from osm_pipeline.operations.reading import open_published
+from osm_pipeline.stewardship.holds import active_holds, describe_holds
 from osm_pipeline.store.state_file import read_state
 
 

@@ -5,6 +5,7 @@ from datetime import timedelta
 from starlette.requests import Request
 from starlette.responses import Response
 
+from osm_pipeline.lineage.history import last_shapes
 from osm_pipeline.lineage.listings import changes_query
 from osm_pipeline.model.keys import parse_reference
 from osm_pipeline.operations.status import status
@@ -19,16 +20,12 @@ _PROBLEMS = """
     SELECT osm_type || '/' || osm_id AS element, class_key, name, problem, detail
     FROM feature_problem ORDER BY admin_level NULLS LAST, name IS NULL, feature_key
 """
-_LAST_BUILT = """
-    SELECT feature_key, arg_max(ST_AsWKB(geom), snapshot_key) FROM internal.version
-    WHERE feature_key IN (SELECT unnest(?::BIGINT[])) GROUP BY feature_key
-"""
 
 
 def health(request: Request) -> Response:
     home = home_of(request)
     with published(request) as db:
-        by_reason = changes_query(db, by="reason")
+        by_reason = changes_query(by="reason")
         fields = {
             "trend": db.records(f"FROM reconciliation ORDER BY reconciliation_id DESC LIMIT {_TREND_RUNS}"),
             "reasons": db.records(by_reason.sql, by_reason.parameters),
@@ -48,7 +45,7 @@ def problems(request: Request) -> Response:
         pager = pager_of(request, db.value("SELECT count(*) FROM feature_problem"))
         rows = db.records(f"{_PROBLEMS} {pager.window}")
         overlay = Overlay()
-        for key, shape in db.rows(_LAST_BUILT, [[parse_reference(row["element"]) for row in rows]]):
+        for key, shape in last_shapes(db, [parse_reference(row["element"]) for row in rows]).items():
             overlay.add("broken", shape, key)
     return page(request, "problems.html", problems=rows, pager=pager, overlay=overlay)
 

@@ -1,22 +1,18 @@
 """The first page, and where the store lies."""
 
-import shapely
 from shapely.geometry import mapping
 from shapely.geometry.base import BaseGeometry
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from osm_pipeline._util.world import view_of
+from osm_pipeline.products.refresh.watermarks import is_current
+from osm_pipeline.region.zones import Zones
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.format_version import format_of
 from osm_pipeline.web.overlay import light
 from osm_pipeline.web.rendering import page, published
 
 _RECENT = 8
-_HAS_STATISTICS = """
-    SELECT count(*) FROM internal.watermark JOIN replication_state USING (change_set_id)
-    WHERE product = 'area_stats' AND definition NOT NULL
-"""
 _CLASSES_FROM_STATISTICS = "SELECT class_key, sum(features) FROM area_stats GROUP BY 1 ORDER BY 2 DESC, 1"
 _CLASSES = "SELECT class_key, count(*) FROM fact_feature GROUP BY 1 ORDER BY 2 DESC, 1"
 # Not the whole extent: borders, ferries and the pylons of power lines trail far beyond an extract.
@@ -36,8 +32,8 @@ def overview(request: Request) -> Response:
             "overview.html",
             recent=db.records(f"FROM change_set ORDER BY change_set_id DESC LIMIT {_RECENT}"),
             position=db.records("FROM replication_state")[0],
-            classes=db.rows(_CLASSES_FROM_STATISTICS if db.value(_HAS_STATISTICS) else _CLASSES),
-            region=_of_region(db, "source"),
+            classes=db.rows(_CLASSES_FROM_STATISTICS if is_current(db, "area_stats") else _CLASSES),
+            region=zones.source if (zones := Zones.read(db)) else None,
         )
 
 
@@ -65,9 +61,4 @@ def region(request: Request) -> Response:
 
 
 def _outline(db: Database) -> BaseGeometry | None:
-    wkb = _of_region(db, "outline")
-    return shapely.from_wkb(wkb) if wkb else None
-
-
-def _of_region(db: Database, column: str) -> str | bytes | None:
-    return db.value(f"SELECT {column} FROM internal.region_zones") if format_of(db) > 1 else None
+    return zones.outline if (zones := Zones.read(db)) else None

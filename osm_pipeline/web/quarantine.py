@@ -1,45 +1,29 @@
 """The pages that show the edits which a guard holds back."""
 
-from typing import Any
-
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from osm_pipeline.lineage.cases import Case, cases_in
 from osm_pipeline.model.keys import parse_reference
+from osm_pipeline.stewardship.cases import Case, cases_where
+from osm_pipeline.stewardship.pieces import pieces_of
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.format_version import format_of
 from osm_pipeline.web import commands
 from osm_pipeline.web.overlay import Overlay, sketch
-from osm_pipeline.web.pieces import pieces_of
-from osm_pipeline.web.rendering import PAGE_ROWS, page, pager_of, published, whole_number
+from osm_pipeline.web.rendering import page, pager_of, published, whole_number
 
 _SHAPES = (
     "SELECT feature_key, ST_AsWKB(geom) FROM fact_feature WHERE feature_key IN (SELECT unnest(?::BIGINT[]))"
 )
-_CHANGE_SETS = (
-    "SELECT change_set_id AS opened, closed_by AS closed FROM internal.quarantine_case WHERE case_id = ?"
-)
-
-
-def cases_where(
-    db: Database, condition: str, parameters: dict[str, Any] | None = None, window: str = f"LIMIT {PAGE_ROWS}"
-) -> list[Case]:
-    """Newest first. The condition is on `internal.quarantine_case`."""
-    if format_of(db) == 1:
-        return []
-    sql = f"SELECT case_id FROM internal.quarantine_case WHERE {condition} ORDER BY case_id DESC {window}"
-    ids = [id for (id,) in db.rows(sql, parameters)]
-    return cases_in(db, only=ids)[::-1] if ids else []
+_CHANGE_SETS = "SELECT change_set_id AS opened, closed_by AS closed FROM quarantine_case WHERE case_id = ?"
 
 
 def queue(request: Request) -> Response:
     closed = "closed" in request.query_params
     condition = f"closed_by IS {'NOT NULL' if closed else 'NULL'}"
     with published(request) as db:
-        count = f"SELECT count(*) FROM internal.quarantine_case WHERE {condition}"
-        pager = pager_of(request, db.value(count) if format_of(db) > 1 else 0)
+        count = f"SELECT count(*) FROM quarantine_case WHERE {condition}"
+        pager = pager_of(request, db.value(count))
         cases = cases_where(db, condition, window=pager.window)
         shapes, overlay = _shapes(db, cases), Overlay()
     for each in cases:

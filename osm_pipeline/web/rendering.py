@@ -13,14 +13,14 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, JSONResponse, RedirectResponse, Response, StreamingResponse
 
-from osm_pipeline._util.csv_text import write_csv
+from osm_pipeline._util.quoting import write_csv
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
+from osm_pipeline.operations.reading import open_published
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.published import open_published
 from osm_pipeline.store.user_queries import run_query
-from osm_pipeline.web.formats import FILTERS
 from osm_pipeline.web.freshness import freshness_of, revision_of
+from osm_pipeline.web.wording import FILTERS
 
 PAGE_ROWS = 50
 MAX_SHAPES = 20 * PAGE_ROWS

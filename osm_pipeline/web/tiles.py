@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from osm_pipeline.products.refresh.tile_expiry import MAX_ZOOM
 from osm_pipeline.products.tiles import grid, mbtiles
-from osm_pipeline.refresh.tile_expiry import MAX_ZOOM
 from osm_pipeline.web.map_style import map_style
 from osm_pipeline.web.rendering import base_url, home_of, whole_number
 

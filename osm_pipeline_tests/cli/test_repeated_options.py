@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from osm_pipeline import Reader
 from osm_pipeline.cli import cli
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN, by, pipeline
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN, by
 from osm_pipeline_tests.web.serving import client_for
 
 
@@ -59,7 +59,7 @@ def test_filters_take_every_value_and_the_map_refuses_two(town):
     town.load(*TOWN)
     for number, mapper in enumerate(("vic", "kim", "ann"), 2):
         town.announce(*by(mapper, 10 + number, f"n2 v{number} x1 y{number}"))
-    pipeline(town).update()
+    town.pipeline.update()
     assert ids("--mapper", "vic", "--mapper", "ann") == [2, 4]
     assert ids("--osm-changeset", 12, "--osm-changeset", 13, "--mapper", "kim", "--mapper", "ann") == [3]
     assert ids("--reason", "initial_load", "--reason", "replication") == [1, 2, 3, 4]

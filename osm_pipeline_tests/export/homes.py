@@ -2,35 +2,32 @@
 
 from filelock import FileLock
 
+from osm_pipeline import Pipeline
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.load import load
-from osm_pipeline.ingest.update import update
-from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.operations.after_write import finish
-from osm_pipeline.operations.reconcile import reconcile
+from osm_pipeline.operations.reading import open_published
+from osm_pipeline.operations.session import Session
+from osm_pipeline.operations.update import Update
 from osm_pipeline.sample import write_sample
-from osm_pipeline.store.published import open_published
-from osm_pipeline.store.writer import open_store
 
 RUN_ID = "0b0e7a52-5d0c-4c57-9d3e-3f6f1d2a7c11"
 
 
 def publish(home, refresh=False):
-    with open_store(home) as store:
-        assert not finish(store, refresh=refresh).failures
+    """Without `refresh`, the products stay as they are."""
+    with Session(home.path).open() as writer:
+        assert not finish(writer, refresh=refresh).failures
     return home
 
 
 def loaded(folder, extract, feed):
-    home = Home(folder / "home")
-    load(home, str(extract), feed=str(feed))
-    return publish(home, refresh=True)
+    assert not Pipeline(folder / "home").load(extract, feed=feed).failures
+    return Home(folder / "home")
 
 
 def advance(home, until=None):
-    with open_store(home) as store:
-        update(store, until=until, author=Author(run_id=RUN_ID))
-        finish(store, run_id=RUN_ID)
+    """As a run of Dagster's would, without the time that importing Dagster takes."""
+    Update(Session(home.path, run_id=RUN_ID), until, False, None, None, False, False).run(follow=False)
 
 
 def updated_sample(base):
@@ -45,9 +42,7 @@ def updated_sample(base):
             home = loaded(folder, sample.extract, sample.feed)
             for until in (2, 3, None):
                 advance(home, until)
-            with open_store(home) as store:
-                reconcile(store)
-            publish(home)
+            Pipeline(home.path).reconcile()
             (folder / "ready").touch()
     return Home(folder / "home")
 

@@ -4,27 +4,18 @@ import subprocess
 
 import osmium
 
-from osm_pipeline.export.osc import export_osc
-from osm_pipeline.export.pbf import export_pbf
-from osm_pipeline.export.selection import Selection
-from osm_pipeline.ingest.compaction import compact
-from osm_pipeline.store.writer import open_store
+from osm_pipeline_tests.command import run
 from osm_pipeline_tests.needs import program
 
 
-def pbf(home, out, **selection):
-    export_pbf(home, out, Selection(**selection))
+def pbf(home, out, *options):
+    run(home, "export", "pbf", out, *options)
     return out
 
 
 def osc(home, out, since):
-    export_osc(home, out, since)
+    run(home, "export", "osc", out, "--since", since)
     return out
-
-
-def compacted(town):
-    with open_store(town.home) as store:
-        compact(store)
 
 
 def elements_in(path, versions=False):

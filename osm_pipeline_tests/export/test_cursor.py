@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from osm_pipeline import Pipeline, PipelineError, Reader
+from osm_pipeline import PipelineError, Reader
 from osm_pipeline.export.net_changes import changes_after
 from osm_pipeline.lineage.cursor import Cursor
+from osm_pipeline.operations.reading import open_published
 from osm_pipeline.store.database import ROW_GROUP_SIZE
-from osm_pipeline.store.published import open_published
 from osm_pipeline_tests.export.homes import publish
 
 
@@ -43,7 +43,7 @@ def test_a_cursor_that_does_not_fit_the_history_is_refused(town):
         return refused.value.exit_code, refused.value.cause
 
     town.load(shop(1))
-    pipeline, reader = Pipeline(town.home.path), Reader(publish(town.home).path)
+    pipeline, reader = town.pipeline, Reader(publish(town.home).path)
     backup, before = pipeline.backup(town.folder / "backup").path, reader.changes_since().cursor
     pipeline.edit("node/1", set={"name": "lost"}, actor="steward", no_refresh=True)
     lost = reader.changes_since(before).cursor

@@ -13,10 +13,11 @@ import pytest
 from osm_pipeline import Pipeline
 from osm_pipeline.config.home import Home
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.export.osm_files import applied, compacted, elements_in, header_of
+from osm_pipeline_tests.export.osm_files import applied, elements_in, header_of
 from osm_pipeline_tests.feed_server import serve
 from osm_pipeline_tests.needs import missing, program, shared
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN, pipeline
+from osm_pipeline_tests.small_limits import compact
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN
 from osm_pipeline_tests.town import day
 
 OLD_PYOSMIUM = Path(sys.prefix) / "pyosmium-4.3"
@@ -60,21 +61,21 @@ def test_the_header_has_a_box_and_names_only_a_feed_that_fits_the_file(town):
     town.configure(NO_PRODUCTS)
     town.load(*TOWN[:4], "n5 v1 x-1 y-2", *TOWN[4:])
     town.announce("n6 v1 x4 y3")
-    pipeline(town).update()
+    town.pipeline.update()
     assert header_of(exported(town.home, out)) == ("", "1", time)
     assert box_of(out) == (-1, -2, 4, 3) and times_in(out) == {datetime(2004, 8, 9, tzinfo=UTC), day(1)}
     assert box_of(exported(town.home, out, "--bbox", "1,-1,2,1")) == (1, -1, 2, 1)
     assert times_in(out) == {day(1)}
 
     with serve(town.feed) as server:
-        pipeline(town).load(town.extract(*TOWN), feed=server.url, region="0.5,-1,3,0.5", actor="steward")
+        town.pipeline.load(town.extract(*TOWN), feed=server.url, region="0.5,-1,3,0.5", actor="steward")
     assert header_of(exported(town.home, out)) == ("", "", time) and box_of(out) == (0.5, -1, 3, 0.5)
 
     town.configure(f'{OUTGOING}url = "http://ann:secret@127.0.0.1:9/diffs"')
-    pipeline(town).refresh()
+    town.pipeline.refresh()
     assert header_of(exported(town.home, out))[0] == "http://127.0.0.1:9/diffs"
     town.configure(OUTGOING)
-    pipeline(town).refresh()
+    town.pipeline.refresh()
     assert "replication.url" in run(town.home, "export", "pbf", out).stderr
     assert header_of(out)[0] == "" and header_of(out)[1]
 
@@ -87,7 +88,7 @@ def test_pyosmium_and_osmosis_follow_changes_that_bring_no_new_version_or_time(t
         assert not by_osmosis or osmosis(second, work) == expected
         return expected
 
-    steward, signed, work = pipeline(town), {"actor": "steward"}, town.folder / "work"
+    steward, signed, work = town.pipeline, {"actor": "steward"}, town.folder / "work"
     (folder := town.home.path / "outgoing").mkdir(parents=True)
     work.mkdir()
     with serve(folder) as server:
@@ -103,7 +104,7 @@ def test_pyosmium_and_osmosis_follow_changes_that_bring_no_new_version_or_time(t
         steward.withdraw(deletion.change_set_id, **signed)
         for name in ("B", "A"):
             steward.edit("node/1", set={"name": name}, **signed)
-        compacted(town)
+        compact(town)
         steward.edit("node/1", set={"name": "D"}, **signed)
         steward.edit("node/5", set={"name": "Tea"}, **signed)
         steward.edit("node/5", delete=True, **signed)

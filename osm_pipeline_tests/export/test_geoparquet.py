@@ -6,11 +6,8 @@ import geopandas
 import pyarrow.parquet as pq
 import pytest
 
-from osm_pipeline.export.hilbert import hilbert_sql
-from osm_pipeline.lineage.retention import prune
+from osm_pipeline.export.geoparquet import hilbert_sql
 from osm_pipeline.model.keys import label
-from osm_pipeline.operations.reconcile import reconcile
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import publish, rows
 from osm_pipeline_tests.town import square
 
@@ -146,8 +143,7 @@ def test_without_old_rows_only_the_present_can_be_exported(town, export, out, se
     town.load(shop(1, 1))
     town.apply(shop(1, 2, "B"))
     town.apply(shop(1, 3, "C"))
-    with open_store(town.home) as store:
-        prune(store)
+    town.pipeline.prune(no_refresh=True)
     export(publish(town.home), "geoparquet", out, "--since", 1)
     assert list(geopandas.read_parquet(out)["name"]) == ["C"]
     whole = out.read_bytes()
@@ -180,8 +176,7 @@ def test_a_repair_reaches_a_consumer_that_took_the_hand_edits(town, export, out,
     )
     export(publish(town.home), "geoparquet", out)
     table = applied(out)
-    with open_store(town.home) as store:
-        reconcile(store, repair=True)
+    town.pipeline.reconcile(repair=True, no_refresh=True)
     export(publish(town.home), "geoparquet", out, "--since", 1, *selection)
     assert applied(out, table, check_actions=False) == stored(town.home, "fact_feature") != table
 

@@ -7,8 +7,6 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 
-from osm_pipeline.operations.after_write import finish
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import RUN_ID, publish, rows
 from osm_pipeline_tests.export.lineage_models import check_run_event
 
@@ -98,8 +96,7 @@ def test_a_later_export_repeats_the_same_events(sample, export, out):
 def test_a_failed_refresh_is_a_failed_run(town, export, out):
     town.configure("[products.broken]\nsql = \"SELECT error('no such luck') AS x FROM fact_feature\"")
     town.load("n1 v1 x1 y1 Tshop=bakery")
-    with open_store(town.home) as store:
-        finish(store)
+    town.pipeline.refresh()
     export(town.home, "openlineage", out)
     (failed,) = (event for event in events_in(out) if event["eventType"] == "FAIL")
     assert failed["job"]["name"] == "refresh.broken"

@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from osm_pipeline.errors import BadInput
 from osm_pipeline.store.elements import in_file_order
 from osm_pipeline_tests.export.homes import publish
-from osm_pipeline_tests.export.osm_files import applied, compacted, elements_in, header_of, osc, pbf
+from osm_pipeline_tests.export.osm_files import applied, elements_in, header_of, osc, pbf
 from osm_pipeline_tests.histories import histories
-from osm_pipeline_tests.small_limits import small_limits
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, PEAK, SIGNED, TOWN, pipeline
+from osm_pipeline_tests.small_limits import compact, small_limits
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, PEAK, SIGNED, TOWN
 from osm_pipeline_tests.town import Town
 
 pytestmark = pytest.mark.slow
@@ -25,13 +25,13 @@ class Follower:
     def __init__(self, town):
         self.town, self.diffs = town, []
         self.start = self.latest = pbf(publish(town.home), town.folder / "start.osm.pbf")
-        self.since = pipeline(town).status().change_set_id
+        self.since = town.pipeline.status().change_set_id
 
     def follow(self):
         """One diff at a time, all diffs merged and one long diff must each give what the store holds."""
         home, folder = publish(self.town.home), self.town.folder
         self.diffs.append(osc(home, folder / f"{len(self.diffs)}.osc.gz", self.since))
-        self.since = pipeline(self.town).status().change_set_id
+        self.since = self.town.pipeline.status().change_set_id
         self.latest = applied(self.latest, self.diffs[-1]).rename(folder / "latest.osm.pbf")
         expected = elements_in(pbf(home, folder / "now.osm.pbf"))
         assert elements_in(self.latest) == expected
@@ -94,12 +94,12 @@ def test_diffs_carry_reverts_quarantines_and_versions_that_go_back(town):
     town.configure(f'{NO_PRODUCTS}[[guards.watch]]\naction = "quarantine"\nclasses = ["natural"]')
     # osmium 1.15 drops a relation that comes right after a way with the same id.
     town.load(*TOWN[:5], route := TOWN[5].replace("r1", "r7"))
-    follower, steward = Follower(town), pipeline(town)
+    follower, steward = Follower(town), town.pipeline
     start = elements_in(follower.start)
     follow = follower.follow
     town.apply("r7 v2 dD", "w1 v2 dD", "n2 v2 dD", "n3 v5 x7 y7", "n8 v3 Tshop=bakery x0 y0", "n1 v2 dD")
     assert list(follow()) == ["n1", "n3", "n4", "n8"]
-    compacted(town)
+    compact(town)
     steward.revert(sequence=1, **SIGNED)
     assert {name: each for name, each in follow().items() if name != "n8"} == start
     steward.accept(all=True, **SIGNED)
@@ -108,7 +108,7 @@ def test_diffs_carry_reverts_quarantines_and_versions_that_go_back(town):
     follow()
     town.sequence = 0  # an older extract, for which the store forgets its deletes
     town.load(f"n1 v1 {PEAK} x0 y2", *TOWN[1:4], "n9 v1 x2 y2", TOWN[4], route)
-    compacted(town)
+    compact(town)
     assert follow()["n4"] == start["n4"]
     town.apply("n4 v2 x6 y6")
     assert follow()["n4"][1] == (60_000_000, 60_000_000)
@@ -120,11 +120,11 @@ def test_a_diff_deletes_what_a_regional_store_has_dropped(town):
     follower = Follower(town)
     town.apply("n2 v4 Tshop=bakery x5 y5")
     follower.follow()
-    compacted(town)
+    compact(town)
     town.apply("n1 v2 Tshop=books x0.05 y0.05")
     assert list(follower.follow()) == ["n1"]
     town.load("n1 v2 Tshop=books x0.05 y0.05", "n2 v3 Tshop=bakery x0.06 y0.05")
-    compacted(town)
+    compact(town)
     assert list(follower.follow()) == ["n1", "n2"]
 
 
@@ -141,13 +141,13 @@ def test_a_diff_cannot_start_before_the_elements_were_recorded(town):
 def test_a_cursor_is_refused_after_a_restore(town, export):
     town.configure(NO_PRODUCTS)
     town.load(*TOWN)
-    backup = pipeline(town).backup(town.folder / "backup").path
+    backup = town.pipeline.backup(town.folder / "backup").path
     town.correct("n2 v1 x5 y5")
     cursor = export(publish(town.home), "pbf", town.folder / "start.osm.pbf").split()[-1]
     since = "osc", town.folder / "out.osc", "--since", cursor
     town.correct("n3 v1 x6 y6")
     assert "1 changed element" in export(publish(town.home), *since)
-    pipeline(town).restore(backup, force=True)
+    town.pipeline.restore(backup, force=True)
     town.correct("n4 v1 x7 y7")
     assert "restored from a backup" in export(publish(town.home), *since, exit_code=4)
 
@@ -158,7 +158,7 @@ def test_text_that_xml_cannot_carry_is_refused_until_it_is_mended(town):
     town.load("n1 v2 Tname=a%0b%b x0 y1", *TOWN[1:])
     with pytest.raises(BadInput, match="node/1 has a control character"):
         osc(publish(town.home), out := town.folder / "out.osc", 1)
-    pipeline(town).edit("node/1", set={"name": "a b"}, actor="steward")
+    town.pipeline.edit("node/1", set={"name": "a b"}, actor="steward")
     assert elements_in(osc(town.home, out, 1))["n1"][0] == {"name": "a b"}
 
 

@@ -15,11 +15,12 @@ from osm_pipeline.errors import OutOfStep, UsageError
 from osm_pipeline.export.output_file import destination
 from osm_pipeline.operations import outgoing_feed
 from osm_pipeline.sources.replication.state import parse_state
-from osm_pipeline_tests.export.osm_files import applied, compacted, elements_in, header_of, pbf
+from osm_pipeline_tests.export.osm_files import applied, elements_in, header_of, pbf
 from osm_pipeline_tests.feed_server import serve
 from osm_pipeline_tests.needs import program, shared
 from osm_pipeline_tests.postgres import query, running_postgres
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN, pipeline
+from osm_pipeline_tests.small_limits import compact
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN
 
 pytestmark = pytest.mark.slow
 
@@ -31,13 +32,13 @@ def folder(town, monkeypatch):
     monkeypatch.setattr(outgoing_feed, "first_sequence", lambda: 0)
     town.configure(OUTGOING)
     town.load(*TOWN)
-    pipeline(town).refresh()
+    town.pipeline.refresh()
     return town.home.path / "outgoing"
 
 
 def move(town, x):
     town.announce(f"n2 v{town.sequence + 2} x{x} y0")
-    return pipeline(town).update().warnings
+    return town.pipeline.update().warnings
 
 
 def names_in(folder):
@@ -45,7 +46,7 @@ def names_in(folder):
 
 
 def alerts(town):
-    return pipeline(town).status().alerts(timedelta(days=99))
+    return town.pipeline.status().alerts(timedelta(days=99))
 
 
 def test_pyosmium_follows_it_from_an_extract(town, folder):
@@ -56,8 +57,8 @@ def test_pyosmium_follows_it_from_an_extract(town, folder):
         assert header_of(extract) == (server.url, "1", "2024-01-02T00:00:00Z")
         town.announce("n3 v2 x6 y6")
         assert move(town, 7) == []  # two change sets, and one publication
-        pipeline(town).edit("way/1", set={"name": "Alley"}, actor="steward")
-        pipeline(town).refresh()
+        town.pipeline.edit("way/1", set={"name": "Alley"}, actor="steward")
+        town.pipeline.refresh()
         with ReplicationServer(server.url) as client:
             assert client.apply_diffs_to_file(str(extract), str(town.folder / "end.osm.pbf"), 2) == (3, 3)
     now = elements_in(pbf(town.home, town.folder / "now.osm.pbf"))
@@ -66,9 +67,9 @@ def test_pyosmium_follows_it_from_an_extract(town, folder):
 
 def test_only_what_readers_see_goes_out(town, folder):
     town.announce("n2 v2 x5 y0")
-    pipeline(town).update(no_publish=True)
+    town.pipeline.update(no_publish=True)
     assert names_in(folder) == ["000.state.txt"]
-    pipeline(town).update()
+    town.pipeline.update()
     assert list(elements_in(folder / "000/000/001.osc.gz")) == ["n2"]
 
 
@@ -84,17 +85,17 @@ def test_a_sequence_stands_once_its_own_state_file_is_there(town, folder):
 
 def test_each_diff_has_a_later_time_and_a_higher_version(town, folder):
     def correct(name):
-        pipeline(town).edit("node/2", set={"name": name}, actor="steward")
+        town.pipeline.edit("node/2", set={"name": name}, actor="steward")
 
     move(town, 5)
     move(town, 6)
     town.sequence = 0  # an older extract, with an earlier time and version
     town.load(*TOWN)
-    pipeline(town).refresh()
+    town.pipeline.refresh()
     move(town, 7)
     correct("A")
     correct("B")
-    compacted(town)
+    compact(town)
     correct("C")
     versions = [elements_in(file, versions=True)["n2"][2] for file in sorted(folder.glob("*/*/*.osc.gz"))]
     times = [parse_state(file.read_bytes(), "").timestamp for file in sorted(folder.glob("*/*/*.state.txt"))]
@@ -111,16 +112,16 @@ def test_old_sequences_are_removed(town, folder):
 
 
 def test_it_stops_after_a_restore_even_once_the_store_has_caught_up(town, folder):
-    pipeline(town).backup(town.folder / "backup")
+    town.pipeline.backup(town.folder / "backup")
     move(town, 5)
-    pipeline(town).restore(town.folder / "backup", force=True)
+    town.pipeline.restore(town.folder / "backup", force=True)
     (warning,) = [each for each in move(town, 6) if "outgoing" in each]
     assert "restored from a backup" in warning and warning in alerts(town)
     assert names_in(folder) == ["000.state.txt", "001.osc.gz", "001.state.txt"]
     with pytest.raises(OutOfStep, match="restored from a backup"):
         pbf(town.home, town.folder / "out.osm.pbf")
     town.configure(OUTGOING.replace("outgoing", "second"))
-    pipeline(town).update()
+    town.pipeline.update()
     assert warning not in alerts(town) and (folder.with_name("second") / "state.txt").exists()
 
 
@@ -130,7 +131,7 @@ def test_a_folder_that_is_lost_starts_again_after_a_gap(town, monkeypatch):
 
     town.configure(OUTGOING)
     town.load(*TOWN)
-    pipeline(town).refresh()
+    town.pipeline.refresh()
     move(town, 5)
     followed, later = head(), time.time() + 60
     shutil.rmtree(town.home.outgoing_folder)
@@ -156,10 +157,10 @@ def test_a_folder_that_cannot_be_written_holds_up_nothing_and_misses_nothing(tow
     (folder / "000").rename(aside := town.folder / "aside")
     (folder / "000").touch()
     (warning,) = move(town, 5)
-    assert "Cannot write in" in warning and pipeline(town).status().published_sequence == 1
+    assert "Cannot write in" in warning and town.pipeline.status().published_sequence == 1
     (folder / "000").unlink()
     aside.rename(folder / "000")
-    assert pipeline(town).update().warnings == [] and alerts(town) == []
+    assert town.pipeline.update().warnings == [] and alerts(town) == []
     assert list(elements_in(folder / "000/000/001.osc.gz")) == ["n2"]
 
 

@@ -3,7 +3,6 @@
 import pytest
 
 from osm_pipeline.errors import OnHold
-from osm_pipeline.ingest.load import load
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.needs import shared
 from osm_pipeline_tests.products.outputs import (
@@ -15,6 +14,7 @@ from osm_pipeline_tests.products.outputs import (
     tile_at,
     tiles_in,
 )
+from osm_pipeline_tests.town import load
 
 BAKERY = "w2 v{} T{} Nn20,n21,n22,n23,n20".format
 MAP = in_order(
@@ -84,7 +84,7 @@ def test_a_guard_sees_a_shop_that_is_also_a_building(town):
 
 @pytest.mark.slow
 def test_andorras_shops_and_hotels_are_not_hidden_behind_buildings(town):
-    load(town.home, str(shared("andorra/after.osm.pbf")), feed=str(shared("andorra/updates")))
+    load(town.home, shared("andorra/after.osm.pbf"), feed=shared("andorra/updates"))
     assert town.rows("""
         SELECT (SELECT count(*) FROM class_shop), (SELECT count(*) FROM all_shop),
                (SELECT count(*) FROM class_tourism WHERE subclass = 'hotel'),

@@ -2,8 +2,6 @@ import pytest
 
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import DEFAULT_MAPPING, read_mapping
-from osm_pipeline.ingest.reclassify import reclassify
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.town import Town, contents, square
 
 NODES, RING = square(101, 0, 0)
@@ -150,8 +148,9 @@ def test_a_changed_mapping_stops_updates_until_it_is_applied(town, tmp_path):
     use(town, mapping)
     with pytest.raises(BadInput, match=r"mapping has changed(?s:.*)reclassify"):
         town.apply("n1 v2 dD")
-    with open_store(town.home) as store:
-        assert reclassify(store).reason == "reclassification"
+    assert (
+        town.pipeline.reclassify(no_refresh=True, no_publish=True).change_sets[0].reason == "reclassification"
+    )
     assert town.changes() == [("node/2", "deleted", None), ("node/3", "created", None)]
     assert town.rows("SELECT view_name FROM duckdb_views() WHERE view_name LIKE 'class%' ORDER BY 1") == [
         ("class_shop",),

@@ -4,8 +4,8 @@ import re
 import pytest
 import shapely
 
-from osm_pipeline.ingest.load import load
 from osm_pipeline_tests.needs import shared
+from osm_pipeline_tests.town import load
 
 
 def agrees(expected, built):
@@ -31,7 +31,7 @@ def test_osm_testdata_cases(town, decade):
     bodies = (re.search(r"<osm[^>]*>(.*)</osm>", case.read_text(), re.DOTALL)[1] for case in cases)
     merged = town.folder / "cases.osm"
     merged.write_text(f'<osm version="0.6">{"".join(bodies)}</osm>')
-    load(town.home, str(merged))
+    load(town.home, merged)
     rows = town.rows("SELECT osm_type, osm_id, ST_AsText(geom) FROM fact_feature WHERE area_m2 IS NOT NULL")
     built = {(kind, id): wkt for kind, id, wkt in rows}
     failed = []

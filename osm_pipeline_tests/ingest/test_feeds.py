@@ -3,19 +3,10 @@ from datetime import timedelta
 import pytest
 
 from osm_pipeline.errors import BadInput, DiffsExpired, FeedUnreachable, WrongFeed
-from osm_pipeline.ingest.load import load
-from osm_pipeline.ingest.switch_feed import switch_feed
-from osm_pipeline.ingest.update import update
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.feed_server import Fault, serve
-from osm_pipeline_tests.town import announce, day, everything_in, stamp
+from osm_pipeline_tests.town import BARE, announce, day, everything_in, load, stamp, update
 
 SHOP = "n1 v1 Tshop=tea x0 y0"
-
-
-def updated(town, **options):
-    with open_store(town.home) as store:
-        return update(store, **options)
 
 
 def minute(number):
@@ -48,10 +39,10 @@ def test_an_http_feed_commits_what_is_good_and_never_skips(town):
         assert {request.path for request in server.requests} == {extract.name}
         server.fail("feed/000/000/002.osc.gz", Fault(status=503), times=99)
         with pytest.raises(FeedUnreachable):
-            updated(town)
+            update(town.home)
         assert town.get("node/1", "osm_version") == 2
         server.heal()
-        assert [each.sequence for each in updated(town).applied] == [2, 3]
+        assert [each.sequence for each in update(town.home).change_sets] == [2, 3]
     assert "hunter2" not in repr(everything_in(town.home)) + town.home.state_file.read_text()
     assert town.rows("SELECT feed FROM replication_state") == [(f"{server.url}/feed",)]
 
@@ -61,8 +52,8 @@ def test_update_stops_at_the_head_and_at_until(town):
     for _ in range(3):
         town.announce()
     (town.feed / "state.txt").write_text((town.feed / "000/000/002.state.txt").read_text())
-    assert updated(town, until=1).sequence == 1
-    assert updated(town, until=9).sequence == 2
+    assert update(town.home, until=1).sequence == 1
+    assert update(town.home, until=9).sequence == 2
 
 
 def test_a_head_that_goes_backwards_changes_nothing(town):
@@ -70,8 +61,8 @@ def test_a_head_that_goes_backwards_changes_nothing(town):
     town.apply()
     town.apply()
     (town.feed / "state.txt").write_text((town.feed / "000/000/001.state.txt").read_text())
-    result = updated(town)
-    assert (result.applied, result.sequence, result.head) == ([], 2, 1)
+    result = update(town.home)
+    assert (result.change_sets, result.sequence, result.head) == ([], 2, 1)
 
 
 def test_expired_diffs_say_to_reload(town):
@@ -80,7 +71,7 @@ def test_expired_diffs_say_to_reload(town):
         file.unlink()
     announce(town.feed, 50, [])
     with pytest.raises(DiffsExpired, match="load a newer extract"):
-        updated(town)
+        update(town.home)
 
 
 @pytest.mark.parametrize("shift", [-1, 1, 400])
@@ -90,7 +81,7 @@ def test_a_feed_whose_times_do_not_fit_is_refused(town, shift):
     for sequence in (4, 5, 6):
         announce(town.feed, sequence, ["n1 v2 dD"], day(sequence + shift))
     with pytest.raises(WrongFeed, match="switch-feed"):
-        updated(town)
+        update(town.home)
     assert town.features() == ["node/1"]
 
 
@@ -99,12 +90,12 @@ def test_a_sequence_given_by_hand_may_overlap_but_not_skip(town, extract_day, fi
     for version in range(1, 5):
         town.announce(f"n1 v{version} Tshop=tea x0 y0")
     extract = town.file(".osm.pbf", "n1 v3 Tshop=tea x0 y0", timestamp=stamp(day(extract_day)))
-    load(town.home, str(extract), feed=str(town.feed), sequence=1)
+    load(town.home, extract, feed=town.feed, sequence=1)
     if fits:
-        assert [each.features_modified for each in updated(town).applied] == [0, 0, 1]
+        assert [each.features_modified for each in update(town.home).change_sets] == [0, 0, 1]
     else:
         with pytest.raises(WrongFeed):
-            updated(town)
+            update(town.home)
 
 
 def test_a_feed_that_began_again_from_one_is_refused(town):
@@ -113,25 +104,25 @@ def test_a_feed_that_began_again_from_one_is_refused(town):
     (town.feed / "000/000/005.state.txt").unlink()
     announce(town.feed, 1, [], day(9))
     with pytest.raises(WrongFeed):
-        updated(town)
+        update(town.home)
 
 
 @pytest.mark.parametrize("header", [{"timestamp": stamp(minute(100))}, {}])
 def test_an_extract_finds_its_place_by_time_without_flicker(town, half_hourly, header):
     extract = town.file(".osm.pbf", edit(1, 3, 80), edit(3, 1, 95), **header)
-    change_set = load(town.home, str(extract), feed=str(half_hourly))
+    change_set = load(town.home, extract, feed=half_hourly)
     assert (change_set.change_set_id, change_set.sequence) == (1, 104)
     assert town.rows("SELECT feature_key, osm_version FROM feature_change ORDER BY 1") == [
         (11, 3),
         (31, 1),
         (41, 1),
     ]
-    assert [each.features_created for each in updated(town).applied] == [1]
+    assert [each.features_created for each in update(town.home).change_sets] == [1]
 
 
 def test_an_extract_with_no_time_at_all_asks_for_its_sequence(town, half_hourly):
     with pytest.raises(BadInput, match="--sequence"):
-        load(town.home, str(town.file(".osm", SHOP)), feed=str(half_hourly))
+        load(town.home, town.file(".osm", SHOP), feed=half_hourly)
     assert not town.home.store_file.exists()
 
 
@@ -139,12 +130,11 @@ def test_a_feed_switch_is_one_recorded_change_set_in_a_new_epoch(town, half_hour
     extract = town.file(
         ".osm.pbf", edit(1, 3, 80), edit(3, 1, 95), timestamp=stamp(minute(100)), sequence_number=7
     )
-    load(town.home, str(extract), feed=str(town.feed))
-    with open_store(town.home) as store:
-        switch = switch_feed(store, str(half_hourly))
+    load(town.home, extract, feed=town.feed)
+    (switch,) = town.pipeline.switch_feed(half_hourly, **BARE).change_sets
     assert (switch.reason, switch.epoch, switch.sequence) == ("feed_switch", 2, 104)
     assert town.changes() == [("node/4", "created", "node/4")]
-    assert updated(town).sequence == 105
+    assert update(town.home).sequence == 105
 
 
 def test_a_worldwide_diff_is_refused_unless_the_guard_is_off(town):
@@ -167,5 +157,5 @@ def test_a_reload_holds_only_the_differences_and_older_ones_can_be_replayed(town
     reload = town.load(*first)
     assert (reload.reason, reload.epoch, reload.sequence) == ("reload", 2, 0)
     assert town.changes() == [("way/1", "deleted", "node/3"), ("node/2", "restored", "node/2")]
-    updated(town, until=1)
+    update(town.home, until=1)
     assert town.features() == ["node/1", "way/1", "node/2", "node/5"]

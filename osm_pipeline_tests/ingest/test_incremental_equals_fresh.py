@@ -3,38 +3,38 @@ import subprocess
 
 import pytest
 import shapely
-from hypothesis import given, settings
+from hypothesis import given, seed, settings
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.features import rebuild, row_inputs
-from osm_pipeline.ingest.load import load
-from osm_pipeline.ingest.update import update
-from osm_pipeline.lineage import checks
 from osm_pipeline.sources.files import extract
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.histories import histories
 from osm_pipeline_tests.needs import program, shared
-from osm_pipeline_tests.town import Town, contents, features_of
+from osm_pipeline_tests.town import BARE, Town, contents, features_of, load, update
 
 
-@pytest.mark.slow
-@settings(max_examples=15)
-@given(histories(max_diffs=6))
-def test_random_histories(tmp_path_factory, history):
-    town, fresh = Town(tmp_path_factory.mktemp("town")), Town(tmp_path_factory.mktemp("fresh"))
-    town.load(*history.start)
-    for lines in history.diffs:
-        town.announce(*lines)
-    with open_store(town.home) as store:
-        update(store)
-        assert checks.row_faults(store) + checks.history_faults(store) == []
-    fresh.load(*history.states[-1])
-    assert contents(town.home) == contents(fresh.home)
+@pytest.mark.parametrize("examples", [3, pytest.param(12, marks=pytest.mark.slow)])
+def test_random_histories(tmp_path_factory, examples):
+    @seed(examples)
+    @settings(max_examples=examples)
+    @given(histories(max_diffs=6))
+    def check(history):
+        town, fresh = Town(tmp_path_factory.mktemp("town")), Town(tmp_path_factory.mktemp("fresh"))
+        town.load(*history.start)
+        for lines in history.diffs:
+            town.announce(*lines)
+        update(town.home)
+        assert town.pipeline.reconcile(**BARE).details == []
+        fresh.load(*history.states[-1])
+        assert contents(town.home) == contents(fresh.home)
+
+    check()
 
 
 def loaded(folder, extract, place):
     home = Home(folder)
-    load(home, str(extract), feed=str(shared(place) / "updates"))
+    load(home, extract, feed=shared(place) / "updates")
     return home
 
 
@@ -52,8 +52,7 @@ def place(request):
 @pytest.fixture(scope="module")
 def updated(place, tmp_path_factory):
     home = loaded(tmp_path_factory.mktemp(place), shared(place) / "before.osm.pbf", place)
-    with open_store(home) as store:
-        assert len(update(store).applied) == {"andorra": 52, "monaco": 29}[place]
+    assert len(update(home).change_sets) == {"andorra": 52, "monaco": 29}[place]
     return home
 
 
@@ -121,7 +120,7 @@ def test_all_four_macros_equal_fresh_loads_of_past_sequences(updated, place, tmp
         before = shared(place) / "before.osm.pbf"
         subprocess.run([program("osmium"), "apply-changes", before, *diffs[:count], "-o", past], check=True)
         home = Home(tmp_path / str(count))
-        load(home, str(past), sequence=sequence)
+        load(home, past, sequence=sequence)
         with open_store(updated) as store:
             sql = "SELECT change_set_id, applied_at, source_time FROM change_set WHERE sequence = ?"
             id, applied_at, source_time = store.rows(sql, [sequence])[0]

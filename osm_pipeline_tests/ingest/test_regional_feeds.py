@@ -2,8 +2,6 @@
 
 import pytest
 
-from osm_pipeline.ingest.apply import apply_file
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.products.outputs import in_order, polygon
 
 OLD, NEW = "2023-01-01T00:00:00Z", "2024-02-01T00:00:00Z"
@@ -20,9 +18,7 @@ def delete(town, elements):
     """osmium leaves a deleted element's content out, so this is written as openstreetmap.fr does."""
     file = town.folder / "delete.osc"
     file.write_text(f'<osmChange version="0.6"><delete>{elements}</delete></osmChange>')
-    town.sequence += 1
-    with open_store(town.home) as store:
-        apply_file(store, file, town.sequence)
+    town.apply_file(file)
 
 
 @pytest.mark.parametrize("returning", [CAFE(1, OLD), CAFE(2, NEW)], ids=["as it was", "edited"])

@@ -8,8 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from osm_pipeline.lineage.history import history_of
-from osm_pipeline.operations.after_write import finish
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.town import Town
 
 # Anything that XML can carry, with the characters that mean something to OPL, SQL or CSV made likely.
@@ -50,8 +49,8 @@ def test_any_tag_text_survives_load_diff_history_and_tiles(tmp_path_factory, loa
     town.configure("[tiles]\nmin_zoom = 14")
     town.load(*nodes(1, loaded))
     town.apply(*nodes(2, edited))
+    town.pipeline.refresh(no_publish=True)
     with open_store(town.home) as store:
-        finish(store, publish=False)
         assert store.rows("SELECT map_keys(tags) FROM fact_feature ORDER BY 1") == sorted(
             (sorted(t),) for t in edited
         )

@@ -3,14 +3,16 @@ from contextlib import suppress
 
 import pytest
 
+from osm_pipeline import Pipeline
 from osm_pipeline.errors import BadInput, SequenceGap, TryLater
-from osm_pipeline.ingest import load as load_module
-from osm_pipeline.ingest.apply import apply_file
-from osm_pipeline.ingest.update import update
+from osm_pipeline.ingest.update import apply_sequence, read_file
+from osm_pipeline.lineage.change_sets import Author
+from osm_pipeline.operations import load as load_module
+from osm_pipeline.operations.session import Session
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.live import open_store
 from osm_pipeline.store.state_file import read_state
-from osm_pipeline.store.writer import open_store
-from osm_pipeline_tests.town import everything_in, square
+from osm_pipeline_tests.town import BARE, everything_in, square, update
 
 NODES, RING = square(1, 0, 0)
 MAP = [
@@ -35,20 +37,17 @@ class Failure(Exception):
 def test_a_reapplied_diff_leaves_every_table_identical(town):
     town.load(*MAP)
     path = town.announce(*EDIT)
-    with open_store(town.home) as store:
-        assert apply_file(store, path, 1).sequence == 1
+    assert town.pipeline.apply(path, sequence=1, **BARE).sequence == 1
     before = everything_in(town.home)
-    with open_store(town.home) as store:
-        assert apply_file(store, path, 1) is None
-        assert update(store).applied == []
+    assert town.pipeline.apply(path, sequence=1, **BARE).change_sets == update(town.home).change_sets == []
     assert everything_in(town.home) == before
 
 
 def test_a_gap_is_refused_with_both_numbers(town):
     town.load(*MAP)
     before = everything_in(town.home)
-    with open_store(town.home) as store, pytest.raises(SequenceGap, match=r"Sequence 3 .* store is at 0"):
-        apply_file(store, town.file(".osc", *EDIT), 3)
+    with pytest.raises(SequenceGap, match=r"Sequence 3 .* store is at 0"):
+        town.pipeline.apply(town.file(".osc", *EDIT), sequence=3)
     assert everything_in(town.home) == before
 
 
@@ -65,8 +64,8 @@ def test_a_broken_diff_is_named_and_those_before_it_stay(town):
     broken = town.announce("n9 v2 dD")
     town.announce("n9 v3 Tshop=tea x0 y0")
     broken.write_bytes(broken.read_bytes()[:-20])
-    with open_store(town.home) as store, pytest.raises(BadInput, match=r"002\.osc\.gz is truncated"):
-        update(store)
+    with pytest.raises(BadInput, match=r"002\.osc\.gz is truncated"):
+        update(town.home)
     assert town.rows("SELECT sequence FROM replication_state") == [(1,)]
     assert "node/9" in town.features()
 
@@ -86,7 +85,8 @@ def test_a_failure_at_any_statement_leaves_data_and_sequence_agreeing(town, monk
     def snapshot(store):
         return [store.rows(f"SELECT count(*), sum(hash(t)) FROM {name} AS t") for (name,) in tables]
 
-    with open_store(town.home) as store:
+    with Session(town.home.path).open() as writer:  # one writer, so that what it remembers is tested too
+        store, diff = writer.store, read_file(writer.store, path, 1)
         tables = store.rows("SELECT schema_name || '.' || table_name FROM duckdb_tables()")
         before, fail_at = snapshot(store), 0
         while store.position().sequence == 0:
@@ -95,7 +95,7 @@ def test_a_failure_at_any_statement_leaves_data_and_sequence_agreeing(town, monk
             fail_at += 1
             with monkeypatch.context() as patch, suppress(Failure):
                 patch.setattr(Database, "_registered", failing)
-                apply_file(store, path, 1)
+                apply_sequence(writer, diff, Author())
     assert len(statements) < fail_at  # only the attempt that nothing interrupted moved the sequence
     assert fail_at > 25
     assert town.features() == ["way/1", "relation/1", "way/2", "node/9"]
@@ -121,7 +121,7 @@ def test_an_interrupted_load_leaves_no_store(town, monkeypatch):
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(load_module, "write_first", interrupt)
+        patch.setattr(load_module, "build_first", interrupt)
         town.load(*MAP)
     assert not list(town.home.path.rglob("*.duckdb*"))
     assert town.load(*MAP).reason == "initial_load"
@@ -130,9 +130,9 @@ def test_an_interrupted_load_leaves_no_store(town, monkeypatch):
 def test_a_log_left_by_a_deleted_store_is_not_replayed_into_a_new_one(town):
     town.load(*MAP)
     log = town.home.path / "osm.duckdb.wal"
-    with open_store(town.home) as store:
-        apply_file(store, town.announce(*EDIT), 1)
-        shutil.copy(log, town.folder / "log")
+    town.announce(*EDIT)
+    keep = Pipeline(town.home.path, on_event=lambda _: log.exists() and shutil.copy(log, town.folder / "log"))
+    keep.update(**BARE)
     town.home.store_file.unlink()
     shutil.copy(town.folder / "log", log)
     town.load("n1 v1 Tshop=tea x0 y0")

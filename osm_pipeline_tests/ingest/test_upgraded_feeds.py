@@ -2,9 +2,8 @@
 
 import pytest
 
-from osm_pipeline import Pipeline
-from osm_pipeline_tests.ingest.region.regions import BOX
-from osm_pipeline_tests.ingest.region.test_mending import MAP, PYLON, has_the_line
+from osm_pipeline_tests.region.regions import BOX
+from osm_pipeline_tests.region.test_mending import MAP, PYLON, has_the_line
 from osm_pipeline_tests.releases import released
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN, by
 from osm_pipeline_tests.stewardship.test_osm_changesets import xml
@@ -25,7 +24,7 @@ def test_hashtags_are_read_again_and_bare_far_nodes_stop_no_feed(town):
     (dump := town.folder / "dump.osm").write_bytes(xml((7, "#नेपाल #a#b")))
     released(2, town.home, ("load", extract, "--feed", town.feed), ("update",), ("changesets", dump))
     town.announce("n300 v1 Tshop=tea x50 y50")
-    assert Pipeline(town.home.path).update().sequence == 2
+    assert town.pipeline.update().sequence == 2
     assert town.rows("SELECT hashtags FROM osm_changeset") == [(["#नेपाल", "#a", "#b"],)]
 
 
@@ -34,5 +33,5 @@ def test_a_region_is_mended_from_the_extract_that_the_release_loaded(town):
     town.announce(PYLON)
     released(2, town.home, ("load", extract, "--feed", town.feed, "--region", BOX), ("update",))
     town.configure(NO_PRODUCTS + "mend.every_days = 1e-9")
-    Pipeline(town.home.path).update(follow=True, until=1)
+    town.pipeline.update(follow=True, until=1)
     assert has_the_line(town)

@@ -1,7 +1,6 @@
 import pytest
 
 from osm_pipeline.errors import BadInput, UsageError
-from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline_tests.command import run
 
 OLD, DELETED, LATER = (f"t2024-0{month}-01T00:00:00Z" for month in (1, 2, 3))
@@ -80,7 +79,7 @@ def test_identifier_reuse_is_refused_until_someone_overrides(town, version, in_o
     with pytest.raises(UsageError, match="--actor"):
         town.apply(*lines, allow_reuse=True)
     assert town.rows("SELECT sequence FROM replication_state") == [(before,)]
-    change_set = town.apply(*lines, allow_reuse=True, author=Author("steward"))
+    change_set = town.apply(*lines, allow_reuse=True, actor="steward")
     assert (change_set.reason, change_set.actor, name(town)) == ("reuse_override", "steward", "Other")
 
 

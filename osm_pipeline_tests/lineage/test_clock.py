@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from osm_pipeline import Pipeline, Reader
+from osm_pipeline import Reader
 from osm_pipeline.errors import FeedUnreachable
 from osm_pipeline_tests.clock import Clock, clock_off_by
 from osm_pipeline_tests.feed_server import Fault, serve
@@ -14,7 +14,7 @@ SETTINGS = "tiles.enabled = false\nneighbours.enabled = false\nstatistics.enable
 
 def rename(town, name):
     town.announce(f"n1 v{town.sequence + 2} Tshop=tea,name={name} x0 y0")
-    return Pipeline(town.home.path).update().change_sets[0].applied_at
+    return town.pipeline.update().change_sets[0].applied_at
 
 
 def name_as_of(town, moment):
@@ -45,7 +45,7 @@ def test_the_writes_around_a_wrong_one_keep_their_times_and_their_history(town, 
         "SELECT DISTINCT content, coalesce(valid_from <= valid_to, true) FROM feature_history"
     ) == [("kept", True)]
     assert town.rows("SELECT min(refresh_id) FROM refresh_log") in ([(1,)], [(None,)])
-    assert Pipeline(town.home.path).reconcile().details == []
+    assert town.pipeline.reconcile().details == []
 
 
 def test_a_time_that_was_ahead_stays_wrong_once_it_has_passed_and_holds_up_no_pruning(town):
@@ -61,7 +61,7 @@ def test_a_time_that_was_ahead_stays_wrong_once_it_has_passed_and_holds_up_no_pr
     assert [name_as_of(town, each) for each in times.values()] == ["B", "C"]
 
     town.configure(f"{SETTINGS}history.keep_days = 25")
-    Pipeline(town.home.path).prune()
+    town.pipeline.prune()
     town.rows("UPDATE change_set SET applied_at = applied_at + INTERVAL 1 YEAR WHERE reason = 'retention'")
     town.configure(f"{SETTINGS}history.keep_days = 10")
     rename(town, "D")
@@ -82,7 +82,7 @@ def test_later_times_that_a_clock_dragged_along_give_way_to_the_next_right_one(t
 def test_a_retry_after_that_was_noted_a_year_ahead_does_not_last_a_year(town, monkeypatch):
     town.configure(SETTINGS)
     town.announce()
-    pipeline, clock = Pipeline(town.home.path), Clock(monkeypatch)
+    pipeline, clock = town.pipeline, Clock(monkeypatch)
     with serve(town.feed) as server:
         pipeline.load(town.extract("n1 v1 Tshop=tea x0 y0"), feed=server.url)
         server.fail("state.txt", Fault(status=429, headers={"Retry-After": "3600"}))

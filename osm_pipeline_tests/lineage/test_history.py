@@ -3,14 +3,10 @@ from datetime import timedelta
 import duckdb
 import pytest
 
-from osm_pipeline.ingest.apply import apply_file
-from osm_pipeline.lineage import checks
 from osm_pipeline.lineage.history import history_of
-from osm_pipeline.lineage.retention import prune, prune_if_due
-from osm_pipeline.refresh.runner import refresh
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.writer import open_store
-from osm_pipeline_tests.town import announce, day, everything_in, stamp
+from osm_pipeline.store.live import open_store
+from osm_pipeline_tests.town import BARE, announce, day, everything_in, stamp
 
 TICK = timedelta(microseconds=1)
 
@@ -83,9 +79,8 @@ def test_an_undelete_reads_present_absent_present(town):
 
 def test_source_time_is_a_running_maximum_that_local_changes_inherit(town):
     town.load(shop(1, "A"))
-    with open_store(town.home) as store:
-        for sequence, name, moment in ((1, "B", day(5)), (2, "C", day(3))):
-            apply_file(store, announce(town.feed, sequence, [shop(sequence + 1, name)], moment), sequence)
+    for sequence, name, moment in ((1, "B", day(5)), (2, "C", day(3))):
+        town.apply_file(announce(town.feed, sequence, [shop(sequence + 1, name)], moment))
     town.correct(shop(3, "D"))
     assert [names(town, "features_at_source_time", day(n)) for n in (4, 5)] == [["A"], ["D"]]
 
@@ -142,18 +137,12 @@ def test_change_set_granularity_keeps_ids_and_hashes_but_no_old_rows(town):
 def test_pruning_is_recorded_and_waits_for_the_products(town):
     town.load(shop(1, "A"))
     town.apply(shop(2, "B"))
-    with open_store(town.home) as store:
-        refresh(store)
-        assert prune(store) is None
-    town.apply(shop(3, "C"))
     town.configure("[history]\nkeep_days = 1")
-    with open_store(town.home) as store:
-        assert prune_if_due(store) is None
+    assert town.pipeline.refresh().change_set_id == town.pipeline.prune(**BARE).change_set_id == 2
+    town.apply(shop(3, "C"))
     town.configure("[history]\nkeep_days = 0")
-    with open_store(town.home) as store:
-        pruned = prune_if_due(store)
-        assert (pruned.reason, prune(store)) == ("retention", None)
-        assert checks.row_faults(store) + checks.history_faults(store) == []
+    assert [each.reason for each in town.pipeline.prune(**BARE).change_sets] == ["retention"]
+    assert town.pipeline.prune(**BARE).change_sets == town.pipeline.reconcile(**BARE).details == []
     assert town.rows("SELECT name, content, closed_by FROM feature_history ORDER BY snapshot_key") == [
         (None, "pruned", 2),
         ("B", "kept", 3),

@@ -4,7 +4,7 @@ import pyarrow as pa
 
 from osm_pipeline.features.rows import FEATURES
 from osm_pipeline.lineage.row_hashes import measures_hashes, row_hashes
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.store.live import open_store
 
 POINT = bytes.fromhex("0101000000" + "00" * 16)
 USUAL = {

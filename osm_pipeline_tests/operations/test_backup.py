@@ -4,16 +4,16 @@ import sys
 
 import pytest
 
+from osm_pipeline import Pipeline
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.ingest.load import load
-from osm_pipeline.operations.backup import backup, backup_keeping, read_manifest, restore
+from osm_pipeline.operations.backup_manifest import read_manifest
+from osm_pipeline.store.live import open_store
 from osm_pipeline.store.state_file import read_state
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.command import run, start, wait_until
 from osm_pipeline_tests.feed_server import Fault, serve
 from osm_pipeline_tests.needs import shared
-from osm_pipeline_tests.town import contents, everything_in
+from osm_pipeline_tests.town import BARE, contents, everything_in, load
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +24,7 @@ def saved(town):
         run(town.home, "init")
         town.load("n1 v1 Tshop=tea x0 y0")
         town.correct("n1 v1 Tshop=cake x0 y0")
-        return backup(town.home, town.folder / "backup")
+        return town.pipeline.backup(town.folder / "backup").path
 
     return town.once(__name__, set_up)
 
@@ -34,7 +34,7 @@ def test_a_restore_brings_back_the_store_and_its_configuration(town, saved):
     shutil.rmtree(town.home.path)
     for file in saved.iterdir():
         file.chmod(0o444)
-    restore(town.home, saved)
+    town.pipeline.restore(saved, **BARE)
     assert everything_in(town.home) == before
     assert (town.home.path / town.home.settings.mapping).exists()
 
@@ -58,21 +58,21 @@ def test_a_damaged_backup_is_refused(town, saved, name, damage):
         data[-10] ^= 1
         (saved / name).write_bytes(data)
     with pytest.raises(BadInput, match=r"damaged|no backup"):
-        restore(town.home, saved, force=True)
+        town.pipeline.restore(saved, force=True, **BARE)
     assert town.features() == ["node/1"]
 
 
 def test_a_backup_replaces_only_a_backup_of_the_same_store(town, saved):
     town.apply()
-    assert read_manifest(backup(town.home, saved)).sequence == 1
+    assert read_manifest(town.pipeline.backup(saved).path).sequence == 1
     (saved / "notes.txt").write_text("mine")
     for taken in (saved, saved / "notes.txt", town.home.path):
         with pytest.raises(BadInput, match="exists"):
-            backup(town.home, taken)
+            town.pipeline.backup(taken)
 
 
 def test_dated_backups_keep_the_newest(town, saved):
-    made = [backup_keeping(town.home, town.folder / "dated", keep=2) for _ in range(3)]
+    made = [town.pipeline.backup(town.folder / "dated", keep=2).path for _ in range(3)]
     assert sorted((town.folder / "dated").iterdir()) == made[1:]
 
 
@@ -94,14 +94,14 @@ def history(home):
 def test_a_backup_taken_during_a_run_goes_on_to_the_same_end(tmp_path):
     home, restored = Home(tmp_path / "home"), Home(tmp_path / "restored")
     with serve(shared("andorra/updates")) as server:
-        load(home, str(shared("andorra/before.osm.pbf")), feed=server.url)
+        load(home, shared("andorra/before.osm.pbf"), feed=server.url)
         # The run must still be going, with the lock in its hands, when the backup asks for it.
         server.fail("000/000/020.osc.gz", Fault(status=429, headers={"Retry-After": "6"}))
         with start(home, "update") as running:
             wait_until(
                 lambda: read_state(home).position.sequence == 19 and server.count("000/000/020.osc.gz") > 1
             )
-            manifest = read_manifest(backup(Home(home.path), tmp_path / "backup"))
+            manifest = Pipeline(home.path).backup(tmp_path / "backup")
             assert running.wait() == 0
         assert manifest.sequence == 20
         expected = contents(home), history(home)
@@ -116,16 +116,15 @@ def test_a_backup_taken_during_a_run_goes_on_to_the_same_end(tmp_path):
 def test_the_next_backup_clears_away_what_a_killed_one_left(town, moment):
     town.load("n1 v1 Tshop=tea x0 y0")
     folder = town.folder / "copies"
-    backup(town.home, folder / "today")
+    town.pipeline.backup(folder / "today")
     script = f"""
 import os, sys
-from pathlib import Path
-from osm_pipeline.config.home import Home
+from osm_pipeline import Pipeline
 from osm_pipeline.operations import backup
 backup.{moment} = lambda *arguments: os._exit(9)
-backup.backup(Home.at(sys.argv[1]), Path(sys.argv[2]))
+Pipeline(sys.argv[1]).backup(sys.argv[2])
 """
     assert subprocess.call([sys.executable, "-c", script, town.home.path, folder / "today"]) == 9
     assert len(list(folder.iterdir())) == 2
-    backup(town.home, folder / "today")
+    town.pipeline.backup(folder / "today")
     assert list(folder.iterdir()) == [folder / "today"]

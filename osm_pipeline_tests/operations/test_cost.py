@@ -4,11 +4,10 @@ import json
 
 import pytest
 
-from osm_pipeline import Pipeline
 from osm_pipeline.lineage import checks
 from osm_pipeline.orchestration import metadata
 from osm_pipeline.store.database import ROW_GROUP_SIZE, Database
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.store.live import open_store
 
 HOUSES, SIDE = 10 * ROW_GROUP_SIZE, 400
 SETTINGS = """
@@ -40,7 +39,7 @@ def test_no_statement_of_an_update_scans_a_large_table(town, monkeypatch):
     town.configure(SETTINGS)
     corners = (corner(house, n) for house in range(HOUSES) for n in range(3))
     town.load(*corners, *map(building, range(HOUSES)))
-    pipeline = Pipeline(town.home.path)
+    pipeline = town.pipeline
     pipeline.refresh()
     for house in (80_000, 80_002):
         town.announce(*edits(house))

@@ -3,10 +3,8 @@ import pytest
 
 from osm_pipeline.errors import OutOfStep
 from osm_pipeline.lineage import checks
-from osm_pipeline.operations.after_write import finish
-from osm_pipeline.operations.reconcile import reconcile
-from osm_pipeline.store.writer import open_store
-from osm_pipeline_tests.town import contents, features_of, square
+from osm_pipeline.store.live import open_store
+from osm_pipeline_tests.town import BARE, contents, features_of, square
 
 NODES, RING = square(11, -1, -1, 4)
 WAYS = [f"w1 v1 Tboundary=administrative,admin_level=8 {RING}"]
@@ -38,8 +36,7 @@ def town(town):
 
 
 def check(town, **options):
-    with open_store(town.home) as store:
-        return reconcile(store, **options)
+    return town.pipeline.reconcile(**options, **BARE)
 
 
 def at_sequence(town, sequence):
@@ -142,8 +139,7 @@ def test_a_version_that_no_rebuild_matches_is_marked_lost(town):
 
 
 def test_deep_compares_with_the_elements_and_the_products(town):
-    with open_store(town.home) as store:
-        finish(store)
+    town.pipeline.refresh()
     town.rows("UPDATE internal.recent_element SET tags = MAP {'shop': 'other'} WHERE key = 21")
     town.rows("DELETE FROM area_ranking")
     assert check(town).details == []

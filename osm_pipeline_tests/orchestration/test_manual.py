@@ -11,9 +11,9 @@ import yaml
 from dagster._core.instance.config import dagster_instance_config
 
 from osm_pipeline import build_definitions
-from osm_pipeline.ingest.hold_file import active_hold
 from osm_pipeline.orchestration.headless import Headless
 from osm_pipeline.orchestration.instance import dagster_home
+from osm_pipeline.stewardship.holds import active_hold
 from osm_pipeline_tests.orchestration.conftest import NO_CAPTURE, NO_PRODUCTS, shop
 from osm_pipeline_tests.orchestration.manual import DOCS, yaml_blocks
 from osm_pipeline_tests.town import announce

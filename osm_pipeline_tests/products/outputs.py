@@ -10,9 +10,8 @@ from pathlib import Path
 
 import mapbox_vector_tile
 
-from osm_pipeline.refresh.product_states import ProductStates
-from osm_pipeline.refresh.runner import refresh
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.products.refresh.product_states import ProductStates
+from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.town import square
 
 Difference = namedtuple("Difference", "product count detail")
@@ -37,18 +36,17 @@ def in_order(*lines):
 
 def refreshed(town, **options):
     """The results by product, failed or not."""
-    with open_store(town.home) as store:
-        return {result.product: result for result in refresh(store, **options)}
+    return {result.product: result for result in town.pipeline.refresh(no_publish=True, **options).refreshed}
 
 
 def checked(town, **options):
     """Refreshes, and insists that every product then equals its full rebuild."""
+    results = refreshed(town, **options)
+    assert [result.error for result in results.values() if result.error] == []
     with open_store(town.home) as store:
-        results = refresh(store, **options)
-        assert [result.error for result in results if result.error] == []
         states = ProductStates(store)
         assert (states.lagging(), states.differences()) == ([], {})
-    return {result.product: result for result in results}
+    return results
 
 
 def differences(town):

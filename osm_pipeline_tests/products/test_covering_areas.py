@@ -16,7 +16,6 @@ from osm_pipeline_tests.command import run
 from osm_pipeline_tests.needs import missing, shared
 from osm_pipeline_tests.products.outputs import in_order, polygon
 from osm_pipeline_tests.releases import released
-from osm_pipeline_tests.stewardship.edits import pipeline
 from osm_pipeline_tests.town import announce, square
 
 ONLY_STATISTICS = "tiles.enabled = false\nneighbours.enabled = false\n"
@@ -68,7 +67,7 @@ def test_a_shop_counts_in_its_own_county_and_only_what_changed_is_tested(town, m
     def step(*lines):
         tested.clear()
         town.announce(*lines)
-        pipeline(town).update()
+        town.pipeline.update()
         assert rows(town.home.path, "FROM shops ORDER BY name") == rows(town.home.path, SHOPS)
         return rows(town.home.path, SHOPS), sorted(tested)
 
@@ -90,9 +89,9 @@ def test_a_shop_counts_in_its_own_county_and_only_what_changed_is_tested(town, m
     assert step("n21 v2 x9 y0") == ([("East", 1), ("Town", 1), ("West", 1)], [11, 12, 22, 32])
 
     town.rows("DELETE FROM internal.area_exception")
-    assert "count in other areas" in str(pipeline(town).reconcile(deep=True).details)
+    assert "count in other areas" in str(town.pipeline.reconcile(deep=True).details)
     town.announce("n1 v4 Tshop=bakery x3.7 y2")
-    pipeline(town).update(no_refresh=True)
+    town.pipeline.update(no_refresh=True)
     assert "area_ranking, which lags" in run(town.home, "sql", "FROM covering_area", code=3).stderr
 
 
@@ -143,9 +142,9 @@ def test_whatever_the_borders_do_the_counts_are_right(town, settings, seed):
     for _ in range(6):
         for _ in range(chance.randrange(1, 3)):
             town.announce(*edit(town.sequence + 2))
-        pipeline(town).update()
+        town.pipeline.update()
         assert_as_shapely_has_it(town.home.path)
-    assert pipeline(town).reconcile(deep=True).details == []
+    assert town.pipeline.reconcile(deep=True).details == []
 
 
 @pytest.mark.slow
@@ -165,7 +164,7 @@ def test_the_releases_counts_are_corrected_and_duckdb_1_5_reads_them(town):
     announce(town.feed, 0, [])
     released(2, town.home, ("load", town.extract(*COUNTIES), "--feed", town.feed))
     assert rows(town.home.path, SHOPS) == [("East", 1), ("Town", 1)]
-    pipeline(town).update()
+    town.pipeline.update()
     assert rows(town.home.path, SHOPS) == [("Town", 1), ("West", 1)]
     script = f"""import duckdb; duckdb.sql("ATTACH '{town.home.published_file}' AS map (READ_ONLY)")
 print(duckdb.sql("SELECT name FROM map.covering_area WHERE feature_key = 11 ORDER BY 1").fetchall())"""

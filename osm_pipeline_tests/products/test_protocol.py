@@ -1,9 +1,8 @@
 """A new kind of product needs its own class, and no change to the planner or the runner."""
 
 from osm_pipeline.model.edges import Edge
-from osm_pipeline.products import kinds
+from osm_pipeline.products.refresh import graph
 from osm_pipeline.products.table import TableProduct, in_groups
-from osm_pipeline.refresh import graph
 from osm_pipeline_tests.products.outputs import NO_TILES, checked, differences
 
 QUERY = "(SELECT feature_key, upper(name) AS name FROM fact_feature)"
@@ -27,7 +26,7 @@ class Shouted(TableProduct):
 
 
 def test_a_new_kind_is_built_refreshed_in_part_and_compared(town, monkeypatch):
-    monkeypatch.setattr(graph, "KINDS", [*kinds.KINDS, Shouted])
+    monkeypatch.setattr(graph, "KINDS", [*graph.KINDS, Shouted])
     town.configure(NO_TILES)
     town.load("n1 v1 Tshop=tea,name=a x0 y0", "n2 v1 Tshop=tea,name=b x1 y1")
     assert checked(town)["shouted"].scope == "full"

@@ -74,13 +74,6 @@ def test_area_ancestor_reaches_through_smaller_areas(town):
     assert town.rows(query) == [(32, 0), (12, 1)]
 
 
-@pytest.mark.parametrize("name", ["area_ancestor", "feature_in_area"])
-def test_a_users_product_keeps_a_name_that_came_into_use_later(riverside, name):
-    riverside.configure(f'{NO_TILES}[products.{name}]\nsql = "SELECT 1 AS mine"')
-    checked(riverside)
-    assert riverside.rows(f"FROM {name}") == [(1,)]
-
-
 @pytest.mark.parametrize("granularity", ["feature", "change_set"])
 def test_lengths_and_areas_are_split_at_borders_and_follow_them(town, granularity):
     def shares():

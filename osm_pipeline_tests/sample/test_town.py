@@ -8,7 +8,8 @@ import shapely
 from shapely.geometry import shape
 
 from osm_pipeline.sample import write_sample
-from osm_pipeline.sources.replication.feed import FeedOptions, open_feed
+from osm_pipeline.sources.replication.feed import open_feed
+from osm_pipeline.sources.replication.retry import FeedOptions
 from osm_pipeline_tests.needs import program
 
 

@@ -13,19 +13,17 @@ import psutil
 import pytest
 import requests
 
+from osm_pipeline import Pipeline
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.load import load
-from osm_pipeline.operations.reconcile import reconcile
 from osm_pipeline.orchestration.partitions import span_of
 from osm_pipeline.service import watchdog
 from osm_pipeline.store.state_file import read_state
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests import needs
 from osm_pipeline_tests.feed_server import Fault, feed_path, serve
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, shop
 from osm_pipeline_tests.orchestration.hook_server import webhook
 from osm_pipeline_tests.service.running import free_port, has_settled, is_alive, running, wait_until
-from osm_pipeline_tests.town import announce, contents
+from osm_pipeline_tests.town import announce, contents, load
 
 pytestmark = pytest.mark.slow
 
@@ -45,10 +43,9 @@ def home_for_ranges(path, batch):
 
 def assert_equal_to_fresh(home, data):
     fresh = Home(home.path.with_name("fresh"))
-    load(fresh, str(data / "after.osm.pbf"), feed=str(data / "updates"), sequence=0)
+    load(fresh, data / "after.osm.pbf", feed=data / "updates", sequence=0)
     assert contents(home) == contents(fresh)
-    with open_store(home) as store:
-        report = reconcile(store, deep=True)
+    report = Pipeline(home.path).reconcile(deep=True, no_refresh=True, no_publish=True)
     assert not report.details and not report.unchecked_products
 
 
@@ -80,7 +77,7 @@ def test_andorra_under_up_which_then_moves_behind_a_proxy(tmp_path):
 
 def test_monaco_under_plain_dagster_dev_which_keeps_its_history(tmp_path):
     data, home = needs.shared("monaco"), home_for_ranges(tmp_path / "var", 28)
-    load(home, str(data / "before.osm.pbf"), feed=str(data / "updates"))
+    load(home, data / "before.osm.pbf", feed=data / "updates")
     for name in ("dagster.yaml", "workspace.yaml"):
         shutil.copy(CHECKOUT / name, tmp_path)
     python, log = [sys.executable, "-m"], tmp_path / "log"

@@ -6,15 +6,14 @@ import yaml
 
 from osm_pipeline import Pipeline
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.load import load
 from osm_pipeline.orchestration.headless import headless
 from osm_pipeline.orchestration.partitions import key_of
+from osm_pipeline.store.live import open_store
 from osm_pipeline.store.state_file import read_state
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.command import run, start, wait_until
 from osm_pipeline_tests.orchestration.conftest import Steward, shop
 from osm_pipeline_tests.orchestration.manual import yaml_blocks
-from osm_pipeline_tests.town import contents, everything_in
+from osm_pipeline_tests.town import contents, everything_in, load
 
 pytestmark = pytest.mark.slow
 
@@ -67,5 +66,5 @@ def test_the_demo_survives_ctrl_c_tells_its_story_and_takes_the_manuals_jobs(tow
 def assert_accepting_all_gives_the_map(demo, folder):
     copy, fresh = Home(shutil.copytree(demo.path, folder / "copy")), Home(folder / "fresh")
     Pipeline(copy.path).accept(all=True, actor="steward", no_refresh=True, no_publish=True)
-    load(fresh, str(demo.path / "sample" / "after.osm.pbf"))
+    load(fresh, demo.path / "sample" / "after.osm.pbf")
     assert contents(copy) == contents(fresh)

@@ -9,7 +9,7 @@ import pytest
 from osm_pipeline._util.files import sha256_of
 from osm_pipeline.errors import BadInput, DiskFull, FeedUnreachable
 from osm_pipeline.sources.download import Obtained, obtain
-from osm_pipeline.sources.replication.feed import FeedOptions
+from osm_pipeline.sources.replication.retry import FeedOptions
 from osm_pipeline_tests.feed_server import ALWAYS, Fault
 
 NAME = "town.osm.pbf"

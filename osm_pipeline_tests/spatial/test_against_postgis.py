@@ -9,8 +9,8 @@ import shapely
 
 from osm_pipeline import Pipeline, Reader
 from osm_pipeline.config.home import Home
-from osm_pipeline.refresh.product_states import ProductStates
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.products.refresh.product_states import ProductStates
+from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.needs import shared
 from osm_pipeline_tests.postgres import running_postgres
 from osm_pipeline_tests.test_manual import ROOT, blocks, follow

@@ -1,7 +1,5 @@
 """Edits with their authors, and a pipeline that builds no products."""
 
-from osm_pipeline import Pipeline
-
 NO_PRODUCTS = "tiles.enabled = false\nneighbours.enabled = false\nstatistics.enabled = false\n"
 SIGNED = {"actor": "steward", "no_refresh": True, "no_publish": True}
 PEAK = "Tname=Top,natural=peak"
@@ -16,10 +14,6 @@ def by(mapper, changeset, *lines):
     return [f"{line} {author}" for line in lines]
 
 
-def pipeline(town):
-    return Pipeline(town.home.path)
-
-
 def shapes(town, sequence=None):
     return town.rows(
         SHAPES.format("fact_feature" if sequence is None else f"features_at_sequence({sequence})")
@@ -27,4 +21,4 @@ def shapes(town, sequence=None):
 
 
 def assert_sound(town):
-    assert pipeline(town).reconcile(deep=True, no_refresh=True, no_publish=True).details == []
+    assert town.pipeline.reconcile(deep=True, no_refresh=True, no_publish=True).details == []

@@ -7,7 +7,6 @@ from contextlib import nullcontext
 
 import shapely
 
-from osm_pipeline import Pipeline
 from osm_pipeline.errors import BadInput, OnHold
 from osm_pipeline_tests.small_limits import small_limits
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED
@@ -34,7 +33,7 @@ class Stewarded:
     def __init__(self, folder, seed):
         shutil.rmtree(folder := folder / "town", ignore_errors=True)
         self.random, self.town, self.done = random.Random(seed), Town(folder), Counter()
-        self.upstream, self.pipeline = Upstream(self.random), Pipeline(self.town.home.path)
+        self.upstream, self.pipeline = Upstream(self.random), self.town.pipeline
         self.region = self.random.choice([REGION, "none"])
         self.backup, self.removed, self.log = None, [], []
         self.corrections = self.cases = ()

@@ -9,7 +9,7 @@ import pytest
 
 from osm_pipeline import Pipeline, Reader
 from osm_pipeline.config.home import Home
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.needs import program, shared
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SHAPES

@@ -12,7 +12,7 @@ from osm_pipeline.store.state_file import read_state
 from osm_pipeline_tests.clock import Clock
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.feed_server import ALWAYS, Fault, feed_path, serve
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN, by, pipeline
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN, by
 from osm_pipeline_tests.stewardship.test_osm_changesets import FIRST, announce_changesets, comments, xml
 
 pytestmark = pytest.mark.slow
@@ -43,7 +43,7 @@ def lag(town):
 def test_hashtags_are_read_as_id_reads_them(town, folder):
     listed = (8, "#B #c", False, {"hashtags": "a,#b; r&d.x  नेपाल;;"})
     announce_changesets(folder, FIRST, xml(*enumerate(HASHTAGS, 1), listed))
-    pipeline(town).update()
+    town.pipeline.update()
     found = [
         " ".join(tags) for (tags,) in town.rows("SELECT hashtags FROM osm_changeset ORDER BY osm_changeset")
     ]
@@ -77,19 +77,19 @@ def test_late_damaged_and_failing_files_are_asked_for_again(town, folder, monkey
     announce(1, 3)
     with serve(folder) as server:
         town.configure(NO_PRODUCTS + f'changesets.feed = "{server.url}"')
-        assert pipeline(town).update().warnings == [] and lag(town) == (0, 1)
+        assert town.pipeline.update().warnings == [] and lag(town) == (0, 1)
         announce(5, 6, 8)
         server.fail(feed_path(FIRST + 5, ".osm.gz"), Fault(status=500), times=ALWAYS)
         server.fail(feed_path(FIRST + 6, ".osm.gz"), Fault(body=b"<html>"), times=ALWAYS)
-        assert "2 files of OSM changesets could not be read" in pipeline(town).update().warnings[0]
+        assert "2 files of OSM changesets could not be read" in town.pipeline.update().warnings[0]
         assert set(comments(town)) == {1, 3, 8}
         assert "5 earlier files still missing" in run(town.home, "status").stdout
         server.heal()
         announce(2, 4, 8)
-        assert pipeline(town).update().warnings == []
+        assert town.pipeline.update().warnings == []
         assert (set(comments(town)), lag(town)) == ({1, 2, 3, 4, 5, 6, 8}, (0, 1))
         next_week = SimpleNamespace(time=lambda: time.time() + 8 * 86_400, monotonic=time.monotonic)
         monkeypatch.setattr(fetch, "time", next_week)
-        assert f"still lacks 1 file, such as {FIRST + 7}" in pipeline(town).update().warnings[0]
+        assert f"still lacks 1 file, such as {FIRST + 7}" in town.pipeline.update().warnings[0]
         assert lag(town) == (0, 0)
     assert "lag unknown" in run(town.home, "status").stdout

@@ -4,7 +4,7 @@ import pytest
 
 from osm_pipeline.errors import BadInput
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED, TOWN, by, pipeline
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED, TOWN, by
 
 EDITS = "SELECT osm_type, osm_id, osm_version, action, osm_changeset, mapper, is_applied FROM element_edit"
 
@@ -68,7 +68,7 @@ def test_the_mapper_settings_apply(town, policy, names):
     }
     if names:
         town.apply(*by("dan", 14, "n1 v2 dD"))
-        assert "dan" not in pipeline(town).revert(mapper="dan", **SIGNED).change_sets[0].note
+        assert "dan" not in town.pipeline.revert(mapper="dan", **SIGNED).change_sets[0].note
 
 
 def test_pruning_removes_old_edits_and_a_revert_then_says_so(town):
@@ -76,4 +76,4 @@ def test_pruning_removes_old_edits_and_a_revert_then_says_so(town):
     assert town.rows(EDITS) == []
     for target in {"sequence": 1}, {"mapper": "ann"}, {"osm_changeset": 11}:
         with pytest.raises(BadInput, match=r"cannot supply.*pruned"):
-            pipeline(town).revert(**target, **SIGNED)
+            town.pipeline.revert(**target, **SIGNED)

@@ -2,7 +2,7 @@ import pytest
 
 from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED, assert_sound, pipeline
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED, assert_sound
 from osm_pipeline_tests.town import announce, day
 
 pytestmark = pytest.mark.slow
@@ -40,18 +40,18 @@ def test_the_past_is_there_on_the_first_day_and_the_feed_goes_on(town, suffix, r
         "sequence": 0,
         "region": region,
     }
-    assert [each.reason for each in pipeline(town).load(file, **options).change_sets] == [
+    assert [each.reason for each in town.pipeline.load(file, **options).change_sets] == [
         "initial_load",
         *["history"] * 3,
     ]
     far = [] if region else ["Far"]
     assert [names(town, f"2023-{month}-15") for month in (10, 11, 12)] == [["A\U0010f600"], ["B"], far]
     town.announce("n1 v5 Tname=E,shop=tea x10 y10")
-    assert pipeline(town).update().warnings == [] and names(town, "2024-02-01") == ["E", *far]
+    assert town.pipeline.update().warnings == [] and names(town, "2024-02-01") == ["E", *far]
     assert town.rows("SELECT osm_changeset FROM element_edit WHERE mapper = 'bea'") == [(3,)]
     assert_sound(town)
     with pytest.raises(BadInput, match="new --home"):
-        pipeline(town).load(file, **options)
+        town.pipeline.load(file, **options)
 
 
 def test_it_may_begin_before_the_first_edit_and_finds_its_place_by_time(town):
@@ -61,7 +61,7 @@ def test_it_may_begin_before_the_first_edit_and_finds_its_place_by_time(town):
     said = run(town.home, "load", file, "--history-from", "2023-09-01", "--feed", town.feed).stdout
     assert "sequence 1" in said and "since 2023-09-01 is in 17 change sets" in said
     assert (names(town, "2023-09-02"), town.features()) == ([], ["node/1"])
-    pipeline(town).revert(sequence=1, **SIGNED)
+    town.pipeline.revert(sequence=1, **SIGNED)
     assert_sound(town)
 
 
@@ -77,7 +77,7 @@ def test_it_may_begin_before_the_first_edit_and_finds_its_place_by_time(town):
 )
 def test_a_wrong_request_leaves_no_store(town, options, error, said):
     with pytest.raises(error, match=said):
-        pipeline(town).load(town.file(".osh.pbf", *HISTORY), **options)
+        town.pipeline.load(town.file(".osh.pbf", *HISTORY), **options)
     with pytest.raises(BadInput, match="no timestamp"):
-        pipeline(town).load(town.file(".osm.pbf", "n1 v1 x0 y0"), history_from="2023-01-01")
+        town.pipeline.load(town.file(".osm.pbf", "n1 v1 x0 y0"), history_from="2023-01-01")
     assert not town.home.store_file.exists()

@@ -12,7 +12,7 @@ from osm_pipeline.ingest.changesets import fetch
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.feed_server import serve
 from osm_pipeline_tests.needs import shared
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN, by, pipeline
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN, by
 
 pytestmark = pytest.mark.slow
 
@@ -62,15 +62,15 @@ def test_either_side_may_come_first_and_the_rest_of_the_world_stays_out(town, fo
     announce_changesets(folder, FIRST + 2, xml((8, "Draft", True)))
     with serve(town.folder) as server:
         town.configure(NO_PRODUCTS + f'changesets.feed = "{server.url}/changesets/"')
-        assert pipeline(town).update().warnings == [] and comments(town) == {}
+        assert town.pipeline.update().warnings == [] and comments(town) == {}
         town.announce(*by("ann", 7, "n1 v2 dD"), *by("ann", 8, "n3 v2 x2 y1"), *by("ann", 9, "n9 v1 x0 y0"))
-        pipeline(town).update()
+        town.pipeline.update()
         assert comments(town) == {7: "Early", 8: "Draft"}
         announce_changesets(folder, FIRST + 4, xml((8, "Final"), (9, "Late")))
-        pipeline(town).update()
+        town.pipeline.update()
         assert comments(town) == {7: "Early", 8: "Final", 9: "Late"}
         announce_changesets(folder, FIRST + 5, xml((8, "Draft", True)))
-        pipeline(town).update()
+        town.pipeline.update()
     assert comments(town)[8] == "Final"
 
 
@@ -105,7 +105,7 @@ def test_a_failing_feed_holds_up_no_diff(town, folder, fault, monkeypatch):
             town.home.changeset_inbox.write_text("not a database" * 100)
         town.announce(*by("ann", 7, "n1 v2 dD"))
         assert "holds up no diff" in run(town.home, "update").stderr
-    assert pipeline(town).status().published_sequence == 1
+    assert town.pipeline.status().published_sequence == 1
     town.configure(NO_PRODUCTS + f'changesets.feed = "{folder}/state.yaml"')
     if fault == "damaged inbox":
         town.home.changeset_inbox.unlink()
@@ -114,12 +114,12 @@ def test_a_failing_feed_holds_up_no_diff(town, folder, fault, monkeypatch):
 
 
 def test_a_restored_store_gets_its_comments_again(town, folder, tmp_path):
-    pipeline(town).backup(tmp_path / "backup")
+    town.pipeline.backup(tmp_path / "backup")
     announce_changesets(folder, FIRST, xml((7, "Fine")))
     town.announce(*by("ann", 7, "n1 v2 dD"))
-    pipeline(town).update()
-    pipeline(town).restore(tmp_path / "backup", force=True)
-    pipeline(town).update()
+    town.pipeline.update()
+    town.pipeline.restore(tmp_path / "backup", force=True)
+    town.pipeline.update()
     assert comments(town) == {7: "Fine"}
 
 
@@ -132,7 +132,7 @@ def test_a_dump_fills_in_the_past_and_keeps_what_may_yet_come(town, is_large, mo
     (dump := town.folder / "dump").write_bytes(bz2.compress(xml((7, "Past"), (8, "Future"))))
     run(town.home, "changesets", dump)
     town.announce(*by("ann", 8, "n3 v2 x2 y1"))
-    pipeline(town).update()
+    town.pipeline.update()
     assert comments(town) == {7: "Past", 8: "Future"}
     assert town.rows("SELECT DISTINCT mapper FROM osm_changeset") == [(None,)]
     assert (
@@ -146,7 +146,7 @@ def test_a_real_file_of_the_feed(town):
     town.load(*TOWN)
     run(town.home, "changesets", shared("odd/changesets.osm.gz"))
     town.announce("n1 v2 dD c31982803")
-    pipeline(town).update()
+    town.pipeline.update()
     assert town.rows(
         "SELECT mapper, hashtags, editor, closed_at::VARCHAR, tags['version'] FROM osm_changeset"
     ) == [("mapper1", ["#mapathon", "#task-12"], "Potlatch 2", "2015-06-15 13:34:33+00", "2.3")]
@@ -158,7 +158,7 @@ def test_a_product_that_reads_the_comments_follows_them(town, folder):
         edges = [{{downstream = "said", upstream = "change_set", rule = "global"}},
                  {{downstream = "again", upstream = "said", rule = "global"}}]""")
     town.announce(*by("ann", 7, "n1 v2 dD"))
-    pipeline(town).update()
+    town.pipeline.update()
     announce_changesets(folder, FIRST, xml((7, "Late")))
-    pipeline(town).update()
+    town.pipeline.update()
     assert town.rows("FROM again") == [("Late",)]

@@ -3,16 +3,7 @@ import pytest
 from osm_pipeline.errors import BadInput, OnHold
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.products.outputs import in_order, polygon
-from osm_pipeline_tests.stewardship.edits import (
-    NO_PRODUCTS,
-    PEAK,
-    SIGNED,
-    TOWN,
-    assert_sound,
-    by,
-    pipeline,
-    shapes,
-)
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, PEAK, SIGNED, TOWN, assert_sound, by, shapes
 
 WATCH = '[[guards.watch]]\naction = "quarantine"\n'
 PEAKS = WATCH + 'name = "peaks"\ntags = {natural = "peak", name = "*"}\nchanges = ["deleted", "tag:name"]'
@@ -27,7 +18,7 @@ def guarded(town, guards, *lines):
 
 
 def cases(town):
-    return [(case.feature, case.status) for case in pipeline(town).quarantine(closed=True)]
+    return [(case.feature, case.status) for case in town.pipeline.quarantine(closed=True)]
 
 
 def test_the_suspect_keeps_its_row_while_everything_else_flows(town):
@@ -40,7 +31,7 @@ def test_the_suspect_keeps_its_row_while_everything_else_flows(town):
     assert [line.split()[5] for line in updated.stdout.splitlines()[:4]] == ["1):", "2):", "3):", "4):"]
     assert town.rows("FROM fact_feature WHERE feature_key = 11") == row
     assert (town.get("node/7", "subclass"), town.get("way/1", "north")) == ("tea", 1)
-    (case,) = pipeline(town).quarantine()
+    (case,) = town.pipeline.quarantine()
     assert (case.name, case.change, case.guard, case.sequence) == ("Top", "deleted", "peaks", 2)
     assert "by vandal in OSM changeset 7" in run(town.home, "quarantine").stdout
     assert "1 open case" in run(town.home, "status", "--check", "--max-lag", "999d", code=1).stderr
@@ -53,7 +44,7 @@ def test_accepting_applies_the_newest_upstream_state_with_its_cause(town):
     guarded(town, PEAKS)
     town.apply(*by("ann", 7, "n1 v2 Tname=New,natural=peak x0 y1"))
     town.apply(*by("bea", 8, "n1 v3 Tele=5,name=New,natural=peak x0 y1"))
-    assert pipeline(town).quarantine()[0].change == "ele: (none) -> 5; name: Top -> New"
+    assert town.pipeline.quarantine()[0].change == "ele: (none) -> 5; name: Top -> New"
     assert "needs --actor" in run(town.home, "accept", 1, code=2).stderr
     run(town.home, "accept", 1, "--actor", "me", "--note", "Renamed officially")
     assert town.get("node/1", "[name, tags['ele'], osm_version::VARCHAR]") == ["New", "5", "3"]
@@ -61,8 +52,8 @@ def test_accepting_applies_the_newest_upstream_state_with_its_cause(town):
     assert town.rows("SELECT status, actor, note FROM quarantine_case") == [
         ("accepted", "me", "Renamed officially. Accepts case 1")
     ]
-    assert pipeline(town).status().open_cases == 0
-    assert pipeline(town).quarantine(closed=True)[0].mappers == ["ann", "bea"]
+    assert town.pipeline.status().open_cases == 0
+    assert town.pipeline.quarantine(closed=True)[0].mappers == ["ann", "bea"]
     assert "no open case 1" in run(town.home, "reject", 1, "--actor", "me", code=3).stderr
     assert_sound(town)
 
@@ -70,7 +61,7 @@ def test_accepting_applies_the_newest_upstream_state_with_its_cause(town):
 def test_rejecting_makes_a_correction_and_the_guard_goes_on_watching(town):
     before = guarded(town, PEAKS)
     town.apply("n1 v2 Tname=Bad,natural=peak x0 y1")
-    (decision,) = pipeline(town).reject(sequence=1, **SIGNED).change_sets
+    (decision,) = town.pipeline.reject(sequence=1, **SIGNED).change_sets
     assert town.rows("SELECT change_set_id, reason FROM correction WHERE standing") == [(3, decision.reason)]
     town.apply("n1 v3 Tele=5,name=Bad,natural=peak x0 y1")
     assert (shapes(town), cases(town)) == (before, [("node/1", "rejected"), ("node/1", "open")])
@@ -87,7 +78,7 @@ def test_an_upstream_revert_closes_the_case(town):
         *by("vandal", 9, "w1 v3 Thighway=path,name=Lane Nn2,n3,n4", "r1 v3 Troute=bus,type=route Mw1@")
     )
     assert {status for _, status in cases(town)} == {"reverted"} and len(cases(town)) == 3
-    assert (shapes(town), town.get("way/1", "osm_version"), pipeline(town).status().open_cases) == (
+    assert (shapes(town), town.get("way/1", "osm_version"), town.pipeline.status().open_cases) == (
         before,
         3,
         0,
@@ -108,27 +99,27 @@ def test_no_further_edit_slips_through_even_by_a_part(town, how):
     elif how == "reload":
         town.load(*extract)
     else:
-        assert pipeline(town).reconcile(against=town.extract(*extract), repair=True, **SIGNED).passed
+        assert town.pipeline.reconcile(against=town.extract(*extract), repair=True, **SIGNED).passed
     assert [row for row in shapes(town) if row[0] != 21] == before and "node/2" in town.features()
     assert_sound(town)
-    pipeline(town).accept(all=True, **SIGNED)
+    town.pipeline.accept(all=True, **SIGNED)
     assert (town.wkt("way/1"), town.get("way/1", "subclass")) == ("LINESTRING (1 0, 2 5)", "road")
-    assert pipeline(town).reconcile(against=town.extract(*extract), **SIGNED).details == []
+    assert town.pipeline.reconcile(against=town.extract(*extract), **SIGNED).details == []
 
 
 def test_cases_that_share_an_edit_are_all_needed_to_let_it_through(town):
     before = guarded(town, '[guards]\nmax_move_metres = 1000\naction = "quarantine"')
     town.apply("n3 v2 x2 y5")
-    assert "Case 2 still holds back 1 element" in pipeline(town).accept(1, **SIGNED).warnings[0]
+    assert "Case 2 still holds back 1 element" in town.pipeline.accept(1, **SIGNED).warnings[0]
     assert shapes(town) == before
-    pipeline(town).accept(2, **SIGNED)
+    town.pipeline.accept(2, **SIGNED)
     assert town.get("relation/1", "north") == 5
 
 
 def test_a_stewards_own_edit_ends_the_case(town):
     guarded(town, PEAKS)
     town.apply("n1 v2 dD")
-    pipeline(town).edit("n1", set={"name": "Summit"}, **SIGNED)
+    town.pipeline.edit("n1", set={"name": "Summit"}, **SIGNED)
     assert (cases(town), town.get("node/1", "name")) == ([("node/1", "corrected")], "Summit")
 
 
@@ -168,10 +159,10 @@ def test_a_hold_judges_what_is_left_after_the_quarantine(town):
     guarded(town, f"[guards.classes.'*']\nmax_deleted = 0\n{PEAKS}")
     diff = town.announce("n1 v2 dD")
     assert "Quarantined" in run(town.home, "impact", diff).stdout and cases(town) == []
-    pipeline(town).update()
+    town.pipeline.update()
     town.announce(f"n1 v3 {PEAK} x0 y1", "r1 v2 dD")
     with pytest.raises(OnHold):
-        pipeline(town).update()
+        town.pipeline.update()
     assert cases(town) == [("node/1", "open")]
 
 
@@ -196,9 +187,9 @@ def test_accepting_one_case_slips_nothing_past_the_guard_of_another_feature(town
     guarded(town, WATCH + 'classes = ["highway"]', *TOWN[:-1], "w2 v1 Thighway=path Nn3,n1")
     town.apply("w1 v2 Thighway=path,name=New Nn2,n3,n4")
     town.apply(*by("vandal", 7, "n3 v2 x50 y50"))
-    assert "Case 2 still holds" in pipeline(town).accept(1, **SIGNED).warnings[0]
+    assert "Case 2 still holds" in town.pipeline.accept(1, **SIGNED).warnings[0]
     assert (town.get("way/1", "name"), town.get("way/2", "north")) == ("New", 1)
-    assert [(case.feature, case.mappers) for case in pipeline(town).quarantine()] == [("way/2", ["vandal"])]
+    assert [(case.feature, case.mappers) for case in town.pipeline.quarantine()] == [("way/2", ["vandal"])]
 
 
 def test_a_boundary_that_moves_past_a_suspect_is_no_suspect(town):
@@ -211,6 +202,6 @@ def test_reverting_one_accepted_edit_keeps_the_one_before_it(town):
     guarded(town, PEAKS)
     town.apply(*by("ann", 7, "n1 v2 Tname=Better,natural=peak x0 y1"))
     town.apply(*by("vandal", 8, "n1 v3 Tele=99999,name=Better,natural=peak x0 y1"))
-    pipeline(town).accept(1, **SIGNED)
-    pipeline(town).revert(osm_changeset=8, **SIGNED)
+    town.pipeline.accept(1, **SIGNED)
+    town.pipeline.revert(osm_changeset=8, **SIGNED)
     assert town.get("node/1", "tags") == {"name": "Better", "natural": "peak"}

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from osm_pipeline_tests.histories import histories
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED, assert_sound, pipeline, shapes
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED, assert_sound, shapes
 from osm_pipeline_tests.town import Town, contents
 
 pytestmark = pytest.mark.slow
@@ -20,7 +20,7 @@ def test_reverting_each_sequence_in_turn_goes_back_through_the_past(tmp_path_fac
     for lines in history.diffs:
         town.apply(*lines)
     for sequence in range(town.sequence, 0, -1):
-        result = pipeline(town).revert(sequence=sequence, **SIGNED)
+        result = town.pipeline.revert(sequence=sequence, **SIGNED)
         if result.conflicts:  # unlike OSM, these histories may use an element before it is created
             assert {each.why for each in result.conflicts} == {"a way or relation that stays uses it"}
             break
@@ -42,9 +42,9 @@ def test_accepting_everything_gives_the_store_without_guards(tmp_path_factory, h
             each.announce(*lines)
     before = town.rows(rows)
     for each in (town, plain):
-        pipeline(each).update(no_refresh=True, no_publish=True)
+        each.pipeline.update(no_refresh=True, no_publish=True)
     assert town.rows(rows) == before
     assert_sound(town)
-    while pipeline(town).status().open_cases:
-        pipeline(town).accept(all=True, **SIGNED)
+    while town.pipeline.status().open_cases:
+        town.pipeline.accept(all=True, **SIGNED)
     assert contents(town.home) == contents(plain.home)

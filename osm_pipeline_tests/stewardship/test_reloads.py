@@ -8,7 +8,7 @@ from osm_pipeline import Pipeline
 from osm_pipeline.errors import OnHold
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.needs import program, shared
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED, pipeline
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED
 from osm_pipeline_tests.town import announce, day, everything_in
 
 QUIET = {"no_refresh": True, "no_publish": True}
@@ -24,35 +24,35 @@ def town(town):
 
 
 def test_a_large_removal_waits_for_resume_and_its_corrections_stand_again_later(town):
-    pipeline(town).edit("n200", set={"name": "Mine"}, **SIGNED)
+    town.pipeline.edit("n200", set={"name": "Mine"}, **SIGNED)
     before, cut = everything_in(town.home), town.extract(*SHOPS[:100], *ROADS)
     said = run(town.home, "load", cut, code=5).stderr
     assert "100 of 212 features would be deleted" in said and "osm-pipeline resume" in said
     assert everything_in(town.home) == before
     town.announce("n1 v2 Tshop=cake x0.01 y0")
-    assert pipeline(town).update(**QUIET).sequence == 1  # the diffs do not wait
+    assert town.pipeline.update(**QUIET).sequence == 1  # the diffs do not wait
 
     assert (
         "Lifted the hold on the reload"
         in run(town.home, "resume", "--actor", "me", "--note", "Closed").stdout
     )
-    (reload,) = pipeline(town).load(cut, **QUIET).change_sets
+    (reload,) = town.pipeline.load(cut, **QUIET).change_sets
     assert (reload.features_deleted, reload.actor) == (100, "me") and "Closed" in reload.note
     assert not town.home.hold_file.exists()
-    pipeline(town).load(town.extract(*SHOPS, *ROADS), **QUIET)
+    town.pipeline.load(town.extract(*SHOPS, *ROADS), **QUIET)
     assert town.get("node/200", "name") == "Mine"
-    pipeline(town).withdraw(2, **SIGNED)
+    town.pipeline.withdraw(2, **SIGNED)
     assert town.get("node/200", "tags") == {"shop": "tea"}
 
 
 def test_a_release_covers_one_file_and_a_repair_waits_too(town):
     with pytest.raises(OnHold, match="12 of 12 features that are ways"):
-        pipeline(town).load(town.extract(*SHOPS), **QUIET)
-    pipeline(town).resume(actor="me")
+        town.pipeline.load(town.extract(*SHOPS), **QUIET)
+    town.pipeline.resume(actor="me")
     with pytest.raises(OnHold, match="The reload"):
-        pipeline(town).load(town.extract(*SHOPS[:5]), **QUIET)
+        town.pipeline.load(town.extract(*SHOPS[:5]), **QUIET)
     with pytest.raises(OnHold, match="The repair"):
-        pipeline(town).reconcile(against=town.extract(*SHOPS[:5]), repair=True, **SIGNED)
+        town.pipeline.reconcile(against=town.extract(*SHOPS[:5]), repair=True, **SIGNED)
     assert len(town.features()) == 212
 
 
@@ -60,7 +60,7 @@ def test_what_a_new_region_leaves_out_is_not_judged(town):
     town.configure(
         f"{NO_PRODUCTS}[guards.classes.shop]\nmax_deleted = 0\n[[guards.watch]]\nclasses = ['shop']"
     )
-    pipeline(town).load(town.extract(*SHOPS, *ROADS), region="0,-1,0.205,1", **QUIET)
+    town.pipeline.load(town.extract(*SHOPS, *ROADS), region="0,-1,0.205,1", **QUIET)
     assert len(town.features()) == 32
 
 
@@ -73,13 +73,13 @@ def test_guards_judge_it_as_they_do_a_diff(town, how):
     announce(other, 70, [], day(-1))
     announce(other, 71, edits, day(1))
     request = {
-        "reload": lambda: pipeline(town).load(extract, **QUIET),
-        "repair": lambda: pipeline(town).reconcile(against=extract, repair=True, **QUIET),
-        "switch": lambda: pipeline(town).switch_feed(other, **QUIET),
+        "reload": lambda: town.pipeline.load(extract, **QUIET),
+        "repair": lambda: town.pipeline.reconcile(against=extract, repair=True, **QUIET),
+        "switch": lambda: town.pipeline.switch_feed(other, **QUIET),
     }[how]
     with pytest.raises(OnHold, match="node/52"):
         request()
-    pipeline(town).resume(actor="me")
+    town.pipeline.resume(actor="me")
     request()
     assert [town.get(f"node/{id}", "subclass") for id in (50, 51, 52)] == ["tea", "cake", "cake"]
     (findings,) = town.rows("SELECT guard_findings FROM change_set ORDER BY change_set_id DESC LIMIT 1")[0]

@@ -8,17 +8,17 @@ from unittest.mock import patch
 import pytest
 
 from osm_pipeline import Pipeline
-from osm_pipeline.operations import after_write, removal, removal_files, removal_tables
+from osm_pipeline.operations import after_write, removal, removal_files
 from osm_pipeline.orchestration.headless import headless
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, PEAK, TOWN, assert_sound, by, pipeline
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, PEAK, TOWN, assert_sound, by
 from osm_pipeline_tests.stewardship.traces import NAME, SECRET, dump, traces
 
 pytestmark = pytest.mark.slow
 
 _CONTEXT = multiprocessing.get_context("forkserver")
 STEPS = {
-    "transaction": (removal_tables, "_empty_products"),
+    "transaction": (removal_files, "empty_products"),
     "refresh": (after_write, "refresh_products"),
     "swap": (removal, "put_in_place"),
     "publish": (removal, "publish"),
@@ -41,10 +41,10 @@ def abused(town):
     def set_up():
         town.configure(f'{NO_PRODUCTS}replication.folder = "outgoing"')
         town.load(*TOWN)
-        pipeline(town).changesets(dump(town, (50, NAME, "Elsewhere")))
+        town.pipeline.changesets(dump(town, (50, NAME, "Elsewhere")))
         for lines in by(NAME, 7, f"n1 v2 Tname={SECRET},natural=peak x0 y1"), [f"n1 v3 {PEAK} x0 y1"]:
             town.announce(*lines)
-            pipeline(town).update()
+            town.pipeline.update()
 
     town.once("abused, with an outgoing folder", set_up)
     return town
@@ -90,7 +90,7 @@ def test_a_file_that_cannot_be_cleaned_holds_up_no_diff_and_is_tried_again(abuse
     diff.write_bytes(whole[:-9])
     assert str(diff) in run(town.home, "redact", "n1", "--version", 2, "--actor", "me", code=3).stderr
     town.announce("n2 v2 x1 y1")
-    assert "not finished" in run(town.home, "update").output and pipeline(town).status().sequence == 3
+    assert "not finished" in run(town.home, "update").output and town.pipeline.status().sequence == 3
     diff.write_bytes(whole)
     run(town.home, "update")
     assert traces(town.home, SECRET) == set()

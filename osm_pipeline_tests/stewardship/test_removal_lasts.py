@@ -6,11 +6,11 @@ import pytest
 
 from osm_pipeline import Pipeline
 from osm_pipeline.config.home import Home
+from osm_pipeline.operations.reading import open_published
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.published import open_published
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.releases import released
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, PEAK, TOWN, assert_sound, by, pipeline, shapes
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, PEAK, TOWN, assert_sound, by, shapes
 from osm_pipeline_tests.stewardship.traces import DIGITS, NAME, PLACE, SECRET, dump, traces
 from osm_pipeline_tests.town import announce
 
@@ -38,12 +38,12 @@ def cleaned(town):
     def set_up():
         town.configure(NO_PRODUCTS)
         town.load(*TOWN)
-        pipeline(town).changesets(dump(town, *COMMENTS))
+        town.pipeline.changesets(dump(town, *COMMENTS))
         for backup, lines in ("before", by(NAME, 7, *BAD)), ("during", by("ann", 8, *GOOD)):
-            pipeline(town).backup(town.folder / backup)
+            town.pipeline.backup(town.folder / backup)
             town.announce(*lines)
-            pipeline(town).update()
-        pipeline(town).backup(town.folder / "after")
+            town.pipeline.update()
+        town.pipeline.backup(town.folder / "after")
         for command in REMOVALS:
             run(town.home, *command)
 
@@ -53,10 +53,10 @@ def cleaned(town):
 
 def assert_catches_up_without_the_text(town):
     assert traces(town.home, *GONE) == set()
-    pipeline(town).changesets(dump(town, *COMMENTS))
-    pipeline(town).update(until=1)
+    town.pipeline.changesets(dump(town, *COMMENTS))
+    town.pipeline.update(until=1)
     assert traces(town.home, *GONE) == set()
-    pipeline(town).update()
+    town.pipeline.update()
     assert shapes(town)[:2] == UPSTREAM and traces(town.home, *GONE) == set()
     assert_sound(town)
 
@@ -72,7 +72,7 @@ def test_a_restored_backup_gets_the_removals_that_it_lacks(cleaned, backup):
 
 def test_so_does_an_older_store_that_is_put_in_place(cleaned):
     shutil.copyfile(cleaned.folder / "after" / "osm.duckdb", cleaned.home.store_file)
-    pipeline(cleaned).update()
+    cleaned.pipeline.update()
     assert_catches_up_without_the_text(cleaned)
 
 
@@ -82,20 +82,20 @@ def test_so_does_a_load_of_an_extract_that_has_the_text(cleaned, is_lost):
         cleaned.home.store_file.unlink()
     cleaned.sequence = 1
     extract = cleaned.extract(BAD[0], TOWN[1], BAD[1], *TOWN[3:])
-    pipeline(cleaned).load(extract, feed=cleaned.feed)
+    cleaned.pipeline.load(extract, feed=cleaned.feed)
     assert_catches_up_without_the_text(cleaned)
 
 
 def test_a_replayed_diff_still_deletes_what_only_the_version_before_had_used(town, tmp_path):
     town.configure(NO_PRODUCTS)
     town.load(*TOWN[:2], "n3 v1 Tamenity=bench x2 y0", *TOWN[3:])
-    pipeline(town).backup(tmp_path / "backup")
+    town.pipeline.backup(tmp_path / "backup")
     town.apply(f"w1 v2 Thighway=path,name={SECRET} Nn2,n4", "n3 v2 dD x2 y0")
     town.apply("w1 v3 Thighway=path Nn2,n4")
     upstream = shapes(town)
-    pipeline(town).redact("w1", version=2, actor="me")
-    pipeline(town).restore(tmp_path / "backup", force=True)
-    pipeline(town).update()
+    town.pipeline.redact("w1", version=2, actor="me")
+    town.pipeline.restore(tmp_path / "backup", force=True)
+    town.pipeline.update()
     assert shapes(town) == upstream and traces(town.home, SECRET) == set()
 
 
@@ -106,13 +106,13 @@ def test_a_restored_store_may_have_the_version_under_a_correction_or_in_quaranti
     town.load(*TOWN)
     town.apply(BAD[0])
     if held_by == "correction":
-        pipeline(town).edit("n1", set={"name": "Hidden"}, actor="me")
-    pipeline(town).backup(tmp_path / "backup")
+        town.pipeline.edit("n1", set={"name": "Hidden"}, actor="me")
+    town.pipeline.backup(tmp_path / "backup")
     town.apply(f"n1 v3 {PEAK} x0 y1")
-    pipeline(town).redact("n1", version=2, actor="me")
-    pipeline(town).restore(tmp_path / "backup", force=True)
-    assert traces(town.home, SECRET) == set() and pipeline(town).quarantine() == []
-    pipeline(town).update()
+    town.pipeline.redact("n1", version=2, actor="me")
+    town.pipeline.restore(tmp_path / "backup", force=True)
+    assert traces(town.home, SECRET) == set() and town.pipeline.quarantine() == []
+    town.pipeline.update()
     assert town.get("n1", "(name, osm_version)") == ("Top", 3)
     assert_sound(town)
 
@@ -137,17 +137,17 @@ def test_the_stores_that_the_home_has_put_aside_lose_the_text_and_nothing_else(t
     town.load(*TOWN)
     town.apply(*by(NAME, 7, BAD[0]))
     town.apply(GOOD[0])
-    pipeline(town).backup(tmp_path / "backup")
-    pipeline(town).edit("w1", set={"width": "2"}, actor="me")
-    pipeline(town).restore(tmp_path / "backup", force=True)
+    town.pipeline.backup(tmp_path / "backup")
+    town.pipeline.edit("w1", set={"width": "2"}, actor="me")
+    town.pipeline.restore(tmp_path / "backup", force=True)
     (damaged := town.home.path / "backups" / "replaced-damaged").mkdir()
     (damaged / "osm.duckdb").write_text("No store")
     assert any(each.startswith("backups/") for each in traces(town.home, SECRET))
-    pipeline(town).redact("n1", version=2, actor="me")
-    assert {*pipeline(town).forget(mapper=NAME, actor="me").backups} == {damaged, tmp_path / "backup"}
+    town.pipeline.redact("n1", version=2, actor="me")
+    assert {*town.pipeline.forget(mapper=NAME, actor="me").backups} == {damaged, tmp_path / "backup"}
     assert traces(town.home, *GONE) == set()
     (aside,) = town.home.path.glob("backups/replaced-2*/osm.duckdb")
-    pipeline(town).restore(aside, force=True)
+    town.pipeline.restore(aside, force=True)
     assert town.get("w1", "tags['width']") == "2"
     assert_sound(town)
 
@@ -180,9 +180,9 @@ def test_the_removals_of_the_last_release_get_the_same_protection(town, tmp_path
     assert left < traces(town.home, *GONE, "0.1234567")
     if first == "restore":
         town.home.store_file.unlink()
-        pipeline(town).restore(town.folder / "backup")
+        town.pipeline.restore(town.folder / "backup")
     town.announce(*by(NAME, 9, "n2 v2 x1 y0"))
-    pipeline(town).update()
+    town.pipeline.update()
     assert traces(town.home, *GONE, "0.1234567") == set() and shapes(town)[:2] == UPSTREAM
     assert shapes(town, 0)[1][2] == "LINESTRING (1 0, 2 0, 3 0)"
     assert town.rows("SELECT hashtags FROM osm_changeset WHERE osm_changeset = 8") == [(["#peaks"],)]

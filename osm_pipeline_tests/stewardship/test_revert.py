@@ -4,16 +4,7 @@ import pytest
 
 from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.stewardship.edits import (
-    NO_PRODUCTS,
-    PEAK,
-    SIGNED,
-    TOWN,
-    assert_sound,
-    by,
-    pipeline,
-    shapes,
-)
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, PEAK, SIGNED, TOWN, assert_sound, by, shapes
 from osm_pipeline_tests.town import everything_in
 
 RAZED = "r1 v2 dD", "w1 v2 dD", "n2 v2 dD", "n3 v2 dD", "n4 v2 dD"
@@ -28,7 +19,7 @@ def town(town):
 
 
 def revert(town, **target):
-    result = pipeline(town).revert(**target, **SIGNED)
+    result = town.pipeline.revert(**target, **SIGNED)
     return {each.element: each.why for each in result.conflicts}
 
 
@@ -39,9 +30,9 @@ def test_it_restores_what_was_deleted_and_removes_what_was_created(town, target)
     assert town.rows("SELECT DISTINCT change_set_id, actor FROM correction WHERE standing") == [
         (3, "steward")
     ]
-    assert pipeline(town).revert(**target, **SIGNED).change_sets == []
+    assert town.pipeline.revert(**target, **SIGNED).change_sets == []
     assert_sound(town)
-    pipeline(town).withdraw(3, **SIGNED)
+    town.pipeline.withdraw(3, **SIGNED)
     assert shapes(town) == shapes(town, 1)
     assert_sound(town)
 
@@ -77,7 +68,7 @@ def test_what_someone_else_has_edited_since_is_left_alone(town):
 
 def test_a_correction_or_a_reload_since_is_a_conflict_too(town):
     town.apply(*by("vandal", 7, "n1 v2 Tname=Bad,natural=peak x0 y1", "n3 v2 x2 y1"))
-    pipeline(town).edit("node/1", set={"name": "Mine"}, **SIGNED)
+    town.pipeline.edit("node/1", set={"name": "Mine"}, **SIGNED)
     town.load("n1 v2 Tname=Bad,natural=peak x0 y1", TOWN[1], "n3 v3 x2 y2", *TOWN[3:])
     assert revert(town, osm_changeset=7) == {
         "node/1": "a correction or a quarantine stands on it",
@@ -154,11 +145,11 @@ def test_a_withdrawal_brings_back_the_correction_before_it(town):
     town.apply("n1 v2 dD")
     revert(town, sequence=1)
     for ele in ("1", "2"):
-        pipeline(town).edit("n1", set={"ele": ele}, **SIGNED)
+        town.pipeline.edit("n1", set={"ele": ele}, **SIGNED)
     for id, ele in (5, "1"), (4, None):
-        pipeline(town).withdraw(id, **SIGNED)
+        town.pipeline.withdraw(id, **SIGNED)
         assert town.get("node/1", "[name, tags['ele']]") == ["Top", ele]
-    pipeline(town).withdraw(3, **SIGNED)
+    town.pipeline.withdraw(3, **SIGNED)
     assert (shapes(town), town.rows("FROM correction WHERE standing")) == (shapes(town, 1), [])
 
 
@@ -167,7 +158,7 @@ def test_a_withdrawal_leaves_the_parts_that_another_feature_needs(town):
     town.apply(*by("ann", 7, *RAZED[:4]), *by("bea", 8, "w9 v2 dD", "n4 v2 dD", "n9 v2 dD"))
     for changeset in (7, 8):
         revert(town, osm_changeset=changeset)
-    assert pipeline(town).withdraw(4, **SIGNED).warnings == [
+    assert town.pipeline.withdraw(4, **SIGNED).warnings == [
         "node/4 stays, because a way or relation uses it."
     ]
     assert (town.features(), town.problems()) == (["node/1", "way/9"], [])
@@ -175,5 +166,5 @@ def test_a_withdrawal_leaves_the_parts_that_another_feature_needs(town):
 
 def test_a_part_that_a_steward_has_deleted_comes_back_with_its_way(town):
     town.apply("w1 v2 Thighway=path,name=Lane Nn2,n3")
-    pipeline(town).edit("n4", delete=True, **SIGNED)
+    town.pipeline.edit("n4", delete=True, **SIGNED)
     assert (revert(town, sequence=1), shapes(town), town.problems()) == ({}, shapes(town, 0), [])

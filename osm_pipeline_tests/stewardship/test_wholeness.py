@@ -6,7 +6,7 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.products.outputs import in_order
 from osm_pipeline_tests.small_limits import small_limits
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED, assert_sound, by, pipeline
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED, assert_sound, by
 
 QUIET = {"no_refresh": True, "no_publish": True}
 WATCH = '[[guards.watch]]\naction = "quarantine"\n'
@@ -40,12 +40,12 @@ def town(town):
 
 def diff(town, *lines):
     town.announce(*lines)
-    pipeline(town).update(**QUIET)
+    town.pipeline.update(**QUIET)
     assert town.problems() == []
 
 
 def revert(town, **target):
-    return {each.element: each.why for each in pipeline(town).revert(**target, **SIGNED).conflicts}
+    return {each.element: each.why for each in town.pipeline.revert(**target, **SIGNED).conflicts}
 
 
 def roads(town):
@@ -79,7 +79,7 @@ def test_a_new_way_gets_a_reverted_node_without_its_tags(town):
     revert(town, sequence=1)
     diff(town, GABLE[1])
     assert (town.wkt("way/1"), "node/5" in town.features()) == (GABLED, False)
-    pipeline(town).withdraw(3, **SIGNED)
+    town.pipeline.withdraw(3, **SIGNED)
     assert (town.get("node/5", "subclass"), standing(town)) == ("atm", [])
 
 
@@ -90,7 +90,7 @@ def test_a_correction_keeps_what_upstream_deletes_for_as_long_as_it_needs_it(tow
     revert(town, sequence=1, feature="w3")
     if by_a_reload:
         lines = [line for line in MAP if not line.startswith("n23")]
-        pipeline(town).load(town.extract(*lines[:-2], shorter, lines[-1]), **QUIET)
+        town.pipeline.load(town.extract(*lines[:-2], shorter, lines[-1]), **QUIET)
     else:
         diff(town, "n23 v3 dD")
     assert (roads(town), "node/23" in town.features(), standing(town)) == ([3], False, ["n23", "w3"])
@@ -121,7 +121,7 @@ def test_a_split_goes_back_whole_or_stays_whole(town, split, halves):
     assert {f"way/{id}" for id in halves} <= revert(town, osm_changeset=10).keys()
     assert (roads(town), standing(town)) == (halves, [])
     assert (revert(town, osm_changeset=[10, 11], feature="way/9"), roads(town)) == ({}, [3])
-    pipeline(town).edit("w3", set={"name": "Main"}, **SIGNED)
+    town.pipeline.edit("w3", set={"name": "Main"}, **SIGNED)
     diff(town, split[-2].replace("v1 T", "v2 Tlanes=2,"))
     assert (roads(town), standing(town), town.get("way/3", "name")) == (halves, ["r2", "w3"], "Main")
 
@@ -141,7 +141,7 @@ def test_a_case_holds_all_of_a_split_that_comes_in_two_diffs(town, order):
     for lines in ([SPLIT[0]], SPLIT[1:])[::order]:
         diff(town, *lines)
     assert (roads(town), cases(town)) == ([3], ["open"])
-    pipeline(town).accept(1, **SIGNED)
+    town.pipeline.accept(1, **SIGNED)
     assert roads(town) == [3, 9]
 
 
@@ -158,7 +158,7 @@ def test_a_later_route_over_a_merged_way_is_as_long_as_upstreams(town, route_com
         assert "way/3" in revert(town, sequence=2)
     if route_comes == "during a case":
         assert "relation/7" not in town.features()
-        pipeline(town).accept(all=True, **SIGNED)
+        town.pipeline.accept(all=True, **SIGNED)
     assert (town.get("relation/7", "east - west"), roads(town)) == (3, [3])
 
 
@@ -211,7 +211,7 @@ def test_all_of_a_revert_stands_again_after_an_extract_has_lacked_one_of_its_way
     lines = in_order(*(line for line in upstream.values() if " dD" not in line))
     town.configure(f"{NO_PRODUCTS}guards.max_reload_deleted_percent = 100")
     for extract in [line for line in lines if not line.startswith("w3 ")], lines:
-        pipeline(town).load(town.extract(*extract), **QUIET)
+        town.pipeline.load(town.extract(*extract), **QUIET)
     assert (roads(town), town.wkt("way/3")) == ([3], "LINESTRING (3 0, 4 0, 6 0)")
 
 
@@ -239,24 +239,24 @@ def test_holding_back_a_new_node_leaves_the_house_and_a_withdrawn_rejection_is_a
     diff(town, *GABLE, "n30 v2 dD")
     steps = [
         (lambda: None, "open"),
-        (lambda: pipeline(town).reject(all=True, **SIGNED), "rejected"),
-        (lambda: pipeline(town).withdraw(3, **SIGNED), "open"),
+        (lambda: town.pipeline.reject(all=True, **SIGNED), "rejected"),
+        (lambda: town.pipeline.withdraw(3, **SIGNED), "open"),
     ]
     for step, status in steps:
         step()
         assert (town.wkt("way/1"), town.rows("SELECT osm_id FROM all_amenity")) == (GABLED, [(30,)])
         assert cases(town) == [status] * 2
-    pipeline(town).accept(all=True, **SIGNED)
+    town.pipeline.accept(all=True, **SIGNED)
     assert (town.rows("SELECT osm_id FROM all_amenity"), standing(town)) == ([(5,)], [])
 
 
 def test_withdrawing_an_edit_of_a_quarantined_feature_opens_its_case_again(town):
     town.configure(f'{NO_PRODUCTS}{WATCH}classes = ["amenity"]')
     diff(town, "n30 v2 Tamenity=cafe,name=Bad x9 y9")
-    pipeline(town).edit("n30", set={"name": "Mine"}, **SIGNED)
-    assert "Case 1 is open again" in pipeline(town).withdraw(3, **SIGNED).warnings[0]
+    town.pipeline.edit("n30", set={"name": "Mine"}, **SIGNED)
+    assert "Case 1 is open again" in town.pipeline.withdraw(3, **SIGNED).warnings[0]
     assert (town.get("node/30", "name"), cases(town), standing(town)) == ("Good", ["open"], [])
-    assert pipeline(town).quarantine()[0].change == "name: Good -> Bad"
+    assert town.pipeline.quarantine()[0].change == "name: Good -> Bad"
 
 
 @pytest.mark.parametrize("changes", ["created", "geometry"])
@@ -264,7 +264,7 @@ def test_a_case_holds_all_of_a_split(town, changes):
     town.configure(f'{NO_PRODUCTS}{WATCH}classes = ["highway"]\nchanges = ["{changes}"]')
     diff(town, *SPLIT)
     assert (roads(town), cases(town)) == ([3], ["open"])
-    pipeline(town).accept(1, **SIGNED)
+    town.pipeline.accept(1, **SIGNED)
     assert (roads(town), cases(town)) == ([3, 9], ["accepted"])
 
 
@@ -273,27 +273,27 @@ def test_a_case_also_holds_the_edits_that_would_break_a_neighbour(town):
     town.correct("n1 v1 Tamenity=atm x0 y0")
     diff(town, "n1 v2 Tamenity=atm x5 y0.5", "n2 v2 x4 y0.7", "n3 v2 x3 y-2", "n4 v2 x6 y-2")
     assert (town.wkt("way/1"), cases(town)) == (SQUARE, ["open"])
-    pipeline(town).accept(1, **SIGNED)
+    town.pipeline.accept(1, **SIGNED)
     assert (town.get("way/1", "west"), town.problems()) == (3, [])
 
 
 def test_a_file_may_break_a_feature_but_reconcile_finds_a_break_that_nobody_asked_for(town, caplog):
-    pipeline(town).apply(town.file(".osc", "n2 v1 dD"), reason="correction", **SIGNED)
+    town.pipeline.apply(town.file(".osc", "n2 v1 dD"), reason="correction", **SIGNED)
     assert "breaks 1 feature" in caplog.text and town.problems() == [("way/1", "missing_nodes")]
     assert_sound(town)
     town.rows("DELETE FROM internal.asked_break")  # as in a store of format 2
     assert "1 less_whole_than_upstream" in run(town.home, "reconcile", "--no-refresh", code=1).stdout
-    assert pipeline(town).reconcile(repair=True, **SIGNED).passed and town.wkt("way/1") == SQUARE
+    assert town.pipeline.reconcile(repair=True, **SIGNED).passed and town.wkt("way/1") == SQUARE
 
 
 def test_in_a_region_a_node_that_a_revert_brings_back_is_not_unknown(town):
-    pipeline(town).load(town.extract(*MAP), region="8.9,8.9,9.1,9.1", **QUIET)
+    town.pipeline.load(town.extract(*MAP), region="8.9,8.9,9.1,9.1", **QUIET)
     diff(town, "n30 v2 Tamenity=cafe,name=Good x20 y9")
     assert (revert(town, sequence=1), town.features(), town.problems()) == ({}, ["node/30"], [])
 
 
 def test_in_a_region_a_revert_refuses_to_do_without_a_node_that_was_dropped(town):
-    pipeline(town).load(town.extract(*MAP), region="2.9,-0.1,3.1,0.1", **QUIET)
+    town.pipeline.load(town.extract(*MAP), region="2.9,-0.1,3.1,0.1", **QUIET)
     with small_limits(compact_at=2):
         diff(town, "w3 v2 Thighway=primary Nn21,n22", "n22 v2 x4.1 y0")
     with pytest.raises(BadInput, match="its part node/23 has left the store"):

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 import duckdb
 
-from osm_pipeline._util.sql_text import literal
+from osm_pipeline._util.quoting import literal
 
 SECRET, NAME = "Qz7xKw", "Vj9xMapper"
 PLACE, DIGITS = "x2.3456789 y0.1234567", "3456789"  # a node's place, and what gives it away

@@ -5,7 +5,7 @@ import shutil
 import duckdb
 import pytest
 
-from osm_pipeline._util.sql_text import literal, quoted
+from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.town import Town
 

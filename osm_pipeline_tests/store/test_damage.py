@@ -120,12 +120,8 @@ def apply_and_die(town):
     town.announce("n2 v1 Tshop=tea,name=New x0 y0")
     script = """
 import os, sys
-from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.update import update
-from osm_pipeline.store.writer import open_store
-with open_store(Home.at(sys.argv[1])) as store:
-    update(store)
-    os._exit(0)
+from osm_pipeline import ChangeSet, Pipeline
+Pipeline(sys.argv[1], on_event=lambda event: isinstance(event, ChangeSet) and os._exit(0)).update()
 """
     subprocess.run([sys.executable, "-c", script, town.home.path], check=True)
 

@@ -7,11 +7,11 @@ import sys
 import duckdb
 import pytest
 
-from osm_pipeline import Pipeline
+from osm_pipeline.operations.reading import open_published
 from osm_pipeline.store import published
 from osm_pipeline.store.file_layout import BLOCK_BYTES, block_start, read_checkpoint
-from osm_pipeline.store.published import open_published, publish
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.store.live import open_store
+from osm_pipeline_tests.export.homes import publish
 
 pytestmark = pytest.mark.skipif(
     sys.platform != "linux", reason="only Linux can tell that a file is not in use"
@@ -28,8 +28,7 @@ def town(town):
 def add_a_shop(town):
     """Returns the published file's inode, once its bytes have been found equal to the store's."""
     town.apply(f"n{town.sequence + 2} v1 Tshop=tea x0 y0")
-    with open_store(town.home) as store:
-        publish(store)
+    publish(town.home)
     assert town.home.published_file.read_bytes() == town.home.store_file.read_bytes()
     return town.home.published_file.stat().st_ino
 
@@ -91,8 +90,7 @@ def test_a_change_that_leaves_a_blocks_checksum_alone_is_published(town, monkeyp
         file.seek(start)
         file.write(stale)
     os.utime(spare, ns=(times.st_atime_ns, times.st_mtime_ns))
-    with open_store(town.home) as store:
-        publish(store)
+    publish(town.home)
     assert town.home.published_file.read_bytes() == town.home.store_file.read_bytes()
 
 
@@ -109,8 +107,7 @@ def test_silent_damage_to_a_copy_is_mended_within_a_few_rounds(town):
     os.utime(spare, ns=(times.st_atime_ns, times.st_mtime_ns))
     for _ in range(5):
         town.apply()
-        with open_store(town.home) as store:
-            publish(store)
+        publish(town.home)
     assert add_a_shop(town) != add_a_shop(town)
 
 
@@ -137,7 +134,7 @@ def test_a_copy_from_an_abandoned_history_is_not_trusted(town, monkeypatch, way_
     """Both histories have writes of the same shape, so their files have the same headers."""
     monkeypatch.setattr(published, "_VERIFIED_BLOCKS", 0)
     town.configure("tiles.enabled = false\nneighbours.enabled = false\nstatistics.enabled = false")
-    pipeline, home = Pipeline(town.home.path), town.home
+    pipeline, home = town.pipeline, town.home
     pipeline.refresh()
     backup = pipeline.backup(town.folder / "backup").path
 

@@ -11,10 +11,9 @@ import duckdb
 import pytest
 
 import osm_pipeline
-from osm_pipeline.operations.after_write import finish
+from osm_pipeline.store.live import open_store
 from osm_pipeline.store.published import publish
 from osm_pipeline.store.state_file import read_state
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.command import run, start
 from osm_pipeline_tests.needs import missing
 
@@ -117,8 +116,8 @@ def test_duckdb_1_5_reads_every_table_view_and_macro(town):
         *(f"w{id} v1 Thighway=path Nn{2 + id % 97},n{3 + id % 97}" for id in range(2, 16_402)),
     )
     town.apply("n1 v2 Tbuilding=yes,height=3 x0 y1")
+    town.pipeline.refresh()
     with open_store(town.home) as store:
-        finish(store)
         sql = "SELECT list(compression) FROM pragma_storage_info(?) WHERE column_name = 'geom'"
         assert "ALP" in store.value(sql, ["fact_feature"])
         assert "ZSTD" in store.value(sql, ["internal.superseded"])

@@ -2,14 +2,14 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
+from osm_pipeline.features.class_views import mapping_in_force
 from osm_pipeline.features.rebuild import Rebuild
-from osm_pipeline.ingest.reclassify import mapping_in_force
 from osm_pipeline.model.keys import id_of
 from osm_pipeline.sources.files import extract
 from osm_pipeline.store.database import ROW_GROUP_SIZE
 from osm_pipeline.store.elements.tables import ElementTables
+from osm_pipeline.store.live import open_store
 from osm_pipeline.store.row_order import clustered
-from osm_pipeline.store.writer import open_store
 
 
 def rows(shape, count, first_key):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from osm_pipeline._util import file_use
-from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN, pipeline
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, TOWN
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux patches a copy")
 
@@ -27,7 +27,7 @@ def test_a_copy_is_replaced_whole_in_an_exported_folder_and_on_overlayfs(town, t
         unseen = os.open(town.home.spare_file, os.O_PATH)
         try:
             town.announce(f"n2 v{town.sequence + 2} x1 y{town.sequence}")
-            pipeline(town).update()
+            town.pipeline.update()
             is_changed = Path(f"/proc/self/fd/{unseen}").read_bytes() != before
             assert is_changed == (town.home.published_file.stat().st_ino == spare)
         finally:
@@ -37,8 +37,8 @@ def test_a_copy_is_replaced_whole_in_an_exported_folder_and_on_overlayfs(town, t
 
     town.configure(NO_PRODUCTS)
     town.load(*TOWN)
-    pipeline(town).refresh()
-    pipeline(town).edit("node/1", set={"name": "Peak"}, actor="steward")
+    town.pipeline.refresh()
+    town.pipeline.edit("node/1", set={"name": "Peak"}, actor="steward")
     home, link = town.home.path.resolve(), tmp_path / "a link"
     link.symlink_to(home.parent)
     numbers = re.findall(r"(?m)^\d+", Path("/proc/self/mountinfo").read_text())

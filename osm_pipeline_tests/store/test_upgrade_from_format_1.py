@@ -1,6 +1,7 @@
 """A home that the release of store format 1 wrote, under today's program."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -8,9 +9,9 @@ import pytest
 
 from osm_pipeline import Reader
 from osm_pipeline.features.mapping import DEFAULT_MAPPING
+from osm_pipeline.operations.reading import open_published
 from osm_pipeline.orchestration.headless import headless
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.published import open_published
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.products.outputs import in_order, polygon, tiles_in
 from osm_pipeline_tests.releases import folder_of, released
@@ -24,7 +25,7 @@ SETTINGS = """
 sql = "SELECT feature_key, maxspeed, oneway FROM class_highway"
 [products.shops_by_area]
 sql = "SELECT area.name, count(*) AS shops FROM class_shop JOIN dim_area AS area USING (area_key) GROUP BY 1"
-[products.all_amenity]
+[products.amenities]
 sql = "SELECT count(*) AS amenities FROM class_amenity"
 [[edges]]
 downstream = "speeds"
@@ -35,7 +36,11 @@ downstream = "shops_by_area"
 rule = "global"
 classes = ["shop"]
 [[edges]]
-downstream = "all_amenity"
+upstream = "dim_area"
+downstream = "shops_by_area"
+rule = "global"
+[[edges]]
+downstream = "amenities"
 rule = "global"
 """
 AREA = "boundary=administrative,admin_level=8,name={}".format
@@ -93,7 +98,7 @@ def test_it_goes_on_updating_with_its_history_correction_hold_and_products(town,
     town.announce("n1 v3 Tshop=tea,name=C x9.001 y47.001")
 
     stopped = run(town.home, "update", code=5)
-    assert "Sequence 4 is on hold, by steward" in stopped.stderr and "shops_by_area" in stopped.stderr
+    assert "Sequence 4 is on hold, by steward" in stopped.stderr
     assert reasons_since_the_release(town) == ["reclassification", "replication"]
     with open_published(town.home) as db:
         for source, rows in before.items():
@@ -101,7 +106,7 @@ def test_it_goes_on_updating_with_its_history_correction_hold_and_products(town,
             assert db.records(f"SELECT {columns} FROM {source} ORDER BY ALL LIMIT {len(rows)}") == rows
         assert db.rows("FROM speeds") == [(32, 30, True)]
         assert db.rows("FROM shops_by_area") == [("City", 1)]
-        assert db.rows("FROM all_amenity") == [(1,)]
+        assert db.rows("FROM amenities") == [(1,)]
         assert db.rows("SELECT count(*) FROM all_shop") == [(2,)]
 
     run(town.home, "resume", "--actor", "surveyor")
@@ -125,8 +130,7 @@ def test_it_goes_on_updating_with_its_history_correction_hold_and_products(town,
     assert (contents(town.home), tiles_in(town.home)) == (contents(fresh.home), tiles_in(fresh.home))
 
 
-def test_readers_answer_before_the_first_writer(town, tmp_path):
-    before = town.home.store_file.read_bytes()
+def test_the_first_reader_upgrades_it(town, tmp_path):
     assert json.loads(run(town.home, "status", "--json").stdout)["sequence"] == 2
     assert "node/21 moved" in run(town.home, "history", "way/2").stdout
     assert "steward" in run(town.home, "corrections").stdout
@@ -136,6 +140,14 @@ def test_readers_answer_before_the_first_writer(town, tmp_path):
     run(town.home, "export", "expiry", tmp_path / "expired", "--since", 1)
     with Reader(town.home.path) as reader:
         assert list(reader.features(sequence=0)["name"].dropna()) == ["A", "Town"]
+    assert reasons_since_the_release(town) == ["reclassification"]
+    assert (town.home.path / "backups" / "format-1" / "osm.duckdb").exists()
+
+
+def test_a_reader_that_may_not_write_is_told_what_to_do(town, monkeypatch):
+    before = town.home.store_file.read_bytes()
+    monkeypatch.setattr(os, "access", lambda path, mode: mode != os.W_OK)  # root may write anywhere
+    assert "Run `osm-pipeline refresh`" in run(town.home, "sql", "SELECT 1", code=3).stderr
     assert town.home.store_file.read_bytes() == before
 
 

@@ -12,16 +12,15 @@ import pytest
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.ingest import apply
-from osm_pipeline.ingest.load import load
+from osm_pipeline.ingest import update
 from osm_pipeline.lineage.change_sets import Source
 from osm_pipeline.sample import write_sample
-from osm_pipeline.store import format_version
+from osm_pipeline.store import schema
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.command import run, wait_until
 from osm_pipeline_tests.feed_server import serve
-from osm_pipeline_tests.town import contents, everything_in, features_of, write_osm
+from osm_pipeline_tests.town import contents, everything_in, features_of, load, write_osm
 
 FORMATS = Path(__file__).with_name("formats")
 FIXTURE_SEQUENCE = 8
@@ -30,7 +29,7 @@ FIXTURE_SEQUENCE = 8
 def write_fixture():
     """The sample town with eight diffs, a withdrawn correction, products and a reconciliation."""
     # Served, and with bare file names, so that the fixture records no path of this machine.
-    bare = patch.object(apply, "Source", lambda path, *rest: Source(Path(path).name, *rest))
+    bare = patch.object(update, "Source", lambda path, *rest: Source(Path(path).name, *rest))
     with tempfile.TemporaryDirectory() as name, serve(Path(name)) as server, bare:
         sample, home = write_sample(Path(name)), Home(Path(name, "home"))
         run(home, "load", f"{server.url}/{sample.extract.name}", "--feed", f"{server.url}/{sample.feed.name}")
@@ -44,13 +43,13 @@ def write_fixture():
             run(home, "apply", fix, "--reason", "correction", "--actor", "steward")
         run(home, "reconcile")
         FORMATS.mkdir(exist_ok=True)
-        (FORMATS / f"{format_version.newest_format()}.duckdb.xz").write_bytes(
+        (FORMATS / f"{schema.newest_format()}.duckdb.xz").write_bytes(
             lzma.compress(home.store_file.read_bytes())
         )
 
 
 def test_the_newest_format_has_a_fixture():
-    assert (FORMATS / f"{format_version.newest_format()}.duckdb.xz").exists()
+    assert (FORMATS / f"{schema.newest_format()}.duckdb.xz").exists()
 
 
 @pytest.mark.parametrize("fixture", sorted(FORMATS.glob("*.xz")), ids=lambda path: path.name)
@@ -62,8 +61,8 @@ def test_a_released_store_opens_whole_and_updates(town, fixture):
     run(home, "update")
     run(home, "reconcile", "--deep")
     before, after = Home(town.folder / "before"), Home(town.folder / "after")
-    load(before, str(sample.extract))
-    load(after, str(sample.after))
+    load(before, sample.extract)
+    load(after, sample.after)
     assert contents(home) == contents(after)
     with open_store(home) as store:
         assert len(features_of(store, "features_at_sequence(0)")) == len(contents(before)["features"])
@@ -71,16 +70,16 @@ def test_a_released_store_opens_whole_and_updates(town, fixture):
 
 
 @pytest.mark.parametrize(("name", "key"), [("region", "source"), ("all_shop", "feature_key")])
-def test_a_product_keeps_a_name_that_a_view_has_been_given_since_until_it_is_removed(town, name, key):
+def test_an_upgrade_gives_a_view_its_name_back_and_says_to_rename_the_product(town, name, key):
     town.configure(f'tiles.enabled = false\nproducts.{name}.sql = "SELECT 7 AS n"')
     town.home.store_file.write_bytes(lzma.decompress((FORMATS / "1.duckdb.xz").read_bytes()))
     with Database.open(town.home.store_file) as db:
         db.execute(f"CREATE TABLE {name} AS SELECT 7 AS n")
         db.execute("INSERT INTO internal.watermark VALUES (?, 1, 'built', NULL)", [name])
+    assert "name" in run(town.home, "refresh", code=3).stderr
+    town.configure(f'tiles.enabled = false\nproducts.my_{name}.sql = "SELECT 7 AS n"')
     run(town.home, "refresh")
-    assert town.rows(f"FROM {name}") == [(7,)]
-    town.configure("tiles.enabled = false")
-    run(town.home, "refresh")
+    assert town.rows(f"FROM my_{name}") == [(7,)]
     run(town.home, "sql", f"SELECT {key} FROM {name}")
 
 
@@ -121,9 +120,9 @@ def test_a_file_that_is_no_store_is_refused(town):
 def test_a_migration_killed_midway_loses_nothing_and_then_runs_after_a_backup(town, monkeypatch):
     town.load("n1 v1 Tshop=tea x0 y0")
     town.apply("n1 v2 Tshop=cake x0 y0")
-    before, version = everything_in(town.home), format_version.newest_format()
+    before, version = everything_in(town.home), schema.newest_format()
     migrations, reached = (
-        shutil.copytree(format_version.MIGRATIONS, town.folder / "migrations"),
+        shutil.copytree(schema.MIGRATIONS, town.folder / "migrations"),
         town.folder / "reached",
     )
     change = "DELETE FROM feature_change; CREATE TABLE internal.added (n INTEGER);"
@@ -134,9 +133,10 @@ def test_a_migration_killed_midway_loses_nothing_and_then_runs_after_a_backup(to
     script = f"""
 from pathlib import Path
 from osm_pipeline.config.home import Home
-from osm_pipeline.store import format_version, writer
-format_version.MIGRATIONS = Path({str(migrations)!r})
-writer.open_store(Home(Path({str(town.home.path)!r}))).__enter__()
+from osm_pipeline.store import schema
+from osm_pipeline.store import live
+schema.MIGRATIONS = Path({str(migrations)!r})
+live.open_store(Home(Path({str(town.home.path)!r}))).__enter__()
 """
     with subprocess.Popen([sys.executable, "-c", script]) as migrating:
         try:
@@ -147,7 +147,7 @@ writer.open_store(Home(Path({str(town.home.path)!r}))).__enter__()
 
     step.write_text(change)
     with monkeypatch.context() as later:
-        later.setattr(format_version, "MIGRATIONS", migrations)
+        later.setattr(schema, "MIGRATIONS", migrations)
         with open_store(town.home) as store:
             assert store.rows(
                 "SELECT format_version, (SELECT count(*) FROM internal.added) FROM internal.store"

@@ -14,8 +14,8 @@ from osm_pipeline import Reader
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import DEFAULT_MAPPING
+from osm_pipeline.store.live import open_store
 from osm_pipeline.store.user_queries import check_product_query
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.town import Town
 

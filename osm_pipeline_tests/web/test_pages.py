@@ -6,9 +6,6 @@ from urllib.parse import urlencode
 
 import pytest
 
-from osm_pipeline import Pipeline
-from osm_pipeline.operations.reconcile import reconcile
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.export.homes import RUN_ID, publish, rows
 from osm_pipeline_tests.stewardship.test_osm_changesets import xml
 from osm_pipeline_tests.store.test_upgrades import FORMATS
@@ -110,8 +107,7 @@ def test_lists_of_change_sets(client):
 def test_health_shows_lag_discrepancies_reasons_and_problems(town):
     town.load(*PATH, "w2 v1 Tbuilding=yes,name=Roofless Nn1,n2,n3,n1")
     town.rows("UPDATE fact_feature SET name = 'by hand'")
-    with open_store(town.home) as store:
-        reconcile(store)
+    town.pipeline.reconcile(no_refresh=True)
     town.announce()
     town.announce()
     client = client_for(publish(town.home))
@@ -242,6 +238,6 @@ def test_a_mappers_comment_is_shown_as_text(town):
     town.load(*PATH)
     town.apply("n2 v2 c77 i5 umapper_a t2024-01-02T00:00:00Z x0.01 y0.01")
     (dump := town.folder / "dump.osm").write_bytes(xml((77, "<script>Straightened</script> & done")))
-    Pipeline(town.home.path).changesets(dump)
+    town.pipeline.changesets(dump)
     for path in ("/features/way/1", "/change-sets/2"):
         assert "&lt;script&gt;Straightened&lt;/script&gt; &amp; done" in client_for(town.home).get(path).text

@@ -1,11 +1,9 @@
 """One small regional store in which everything that the map can show has happened."""
 
-from osm_pipeline import Pipeline
-from osm_pipeline.ingest.load import load
 from osm_pipeline_tests.export.homes import advance, publish
 from osm_pipeline_tests.stewardship.edits import by
 from osm_pipeline_tests.stewardship.test_osm_changesets import xml
-from osm_pipeline_tests.town import Town, announce, square
+from osm_pipeline_tests.town import Town, announce, load, square
 from osm_pipeline_tests.web.serving import opl
 
 VANDAL = '-o\'Brien $(false) "é😀"'
@@ -59,7 +57,7 @@ def village(folder):
     town = Town(folder)
     town.configure(SETTINGS)
     announce(town.feed, 0, [])
-    load(town.home, str(town.extract(*_ELEMENTS)), feed=str(town.feed), region="0.99,0.99,1.02,1.02")
+    load(town.home, town.extract(*_ELEMENTS), feed=town.feed, region="0.99,0.99,1.02,1.02")
     publish(town.home, refresh=True)
     for lines in _DIFFS:
         town.announce(*lines)
@@ -67,5 +65,5 @@ def village(folder):
     advance(town.home)
     comments = xml((71, "Renamed the bakery #shopweek"), (73, "Tidied the shore"), (75, "<b>Improved</b>"))
     (dump := folder / "changesets.osm").write_bytes(comments)
-    Pipeline(town.home.path).changesets(dump)
+    town.pipeline.changesets(dump)
     return town

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from duckdb.sqltypes import DuckDBPyType
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.sql_text import quoted
+from osm_pipeline._util.quoting import quoted
 from osm_pipeline.store.database import Database
 
 _BATCH_ROWS = 2048

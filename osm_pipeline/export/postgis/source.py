@@ -8,15 +8,15 @@ from functools import cached_property, lru_cache
 
 import pyarrow as pa
 
-from osm_pipeline._util.sql_text import quoted
+from osm_pipeline._util.quoting import quoted
 from osm_pipeline.errors import BadInput, OutOfStep
 from osm_pipeline.export.net_changes import START_AGAIN, changes_after
 from osm_pipeline.export.postgis.columns import Column, columns_of
 from osm_pipeline.lineage.cursor import Cursor
 from osm_pipeline.model.edges import FEATURES, Edge
 from osm_pipeline.products.base import hash_of
+from osm_pipeline.products.refresh.log import groups_after, newest_refresh
 from osm_pipeline.products.table import in_groups
-from osm_pipeline.refresh.refreshed_groups import groups_after, newest_refresh
 from osm_pipeline.store.database import Database
 
 _CLASS_VIEWS = """

@@ -9,7 +9,7 @@ import duckdb
 
 from osm_pipeline._util.interruption import stop_if_signalled
 from osm_pipeline._util.progress import Progress, silent
-from osm_pipeline._util.sql_text import quoted
+from osm_pipeline._util.quoting import quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, OutOfStep, UsageError
 from osm_pipeline.export.postgis.columns import copy_data
@@ -22,7 +22,6 @@ from osm_pipeline.export.table_rows import failure_of
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.lineage.cursor import Cursor
 from osm_pipeline.model.edges import FEATURES
-from osm_pipeline.store.format_version import format_of, newest_format
 
 
 def sync(
@@ -61,10 +60,6 @@ def sync(
 @contextmanager
 def _published(home: Home) -> Iterator[Source]:
     with sorting_on_disk(home, Path(tempfile.gettempdir())) as db:
-        if format_of(db) < newest_format():
-            raise BadInput(
-                "An earlier release wrote the published copy.", "Run `osm-pipeline refresh` first."
-            )
         try:
             yield Source(db)
         except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's failures on as OSError

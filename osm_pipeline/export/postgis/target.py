@@ -8,7 +8,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from osm_pipeline._util.sql_text import literal, quoted
+from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.export.postgis.columns import Column
 from osm_pipeline.export.postgis.connection import Session

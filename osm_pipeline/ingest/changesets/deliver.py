@@ -1,4 +1,4 @@
-"""Moves the OSM changesets that touch the store from the inbox into `osm_changeset`."""
+"""The table `osm_changeset`, which gets from the inbox the OSM changesets that touch the store."""
 
 import json
 from datetime import UTC, datetime
@@ -9,11 +9,14 @@ import pyarrow as pa
 from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.ingest.changesets.inbox import Inbox, open_inbox
-from osm_pipeline.lineage.mappers import FORGOTTEN, with_kept_mappers
+from osm_pipeline.lineage.forgetting import LIST_OF_TEXTS, MAP_OF_TEXTS, TEXT, remove_mappers, remove_mentions
+from osm_pipeline.lineage.mappers import FORGOTTEN, Names, with_kept_mappers
 from osm_pipeline.model.elements import AUTHORSHIP, TAGS
 from osm_pipeline.store.arrow_views import among_keys
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.live import Store
 from osm_pipeline.store.rollback_detection import has_reached
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.schema import set_metadata
 
 _TIME = AUTHORSHIP.field("edited_at").type
 _SCHEMA = pa.schema(
@@ -28,6 +31,14 @@ _TOUCHING = """
     SELECT osm_changeset FROM internal.element_edit WHERE change_set_id > $since AND osm_changeset NOT NULL
     UNION
     SELECT osm_changeset FROM feature_change_cause WHERE change_set_id > $since AND osm_changeset NOT NULL
+"""
+# A hashtag may be only a part of the name, or another spelling of it.
+_HASHTAGS_LEFT = f"""
+    UPDATE internal.osm_changeset
+    SET hashtags = [each FOR each IN hashtags
+                    IF contains(lower(concat(comment, ' ', tags['hashtags'])), each[2:])
+                       AND '{FORGOTTEN}' NOT IN each]
+    WHERE '{FORGOTTEN}' IN concat(comment, tags['hashtags'])
 """
 
 
@@ -93,7 +104,8 @@ def _write(store: Store, rows: pa.Table) -> None:
         chosen, tables = among_keys("osm_changeset", to_numpy(rows["osm_changeset"]))
         store.execute(f"DELETE FROM internal.osm_changeset WHERE {chosen}", **tables)
         store.append("internal.osm_changeset", rows)
-        store.execute("UPDATE internal.store SET osm_changeset_writes = osm_changeset_writes + 1")
+        writes = store.value("SELECT osm_changeset_writes FROM internal.store")
+        set_metadata(store, osm_changeset_writes=writes + 1)
     store.save_state()
 
 
@@ -110,3 +122,10 @@ def _row(
         **dict(zip(("created_at", "closed_at"), times, strict=True)),
         "tags": sorted(tags.items()),
     }
+
+
+def forget_names(db: Database, names: Names) -> None:
+    table = "internal.osm_changeset"
+    remove_mappers(db, names, table)
+    remove_mentions(db, names, table, editor=TEXT, comment=TEXT, hashtags=LIST_OF_TEXTS, tags=MAP_OF_TEXTS)
+    db.execute(_HASHTAGS_LEFT)

@@ -19,6 +19,7 @@ from osm_pipeline.lineage.mappers import Names
 if TYPE_CHECKING:
     from osm_pipeline.sources.files.changeset_file import OsmChangeset
 
+
 _WAIT_SECONDS = 7 * 86_400
 OPEN_SECONDS = 2 * 86_400  # OSM closes a changeset within a day, and its edits may reach a diff late
 _SCHEMA = """
@@ -120,3 +121,23 @@ def has_news(home: Home) -> bool:
 
 def _seconds(moment: datetime | None) -> float | None:
     return moment.timestamp() if moment else None
+
+
+def remove_waiting_names(home: Home, wait_seconds: float = 1) -> None:
+    """From the changesets that came before a mapper was forgotten, or before `history.mappers` was set."""
+    names = Names.of(home)
+    if not home.changeset_inbox.exists() or (names.policy == "keep" and not names.forgotten):
+        return
+    rules = f"{names.policy}, {len(names.forgotten)} digests"
+
+    def tags_of(text: str) -> str:
+        return json.dumps(names.kept_tags(json.loads(text))) if names.forgotten else text
+
+    with open_inbox(home, wait_seconds) as inbox:
+        if inbox.recall("names") != rules:
+            inbox.db.create_function("kept_mapper", 1, names.kept)
+            inbox.db.create_function("kept_tags", 1, tags_of)
+            inbox.db.executescript(
+                "UPDATE waiting SET mapper = kept_mapper(mapper), tags = kept_tags(tags); VACUUM"
+            )
+            inbox.remember(names=rules)

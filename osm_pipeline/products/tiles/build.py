@@ -11,7 +11,7 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline._util.progress import Progress, silent
-from osm_pipeline._util.sql_text import literal
+from osm_pipeline._util.quoting import literal
 from osm_pipeline.products.tiles import grid
 from osm_pipeline.products.tiles.cut import PIECES, Block, Omission, cut
 from osm_pipeline.products.tiles.pack import pack_tiles

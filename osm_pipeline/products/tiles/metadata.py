@@ -5,14 +5,13 @@ import json
 import numpy as np
 
 from osm_pipeline._util.world import narrowest_span, view_of
-from osm_pipeline.features.region.zones import Zones
-from osm_pipeline.ingest import extract_extent
 from osm_pipeline.products.tiles import grid
 from osm_pipeline.products.tiles.build import OWN_PROPERTIES
 from osm_pipeline.products.tiles.mbtiles import Stamp
 from osm_pipeline.products.tiles.style import Style
+from osm_pipeline.region.zones import Zones
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.live import Store
 
 Extent = tuple[float, float, float, float]
 
@@ -38,14 +37,14 @@ def extent_of(db: Database, before: Stamp | None) -> Extent | None:
 
 
 def entries(style: Style, store: Store, extent: Extent | None, attribution: str) -> dict[str, str]:
-    zones = Zones.of(store)
+    zones = Zones.read(store)
     # Whole features trail far beyond a region, but only there do the tiles show everything.
     west, south, east, north = zones.outline.bounds if zones else extent or (-180, -90, 180, 90)
     left, right = west, east  # bounds cannot cross 180°, but the view that a map opens with can
     if zones:
         left, _, right, _ = view_of(zones.outline)
     elif extent and east - west > 180:
-        columns = np.flatnonzero(extract_extent.Extent.of(store).cells.any(axis=1)).astype(np.float64) - 180
+        columns = np.flatnonzero(Extent.read(store).cells.any(axis=1)).astype(np.float64) - 180
         if len(columns) and (span := narrowest_span(columns, columns + 1))[1] > 180:
             left, right = span
     south, north = np.clip([south, north], -grid.MAX_LATITUDE, grid.MAX_LATITUDE).tolist()

@@ -15,7 +15,7 @@ from osm_pipeline.products.scope import Budget, Step
 
 if TYPE_CHECKING:
     from osm_pipeline.products.tiles.writer import TileWriter
-    from osm_pipeline.store.writer import Store
+    from osm_pipeline.store.live import Store
 
 TILES = "vector_tiles"
 
@@ -37,7 +37,7 @@ class VectorTiles(Product):
         return [cls(TILES, description, (Edge(FEATURES, TILES, "local", reads=reads),), (), tiles.enabled)]
 
     def recipe(self) -> tuple[object, ...]:
-        return "tiles", None, ()
+        return ("tiles",)
 
     def fingerprint(self, store: Store, definition: str) -> str:
         return hash_of(definition, _writer(store).style.fingerprint)

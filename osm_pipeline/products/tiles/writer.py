@@ -24,7 +24,7 @@ from osm_pipeline.products.tiles.warnings import warning_of
 from osm_pipeline.products.tiles.workers import Workers, workers_for
 from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.index.feature_rows import FeatureRows
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.live import Store
 
 _BY_ROW = "rowid IN (FROM wanted)"
 _THREADS = 2

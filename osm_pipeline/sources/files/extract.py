@@ -16,7 +16,7 @@ import osmium
 import pyarrow as pa
 
 from osm_pipeline._util.arrays import NO_KEYS, Ints, distinct, to_numpy
-from osm_pipeline._util.child_python import start_module
+from osm_pipeline._util.processes import start_module
 from osm_pipeline._util.progress import Progress
 from osm_pipeline.config.settings import Limits
 from osm_pipeline.errors import BadInput

@@ -15,8 +15,8 @@ import pyarrow.compute as pc
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import to_numpy
-from osm_pipeline._util.child_python import start_module
 from osm_pipeline._util.files import is_disk_full
+from osm_pipeline._util.processes import start_module
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.errors import BadInput, PipelineError
 from osm_pipeline.model.elements import NOT_IN_XML

@@ -5,8 +5,7 @@ from functools import partial
 
 from osm_pipeline.errors import BadInput, FeedUnreachable
 from osm_pipeline.sources.location import Url, name_of, parse_location
-from osm_pipeline.sources.replication.options import FeedOptions
-from osm_pipeline.sources.replication.retry import with_retries
+from osm_pipeline.sources.replication.retry import FeedOptions, with_retries
 from osm_pipeline.sources.replication.transport import sequence_path
 
 _MOST_BYTES = 64 << 20
@@ -55,11 +54,4 @@ class ChangesetFeed:
         with self._client.get(
             url, {"Cache-Control": "no-cache"}, allow_403=url.name.endswith(".gz")
         ) as reply:
-            if reply.missing:
-                return None
-            data = bytearray()
-            for chunk in reply.chunks(decode=True):
-                data += chunk
-                if len(data) > _MOST_BYTES:
-                    break  # and the file then counts as damaged
-            return bytes(data)
+            return reply.small_body(_MOST_BYTES)  # a larger one then counts as damaged

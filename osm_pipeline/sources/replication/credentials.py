@@ -7,6 +7,8 @@ from osm_pipeline._util.files import move_durably, scratch_file, writing_in
 from osm_pipeline.errors import BadInput
 from osm_pipeline.sources.location import Url, feed_root
 
+CHECK_CREDENTIALS = "Check the credentials in the URL, in .netrc or in the cookie file."
+
 
 def remember(file: Path, location: str) -> None:
     """Store the location under its feed name if it has a login or a query. Otherwise do nothing."""

@@ -8,21 +8,23 @@ from pathlib import Path
 from osm_pipeline._util.files import sha256_of
 from osm_pipeline.errors import BadInput, DiffsExpired, FeedUnreachable, SequenceGap
 from osm_pipeline.sources.location import feed_root, name_of
-from osm_pipeline.sources.replication.login import CHECK_CREDENTIALS
-from osm_pipeline.sources.replication.options import FeedOptions
-from osm_pipeline.sources.replication.retry import FEW_RETRIES, FailedAttempt, unreachable, with_retries
-from osm_pipeline.sources.replication.retry_after import RetryAfter
+from osm_pipeline.sources.replication.credentials import CHECK_CREDENTIALS
+from osm_pipeline.sources.replication.retry import (
+    FEW_RETRIES,
+    FailedAttempt,
+    FeedOptions,
+    RetryAfter,
+    unreachable,
+    with_retries,
+)
 from osm_pipeline.sources.replication.state import FeedState, ends_in_number, parse_state
 from osm_pipeline.sources.replication.transport import (
     FolderTransport,
     HttpTransport,
     Transport,
     diff_path,
-    prune_cache,
     sequence_path,
 )
-
-__all__ = ["Diff", "Feed", "FeedOptions", "feed_name", "open_feed", "prune_cache"]
 
 # How long a mirror, a cache or a copy into a folder may take to show a diff that has been announced.
 _GRACE = timedelta(hours=1)
@@ -31,7 +33,7 @@ _FOLDER_BACKOFF_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
-class Diff:
+class DiffFile:
     """A change file on local disk. `source` is where it came from, fit for logs and lineage."""
 
     path: Path
@@ -60,12 +62,12 @@ class Feed:
     def has_diff(self, sequence: int) -> bool:
         return with_retries(lambda: self._transport.has_diff(sequence), self._options)
 
-    def fetch(self, sequence: int) -> Diff:
+    def fetch(self, sequence: int) -> DiffFile:
         """Get a diff. Raises DiffsExpired or SequenceGap if it is gone for good."""
         path = with_retries(lambda: self._local_diff(sequence), self._options)
         state = self.state(sequence)
         source = f"{self.name}/{diff_path(sequence)}"
-        return Diff(path, source, sha256_of(path), sequence, state.timestamp if state else None)
+        return DiffFile(path, source, sha256_of(path), sequence, state.timestamp if state else None)
 
     def forget(self, sequence: int) -> None:
         """Drop the cached copy of a diff, if there is one."""

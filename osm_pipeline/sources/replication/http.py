@@ -18,9 +18,8 @@ from osm_pipeline._util.version import VERSION
 from osm_pipeline.errors import FeedUnreachable
 from osm_pipeline.sources.location import Url
 from osm_pipeline.sources.replication import login
-from osm_pipeline.sources.replication.cookies import read_cookies
-from osm_pipeline.sources.replication.options import FeedOptions
-from osm_pipeline.sources.replication.retry import FEW_RETRIES, FailedAttempt, unreachable
+from osm_pipeline.sources.replication.login import read_cookies
+from osm_pipeline.sources.replication.retry import FEW_RETRIES, FailedAttempt, FeedOptions, unreachable
 
 USER_AGENT = f"osm-pipeline/{VERSION}"
 _CHUNK_BYTES = 1 << 16
@@ -47,6 +46,17 @@ class Reply:
             yield from self._response.raw.stream(_CHUNK_BYTES, decode_content=decode)
         except _NETWORK_ERRORS:
             raise unreachable(f"The transfer of {self._url.name} broke off.") from None
+
+    def small_body(self, most_bytes: int) -> bytes | None:
+        """None if there is no such file. It stops soon after `most_bytes`."""
+        if self.missing:
+            return None
+        data = bytearray()
+        for chunk in self.chunks(decode=True):
+            data += chunk
+            if len(data) > most_bytes:
+                break
+        return bytes(data)
 
 
 class Client:

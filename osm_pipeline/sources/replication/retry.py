@@ -1,14 +1,18 @@
-"""Trying again, with backoff, after failures that may pass."""
+"""Trying again after failures that may pass: with backoff, and no sooner than a server asks."""
 
 import logging
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import TypeVar, cast
 
 import tenacity
 
+from osm_pipeline._util.files import move_durably, scratch_file
 from osm_pipeline.errors import FeedUnreachable, PipelineError
-from osm_pipeline.sources.replication.options import FeedOptions
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -17,6 +21,18 @@ MAX_WAIT_SECONDS = 60
 # For failures that seldom pass within a minute, and more often mean a mistyped address.
 FEW_RETRIES = 2
 TRY_LATER = "Try again later. If it goes on, check the address, the network and any proxy."
+_CLOCK_SLACK_SECONDS = 60
+
+
+@dataclass(frozen=True)
+class FeedOptions:
+    """`timeout_seconds` bounds one silence of the server; the backoff doubles with each retry."""
+
+    timeout_seconds: float = 60
+    retries: int = 5
+    backoff_seconds: float = 1
+    cookie_file: Path | None = None
+    max_unpacked_bytes: int = 4 << 30
 
 
 @dataclass(eq=False)
@@ -65,3 +81,51 @@ def _count_again_after_progress(state: tenacity.RetryCallState) -> None:
 
 def _give_up(state: tenacity.RetryCallState) -> None:
     raise _failure(state).error from None  # the HTTP library's errors quote URLs, which may hold secrets
+
+
+@dataclass(frozen=True)
+class RetryAfter:
+    """Kept in a file, so that it binds every process that follows the feed."""
+
+    file: Path
+
+    def seconds_left(self) -> float:
+        try:
+            until, *noted = (
+                datetime.fromisoformat(each).timestamp() for each in self.file.read_text().split()
+            )
+        except (OSError, ValueError):
+            return 0
+        return seconds_until(until, *noted[:1])
+
+    def note(self, seconds: float) -> None:
+        if seconds <= self.seconds_left():
+            return
+        with suppress(OSError):  # `status` may run in a home that it can only read.
+            self.file.parent.mkdir(parents=True, exist_ok=True)
+            with scratch_file(self.file.parent) as scratch:
+                scratch.write_text(f"{_in(seconds).isoformat()} {_in(0).isoformat()}")
+                scratch.chmod(0o644)  # A monitor and the service may be different users.
+                move_durably(scratch, self.file)
+
+    def forget(self) -> None:
+        with suppress(OSError):
+            self.file.unlink()
+
+    def refuse_if_early(self, feed: str) -> None:
+        if seconds := self.seconds_left():
+            error = FeedUnreachable(
+                f"{feed} has asked for no requests until {_in(seconds):%Y-%m-%d %H:%M:%S} UTC.",
+                "Wait until then, or run `osm-pipeline update` to ask it anyway.",
+            )
+            raise FailedAttempt(error, retry_after_seconds=seconds)
+
+
+def seconds_until(moment: float, noted_at: float = 0) -> float:
+    """Zero also if the wait was noted by a clock that has since been set back, perhaps by years."""
+    now = time.time()
+    return 0 if noted_at > now + _CLOCK_SLACK_SECONDS else max(0, moment - now)
+
+
+def _in(seconds: float) -> datetime:
+    return datetime.fromtimestamp(time.time() + seconds, UTC)

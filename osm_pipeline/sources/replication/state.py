@@ -1,6 +1,6 @@
 """Replication state files: Java properties that give a sequence number and its time."""
 
-import codecs
+import json
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -56,16 +56,8 @@ def ends_in_number(data: bytes) -> bool:
 
 
 def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif data[1:2] == b"\0":
-        encoding = "utf-16-le"
-    elif data[:1] == b"\0":
-        encoding = "utf-16-be"
-    else:
-        encoding = "utf-8-sig"
     # Comments may be in any encoding; the values that matter are ASCII.
-    return data.decode(encoding, errors="replace")
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def properties_of(data: bytes, origin: str) -> dict[str, str]:

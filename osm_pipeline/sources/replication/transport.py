@@ -18,9 +18,7 @@ from osm_pipeline.sources.replication.gzip_checks import (
     undo_content_encoding,
     verify_diff,
 )
-from osm_pipeline.sources.replication.options import FeedOptions
-from osm_pipeline.sources.replication.retry import FailedAttempt, unreachable
-from osm_pipeline.sources.replication.retry_after import RetryAfter
+from osm_pipeline.sources.replication.retry import FailedAttempt, FeedOptions, RetryAfter, unreachable
 from osm_pipeline.sources.replication.state import MAX_STATE_BYTES
 
 if TYPE_CHECKING:
@@ -124,14 +122,7 @@ class HttpTransport:
 
     def read_state(self, relative: str) -> bytes | None:
         with self._get(relative) as reply:
-            if reply.missing:
-                return None
-            data = b""
-            for chunk in reply.chunks(decode=True):
-                data += chunk
-                if len(data) > MAX_STATE_BYTES:
-                    break
-            return data
+            return reply.small_body(MAX_STATE_BYTES)
 
     def has_diff(self, sequence: int) -> bool:
         # Not HEAD, which signed URLs and some servers refuse. The body stays unread.

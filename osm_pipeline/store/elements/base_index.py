@@ -12,7 +12,7 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline._util.mapped_arrays import MappedArray, MappedBinary
-from osm_pipeline._util.read_ahead import read_ahead
+from osm_pipeline._util.threads import read_ahead
 from osm_pipeline.model.elements import CONTENT
 from osm_pipeline.model.keys import NODE, id_of, key_of_rank, rank_of, type_of
 from osm_pipeline.store.database import Database

@@ -9,7 +9,10 @@ from osm_pipeline.model.elements import as_elements
 from osm_pipeline.store.elements import packed_tables
 from osm_pipeline.store.elements.base_index import BaseIndex, indexed_elements
 from osm_pipeline.store.elements.in_file_order import newest_recent_rows, outgoing_versions
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.elements.tables import clear_recent
+from osm_pipeline.store.elements.tombstones import note_former_versions
+from osm_pipeline.store.live import Store
+from osm_pipeline.store.schema import set_metadata
 
 # A compaction costs by the size of the store. Waiting for a share of it spreads that evenly over the changes.
 SHARE, FEWEST_ROWS, MOST_ROWS = 0.05, 200_000, 4_000_000
@@ -23,7 +26,7 @@ def is_due(store: Store) -> bool:
 
 
 def compact(store: Store, unneeded: Ints = arrays.NO_KEYS) -> None:
-    """Call it outside a transaction. It also drops the elements with these ascending, unique keys."""
+    """It makes every `ElementTables` stale. It also drops the elements with these ascending, unique keys."""
     change_set_id = store.position().change_set_id
     with store.transaction():
         keys = arrays.distinct(to_numpy(store.arrow("SELECT key FROM internal.recent_element")["key"]))
@@ -40,12 +43,11 @@ def compact(store: Store, unneeded: Ints = arrays.NO_KEYS) -> None:
             later = np.full(len(gone), change_set_id + 1)
             rows = arrays.with_columns(packed_tables.current(store, gone), change_set_id=later)
             store.append("internal.element_write", rows.select(_WRITE))
-            store.append("internal.former_version", rows.select(["key", "version"]))  # they get no tombstone
+            note_former_versions(store, rows)  # they get no tombstone
             packed_tables.write(
                 store, as_elements(pa.table({"key": gone, "visible": np.zeros(len(gone), bool)}))
             )
-        store.execute("DELETE FROM internal.recent_element")
-        store.execute("UPDATE internal.store SET compacted_through = ?", [change_set_id])
-        store.kept.clear()
+        clear_recent(store)
+        set_metadata(store, compacted_through=change_set_id)
     store.checkpoint()
     BaseIndex(store.index)  # builds it now, so that the next diff does not wait for it

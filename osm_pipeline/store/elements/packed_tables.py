@@ -15,6 +15,7 @@ from osm_pipeline.store.database import Database
 from osm_pipeline.store.elements import node_blocks, packed_refs
 from osm_pipeline.store.elements.node_blocks import NodeBlocks
 from osm_pipeline.store.elements.node_codec import VERSION, Records, X, Y
+from osm_pipeline.store.row_order import WholeRowGroups
 
 # A join on the key would unpack nearly every row, for its Bloom filter's false hits. One on row ids is exact.
 _ROWS_OF_KEYS = """
@@ -91,3 +92,8 @@ def _write_nodes(db: Database, ids: Ints, records: Records, located: Flags) -> N
     rows = node_blocks.pack(all_ids[order], np.concatenate([old_records[kept], records[located]])[order])
     db.execute("DELETE FROM internal.node_block WHERE block IN (FROM gone)", gone=key_table(stored.blocks))
     db.append("internal.node_block", rows)
+
+
+def fillers(db: Database) -> tuple[WholeRowGroups, WholeRowGroups]:
+    """For a load: one takes packed blocks of nodes, and one the rows of `rows_of`."""
+    return WholeRowGroups(db, "internal.node_block"), WholeRowGroups(db, "internal.element")

@@ -19,8 +19,9 @@ from osm_pipeline.store.elements import node_blocks, packed_tables, reverse_refs
 from osm_pipeline.store.elements.base_index import BaseIndex
 from osm_pipeline.store.elements.node_blocks import BLOCK_BITS, IN_BLOCK
 from osm_pipeline.store.elements.node_codec import Records
+from osm_pipeline.store.elements.tombstones import Tombstones
 from osm_pipeline.store.index.logs import Log, LogIndex, Run
-from osm_pipeline.store.writer import Store
+from osm_pipeline.store.live import Store
 
 
 def _for_look_ups(rows: pa.Table) -> dict[str, pa.Array]:
@@ -53,14 +54,17 @@ def run_from(content: Arrays) -> Run:
 
 
 class ElementTables:
-    """The elements as the open transaction sees them. A compaction or a rollback makes it stale."""
+    """The elements as they were when it was made, with its own writes. A rollback makes it stale."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        if BaseIndex not in store.kept:
-            store.kept[BaseIndex] = BaseIndex(store.index)
-        self._base: BaseIndex = store.kept[BaseIndex]
-        self._recent = LogIndex.of(store, _RECENT, self._base.compacted_through + 1)
+        self._base = BaseIndex(store.index)
+        self._recent = LogIndex(store.index, _RECENT, self._base.compacted_through + 1)
+        self.tombstones = Tombstones(store)
+
+    @property
+    def is_large(self) -> bool:
+        return self._recent.is_large
 
     def as_now(self, *later: Run) -> "ElementTables":
         """A view to read from, which later writes do not change. `later` lie on top, oldest first."""
@@ -159,3 +163,8 @@ def _by_key(parts: list[pa.Table]) -> pa.Table:
     """One table from several that are each in order."""
     rows = pa.concat_tables(parts := [each for each in parts if len(each)] or parts[:1])
     return rows.take(np.argsort(to_numpy(rows["key"]), kind="stable")) if len(parts) > 1 else rows
+
+
+def clear_recent(store: Store) -> None:
+    """For a compaction, once it has moved them."""
+    store.execute("DELETE FROM internal.recent_element")

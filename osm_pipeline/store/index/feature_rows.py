@@ -37,20 +37,13 @@ _Content = dict[str, NDArray[Any]]
 class FeatureRows:
     """Knows the rows that the table had when it was made. Make a new one after a commit."""
 
-    def __init__(
-        self,
-        index: IndexFiles,
-        db: Database | None = None,
-        before_indexing: Callable[[], None] = lambda: None,
-    ) -> None:
-        """With another connection as `db`, `before_indexing` must wait for any commit that is under way."""
-        self.db, self._index = db or index.db, index
+    def __init__(self, index: IndexFiles) -> None:
+        self.db, self._index = index.db, index
         parts = index.parts(_NAME)
         probe = max(parts[-1].first, parts[-1].end - PROBED_ROWS) if parts else 0
         rows = self.db.arrow(f"{_ROWS.format(probe)} LIMIT {PROBED_ROWS + TAIL_ROWS}")
         end = self._confirmed_end(parts[-1], rows) if parts else 0
         if end is None or len(rows) == PROBED_ROWS + TAIL_ROWS:
-            before_indexing()
             with index.committed() as committed:
                 parts, end = self._catch_up(committed)
             rows = self.db.arrow(_ROWS.format(end))

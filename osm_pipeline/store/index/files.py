@@ -51,7 +51,7 @@ class IndexFiles:
         self.db, self.folder, self.scratch = db, folder, scratch
         self._parts = self._verified_parts()
         self._mapped: dict[str, tuple[mmap.mmap, Arrays]] = {}
-        self._lock = threading.Lock()  # two threads may each be adding to another index
+        self._lock = threading.Lock()  # the builders of rows map files too
 
     def parts(self, name: str) -> list[Part]:
         return self._parts.get(name, [])

@@ -11,7 +11,6 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline._util.checked_arrays import Arrays
 from osm_pipeline.store.index.files import IndexFiles, Part, left_unmerged
-from osm_pipeline.store.writer import Store
 
 TAIL_ROWS = 2048  # up to so many new rows are read when the store is opened, and more go into a file
 TAIL_CHANGE_SETS = 64  # likewise, however few rows they have added
@@ -62,7 +61,7 @@ class Run:
 class LogIndex:
     """The whole log as the open transaction sees it, so long as it is told of each row that is added."""
 
-    def __init__(self, files: IndexFiles, log: Log, first_change_set: int) -> None:
+    def __init__(self, files: IndexFiles, log: Log, first_change_set: int = 0) -> None:
         self._log, parts = log, files.parts(log.name)
         if parts and parts[0].first != first_change_set:
             parts = []
@@ -74,18 +73,13 @@ class LogIndex:
             tail = files.db.arrow(log.query(first))
         self._stored = [Run(log, files.arrays(part)) for part in parts]
         self._held: list[Run] = []
-        self._added, self._last_used_in = -len(tail), 0
+        self._added = -len(tail)
         self.add(tail)
 
-    @classmethod
-    def of(cls, store: Store, log: Log, first_change_set: int = 0) -> "LogIndex":
-        """The store's one index of this log, which starts at that change set."""
-        index: LogIndex | None = store.kept.get(log.name)
-        # Within a transaction it stays the same object, since an earlier caller may still add to it.
-        if not index or (index._added > HELD_ROWS and index._last_used_in != store.transactions):
-            index = store.kept[log.name] = cls(store.index, log, first_change_set)
-        index._last_used_in = store.transactions
-        return index
+    @property
+    def is_large(self) -> bool:
+        """Whether a new one should take its place, which puts the added rows into a file."""
+        return self._added > HELD_ROWS
 
     @property
     def runs(self) -> list[Run]:

@@ -30,8 +30,8 @@ CREATE TABLE internal.area_exception (
 );
 UPDATE internal.watermark SET definition = 'stale' WHERE product = 'area_ranking' AND definition IS NOT NULL;
 
--- It fails unless the ranking is current, since its rows could be wrong. A user's product may have this name.
-CREATE VIEW IF NOT EXISTS covering_area AS
+-- It fails unless the ranking is current, since its rows could be wrong.
+CREATE VIEW covering_area AS
 WITH RECURSIVE
 area AS MATERIALIZED (SELECT area_key, parent_key, name, admin_level FROM dim_area),
 within (inner_key, outer_key) AS (
@@ -112,3 +112,8 @@ CREATE MACRO internal.hashtags(tags) AS internal.without_repeats([
 -- A list from which `forget` took a name stays, since the comment may spell that name in another case.
 UPDATE internal.osm_changeset SET hashtags = internal.hashtags(tags) WHERE '[forgotten]' NOT IN hashtags::VARCHAR;
 UPDATE internal.store SET osm_changeset_writes = osm_changeset_writes + 1 WHERE EXISTS (FROM internal.osm_changeset);
+
+-- ---------------------------------------------------------------- edges
+
+-- No product may lack an edge any more.
+ALTER TABLE internal.watermark DROP COLUMN may_lack_edges;

@@ -6,8 +6,8 @@ import psycopg
 import pytest
 
 from osm_pipeline import Pipeline
-from osm_pipeline._util.sql_text import quoted
-from osm_pipeline.store.published import open_published
+from osm_pipeline._util.quoting import quoted
+from osm_pipeline.operations.reading import open_published
 from osm_pipeline_tests.postgres import running_postgres
 
 # One group, so that one worker runs them all on one server.
@@ -85,10 +85,10 @@ def shops(town):
     """A published town of three shops, without products."""
     town.configure(NO_PRODUCTS)
     town.load(shop(1), shop(2), shop(3))
-    Pipeline(town.home.path).refresh()
+    town.pipeline.refresh()
     return town
 
 
 def advance(town, *lines):
     town.announce(*lines)
-    Pipeline(town.home.path).update()
+    town.pipeline.update()

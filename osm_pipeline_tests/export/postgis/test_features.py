@@ -22,7 +22,7 @@ match = {{ amenity = "*" }}
 def reclassify(town, columns, name="shop"):
     town.configure(f"mapping = 'own.toml'\n{NO_PRODUCTS}")
     (town.home.path / "own.toml").write_text(MAPPING.format(name=name, columns=columns))
-    Pipeline(town.home.path).reclassify()
+    town.pipeline.reclassify()
 
 
 def test_only_changes_are_sent_after_the_first_copy(shops, postgis):

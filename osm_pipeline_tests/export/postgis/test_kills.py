@@ -11,7 +11,7 @@ import psycopg
 from osm_pipeline import Pipeline
 from osm_pipeline.config.home import Home
 from osm_pipeline.export.postgis import sync  # noqa: F401 (so that the children start with it)
-from osm_pipeline.store.published import open_published
+from osm_pipeline.operations.reading import open_published
 from osm_pipeline_tests.export.postgis.conftest import MARKS, NO_TILES
 from osm_pipeline_tests.needs import shared
 

@@ -46,7 +46,7 @@ VALUES = {
 
 def define(town, products):
     town.configure(NO_PRODUCTS + products)
-    return Pipeline(town.home.path).refresh()
+    return town.pipeline.refresh()
 
 
 def test_a_product_is_copied_whole_if_its_refreshes_were_pruned(shops, postgis):

@@ -1,8 +1,9 @@
 import base64
+import io
 import re
-import zlib
 
 import pytest
+from PIL import Image
 
 from osm_pipeline._util import markdown
 from osm_pipeline.orchestration import change_picture
@@ -17,7 +18,7 @@ STORE = ["osm_diff", "fact_feature", "change_set_lineage"]
 def inks(text):
     """The colours in the one PNG of some Markdown."""
     png = base64.b64decode(re.search(r"base64,([^)]+)\)", text)[1])
-    return set(zlib.decompressobj().decompress(png[png.index(b"IDAT") + 4 :]))
+    return {ink for _, ink in Image.open(io.BytesIO(png)).getcolors()}
 
 
 def test_pending_sequences_apply_and_applied_ones_report(town, start):

@@ -3,8 +3,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from osm_pipeline.config.service import PublishSettings
-from osm_pipeline.operations.publish_policy import is_due
-from osm_pipeline.store.state_file import Position, State
+from osm_pipeline.store.state_file import Position, State, is_due_for_publishing
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, checks_of, failure_of, shop
 
 pytestmark = pytest.mark.slow
@@ -88,4 +87,6 @@ def test_only_the_settings_hold_a_copy_back(since_copy, since_change, interval, 
     position = Position(None, 1, None, None, 1, 2, now - timedelta(seconds=since_change))
     published_at = now - timedelta(seconds=since_copy)
     state = State("id", position, 0, 0, 0, published_at=published_at)
-    assert is_due(state, PublishSettings(interval_seconds=interval, quiet_seconds=15), now) is due
+    assert (
+        is_due_for_publishing(state, PublishSettings(interval_seconds=interval, quiet_seconds=15), now) is due
+    )

@@ -7,16 +7,14 @@ from datetime import UTC, datetime, timedelta
 import dagster as dg
 import pytest
 
-from osm_pipeline.ingest.load import load
-from osm_pipeline.ingest.switch_feed import switch_feed
 from osm_pipeline.orchestration import runs
 from osm_pipeline.orchestration.defs.replication.checks import LAG
 from osm_pipeline.orchestration.headless import headless
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.clock import Clock
 from osm_pipeline_tests.feed_server import ALWAYS, Fault, feed_path, serve
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, Steward, checks_of, shop
-from osm_pipeline_tests.town import announce
+from osm_pipeline_tests.town import announce, load
 
 pytestmark = pytest.mark.slow
 
@@ -84,7 +82,7 @@ def test_a_server_is_asked_only_as_often_as_configured(town, start):
 
 def on_a_server(town, server):
     announce(town.feed, 0, [])
-    load(town.home, str(town.extract(shop(1))), feed=server.url)
+    load(town.home, town.extract(shop(1)), feed=server.url)
 
 
 def test_a_retry_after_that_a_run_met_keeps_the_sensor_away(town, start, monkeypatch):
@@ -247,8 +245,7 @@ def test_a_feed_switch_replaces_the_partitions(town, start):
     other = town.folder / "other"
     for sequence in (1, 2, 3):
         announce(other, sequence, [])
-    with open_store(town.home) as store:
-        switch_feed(store, str(other), 1)
+    town.pipeline.switch_feed(other, sequence=1, no_refresh=True, no_publish=True)
     assert steward.request().partition_key == "000000002"
     assert steward.partitions() == [1, 2, 3]
     assert not steward.instance.get_materialized_partitions(dg.AssetKey("fact_feature"))

@@ -1,8 +1,7 @@
 import dagster as dg
 import pytest
 
-from osm_pipeline import Pipeline
-from osm_pipeline.orchestration.resources import StoreResource
+from osm_pipeline.orchestration.step import StoreResource
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline_tests.orchestration.conftest import (
     NO_PRODUCTS,
@@ -94,7 +93,7 @@ def test_a_hold_shows_while_the_store_is_up_to_date_and_each_is_an_alert(town, s
     with webhook() as hook:
         steward = start(NO_PRODUCTS + hook.setting)
         assert "no such sequence yet" in observed(steward.dagster.run("preview_job"))["would_change"]
-        pipeline = Pipeline(town.home.path)
+        pipeline = town.pipeline
         pipeline.hold(sequence=9, actor="ann")
         assert "Sequence 9 is on hold, by ann" in steward.skip()
 

@@ -7,14 +7,11 @@ import pytest
 from osm_pipeline._util.progress import silent
 from osm_pipeline.config.settings import Limits
 from osm_pipeline.errors import BadInput
-from osm_pipeline.ingest.apply import apply_file
-from osm_pipeline.ingest.corrections.transaction import apply_correction
-from osm_pipeline.ingest.load import load
-from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.sources.files import file_type
 from osm_pipeline.sources.files.extract import open_extract, read_batches
 from osm_pipeline.store.elements.tables import ElementTables
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.store.live import open_store
+from osm_pipeline_tests.town import load
 
 SAVE = b"""<?xml version='1.0' encoding='UTF-8'?>
 <osm version='0.6' upload='never' generator='JOSM'>
@@ -41,7 +38,7 @@ def written(town, data):
 
 
 def loaded(town, data):
-    load(town.home, str(written(town, data)), sequence=1)
+    load(town.home, written(town, data), sequence=1)
     return town.features()
 
 
@@ -73,16 +70,15 @@ def test_an_editors_save_is_a_correction_but_no_sequence(town):
         "w2 v1 Thighway=track Nn1,n3",
         "r1 v1 Ttype=route,route=bus Mw2@",
     )
-    with open_store(town.home) as store:
-        with pytest.raises(BadInput, match=r"(?s)is an editor's save.*--reason correction"):
-            apply_file(store, written(town, SAVE), 1)
-        with pytest.raises(BadInput, match="nothing is marked"):
-            unmarked = b"<osm version='0.6' generator='JOSM'><node id='1' lat='0' lon='0'/></osm>"
-            apply_correction(store, written(town, unmarked), "correction", Author("steward"))
-        with pytest.raises(BadInput, match=r"(?s)negative id.*Do not give them other ids"):
-            new = SAVE.replace(b"id='-7' action='delete'", b"id='-7' action='modify'")
-            apply_correction(store, written(town, new), "correction", Author("steward"))
-        apply_correction(store, written(town, SAVE), "correction", Author("steward"))
+    with pytest.raises(BadInput, match=r"(?s)is an editor's save.*--reason correction"):
+        town.apply_file(written(town, SAVE))
+    with pytest.raises(BadInput, match="nothing is marked"):
+        unmarked = b"<osm version='0.6' generator='JOSM'><node id='1' lat='0' lon='0'/></osm>"
+        town.correct_by(written(town, unmarked))
+    with pytest.raises(BadInput, match=r"(?s)negative id.*Do not give them other ids"):
+        new = SAVE.replace(b"id='-7' action='delete'", b"id='-7' action='modify'")
+        town.correct_by(written(town, new))
+    town.correct_by(written(town, SAVE))
     assert town.features() == ["node/1", "way/2", "node/4"]
     assert (town.get("node/1", "tags"), town.wkt("way/2")) == ({"amenity": "bench"}, "LINESTRING (0 0, 2 0)")
 
@@ -95,8 +91,7 @@ def test_an_editors_change_file_applies(town):
             <node id="2" version="1" visible="true" lon="1" lat="1"/><node id="3"/>
         </delete>
     </osmChange>"""
-    with open_store(town.home) as store:
-        apply_file(store, written(town, upload), 1)
+    town.apply_file(written(town, upload))
     assert (town.features(), town.wkt("node/1")) == (["node/1"], "POINT (0.5 0.1234568)")
 
 

@@ -6,14 +6,9 @@ import pytest
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.ingest.apply import apply_file
-from osm_pipeline.ingest.corrections.transaction import apply_correction
-from osm_pipeline.ingest.load import load
-from osm_pipeline.lineage.change_sets import Author
 from osm_pipeline.sources.files import extract
-from osm_pipeline.store.writer import open_store
 from osm_pipeline_tests.needs import program, shared
-from osm_pipeline_tests.town import Town, contents, everything_in
+from osm_pipeline_tests.town import Town, contents, everything_in, load
 
 pytestmark = pytest.mark.slow
 
@@ -33,24 +28,19 @@ def xml(body, root="osm"):
     return f'<{root} version="0.6">{body}</{root}>'.encode()
 
 
-def apply(town, path):
-    with open_store(town.home) as store:
-        return apply_file(store, path, store.position().sequence + 1)
-
-
 @pytest.mark.parametrize("form", FORMS)
 def test_content_decides_whatever_the_name(tmp_path, form):
     town = Town(tmp_path / 'it\'s a "café" [1]')
     for name, path in (("MAP.PBF", town.file(".osm", *MAP)), ("diff", town.file(".osc", "n2 v2 x1 y1"))):
         (town.folder / name).write_bytes(FORMS[form](path.read_bytes()))
-    load(town.home, str(town.folder / "MAP.PBF"), sequence=0)
-    apply(town, town.folder / "diff")
+    load(town.home, town.folder / "MAP.PBF", sequence=0)
+    town.apply_file(town.folder / "diff")
     assert (town.get("node/1", "name"), town.wkt("way/1")) == ("Thé", "LINESTRING (0 0, 1 1)")
 
 
 def test_a_gzipped_pbf_loads(town):
     (town.folder / "map").write_bytes(gzip.compress(town.extract(*MAP).read_bytes()))
-    assert load(town.home, str(town.folder / "map")).features_total == 2
+    assert load(town.home, town.folder / "map").features_total == 2
 
 
 def test_ids_up_to_two_to_the_53(town):
@@ -91,19 +81,19 @@ BAD_EXTRACTS = {
 def test_bad_extracts_are_refused_by_name(town, message):
     (town.folder / "bad.osm").write_bytes(BAD_EXTRACTS[message])
     with pytest.raises(BadInput, match=f"bad.osm.*{message}"):
-        load(town.home, str(town.folder / "bad.osm"))
+        load(town.home, town.folder / "bad.osm")
     assert not town.home.store_file.exists()
 
 
 def test_a_history_pbf_and_a_truncated_pbf_are_refused(town):
     with pytest.raises(BadInput, match="is a history file"):
-        load(town.home, str(town.file(".osh.pbf", *MAP)))
+        load(town.home, town.file(".osh.pbf", *MAP))
     whole = town.extract(*MAP).read_bytes()
     header_end = whole.index(b"\n\x07OSMData") - 4
     for length in (20, header_end + 2, header_end + 9, whole.rindex(b"\n\x07OSMData") - 2, len(whole) - 1):
         (town.folder / "cut.pbf").write_bytes(whole[:length])
         with pytest.raises(BadInput, match=r"cut\.pbf is truncated"):
-            load(town.home, str(town.folder / "cut.pbf"))
+            load(town.home, town.folder / "cut.pbf")
 
 
 def test_bad_change_files_are_refused_and_change_nothing(town):
@@ -123,20 +113,20 @@ def test_bad_change_files_are_refused_and_change_nothing(town):
     for message, data in bad.items():
         (town.folder / "bad.osc").write_bytes(data)
         with pytest.raises(BadInput, match=f"bad.osc.*{message}"):
-            apply(town, town.folder / "bad.osc")
+            town.apply_file(town.folder / "bad.osc")
     bad_corrections = {
         "node/1 has no valid coordinates": '<node id="1" version="2"/>',
         "way/1 has 2,001 nodes": '<way id="1">' + '<nd ref="1"/>' * 2001 + "</way>",
     }
     for message, element in bad_corrections.items():
         (town.folder / "bad.osc").write_bytes(xml(f"<modify>{element}</modify>", "osmChange"))
-        with open_store(town.home) as store, pytest.raises(BadInput, match=f"bad.osc.*{message}"):
-            apply_correction(store, town.folder / "bad.osc", "correction", Author("steward"))
+        with pytest.raises(BadInput, match=f"bad.osc.*{message}"):
+            town.correct_by(town.folder / "bad.osc")
     assert everything_in(town.home) == before
 
 
 def contents_of(folder, path):
-    load(Home(folder), str(path), sequence=0)
+    load(Home(folder), path, sequence=0)
     return contents(Home(folder))
 
 
@@ -159,7 +149,7 @@ def test_unsorted_files_give_the_rows_of_sorted_ones(tmp_path, name, monkeypatch
 
 
 def test_cut_ways_get_no_invented_segments(town):
-    load(town.home, str(shared("odd/helsinki-cut-ways.osm.pbf")))
+    load(town.home, shared("odd/helsinki-cut-ways.osm.pbf"))
     assert town.rows("""
         SELECT count(*) > 100, count(f.area_m2)
                FROM feature_problem LEFT JOIN fact_feature AS f USING (feature_key)
@@ -171,8 +161,8 @@ def test_cut_ways_get_no_invented_segments(town):
 def test_odd_diffs_apply_as_osmium_applies_them(town, tmp_path, name):
     diff, after = shared("odd") / name, tmp_path / "after.osm.pbf"
     start = town.extract("n1 v1 Tshop=tea x-30 y-60")
-    load(town.home, str(start))
+    load(town.home, start)
     town.configure("[feed]\ncheck_extent = false")
-    assert apply(town, diff).elements_read > 0
+    assert town.apply_file(diff).elements_read > 0
     subprocess.run([program("osmium"), "apply-changes", start, diff, "-o", after], check=True)
     assert contents(town.home) == contents_of(tmp_path / "fresh", after)

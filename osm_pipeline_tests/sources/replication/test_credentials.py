@@ -7,7 +7,8 @@ import pytest
 from osm_pipeline.errors import BadInput, FeedUnreachable
 from osm_pipeline.sources.download import obtain
 from osm_pipeline.sources.replication.credentials import recall, remember
-from osm_pipeline.sources.replication.feed import FeedOptions, feed_name, open_feed
+from osm_pipeline.sources.replication.feed import feed_name, open_feed
+from osm_pipeline.sources.replication.retry import FeedOptions
 from osm_pipeline_tests.feed_server import Fault, feed_path, write_feed
 
 QUICK = FeedOptions(retries=1, backoff_seconds=0)

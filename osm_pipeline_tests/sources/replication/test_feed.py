@@ -14,10 +14,11 @@ import pytest
 
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.errors import BadInput, DiffsExpired, FeedUnreachable, SequenceGap
-from osm_pipeline.sources.replication.feed import FeedOptions, feed_name, open_feed, prune_cache
-from osm_pipeline.sources.replication.retry_after import RetryAfter
+from osm_pipeline.sources.replication.feed import feed_name, open_feed
+from osm_pipeline.sources.replication.retry import FeedOptions, RetryAfter
 from osm_pipeline.sources.replication.sequence_search import find_sequence
 from osm_pipeline.sources.replication.state import FeedState
+from osm_pipeline.sources.replication.transport import prune_cache
 from osm_pipeline_tests.feed_server import ALWAYS, Fault, feed_path, state_text, time_of, write_feed
 
 QUICK = FeedOptions(timeout_seconds=10, retries=3, backoff_seconds=0)

@@ -4,7 +4,8 @@ from datetime import timedelta
 import pytest
 
 from osm_pipeline.errors import DiffsExpired, FeedUnreachable
-from osm_pipeline.sources.replication.feed import FeedOptions, open_feed
+from osm_pipeline.sources.replication.feed import open_feed
+from osm_pipeline.sources.replication.retry import FeedOptions
 from osm_pipeline.sources.replication.sequence_search import find_sequence
 from osm_pipeline.sources.replication.state import FeedState
 from osm_pipeline_tests.feed_server import Fault, feed_path, state_text, time_of, write_feed

@@ -7,7 +7,7 @@ import pytest
 from osm_pipeline.errors import TryLater
 from osm_pipeline.store.index import box_tree, feature_rows
 from osm_pipeline.store.index.feature_rows import FeatureRows
-from osm_pipeline.store.writer import open_store
+from osm_pipeline.store.live import open_store
 
 KEYS = 60_000
 ADD = """

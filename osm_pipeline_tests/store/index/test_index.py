@@ -8,12 +8,12 @@ import pytest
 
 from osm_pipeline import Pipeline
 from osm_pipeline.errors import OnHold
-from osm_pipeline.ingest.apply import apply_file, dry_run, read_file
-from osm_pipeline.ingest.update import update
-from osm_pipeline.store.elements import compaction
-from osm_pipeline.store.writer import open_store
-from osm_pipeline_tests.small_limits import small_limits
-from osm_pipeline_tests.town import contents
+from osm_pipeline.ingest.update import apply_sequence, read_file
+from osm_pipeline.lineage.change_sets import Author
+from osm_pipeline.operations.session import Session
+from osm_pipeline.store.live import open_store
+from osm_pipeline_tests.small_limits import compact, small_limits
+from osm_pipeline_tests.town import BARE, contents
 
 ROAD = ("n1 v1 x1 y1", "n2 v1 x2 y2", "n3 v1 x3 y3", "n4 v1 Tshop=tea x4 y4", "w1 v1 Thighway=path Nn1,n2,n3")
 MOVES = ("n1 v2 x1 y5", "n2 v2 x2 y5", "n4 v2 dD")
@@ -51,12 +51,12 @@ def test_released_pages_leave_the_process_and_come_back_when_needed(town):
         maps = psutil.Process().memory_maps()
         return [each.rss for each in maps if each.path.startswith(str(town.home.index))]
 
-    with open_store(town.home) as store:
-        apply_file(store, town.announce("n2 v3 x2 y6"), 3)
+    with Session(town.home.path).open() as writer:
+        apply_sequence(writer, read_file(writer.store, town.announce("n2 v3 x2 y6"), 3), Author())
         assert any(resident_bytes())
-        store.index.release_pages()
+        writer.store.index.release_pages()
         assert not any(resident_bytes())
-        apply_file(store, town.announce("n3 v2 x3 y5"), 4)
+        apply_sequence(writer, read_file(writer.store, town.announce("n3 v2 x3 y5"), 4), Author())
     assert town.wkt("w1") == "LINESTRING (1 5, 2 6, 3 5)"
     assert resident_bytes() == []  # a follower opens the store for each diff
 
@@ -114,15 +114,15 @@ def test_a_copied_home_keeps_its_index(town):
 def test_a_dry_run_and_a_held_diff_leave_no_trace_in_an_open_store(town):
     town.configure("tiles.enabled = false\nguards.max_move_metres = 1000")
     never = ("n1 v3 x1 y9", "n2 v3 x2 y9", "n4 v3 Tshop=no x4 y4", "n9 v2 dD")
-    with open_store(town.home) as store:
+    pipeline = town.pipeline
+    with pipeline._session.holding():  # as a step of Dagster's does
         for _ in range(3):  # often enough for their rows to be worth a file
-            with dry_run(store, *read_file(store, town.file(".osc", *never))) as trial:
-                assert trial.change_set.features_restored == 1
+            assert pipeline.impact(town.file(".osc", *never)).change_set.features_restored == 1
         with pytest.raises(OnHold):
-            apply_file(store, town.file(".osc", *never), town.sequence + 1)
+            pipeline.apply(town.file(".osc", *never), sequence=town.sequence + 1)
         town.home.hold_file.unlink()
         town.announce("w1 v2 Thighway=path Nn1,n2,n9")
-        assert update(store).applied[0].features_total == 1
+        assert pipeline.update(**BARE).change_sets[0].features_total == 1
     assert town.wkt("w1") == "LINESTRING (1 5, 2 5, 9 9)"
 
 
@@ -131,9 +131,8 @@ def test_a_compaction_changes_nothing_that_can_be_seen(town):
     town.apply("w2 v2 dD", "n5 v2 x5 y6", "n9 v2 dD")
     before = contents(town.home)
     shutil.copytree(town.home.index, town.folder / "index before")
-    with open_store(town.home) as store:
-        compaction.compact(store)
-        assert store.value("SELECT count(*) FROM internal.recent_element") == 0
+    compact(town)
+    assert town.rows("SELECT count(*) FROM internal.recent_element") == [(0,)]
     assert contents(town.home) == before
     # A kill just after its commit leaves the earlier index.
     for file in (town.folder / "index before").iterdir():
@@ -141,4 +140,4 @@ def test_a_compaction_changes_nothing_that_can_be_seen(town):
             shutil.copy2(file, town.home.index)
     town.apply("n3 v2 x3 y5")
     assert town.wkt("r1") == "MULTILINESTRING ((1 5, 2 5, 3 5))"
-    assert Pipeline(town.home.path).reconcile(deep=True, no_refresh=True, no_publish=True).details == []
+    assert town.pipeline.reconcile(deep=True, no_refresh=True, no_publish=True).details == []

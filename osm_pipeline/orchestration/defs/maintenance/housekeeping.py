@@ -3,11 +3,12 @@
 import dagster as dg
 
 from osm_pipeline.errors import UsageError
+from osm_pipeline.ingest.retention import prune_if_due
 from osm_pipeline.operations.backup import scheduled_place
 from osm_pipeline.orchestration import partitions, private_api, runs
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import pipeline_for
-from osm_pipeline.sources.replication.feed import prune_cache
+from osm_pipeline.sources.replication.transport import prune_cache
 from osm_pipeline.store.state_file import read_state
 
 _PAGE = 500
@@ -20,14 +21,16 @@ def housekeeping_definitions(region: Region) -> dg.Definitions:
     )
     def tidy(context: dg.OpExecutionContext) -> None:
         with pipeline_for(context, region) as pipeline:
-            home = pipeline.home
+            home = pipeline.session.home
             removed = {
                 "runs": delete_old_runs(context.instance, region, home.settings.housekeeping.keep_runs),
                 "cached_diffs": prune_cache(home.cache, home.settings.housekeeping.keep_diffs),
             }
             if state := read_state(home):
                 removed["partitions"] = partitions.trim(context.instance, region, state)
-                pipeline.prune_if_due()
+            if state and home.settings.history.keep_days is not None:
+                with pipeline.session.open() as writer:
+                    prune_if_due(writer)
         context.add_output_metadata({f"{what}_removed": count for what, count in removed.items()})
 
     @region.single_op_job(
@@ -35,7 +38,7 @@ def housekeeping_definitions(region: Region) -> dg.Definitions:
     )
     def backup(context: dg.OpExecutionContext) -> None:
         with pipeline_for(context, region) as pipeline:
-            home = pipeline.home
+            home = pipeline.session.home
             if not (place := scheduled_place(home)):
                 raise UsageError(
                     "There is no folder for backups.", f"Set backup.folder in {home.settings_file}."

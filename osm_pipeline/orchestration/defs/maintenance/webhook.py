@@ -14,7 +14,7 @@ from osm_pipeline.config.service import AlertFormat
 from osm_pipeline.errors import TryLater
 from osm_pipeline.orchestration.defs.maintenance.alert_bodies import Alert, body_of, format_of
 from osm_pipeline.sources.replication.http import retry_after_seconds
-from osm_pipeline.sources.replication.retry_after import seconds_until
+from osm_pipeline.sources.replication.retry import seconds_until
 
 _REMEMBERED = 1000
 _TIMEOUT_SECONDS = 10

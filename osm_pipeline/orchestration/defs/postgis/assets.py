@@ -10,11 +10,11 @@ from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import PipelineError
 from osm_pipeline.orchestration import metadata, runs
 from osm_pipeline.orchestration.materializations import reported_copy
-from osm_pipeline.orchestration.names import POSTGIS, POSTGIS_JOB
+from osm_pipeline.orchestration.names import POSTGIS, POSTGIS_JOB, PUBLISHED
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import failure, pipeline_for
 from osm_pipeline.products.base import hash_of
-from osm_pipeline.refresh.graph import Graph
+from osm_pipeline.products.refresh.graph import Graph
 
 _SYNCED = "postgis_synced"  # remembers the copy and the settings of the last sync that succeeded
 
@@ -33,7 +33,7 @@ def postgis_definitions(region: Region, graph: Graph) -> dg.Definitions:
 
     spec = dg.AssetSpec(
         region.key(POSTGIS),
-        deps=[region.key(region.published_asset)],
+        deps=[region.key(PUBLISHED)],
         description="The tables that `sync` keeps in the database of the setting `postgis.url`.",
         group_name=region.named("readers"),
         kinds={"postgres"},

@@ -7,18 +7,18 @@ from pydantic import Field
 
 from osm_pipeline._util import markdown
 from osm_pipeline.errors import PipelineError, UsageError
+from osm_pipeline.ingest.writer import Writer
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.orchestration import column_schemas, metadata
 from osm_pipeline.orchestration.defs.products.published_store import publish_unless_later
 from osm_pipeline.orchestration.materializations import Reporter
-from osm_pipeline.orchestration.names import FEATURES, LINEAGE
+from osm_pipeline.orchestration.names import FEATURES, LINEAGE, PUBLISHED
 from osm_pipeline.orchestration.partitions import change_sets_of, sequences_of
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import Context, Results, failure, pipeline_for
-from osm_pipeline.orchestration.step_pipeline import StepPipeline
 from osm_pipeline.products.base import Product
-from osm_pipeline.refresh.graph import Graph
+from osm_pipeline.products.refresh.graph import Graph
 from osm_pipeline.store.state_file import State
-from osm_pipeline.store.writer import Store
 
 PRODUCT_LAG = "product_lag"
 _LINEAGE_TABLES = ("change_set", "feature_change", "feature_change_cause", "feature_history")
@@ -37,13 +37,14 @@ def product_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
     @dg.multi_asset(specs=specs, check_specs=checks, can_subset=True, **step)
     def products(context: dg.AssetExecutionContext, config: RefreshConfig) -> Results:
         chosen = [name for name in graph.names if region.key(name) in context.selected_asset_keys]
-        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
-            ids = _refresh(pipeline, store, chosen, sequences_of(context), config.full) if chosen else {}
+        with pipeline_for(context, region) as pipeline, pipeline.session.holding() as writer:
+            store = writer.store
+            ids = _refresh(writer, chosen, sequences_of(context), config.full) if chosen else {}
             reporter = Reporter(context, region, store)
             failed = [name for name in chosen if name in reporter.state.failures]
             results = [_describe(context, reporter, name, ids) for name in chosen if name not in failed]
             # Dagster skips the steps after a failed one, and a failed product must not hold up the readers.
-            publish_unless_later(reporter, pipeline, [] if failed else [region.published_asset])
+            publish_unless_later(reporter, writer, [] if failed else [PUBLISHED])
         yield from results
         for check in sorted(context.selected_asset_check_keys):
             yield lag_of(region, reporter.state, check.asset_key.path[-1])
@@ -109,10 +110,9 @@ def _asset_of(graph: Graph, table: str) -> str:
     return LINEAGE if table in _LINEAGE_TABLES else FEATURES
 
 
-def _refresh(
-    pipeline: StepPipeline, store: Store, chosen: list[str], keys: dict[int, str], full: bool
-) -> dict[str, int]:
+def _refresh(writer: Writer, chosen: list[str], keys: dict[int, str], full: bool) -> dict[str, int]:
     """Returns the id of each partition's change set, or 0 where it has none."""
+    store = writer.store
     reached = store.position().sequence
     if reached is None or max(keys) > reached:
         raise UsageError(
@@ -120,7 +120,13 @@ def _refresh(
             f"Select {FEATURES} too, or choose applied partitions.",
         )
     ids = {sequence: change_set.change_set_id for sequence, change_set in change_sets_of(store, keys).items()}
-    pipeline.refresh_products(chosen, full=full, redo=(min(ids.values()), max(ids.values())) if ids else None)
+    finish(
+        writer,
+        publish=False,
+        products=chosen,
+        full=full,
+        redo=(min(ids.values()), max(ids.values())) if ids else None,
+    )
     return {key: ids.get(sequence, 0) for sequence, key in keys.items()}
 
 

@@ -4,18 +4,19 @@ from collections.abc import Collection, Iterator
 
 import dagster as dg
 
+from osm_pipeline.ingest.writer import Writer
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.materializations import Reporter
-from osm_pipeline.orchestration.names import FEATURES, GOAL_TAG, LINEAGE
+from osm_pipeline.orchestration.names import FEATURES, GOAL_TAG, LINEAGE, PUBLISHED
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import pipeline_for
-from osm_pipeline.orchestration.step_pipeline import StepPipeline
-from osm_pipeline.refresh.graph import Graph
+from osm_pipeline.products.refresh.graph import Graph
 
 
 def published_store_asset(region: Region, graph: Graph) -> dg.AssetsDefinition:
     spec = dg.AssetSpec(
-        region.key(region.published_asset),
+        region.key(PUBLISHED),
         deps=map(region.key, (FEATURES, LINEAGE, *graph.names)),
         description="The copy of the store that readers open. It is materialized only once the file is in "
         "place, so an asset that depends on it reads that sequence or a later one.",
@@ -27,9 +28,10 @@ def published_store_asset(region: Region, graph: Graph) -> dg.AssetsDefinition:
 
     @dg.multi_asset(specs=[spec], **region.step("publish"))
     def publish(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
-        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
+        with pipeline_for(context, region) as pipeline, pipeline.session.holding() as writer:
+            store = writer.store
             # The settings can hold back only a sensor's run. Whoever asks for a copy gets one.
-            pipeline.publish(only_if_due=GOAL_TAG in context.run.tags)
+            finish(writer, refresh=False, publish="if due" if GOAL_TAG in context.run.tags else True)
             reporter = Reporter(context, region, store)
             values = reporter.describe_copy() if reporter.state.is_published else None
         if values:
@@ -38,9 +40,9 @@ def published_store_asset(region: Region, graph: Graph) -> dg.AssetsDefinition:
     return publish
 
 
-def publish_unless_later(reporter: Reporter, pipeline: StepPipeline, assets: Collection[str]) -> None:
+def publish_unless_later(reporter: Reporter, writer: Writer, assets: Collection[str]) -> None:
     """For a step that writes. It publishes, unless one of these assets comes later in the run and will."""
     context, region = reporter.context, reporter.region
     if not any(region.key(name) in private_api.assets_of_run(context.job_def) for name in assets):
-        pipeline.publish(only_if_due=True)
+        finish(writer, refresh=False, publish="if due")
         Reporter(context, region, reporter.store).published_copy()

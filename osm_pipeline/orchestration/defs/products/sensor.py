@@ -13,7 +13,7 @@ from osm_pipeline.errors import PipelineError
 from osm_pipeline.features.mapping import BUILDER_VERSION
 from osm_pipeline.ingest.changesets.inbox import has_news
 from osm_pipeline.lineage.removal_list import unfinished_removal
-from osm_pipeline.operations.publish_policy import is_due
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.orchestration import materializations, runs
 from osm_pipeline.orchestration.defs.products.assets import PRODUCT_LAG, fail_if_any_failed, lag_of
 from osm_pipeline.orchestration.materializations import Reporter
@@ -21,10 +21,10 @@ from osm_pipeline.orchestration.names import REFRESH_JOB
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import pipeline_for
 from osm_pipeline.products.base import hash_of
-from osm_pipeline.refresh.graph import Graph, graph_of
-from osm_pipeline.store.format_version import newest_format
+from osm_pipeline.products.refresh.graph import Graph, graph_of
 from osm_pipeline.store.lock import WriterLock
-from osm_pipeline.store.state_file import State, read_state
+from osm_pipeline.store.schema import newest_format
+from osm_pipeline.store.state_file import State, is_due_for_publishing, read_state
 
 _SETTINGS = "product_settings"  # remembers their fingerprint at the last run of the refresh job
 
@@ -37,12 +37,12 @@ class CatchUpConfig(dg.Config):
 def refresh_job(region: Region) -> dg.JobDefinition:
     @region.single_op_job(REFRESH_JOB, "Brings the products up to the last change set, and publishes.")
     def refresh(context: dg.OpExecutionContext, config: CatchUpConfig) -> Iterator[object]:
-        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
+        with pipeline_for(context, region) as pipeline, pipeline.session.holding() as writer:
+            store = writer.store
             graph = graph_of(store.home)
             left_out = set() if config.retry_failed else failed_products(graph, store.save_state())
             chosen = [name for name in graph.names if name not in left_out]
-            pipeline.refresh_products(chosen, full=config.full)
-            pipeline.publish(only_if_due=True)
+            finish(writer, publish="if due", products=chosen, full=config.full)
             reporter = Reporter(context, region, store)
             reporter.everything()
             settings = _settings_fingerprint(store.home, graph)
@@ -129,7 +129,10 @@ def _undone(
         return "change sets were written outside Dagster"
     if has_news(home):
         return "comments of OSM changesets have arrived"
-    if is_due(state, home.settings.publish, datetime.now(UTC)) or not home.published_file.exists():
+    if (
+        is_due_for_publishing(state, home.settings.publish, datetime.now(UTC))
+        or not home.published_file.exists()
+    ):
         return "the published copy is behind"
     return None
 

@@ -4,6 +4,7 @@ import dagster as dg
 from pydantic import Field
 
 from osm_pipeline._util import markdown
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.operations.results import ReconcileResult
 from osm_pipeline.orchestration import column_schemas, metadata
 from osm_pipeline.orchestration.defs.replication.checks import verdict
@@ -36,13 +37,14 @@ def reconciliation_definitions(region: Region) -> dg.Definitions:
 
     @dg.multi_asset(specs=[spec], check_specs=[check], **region.step(REPORT))
     def report(context: dg.AssetExecutionContext, config: ReconcileConfig) -> Results:
-        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
+        with pipeline_for(context, region) as pipeline, pipeline.session.holding() as writer:
+            store = writer.store
             options = config.keywords()
             options["deep"] |= store.home.settings.checks.reconcile_deep
             if config.repair is None:  # a job's default configuration would be lost to any that is pasted in
                 options["repair"] = context.run.job_name == region.named(_REPAIR_JOB)
             result = pipeline.reconcile(**options, no_refresh=not options["repair"], no_publish=True)
-            pipeline.publish(only_if_due=not result.repaired_by)
+            finish(writer, refresh=False, publish=bool(result.repaired_by) or "if due")
             reporter = Reporter(context, region, store)
             if result.repaired_by:
                 reporter.everything()

@@ -2,11 +2,13 @@
 
 import dagster as dg
 
-from osm_pipeline.ingest.region.mend_schedule import is_due, mend_status
+from osm_pipeline.operations.mend import mend as mend_region
 from osm_pipeline.orchestration import runs
 from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import pipeline_for
+from osm_pipeline.region.mend_schedule import is_due, mend_status
+from osm_pipeline.stewardship.holds import active_holds
 from osm_pipeline.store.state_file import read_state
 
 _JOB = "mend_job"
@@ -16,8 +18,9 @@ def mend_definitions(region: Region) -> dg.Definitions:
     @region.single_op_job(_JOB, "Takes from the extract what the region has missed beyond its buffer.")
     def mend(context: dg.OpExecutionContext) -> None:
         with pipeline_for(context, region) as pipeline:
-            if change_sets := pipeline.mend():
-                with pipeline.open_store() as store:
+            if change_sets := mend_region(pipeline.session).change_sets:
+                with pipeline.session.holding() as writer:
+                    store = writer.store
                     Reporter(context, region, store).everything()
         context.add_output_metadata(
             {"features_mended": sum(change_sets[-1].by_action.values()) if change_sets else 0}
@@ -30,7 +33,7 @@ def mend_definitions(region: Region) -> dg.Definitions:
         home = region.home
         if not (state := read_state(home)) or not (found := mend_status(home, state)) or not found.due_at:
             return dg.SkipReason("There is no store with a region, or mend.every_days is 0.")
-        if not is_due(home, state):
+        if not is_due(home, state, is_held=bool(active_holds(home))):
             when = (
                 f"It is due at {found.due_at:%Y-%m-%d %H:%M} UTC, if the store follows a feed without a hold."
             )

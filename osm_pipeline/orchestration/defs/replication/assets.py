@@ -8,17 +8,16 @@ from pydantic import Field
 
 from osm_pipeline.errors import OnHold, TryLater
 from osm_pipeline.ingest.store_feed import feed_of
-from osm_pipeline.operations.status import current_state
 from osm_pipeline.orchestration import column_schemas, metadata
 from osm_pipeline.orchestration.defs.products.published_store import publish_unless_later
 from osm_pipeline.orchestration.defs.stewardship.holds import preview_if_possible
 from osm_pipeline.orchestration.materializations import Reporter
-from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE
+from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE, PUBLISHED
 from osm_pipeline.orchestration.partitions import change_sets_of, require_no_gap, sequences_of
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.step import AuthorConfig, Context, failure, pipeline_for
-from osm_pipeline.orchestration.step_pipeline import StepPipeline
-from osm_pipeline.refresh.graph import Graph
+from osm_pipeline.orchestration.step import AuthorConfig, Context, StepPipeline, failure, pipeline_for
+from osm_pipeline.products.refresh.graph import Graph
+from osm_pipeline.store.state_file import current_state
 
 
 class ApplyConfig(AuthorConfig):
@@ -36,12 +35,13 @@ def diff_asset(region: Region) -> dg.AssetsDefinition:
     @dg.multi_asset(specs=[spec], **region.step_by_sequence(DIFF, "feed"))
     def fetch(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
         with pipeline_for(context, region) as pipeline:
-            keys, home = sequences_of(context), pipeline.home
+            keys, home = sequences_of(context), pipeline.session.home
             position = current_state(home).position
             pending = require_no_gap(position, list(keys))
             found = dict.fromkeys(keys, metadata.NO_CHANGE_SET)
             if len(pending) < len(keys):
-                with pipeline.open_store() as store:
+                with pipeline.session.holding() as writer:
+                    store = writer.store
                     for sequence, each in change_sets_of(store, keys).items():
                         found[sequence] = metadata.of_change_set(store, each, illustrated=False)[DIFF]
             if pending:
@@ -79,7 +79,8 @@ def feature_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
 
     @dg.multi_asset(specs=[features, lineage], can_subset=True, **region.step_by_sequence("apply", "store"))
     def apply(context: dg.AssetExecutionContext, config: ApplyConfig) -> Iterator[dg.MaterializeResult[None]]:
-        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
+        with pipeline_for(context, region) as pipeline, pipeline.session.holding() as writer:
+            store = writer.store
             keys = sequences_of(context)
             if require_no_gap(store.position(), list(keys)):
                 try:
@@ -88,7 +89,7 @@ def feature_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
                     raise failure(context, region, error, **preview_if_possible(pipeline)) from None
             reporter = Reporter(context, region, store)
             _describe(context, reporter, keys)
-            publish_unless_later(reporter, pipeline, [*graph.names, region.published_asset])
+            publish_unless_later(reporter, writer, [*graph.names, PUBLISHED])
         for key in sorted(context.selected_asset_keys):
             yield dg.MaterializeResult(asset_key=key, metadata=reporter.size_of(key.path[-1]))
 

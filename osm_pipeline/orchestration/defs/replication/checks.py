@@ -8,17 +8,18 @@ import dagster as dg
 
 from osm_pipeline._util.plurals import counted
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.hold_file import active_hold
-from osm_pipeline.lineage.cases import cases_in
 from osm_pipeline.lineage.change_sets import change_sets_of_sequences
 from osm_pipeline.lineage.checks import Discrepancy, recent_faults, recent_sequence_faults
-from osm_pipeline.operations.status import Status, current_state, status
+from osm_pipeline.operations.status import Status, status
 from osm_pipeline.orchestration import metadata
 from osm_pipeline.orchestration.names import FEATURES, GUARDS, LINEAGE
 from osm_pipeline.orchestration.partitions import span_of
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import incident_of_hold, pipeline_for
-from osm_pipeline.store.writer import Store
+from osm_pipeline.stewardship.cases import cases_in
+from osm_pipeline.stewardship.holds import active_hold
+from osm_pipeline.store.live import Store
+from osm_pipeline.store.state_file import current_state
 
 INTERVALS, AGREEMENT = "interval_continuity", "sequence_agreement"
 LAG, UNBUILDABLE = "replication_lag", "unbuildable_features"
@@ -54,7 +55,8 @@ def store_checks(region: Region) -> dg.AssetChecksDefinition:
     @dg.multi_asset_check(specs=specs, can_subset=True, **region.step("store_checks"))
     def checks(context: dg.AssetCheckExecutionContext) -> Iterator[dg.AssetCheckResult]:
         with pipeline_for(context, region) as pipeline:
-            with pipeline.open_store() as store:
+            with pipeline.session.holding() as writer:
+                store = writer.store
                 first, last = _change_sets_of(context.run, store)
                 results = [
                     verdict(keys[INTERVALS], recent_faults(store, first, last)),
@@ -66,8 +68,8 @@ def store_checks(region: Region) -> dg.AssetChecksDefinition:
                     _unbuildable(keys[UNBUILDABLE], store, first, last),
                     _guards(keys[GUARDS], store, first, last),
                 ]
-            now = status(pipeline.home, with_changesets=False)  # no run waits for their feed
-            results += [_lag(keys[LAG], now, pipeline.home), _region(keys[REGION], now)]
+            now = status(pipeline.session.home, with_changesets=False)  # no run waits for their feed
+            results += [_lag(keys[LAG], now, pipeline.session.home), _region(keys[REGION], now)]
         selected = {check.name for check in context.selected_asset_check_keys}
         yield from (each for each in results if each.check_name in selected)
 

@@ -35,7 +35,8 @@ def load_job(region: Region) -> dg.JobDefinition:
     def load(context: dg.OpExecutionContext, config: LoadConfig) -> None:
         with pipeline_for(context, region) as pipeline:
             pipeline.load(**{**config.keywords(), "extract": config.extract})
-            with pipeline.open_store() as store:
+            with pipeline.session.holding() as writer:
+                store = writer.store
                 Reporter(context, region, store).everything()
 
     return load

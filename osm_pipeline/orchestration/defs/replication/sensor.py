@@ -9,16 +9,17 @@ import msgspec
 
 from osm_pipeline import errors
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.hold_file import active_hold, active_holds
-from osm_pipeline.ingest.polling import Poll, place_of
 from osm_pipeline.ingest.store_feed import check_fit, feed_of
+from osm_pipeline.operations.polling import Poll, place_of
 from osm_pipeline.orchestration import names, partitions, runs
 from osm_pipeline.orchestration.defining_settings import defining_settings
 from osm_pipeline.orchestration.defs.products.sensor import failed_products
 from osm_pipeline.orchestration.defs.replication.checks import LAG
+from osm_pipeline.orchestration.names import PUBLISHED
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import incident_of
-from osm_pipeline.refresh.graph import Graph
+from osm_pipeline.products.refresh.graph import Graph
+from osm_pipeline.stewardship.holds import active_hold, active_holds
 from osm_pipeline.store.lock import WriterLock, describe_process
 from osm_pipeline.store.state_file import State, read_state
 
@@ -192,7 +193,7 @@ class _Tick:
         if last > self.next:
             tags[names.RANGE_START_TAG], tags[names.RANGE_END_TAG] = map(partitions.key_of, (self.next, last))
         failed = failed_products(self.graph, self.state)
-        working = [*names.BY_SEQUENCE, self.region.published_asset, *(set(self.graph.names) - failed)]
+        working = [*names.BY_SEQUENCE, PUBLISHED, *(set(self.graph.names) - failed)]
         return dg.RunRequest(
             attempts.run_key,
             tags=tags,

@@ -12,8 +12,7 @@ from osm_pipeline.orchestration import metadata
 from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import FEATURES
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.step import AuthorConfig, pipeline_for
-from osm_pipeline.orchestration.step_pipeline import StepPipeline
+from osm_pipeline.orchestration.step import AuthorConfig, StepPipeline, pipeline_for
 
 _ROWS_SHOWN = 200
 
@@ -60,7 +59,8 @@ class DecisionConfig(SignedConfig):
 
 def correction_jobs(region: Region) -> list[dg.JobDefinition]:
     def run(context: dg.OpExecutionContext, method: Callable[..., Any], config: AuthorConfig) -> Any:
-        with pipeline_for(context, region) as pipeline, pipeline.open_store() as store:
+        with pipeline_for(context, region) as pipeline, pipeline.session.holding() as writer:
+            store = writer.store
             result = method(pipeline, **config.keywords())
             Reporter(context, region, store).everything()
         for warning in result.warnings:

@@ -6,15 +6,14 @@ from pydantic import Field
 from osm_pipeline._util import markdown
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.ingest.hold_file import active_holds, describe_holds
 from osm_pipeline.ingest.store_feed import check_fit, feed_of
 from osm_pipeline.model.keys import parse_reference
-from osm_pipeline.operations.status import current_state
 from osm_pipeline.orchestration import metadata
 from osm_pipeline.orchestration.names import FEATURES
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.step import AuthorConfig, pipeline_for
-from osm_pipeline.orchestration.step_pipeline import StepPipeline
+from osm_pipeline.orchestration.step import AuthorConfig, StepPipeline, pipeline_for
+from osm_pipeline.stewardship.holds import active_holds, describe_holds
+from osm_pipeline.store.state_file import current_state
 
 
 class HoldConfig(AuthorConfig):
@@ -30,9 +29,9 @@ class ReleaseConfig(dg.Config):
 
 def _preview(pipeline: StepPipeline) -> metadata.Metadata:
     """A dry run of the store's next sequence."""
-    position = current_state(pipeline.home).position
+    position = current_state(pipeline.session.home).position
     sequence = (position.sequence or 0) + 1
-    feed = feed_of(pipeline.home, position)
+    feed = feed_of(pipeline.session.home, position)
     check_fit(feed, position, head := feed.head())
     if head.sequence < sequence:
         return {"next_sequence": str(sequence), "would_change": "Nothing: the feed has no such sequence yet."}
@@ -81,7 +80,7 @@ def hold_jobs(region: Region) -> list[dg.JobDefinition]:
     def hold(context: dg.OpExecutionContext, config: HoldConfig) -> None:
         with pipeline_for(context, region, wait_for_turn=False) as pipeline:
             context.log.info(pipeline.hold(**config.keywords()).describe())
-            show_holds(context, pipeline.home)
+            show_holds(context, pipeline.session.home)
 
     @region.single_op_job(
         "preview_job", "Shows what the next sequence would do, held or not. Changes nothing."
@@ -98,6 +97,6 @@ def hold_jobs(region: Region) -> list[dg.JobDefinition]:
         with pipeline_for(context, region, wait_for_turn=False) as pipeline:
             lifted = "; ".join(each.summary() for each in pipeline.resume(**config.model_dump()))
             context.log.info(f"Lifted {lifted}." if lifted else "Nothing was on hold.")
-            show_holds(context, pipeline.home)
+            show_holds(context, pipeline.session.home)
 
     return [hold, preview, release]

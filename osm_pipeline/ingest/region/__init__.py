@@ -1,1 +1,0 @@
-"""Cuts a region out of an extract, and out of each diff."""

@@ -1,0 +1,179 @@
+"""The unit of work. Every write that changes a feature or its history is a `Writer.change_set`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cached_property
+
+from osm_pipeline.features.areas import Areas
+from osm_pipeline.features.class_views import mapping_in_force
+from osm_pipeline.features.mapping import Mapping
+from osm_pipeline.features.row_differences import Differences
+from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.ingest.stages import Clipper, Region, Stages
+from osm_pipeline.lineage.change_sets import (
+    NO_SOURCE,
+    SERVICE,
+    Author,
+    ChangeSet,
+    Draft,
+    Move,
+    Reason,
+    Source,
+)
+from osm_pipeline.lineage.feature_changes import Deletions
+from osm_pipeline.store.elements import compaction
+from osm_pipeline.store.elements.tables import ElementTables
+from osm_pipeline.store.index.feature_rows import FeatureRows
+from osm_pipeline.store.live import Store
+
+# These tell the memory of all that they write. After any other change set, it starts afresh.
+_INCREMENTAL = ("replication", "reuse_override", "history")
+
+
+class Redo(Exception):
+    """Rolls a change set back, to be written again. Its raiser has learnt something, so the rounds end."""
+
+
+class Memory:
+    """What a writer keeps from one change set to the next. Each part is read when it is first needed."""
+
+    def __init__(self, store: Store, stages: Stages) -> None:
+        self.store, self._stages = store, stages
+        self.areas, self.deletions = Areas(), Deletions(store)
+
+    @cached_property
+    def tables(self) -> ElementTables:
+        return ElementTables(self.store)
+
+    @cached_property
+    def region(self) -> Region:
+        return self._stages.region(self.store)
+
+    @cached_property
+    def mapping(self) -> Mapping:
+        return mapping_in_force(self.store)
+
+
+class Change:
+    """One change set while it is being written. Its reason, author, source and move may change until then."""
+
+    def __init__(
+        self, memory: Memory, draft: Draft, reason: Reason, author: Author, source: Source, run_id: str | None
+    ) -> None:
+        self.memory, self.store, self.draft, self._run_id = memory, memory.store, draft, run_id
+        self.reason, self.author, self.source = reason, author, source
+        self.move: Move | None = None
+        self.differences: list[Differences] | None = None  # whoever needs the changed rows makes it a list
+        self.warnings: list[str] = []
+        self.after_commit: list[Callable[[], None]] = []
+
+    @cached_property
+    def elements(self) -> ElementWriter:
+        return ElementWriter(self.draft, self.memory.tables)
+
+    @cached_property
+    def clipper(self) -> Clipper:
+        return self.memory.region.clipper(self)
+
+    @cached_property
+    def old_rows(self) -> FeatureRows:
+        """The rows of `fact_feature` that it may replace. They are asked for before the first is written."""
+        return FeatureRows(self.store.index)
+
+    @cached_property
+    def recorded(self) -> ChangeSet:
+        """Its row of `change_set`, written when first asked for. Nothing may change after that."""
+        return self.draft.close(self.reason, self.author, self.source, self.move, self._run_id)
+
+
+class Writer:
+    def __init__(
+        self,
+        store: Store,
+        stages: Stages,
+        run_id: str | None = None,
+        report: Callable[[ChangeSet], None] = lambda change_set: None,
+    ) -> None:
+        self.store, self.stages, self.run_id, self._report = store, stages, run_id, report
+        self.memory = Memory(store, stages)
+        # For the result of a command, which takes them away.
+        self.reported: list[ChangeSet] = []
+        self.warnings: list[str] = []
+        self._uncommitted: list[tuple[Change, bool]] | None = None  # within a transaction
+
+    @contextmanager
+    def change_set(
+        self,
+        reason: Reason,
+        author: Author = SERVICE,
+        source: Source = NO_SOURCE,
+        *,
+        started_at: datetime | None = None,
+        dry_run: bool = False,
+        is_reported: bool = True,
+    ) -> Iterator[Change]:
+        """After the block, the change set is recorded, committed and reported. A failure rolls it back."""
+        with self.transaction(commit=not dry_run) as uncommitted:
+            change = Change(self.memory, Draft(self.store, started_at), reason, author, source, self.run_id)
+            yield change
+            if not dry_run and change.recorded:
+                uncommitted.append((change, is_reported))
+            if change.reason not in _INCREMENTAL or self.memory.areas.is_large or self.memory.tables.is_large:
+                self.forget()
+
+    @contextmanager
+    def transaction(self, *, commit: bool = True) -> Iterator[list[tuple[Change, bool]]]:
+        """The change sets in this block commit together."""
+        if self._uncommitted is not None:
+            yield self._uncommitted
+            return
+        changes: list[tuple[Change, bool]] = []
+        self._uncommitted = changes
+        is_committed = False
+        try:
+            with self.store.transaction(commit=commit):
+                yield changes
+            is_committed = commit
+        finally:
+            self._uncommitted = None
+            if not is_committed:
+                self.forget()
+        if is_committed and self.store.is_live:
+            self._announce(changes)
+
+    def _announce(self, changes: list[tuple[Change, bool]]) -> None:
+        reported = [change.recorded for change, is_reported in changes if is_reported]
+        self.reported += reported
+        try:
+            for change, _ in changes:
+                self.warnings += change.warnings
+                for action in change.after_commit:
+                    action()
+            self.store.checkpoints.note()  # the commit may have made one
+            self.store.save_state()
+        finally:  # they are committed, whatever has failed since
+            for each in reported:
+                self._report(each)
+
+    def forget(self) -> None:
+        self.memory = Memory(self.store, self.stages)
+
+    def discard_index(self) -> None:
+        self.store.index.discard()
+        self.forget()
+
+    def compact_if_due(self) -> None:
+        """Between change sets. No feature changes."""
+        if compaction.is_due(self.store):
+            self.compact()
+
+    def compact(self) -> None:
+        memory = self.memory
+        self.forget()
+        memory.region.compact(memory.tables, self.stages.covered(self.store))
+
+    def step_aside(self) -> None:
+        """Gives a waiting writer its turn. That one may move the store anywhere."""
+        self.forget()
+        self.store.step_aside_if_wanted()

@@ -1,0 +1,151 @@
+"""`update`: asks the feed, applies what is pending, and with `follow` does so again and again.
+
+It imports the writer only once there is something to write.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import DiskFull, PipelineError, StoreBusy, TryLater
+from osm_pipeline.ingest.store_feed import check_fit, feed_of, forget_retry_after
+from osm_pipeline.operations.idle import nothing_refreshed, settled_state
+from osm_pipeline.operations.polling import Poll
+from osm_pipeline.operations.results import Finished, UpdateResult
+from osm_pipeline.operations.session import Session
+from osm_pipeline.region import mend_schedule
+from osm_pipeline.sources.replication.state import FeedState
+from osm_pipeline.stewardship.holds import active_holds, refuse_if_held
+from osm_pipeline.store.state_file import Position, current_state, read_state
+
+
+@dataclass
+class Update:
+    session: Session
+    until: int | None
+    allow_reuse: bool
+    actor: str | None
+    note: str | None
+    no_refresh: bool
+    no_publish: bool
+
+    def run(self, *, follow: bool) -> UpdateResult:
+        if follow:
+            result = self._follow()
+            self._mend_if_due()
+        else:
+            if self.session.is_by_hand:  # that is the way out of a Retry-After that a server sent by mistake
+                forget_retry_after(self.session.home)
+            result = self._once(is_following=False)
+        warnings = self._poll_changesets(math.inf)  # to the end, as the next update may be a day away
+        return replace(result, warnings=[*result.warnings, *warnings])
+
+    def _follow(self) -> UpdateResult:
+        """Returns only once `until` is reached. It waits out passing failures, and reports each one once."""
+        applied, last_cause, poll = [], None, Poll()
+        while True:
+            home = self.session.home
+            poll.begin(home, read_state(home))
+            try:
+                result = self._once(is_following=True)
+                state, sequence = read_state(home) or current_state(home), result.sequence or 0
+                if self.until is not None:
+                    applied += result.change_sets
+                    if sequence >= self.until:
+                        return replace(result, change_sets=applied)
+                newest = FeedState(sequence, state.position.feed_time)
+                poll.found(home, state, feed_of(home, state.position, quick=True), newest)
+                self._poll_changesets(poll.seconds_left(home, state))
+                self._mend_if_due()
+                last_cause = None
+            except TryLater as error:
+                if error.cause != last_cause:
+                    self.session.report(error)
+                last_cause = error.cause
+                poll.failed(home, error)
+            poll.sleep(home)
+
+    def _once(self, *, is_following: bool) -> UpdateResult:
+        """If the last writer has left nothing to do, it asks the feed without opening the store."""
+        session, home, heads = self.session, self.session.home, dict[Position, FeedState]()
+        allow_reuse, self.allow_reuse = self.allow_reuse, False  # for one sequence, not one in each poll
+
+        def head_for(position: Position) -> FeedState:
+            return heads.pop(position, None) or checked_head(home, position, self.until)
+
+        state = settled_state(
+            home, refresh=not self.no_refresh, publish=not self.no_publish, is_following=is_following
+        )
+        if state:
+            head = heads[state.position] = head_for(state.position)
+        if state and min(head.sequence, math.inf if self.until is None else self.until) <= (
+            state.position.sequence or 0
+        ):
+            session.report(finished := Finished() if self.no_refresh else nothing_refreshed(home, state))
+            now = {name: getattr(state.position, name) for name in ("change_set_id", "sequence", "feed")}
+            result = UpdateResult(**vars(finished), **now, change_sets=[], head=head.sequence)
+        else:
+            result = self._catch_up(head_for, allow_reuse)
+        session.report(result)
+        return result
+
+    def _catch_up(self, head_for: Callable[[Position], FeedState], allow_reuse: bool) -> UpdateResult:
+        from osm_pipeline.ingest.update import catch_up
+
+        session = self.session
+        with session.open() as writer:
+            try:
+                head = catch_up(
+                    writer, head_for, self.until, session.author(self.actor, self.note), allow_reuse
+                )
+            except PipelineError as error:
+                # Good sequences must not stay unpublished behind a bad one.
+                if writer.reported and not isinstance(error, DiskFull | StoreBusy):
+                    with suppress(PipelineError):  # the first failure is the one to report
+                        session.finish(writer, self.no_refresh, self.no_publish)
+                raise
+            return UpdateResult(
+                **vars(session.finish(writer, self.no_refresh, self.no_publish)), head=head.sequence
+            )
+
+    def _poll_changesets(self, seconds: float) -> list[str]:
+        """After the diffs are published, so that they never wait for it. It returns warnings."""
+        session, home = self.session, self.session.home
+        if not (session.is_by_hand and home.settings.changesets.feed):
+            return []
+        from osm_pipeline.ingest.changesets.fetch import poll_briefly
+        from osm_pipeline.ingest.changesets.inbox import has_news
+
+        warnings = poll_briefly(home, seconds, session.progress)
+        if has_news(home):
+            from osm_pipeline.operations.after_write import finish
+
+            with session.open() as writer:
+                finish(writer, refresh=not self.no_refresh, publish=not self.no_publish)
+        return session.notice(warnings)
+
+    def _mend_if_due(self) -> None:
+        home = self.session.home
+        try:
+            if mend_schedule.is_due(home, read_state(home), is_held=bool(active_holds(home))):
+                from osm_pipeline.operations.mend import mend
+
+                mend(self.session, self.no_refresh, self.no_publish)
+        except PipelineError as error:
+            self.session.notice(
+                [f"The region was not mended, which holds up no diff: {error.cause} {error.remedy}"]
+            )
+
+
+def checked_head(home: Home, position: Position, until: int | None) -> FeedState:
+    """The head of the store's feed. Raises OnHold if the next sequence is wanted and held, or WrongFeed."""
+    feed, sequence = feed_of(home, position), position.sequence or 0
+    if until is None or until > sequence:
+        refuse_if_held(home, sequence + 1)
+    head = feed.head()
+    check_fit(feed, position, head)
+    return head

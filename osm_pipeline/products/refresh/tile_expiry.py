@@ -1,0 +1,72 @@
+"""The tiles that a range of change sets made stale, for caches and for the map."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+import numpy as np
+import shapely
+
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import UsageError
+from osm_pipeline.lineage.changes import read_changes
+from osm_pipeline.products.refresh.graph import graph_of
+from osm_pipeline.products.scope import MAX_FEATURES
+from osm_pipeline.products.tiles import cover, grid
+from osm_pipeline.products.tiles.product import TILES
+from osm_pipeline.products.tiles.style import Style, style_of
+from osm_pipeline.store.database import Database
+
+MAX_ZOOM = 20
+
+_EXTENT = """
+    SELECT min(box.west), min(box.south), max(box.east), max(box.north)
+    FROM (SELECT {'west': west, 'south': south, 'east': east, 'north': north} AS box FROM fact_feature
+          UNION ALL
+          SELECT old_bbox FROM feature_change WHERE change_set_id >= ?)
+"""
+_RECLASSIFIED = (
+    "SELECT bool_or(reason = 'reclassification') FROM change_set WHERE change_set_id BETWEEN ? AND ?"
+)
+
+
+def dirty_tiles(
+    db: Database, home: Home, first_change_set: int, last_change_set: int, zooms: Iterable[int] | None = None
+) -> Iterator[tuple[int, int, int]]:
+    """Each tile's z, x and y (from the north), once, in no set order. `db` may be read-only.
+
+    `zooms` defaults to those of the tiles. After a reclassification or a reconstruction, or too many
+    changes to read, that is every tile in the data's extent: mind that they can be very many.
+    """
+    style = style_of(db, home.settings.tiles)
+    wanted = sorted(set(range(style.min_zoom, style.max_zoom + 1) if zooms is None else zooms))
+    if wanted and not 0 <= wanted[0] <= wanted[-1] <= MAX_ZOOM:
+        raise UsageError(
+            f"Zooms {wanted[0]} to {wanted[-1]} are out of range.", f"Choose from 0 to {MAX_ZOOM}."
+        )
+    if not wanted or first_change_set > last_change_set:
+        return iter(())
+    # The list may be for someone else's tiles, which draw even the largest features.
+    style = replace(style.at_zooms(wanted[0], wanted[-1]), max_tiles_per_feature=np.inf)
+    return _listed(_footprints(db, home, first_change_set, last_change_set, style), style, wanted)
+
+
+def _footprints(db: Database, home: Home, first: int, last: int, style: Style) -> cover.Footprints:
+    changes = read_changes(db, first, last, limit=MAX_FEATURES)
+    if changes.sides is not None and not changes.unknown and not db.value(_RECLASSIFIED, [first, last]):
+        # With the tiles switched off, the list is for someone else's, which may show any tag.
+        edges = graph_of(home).edges_into(TILES)
+        return cover.footprints_of(changes.read_by(edges[0]) if edges else changes.sides, style)
+    boxes = [
+        shapely.box(*np.add(box, (0, 0, 1e-9, 1e-9))) for box in db.rows(_EXTENT, [first]) if None not in box
+    ]
+    constants = (style.first_zooms.argmin(), style.first_zooms.min(), style.max_zoom)
+    return cover.Footprints(
+        grid.projected(np.array(boxes, object)), *(np.full(len(boxes), constant) for constant in constants)
+    )
+
+
+def _listed(footprints: cover.Footprints, style: Style, zooms: list[int]) -> Iterator[tuple[int, int, int]]:
+    for tiles in cover.tiles(footprints, style):
+        zoom, x, y = grid.zxy(tiles)
+        if zoom[0] in zooms:
+            yield from zip(zoom.tolist(), x.tolist(), y.tolist(), strict=True)

@@ -1,0 +1,86 @@
+"""The store's record of the products: the tables `derivation_edge` and `internal.watermark`."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from osm_pipeline._util.quoting import quoted
+from osm_pipeline.products.base import STALE
+from osm_pipeline.products.refresh.graph import Graph, configured_products
+from osm_pipeline.products.refresh.log import redact_log
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.live import Store
+from osm_pipeline.store.state_file import read_state, write_state
+
+
+def record_graph(store: Store, graph: Graph) -> None:
+    """Makes both tables match the graph, and removes the rows of former products."""
+    edges = [(*edge.as_row(), edge.warning) for edge in graph.edges]
+    built_as = dict(store.rows("SELECT product, definition FROM internal.watermark"))
+    if built_as.keys() == set(graph.names) and store.rows("FROM derivation_edge") == edges:
+        return
+    built_in = [name for name, product in configured_products(store.home).items() if product.built_in]
+    if state := read_state(store.home):  # first, since no revision counts these changes
+        write_state(store.home, state.unpublished())
+    with store.transaction():
+        store.execute("DELETE FROM derivation_edge")
+        for edge in edges:
+            store.execute("INSERT INTO derivation_edge VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", edge)
+        for name in set(graph.names) - built_as.keys():
+            store.execute("INSERT INTO internal.watermark VALUES (?, 0, NULL, NULL)", [name])
+        for name in built_as.keys() - set(graph.names):
+            store.execute("DELETE FROM internal.watermark WHERE product = ?", [name])
+            if built_as[name] is not None and store.has_table(name):
+                store.execute(f"{'TRUNCATE' if name in built_in else 'DROP TABLE'} {quoted(name)}")
+    store.save_state()
+
+
+def mark_current(store: Store, product: str, head: int, fingerprint: str) -> None:
+    """It writes nothing if the row says so already."""
+    store.execute(
+        """
+        UPDATE internal.watermark SET change_set_id = $head, definition = $fingerprint, error = NULL
+        WHERE product = $product AND (change_set_id <> $head OR error IS NOT NULL
+                                      OR definition IS DISTINCT FROM $fingerprint)
+        """,
+        {"product": product, "head": head, "fingerprint": fingerprint},
+    )
+
+
+def mark_failed(store: Store, product: str, reached: int, error: str) -> None:
+    """It writes nothing if the row says so already."""
+    store.execute(
+        """
+        UPDATE internal.watermark SET change_set_id = $reached, error = $error
+        WHERE product = $product AND (change_set_id <> $reached OR error IS DISTINCT FROM $error)
+        """,
+        {"product": product, "reached": reached, "error": error},
+    )
+
+
+def mark_stale(store: Store, products: Iterable[str]) -> None:
+    for name in products:
+        sql = "UPDATE internal.watermark SET definition = ? WHERE product = ? AND definition IS NOT NULL"
+        store.execute(sql, [STALE, name])
+
+
+def empty_products(store: Store) -> None:
+    """For a removal, whose text they may have copied. One that then fails to build has no rows."""
+    products = configured_products(store.home)
+    for (name,) in store.rows("SELECT product FROM internal.watermark WHERE definition NOT NULL"):
+        if store.has_table(name):
+            is_built_in = name in products and products[name].built_in
+            store.execute(f"{'TRUNCATE' if is_built_in else 'DROP TABLE'} {quoted(name)}")
+    store.execute("UPDATE internal.watermark SET change_set_id = 0, definition = NULL, error = NULL")
+    redact_log(store)
+
+
+def products_behind(db: Database, change_set_id: int) -> list[dict[str, Any]]:
+    return db.records("FROM internal.watermark WHERE change_set_id < ? ORDER BY product", [change_set_id])
+
+
+def is_current(db: Database, product: str) -> bool:
+    sql = """
+        SELECT count(*) FROM internal.watermark JOIN replication_state USING (change_set_id)
+        WHERE product = ? AND definition NOT NULL
+    """
+    return bool(db.value(sql, [product]))

@@ -1,0 +1,1 @@
+"""What lies over upstream's data, or stops it: corrections, cases, guards, holds and removals."""

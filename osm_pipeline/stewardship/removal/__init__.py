@@ -1,0 +1,1 @@
+"""Takes redacted versions and forgotten names out of the store's tables."""
