@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 # One worker more than there are cores, since each often waits for a child process.
-PYTEST := $(BIN)/python -m pytest -n $$(($$(nproc) + 1)) --maxprocesses 4 --dist loadgroup
+PYTEST := $(BIN)/python -m pytest -n $$(($$(nproc) + 1)) --maxprocesses 4
 
 .PHONY: install demo test test-slow lint wheel-check bench docs
 
@@ -28,10 +28,10 @@ demo: install
 	$(BIN)/osm-pipeline demo $(ARGS)
 
 test: install
-	$(PYTEST) -m 'not slow'
+	$(PYTEST) --dist loadfile -m 'not slow'
 
 test-slow: install
-	$(PYTEST) -m slow
+	$(PYTEST) --dist loadgroup -m slow
 
 lint: install
 	$(BIN)/ruff check .

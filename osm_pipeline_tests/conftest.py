@@ -1,10 +1,15 @@
 import gc
+import os
+import shutil
 import signal
+from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from osm_pipeline_tests.town import Town
+
+_IN_MEMORY = Path("/dev/shm")
 
 settings.register_profile(
     "seeded",
@@ -20,10 +25,14 @@ settings.load_profile("seeded")
 def pytest_configure():
     # A shell starts its background jobs with Ctrl-C ignored, and tests stop followers with it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin in each new process
+    if _IN_MEMORY.is_dir() and shutil.disk_usage(_IN_MEMORY).free > 6 << 30:
+        os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(_IN_MEMORY))
 
 
 def pytest_collection_finish():
     gc.freeze()  # otherwise every full collection walks through all that Dagster and pandas have imported
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from hashlib import sha256
+from unittest.mock import patch
 
 import duckdb
 import osmium
@@ -15,11 +16,12 @@ from osm_pipeline import Pipeline
 from osm_pipeline._util.quoting import literal
 from osm_pipeline.config.home import Home
 from osm_pipeline.model.keys import label, parse_reference
-from osm_pipeline.store.live import open_store
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.live import Store, new_store, open_store
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.state_file import database_stamp, read_state
 
-_SET_UP = {}
+_SET_UP, _EMPTY_STORE = {}, []
 BARE = {"no_refresh": True, "no_publish": True}
 START = datetime(2024, 1, 1, tzinfo=UTC)
 FEATURES = "SELECT * EXCLUDE (snapshot_key) REPLACE (ST_AsWKB(geom) AS geom) FROM {} ORDER BY feature_key"
@@ -75,11 +77,11 @@ def features_of(db, source="fact_feature"):
 
 def contents(home):
     """What must equal a fresh load."""
-    with open_store(home) as store:
+    with _reading(home) as db:
         return {
-            "features": features_of(store),
+            "features": features_of(db),
             **{
-                table: store.rows(f"FROM {table} ORDER BY ALL")
+                table: db.rows(f"FROM {table} ORDER BY ALL")
                 for table in ("feature_problem", "way_node", "relation_member", "osm_relation")
             },
         }
@@ -87,9 +89,9 @@ def contents(home):
 
 def everything_in(home):
     """Every row of every table."""
-    with open_store(home) as store:
-        tables = store.rows("SELECT schema_name || '.' || table_name FROM duckdb_tables() ORDER BY 1")
-        return {table: sorted(map(repr, store.rows(f"FROM {table}"))) for (table,) in tables}
+    with _reading(home) as db:
+        sql = "SELECT schema_name || '.' || table_name FROM duckdb_tables() WHERE database_name = 'osm'"
+        return {table: sorted(map(repr, db.rows(f"FROM {table}"))) for (table,) in db.rows(sql)}
 
 
 def is_at_rest(home):
@@ -106,10 +108,14 @@ def _shared_duckdb():
 @contextmanager
 def _reading(home):
     """Attaching the store to a running DuckDB is much quicker than opening it as a writer does."""
+    if not is_at_rest(home):
+        with open_store(home) as store:
+            yield store
+        return
     with _shared_duckdb().cursor() as db:
         db.execute(f"ATTACH {literal(home.store_file)} AS osm (READ_ONLY); USE osm")
         try:
-            yield db
+            yield Database(db, home.store_file)
         finally:
             db.execute("USE memory; DETACH osm")
 
@@ -153,7 +159,17 @@ class Town:
             return load(self.home, extract, feed=self.feed)
         settings = sorted((file.name, file.read_bytes()) for file in self.home.path.glob("*"))
         key = (extract.name, self.sequence, lines, settings)
-        return self.once(key, lambda: load(self.home, extract, feed=self.feed), self.home.path)
+        with patch("osm_pipeline.operations.load.new_store", self._copy_of_an_empty_store):
+            return self.once(key, lambda: load(self.home, extract, feed=self.feed), self.home.path)
+
+    @staticmethod
+    def _copy_of_an_empty_store(home, lock, name):
+        """Making the schema is a third of a small load. Plain `load` makes its own, with a new id."""
+        if not _EMPTY_STORE:
+            new_store(home, lock, name).close()
+            _EMPTY_STORE.append((home.scratch / name).read_bytes())
+        (home.scratch / name).write_bytes(_EMPTY_STORE[0])
+        return Store(home, lock, home.scratch / name)
 
     def once(self, key, set_up, folder=None):
         """Runs `set_up` on a new town, or copies what it left in an earlier test with the same key."""
@@ -169,7 +185,8 @@ class Town:
         # The copies have other inodes, which the pipeline would take for a change by someone else.
         state = json.loads(self.home.state_file.read_text())
         state["store_stamp"] = database_stamp(self.home.store_file)
-        state["published"]["stamp"] = database_stamp(self.home.published_file)
+        if state["published"]:
+            state["published"]["stamp"] = database_stamp(self.home.published_file)
         self.home.state_file.write_text(json.dumps(state))
         return result
 
@@ -202,9 +219,9 @@ class Town:
 
     def rows(self, sql, *parameters):
         """Runs SQL on the live store, which is also how a test edits it by hand."""
-        if re.match(r"\s*(SELECT|FROM)\b", sql) and is_at_rest(self.home):
+        if re.match(r"\s*(SELECT|FROM)\b", sql):
             with _reading(self.home) as db:
-                return db.execute(sql, parameters or None).fetchall()
+                return db.rows(sql, parameters or None)
         with open_store(self.home) as store:
             rows = store.rows(sql, parameters or None)
             if not re.match(r"\s*(SELECT|FROM|WITH|DESCRIBE)\b", sql):

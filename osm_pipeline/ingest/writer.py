@@ -116,7 +116,10 @@ class Writer:
         """After the block, the change set is recorded, committed and reported. A failure rolls it back."""
         with self.transaction(commit=not dry_run) as uncommitted:
             change = Change(self.memory, Draft(self.store, started_at), reason, author, source, self.run_id)
-            yield change
+            try:
+                yield change
+            finally:
+                vars(change).pop("clipper", None)  # it refers back, so both would wait for the collector
             if not dry_run and change.recorded:
                 uncommitted.append((change, is_reported))
             if change.reason not in _INCREMENTAL or self.memory.areas.is_large or self.memory.tables.is_large:

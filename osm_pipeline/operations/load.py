@@ -37,19 +37,19 @@ from osm_pipeline.stewardship.guards.judges import RequestJudge, pass_holds
 from osm_pipeline.stewardship.holds import refuse_if_held
 from osm_pipeline.stewardship.overlay import Overlay
 from osm_pipeline.store.index.feature_rows import FeatureRows
-from osm_pipeline.store.live import new_store, open_locked, writing
+from osm_pipeline.store.live import Store, new_store, open_locked, writing
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.rollback_detection import keep_published
 from osm_pipeline.store.row_order import stop_packing
 from osm_pipeline.store.schema import set_metadata
-from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.wal import wal_files
 
 
 @dataclass(frozen=True)
 class _Request:
+    location: str  # with its credentials, as is the feed
     extract: Extract
-    feed: str | None  # with its credentials, if any
+    feed: str | None
     sequence: int | None
     region: RegionRequest
     author: Author
@@ -84,12 +84,9 @@ def load(
     with obtaining(home, location, progress) as obtained, writing(home) as lock:
         _refuse_history_over_a_store(home, steps)
         extract = open_extract(obtained.path, obtained.source, home.scratch, is_history=bool(steps))
-        request = _Request(extract, feed or extract.feed, sequence, wanted, author, progress, steps)
+        request = _Request(location, extract, feed or extract.feed, sequence, wanted, author, progress, steps)
         source = Source(obtained.source, sha256_of(obtained.path))
-        change_set = (_reload if home.store_file.exists() else _first_load)(session, lock, request, source)
-        if (state := read_state(home)) and state.region:  # it is mended from this extract later
-            credentials.remember(home.credentials_file, location)
-    return change_set
+        return (_reload if home.store_file.exists() else _first_load)(session, lock, request, source)
 
 
 def _first_load(session: Session, lock: WriterLock, request: _Request, source: Source) -> ChangeSet:
@@ -105,7 +102,7 @@ def _first_load(session: Session, lock: WriterLock, request: _Request, source: S
             change_set = _load_first_state(writer, request, source, None)
         store.checkpoint()
         FeatureRows(store.index)  # builds it now, so that the first diff does not wait for it
-    _remember_credentials(home, request)
+        _remember_credentials(store, request)
     if home.published_file.exists():  # the store was lost, and this is all that is left of its history
         keep_published(home)
     for stale in (home.state_file, *wal_files(home.store_file)):
@@ -113,9 +110,11 @@ def _first_load(session: Session, lock: WriterLock, request: _Request, source: S
     shutil.rmtree(home.index, ignore_errors=True)
     store.index_folder.rename(home.index)
     move_durably(store.path, home.store_file)
-    with open_locked(home, lock, is_new=True):  # writes the state file
-        session.report(change_set)
-        return change_set
+    if home.published_file.exists():
+        with open_locked(home, lock, is_new=True):  # or it would seem to have gone back
+            pass
+    session.report(change_set)
+    return change_set
 
 
 def _load_first_state(
@@ -201,7 +200,7 @@ def _reload(session: Session, lock: WriterLock, request: _Request, source: Sourc
                     judge.keep_whole()
                     judge.judge(rebuild(change, unedited))
                     _count_elements(change.draft, staged)
-                    _remember_credentials(home, request)
+                    _remember_credentials(store, request)
                     return change.recorded
 
 
@@ -238,6 +237,8 @@ def _find_place(change: Change, request: _Request, staged: Staged) -> tuple[Move
     return Move(name, reached.sequence, reached.timestamp, new_epoch=True), time
 
 
-def _remember_credentials(home: Home, request: _Request) -> None:
+def _remember_credentials(store: Store, request: _Request) -> None:
     if request.feed:
-        credentials.remember(home.credentials_file, request.feed)
+        credentials.remember(store.home.credentials_file, request.feed)
+    if Zones.read(store):  # it is mended from this extract later
+        credentials.remember(store.home.credentials_file, request.location)

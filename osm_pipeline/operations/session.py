@@ -63,6 +63,7 @@ class Session:
         with open_store(home := self.home) as store, ExitStack() as stack:
             stack.callback(removal.clean_cache, store)
             writer = self.writer_of(store)
+            stack.callback(lambda: writer.forget())  # or the index would stay mapped
             if upgrade:
                 self.reclassify_if_due(writer)
             if upgrade and removal.is_due(store):

@@ -215,29 +215,38 @@ def open_locked(
 
     `is_new` says that a load or a restore has just put it there, so it is not taken to have gone back.
     """
-    opened = False
+    opened, state = False, read_state(home)
+    is_as_left = state and state.settled and state.store_stamp == database_stamp(home.store_file)
     try:
         with _noting_damage(home), Store(home, lock, home.store_file, wait_seconds) as store:
             version = schema.format_of(store)
             if version < schema.newest_format():
                 _copy_before_migrating(store, version)
                 schema.migrate(store, version)
-            went_back = not is_new and record_if_gone_back(store, home, read_state(home))
-            if went_back:
-                store.index.discard()
-            if is_new or went_back:  # revision numbers will repeat, so the published one is forgotten
-                store.checkpoints.start_again()
-                state = store.save_state(published=Copy(database_stamp(home.published_file)))
+                is_as_left = False
+            if state and is_as_left and state.knows_published_file(home):
+                update_state(home, store_stamp=None, settled=None)
             else:
-                state = store.save_state()
-            if went_back:
-                log.warning(f"Warning: {state.rollback}")
+                _bring_state_in_step(store, state, is_new)
             opened = True
             yield store
     finally:
         if opened and lock.is_ours:
             with suppress(OSError):  # only a shortcut for `status`, which a full disk must not fail
                 update_state(home, store_stamp=database_stamp(home.store_file))
+
+
+def _bring_state_in_step(store: Store, before: State | None, is_new: bool) -> None:
+    went_back = not is_new and record_if_gone_back(store, store.home, before)
+    if went_back:
+        store.index.discard()
+    if is_new or went_back:  # revision numbers will repeat, so the published one is forgotten
+        store.checkpoints.start_again()
+        state = store.save_state(published=Copy(database_stamp(store.home.published_file)))
+    else:
+        state = store.save_state()
+    if went_back:
+        log.warning(f"Warning: {state.rollback}")
 
 
 def _copy_before_migrating(store: Store, version: int) -> None:

@@ -9,11 +9,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from osm_pipeline._util.file_use import take_for_sole_use
 from osm_pipeline._util.files import atomic_write, stamp_of, sync
 from osm_pipeline.store.file_copy import block_count, copy_blocks, with_other_checksums
 from osm_pipeline.store.live import Store
-from osm_pipeline.store.state_file import Copy, State, database_stamp
+from osm_pipeline.store.state_file import Copy, State, database_stamp, write_state
 from osm_pipeline.store.wal import wal_files
 
 _VERIFIED_BLOCKS = 32
@@ -36,7 +38,8 @@ def publish(store: Store) -> State:
         # A client that opened the old copy for writing may have left a log, which does not fit the new one.
         for log in wal_files(file):
             log.unlink(missing_ok=True)
-    return store.save_state(
+    state = replace(
+        state,
         damage=None,
         published=Copy(database_stamp(file), state.revision, store.checkpoints.newest, _next_number(state)),
         spare=state.published,
@@ -44,6 +47,8 @@ def publish(store: Store) -> State:
         published_sequence=state.position.sequence,
         published_at=datetime.now(UTC),
     )
+    write_state(store.home, state)
+    return state
 
 
 def _patch_spare(store: Store, state: State, new: Path) -> bool:

@@ -59,7 +59,9 @@ def has_reached(db: Database, store_id: str, change_set_id: int, applied_at: dat
 
 
 def _position_in(file: Path) -> tuple[str, Position] | None:
-    with suppress(duckdb.Error), Database.open(file, read_only=True) as db:  # a missing copy proves nothing
+    if not file.exists():
+        return None
+    with suppress(duckdb.Error), Database.open(file, read_only=True) as db:  # a damaged copy proves nothing
         if rows := db.rows("SELECT store_id, r FROM internal.store, replication_state AS r"):
             return rows[0][0], Position(**rows[0][1])
     return None

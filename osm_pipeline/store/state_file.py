@@ -97,7 +97,9 @@ class State(msgspec.Struct, frozen=True):
     epoch_of_wider_feed: int | None = None  # the last in which a diff was refused for its strays
 
     def knows_published_file(self, home: Home) -> bool:
-        return bool(self.published and self.published.stamp == database_stamp(home.published_file))
+        if not self.published:
+            return not home.published_file.exists()
+        return self.published.stamp == database_stamp(home.published_file)
 
     @property
     def published_revision(self) -> int | None:

@@ -246,14 +246,15 @@ def test_follow_rides_out_an_outage_and_stops_on_sigterm(town, home):
 def test_follow_stops_even_if_the_signal_came_during_a_finalizer(home):
     script = """
 import signal, sys
-from osm_pipeline import cli, pipeline
+from osm_pipeline import cli
+from osm_pipeline.operations.update import Update
 
 class Signalling:
     def __del__(self):
         signal.raise_signal(signal.SIGTERM)
 
-poll = pipeline.Pipeline._poll
-pipeline.Pipeline._poll = lambda *arguments: (bool(Signalling()), poll(*arguments))[1]
+poll = Update._once
+Update._once = lambda *given, **named: (bool(Signalling()), poll(*given, **named))[1]
 cli.main()
 """
     command = [sys.executable, "-c", script, "update", "--follow", "--home", home.path]

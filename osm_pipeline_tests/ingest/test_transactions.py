@@ -77,6 +77,8 @@ def test_a_failure_at_any_statement_leaves_data_and_sequence_agreeing(town, monk
     registered = Database._registered
 
     def failing(self, tables):
+        if writer._uncommitted is None:  # the state file is written after the commit
+            return registered(self, tables)
         statements.append(tables)
         if len(statements) == fail_at:
             raise Failure

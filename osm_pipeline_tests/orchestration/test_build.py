@@ -4,6 +4,7 @@ import dagster as dg
 import pytest
 import yaml
 
+from osm_pipeline import PipelineError
 from osm_pipeline.errors import BadInput
 from osm_pipeline.orchestration import column_schemas, instance
 from osm_pipeline.orchestration.build import build_definitions
@@ -135,7 +136,7 @@ def test_an_edited_instance_file_is_kept(town):
     assert file.read_text() == "# mine"
 
 
-def test_a_product_keeps_the_name_published_store(town):
+def test_a_product_cannot_take_an_assets_name(town):
     town.configure('products.published_store.sql = "SELECT 1"')
-    graph = build_definitions(town.home.path).resolve_asset_graph()
-    assert dg.AssetKey("published_store") in graph.get(dg.AssetKey("published_store_copy")).parent_keys
+    with pytest.raises(PipelineError, match="that name is taken"):
+        build_definitions(town.home.path)

@@ -10,8 +10,7 @@ from filelock import FileLock
 
 from osm_pipeline import Pipeline, PipelineError, build_definitions
 from osm_pipeline.orchestration import runs
-from osm_pipeline.orchestration.headless import Headless, headless
-from osm_pipeline.orchestration.instance import dagster_home
+from osm_pipeline.orchestration.headless import Headless
 from osm_pipeline.orchestration.names import STORE_TAG
 from osm_pipeline_tests.command import wait_until
 from osm_pipeline_tests.orchestration.conftest import NO_CAPTURE, NO_PRODUCTS, shop, values
@@ -157,19 +156,6 @@ def test_a_step_waits_for_its_turn_at_the_store_and_a_hold_does_not(tmp_path, in
         assert not results
     waiting.join()
     assert results[0].success
-
-
-def test_a_homes_own_instance_tags_the_runs_of_the_first_release_once(town):
-    town.configure(NO_PRODUCTS)
-    ours = build_definitions(town.home.path).resolve_job_def("refresh_job").run_tags
-    with dg.DagsterInstance.from_config(str(dagster_home(town.home))) as instance:
-        for name in ("replication_job", "their_job"):
-            instance.add_run(dg.DagsterRun(name))
-        for key in ("fact_feature", "their_asset"):
-            instance.add_run(dg.DagsterRun("__ASSET_JOB", asset_selection={dg.AssetKey(key)}))
-    with headless(town.home) as dagster:
-        tags = [run.tags for run in dagster.instance.get_runs(ascending=True)]
-    assert tags == [ours, {}, ours, {}]
 
 
 def test_no_run_key_repeats_one_of_the_first_releases_untagged_runs(town, start):

@@ -72,7 +72,7 @@ def test_a_correction_or_a_reload_since_is_a_conflict_too(town):
     town.load("n1 v2 Tname=Bad,natural=peak x0 y1", TOWN[1], "n3 v3 x2 y2", *TOWN[3:])
     assert revert(town, osm_changeset=7) == {
         "node/1": "a correction or a quarantine stands on it",
-        "node/3": "a reload or a repair has changed it since",
+        "node/3": "a reload or a repair has changed it since, or it has left the region",
     }
 
 
@@ -104,7 +104,7 @@ def test_without_the_old_state_it_says_so_and_changes_nothing(town):
     before = everything_in(town.home)
     for target, why in [
         ({"sequence": 1}, "contents of node/1 were not kept"),
-        ({"sequence": 0}, "came with an extract"),
+        ({"sequence": 0}, "got it with an extract"),
         ({"sequence": 2}, "No change set records sequence 2"),
         ({"mapper": "nobody"}, "no record of the edits of nobody"),
         ({"sequence": 1, "feature": "way/77"}, "None of those features"),

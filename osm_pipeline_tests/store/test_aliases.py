@@ -7,7 +7,7 @@ import pytest
 
 from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.town import Town
+from osm_pipeline_tests.town import Town, load
 
 AT_FIRST = ("at_sequence(0)", "at_change_set(1)", "at_source_time('2024-01-01 12:00:00Z')")
 
@@ -49,7 +49,7 @@ def test_every_view_and_macro_works_without_use(published, alias):
 
 def test_a_macro_reads_its_own_store_even_while_another_is_in_use(published, tmp_path):
     other = Town(tmp_path)
-    other.load("n1 v1 Tshop=tea x0 y0")
+    load(other.home, other.extract("n1 v1 Tshop=tea x0 y0"))
     with duckdb.connect() as db:
         attach(db, published, "ours")
         attach(db, other.home.store_file, "theirs")

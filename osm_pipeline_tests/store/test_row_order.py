@@ -2,13 +2,11 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from osm_pipeline.features.class_views import mapping_in_force
-from osm_pipeline.features.rebuild import Rebuild
+from osm_pipeline.ingest.rebuild import builder_for
 from osm_pipeline.model.keys import id_of
+from osm_pipeline.operations.session import Session
 from osm_pipeline.sources.files import extract
 from osm_pipeline.store.database import ROW_GROUP_SIZE
-from osm_pipeline.store.elements.tables import ElementTables
-from osm_pipeline.store.live import open_store
 from osm_pipeline.store.row_order import clustered
 
 
@@ -66,7 +64,6 @@ def test_a_route_of_routes_is_built_among_its_neighbours(town):
             f"r{base + 2} v1 Ttype=route,route=hiking Mw999@,r{base + 1}@,r{base + 2}@",
         ]
     town.load(*sorted(lines, key=lambda line: "nwr".index(line[0])))
-    with open_store(town.home) as store:
-        rebuild = Rebuild(ElementTables(store), mapping_in_force(store), town.home.settings.limits)
-        _, keys = rebuild._keys_by_place(town.home.scratch)
+    with Session(town.home.path).open() as writer, writer.change_set("reload", dry_run=True) as change:
+        _, keys = builder_for(change)._keys_by_place(town.home.scratch)
         assert (id_of(keys) // 100).tolist() == [1] * 4 + [2] * 4 + [3] * 4

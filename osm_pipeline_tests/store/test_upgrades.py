@@ -76,7 +76,7 @@ def test_an_upgrade_gives_a_view_its_name_back_and_says_to_rename_the_product(to
     with Database.open(town.home.store_file) as db:
         db.execute(f"CREATE TABLE {name} AS SELECT 7 AS n")
         db.execute("INSERT INTO internal.watermark VALUES (?, 1, 'built', NULL)", [name])
-    assert "name" in run(town.home, "refresh", code=3).stderr
+    assert "Choose another name" in run(town.home, "refresh", code=1).stderr
     town.configure(f'tiles.enabled = false\nproducts.my_{name}.sql = "SELECT 7 AS n"')
     run(town.home, "refresh")
     assert town.rows(f"FROM my_{name}") == [(7,)]

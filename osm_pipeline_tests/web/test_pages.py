@@ -2,6 +2,7 @@ import csv
 import io
 import lzma
 import re
+import shutil
 from urllib.parse import urlencode
 
 import pytest
@@ -129,14 +130,16 @@ def test_an_edit_is_not_blamed_for_what_the_extract_never_had(town):
     assert "Change set 2 : relation/1 began to use way/9, which the store does not have · ann" in story
 
 
-def test_a_copy_that_the_first_release_published_can_be_read(town):
+def test_the_map_upgrades_a_home_of_the_first_release(town):
     town.home.published_file.parent.mkdir(parents=True)
     town.home.published_file.write_bytes(lzma.decompress((FORMATS / "1.duckdb.xz").read_bytes()))
+    shutil.copy(town.home.published_file, town.home.store_file)
+    town.configure("tiles.enabled = false")
     client = client_for(town.home)
     [(barn,)] = rows(town.home, "SELECT osm_id FROM feature_history WHERE name = 'Old Tithe Barn'")
     for url, shown in {
-        "/": "Change set 9",
-        "/changes": "Crust & Crumb",
+        "/": "Change set 12",
+        "/changes": "modified building",
         "/change-sets/6": "Old Tithe Barn deleted",
         f"/features/way/{barn}": "− name Old Tithe Barn",
         "/search?q=mapper 2": "sample_mapper_2",

@@ -5,6 +5,7 @@ import json
 import numpy as np
 
 from osm_pipeline._util.world import narrowest_span, view_of
+from osm_pipeline.ingest.extent import Extent
 from osm_pipeline.products.tiles import grid
 from osm_pipeline.products.tiles.build import OWN_PROPERTIES
 from osm_pipeline.products.tiles.mbtiles import Stamp
@@ -13,7 +14,7 @@ from osm_pipeline.region.zones import Zones
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.live import Store
 
-Extent = tuple[float, float, float, float]
+Bounds = tuple[float, float, float, float]
 
 _EXTENT = "SELECT min(west), min(south), max(east), max(north)"
 _OPENED_AND_CLOSED = f"""
@@ -24,7 +25,7 @@ _OPENED_AND_CLOSED = f"""
 _OUTWARDS = np.array([-1, -1, 1, 1])
 
 
-def extent_of(db: Database, before: Stamp | None) -> Extent | None:
+def extent_of(db: Database, before: Stamp | None) -> Bounds | None:
     """The box round all features. They are scanned only if one that lay on its edge has drawn back."""
     if before and before.extent:
         rows = db.rows(_OPENED_AND_CLOSED, {"since": before.change_set_id})
@@ -36,7 +37,7 @@ def extent_of(db: Database, before: Stamp | None) -> Extent | None:
     return None if None in extent else extent
 
 
-def entries(style: Style, store: Store, extent: Extent | None, attribution: str) -> dict[str, str]:
+def entries(style: Style, store: Store, extent: Bounds | None, attribution: str) -> dict[str, str]:
     zones = Zones.read(store)
     # Whole features trail far beyond a region, but only there do the tiles show everything.
     west, south, east, north = zones.outline.bounds if zones else extent or (-180, -90, 180, 90)

@@ -8,6 +8,8 @@ import sys
 import pytest
 
 from osm_pipeline.errors import UsageError
+from osm_pipeline.operations.after_write import finish
+from osm_pipeline.operations.session import Session
 from osm_pipeline.products.refresh.graph import graph_of
 from osm_pipeline.products.refresh.tile_expiry import dirty_tiles
 from osm_pipeline.store.database import Database
@@ -41,18 +43,20 @@ PLACES = in_order(
 PRODUCTS = ("vector_tiles", "feature_neighbours", "area_stats", "area_ranking")
 
 
-@pytest.fixture(scope="module")
-def original(tmp_path_factory):
-    town = Town(tmp_path_factory.mktemp("original"))
-    town.load(*PLACES)
-    assert set(scopes(checked(town)).values()) == {"full"}
-    return town
-
-
 @pytest.fixture
-def town(original, town):
-    shutil.copytree(original.folder, town.folder, dirs_exist_ok=True)
+def town(town):
+    def set_up():
+        town.load(*PLACES)
+        assert set(scopes(checked(town)).values()) == {"full"}
+
+    town.once(__name__, set_up)
     return town
+
+
+def redone(town, first, last):
+    """As a backfill in Dagster does it."""
+    with Session(town.home.path).open() as writer:
+        return {each.product: each for each in finish(writer, redo=(first, last)).refreshed}
 
 
 def logged_tiles(town):
@@ -125,10 +129,10 @@ def test_refreshing_current_products_writes_nothing(town):
 def test_a_dry_run_plans_what_is_later_done_and_writes_nothing(town):
     lines = [CAFE.format(2, 9.3), "n22 v2 x9.0015 y47.002"]
     before = everything_in(town.home)
-    foreseen = json.loads(run(town.home, "impact", town.file(".osc", *lines), "--json").stdout)["plan"]
+    foreseen = json.loads(run(town.home, "impact", town.file(".osc", *lines), "--json").stdout)
     assert everything_in(town.home) == before
     town.apply(*lines)
-    assert json.loads(run(town.home, "impact", "--json").stdout)["plan"] == foreseen
+    assert json.loads(run(town.home, "impact", "--json").stdout)["products"] == foreseen["products"]
     done = checked(town)
     for step in foreseen["products"][:3]:
         result = done[step["product"]]
@@ -210,16 +214,19 @@ def test_a_redo_builds_an_old_scope_from_current_data(town):
     _, x, y = tile_at(9.011, 47.005)
     in_tile_file(town.home, "DELETE FROM tiles WHERE tile_column = ? AND tile_row = ?", x, 2**14 - 1 - y)
     town.apply("n3 v2 Tshop=books,name=B x9.012 y47.005")
-    results = checked(town, redo=(2, 2))
+    results = redone(town, 2, 2)
     assert (results["vector_tiles"].scope, results["vector_tiles"].size) == ("partial", 1)
+    assert differences(town) == {}
     town.rows("DELETE FROM area_stats WHERE class_key = 'shop' AND area_key IS NOT NULL")
-    assert checked(town, redo=(3, 3))["area_stats"].why.endswith("(redone)")
+    assert redone(town, 3, 3)["area_stats"].why.endswith("(redone)")
+    assert differences(town) == {}
 
 
-@pytest.mark.parametrize("options", [{"products": ["tiles"]}, {"redo": (1, 2)}])
-def test_a_request_for_what_does_not_exist_is_refused(town, options):
+def test_a_request_for_what_does_not_exist_is_refused(town):
     with pytest.raises(UsageError):
-        refreshed(town, **options)
+        refreshed(town, product="tiles")
+    with pytest.raises(UsageError):
+        redone(town, 1, 2)
 
 
 def test_switching_products_off_removes_their_rows(town):
