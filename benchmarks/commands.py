@@ -15,7 +15,7 @@ from osm_pipeline import Pipeline
 from osm_pipeline.store.database import Database
 
 BARE = ("--no-refresh", "--no-publish")
-RELEASE = Path(sys.prefix, "release-1")  # where `make install` builds it from git
+RELEASE = Path(sys.prefix, "release-2")  # where `make install` builds it from git
 
 
 @dataclass(frozen=True)

@@ -37,9 +37,8 @@ def allow_pandas() -> None:
     if refusals := [each for each in sys.meta_path if isinstance(each, _RefusePandas)]:
         sys.meta_path.remove(*refusals)
         if arrow := sys.modules.get("pyarrow"):
-            arrow.table(
-                {}
-            ).to_pandas()  # pyarrow has noted that pandas is missing, and only this makes it look again
+            # pyarrow has noted that pandas is missing, and only this makes it look again.
+            arrow.table({}).to_pandas()
 
 
 def start_module(module: str, *arguments: str, **options: Any) -> subprocess.Popen[bytes]:

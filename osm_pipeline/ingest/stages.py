@@ -93,8 +93,8 @@ class Clipper(Protocol):
     def clip(self, diff: Diff, overlay: Overlay) -> pa.Table:
         """The versions to apply."""
 
-    def note_unseen(self, diff: Diff, keys: Ints) -> None:
-        """Once the diff is written, with the elements in it that the store had never seen."""
+    def note_written(self, diff: Diff, versions: DiffVersions) -> None:
+        """Once the diff's elements are written."""
 
     def note_local(self, elements: pa.Table, overlay: Overlay, *, was_here: bool = False) -> None:
         """Before elements that come from no diff are written. What `was_here` before is no arrival."""

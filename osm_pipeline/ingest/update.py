@@ -18,6 +18,7 @@ from osm_pipeline.ingest.writer import Change, Redo, Writer
 from osm_pipeline.lineage.change_sets import Author, Move, Source
 from osm_pipeline.lineage.removal_list import has_text_to_keep_out
 from osm_pipeline.sources.files.change_file import read_changes
+from osm_pipeline.sources.files.change_file_process import parser_for
 from osm_pipeline.sources.replication.feed import Feed
 from osm_pipeline.sources.replication.state import FeedState, parse_state
 from osm_pipeline.store.live import Store
@@ -44,7 +45,8 @@ def catch_up(
         feed, _, head = feed_of(store.home, position), writer.memory.mapping, head_for(position)
         last = head.sequence if until is None else min(until, head.sequence)
         unchecked = 0
-        with read_diffs(store.home, feed, range((position.sequence or 0) + 1, last + 1)) as diffs:
+        sequences = range((position.sequence or 0) + 1, last + 1)
+        with read_diffs(store.home, feed, sequences) as diffs, writer.catching_up():
             for diff in diffs:
                 apply_sequence(writer, replace(diff, allow_reuse=allow_reuse), author)
                 allow_reuse, unchecked = False, unchecked + len(diff.changes)
@@ -67,7 +69,7 @@ def read_diffs(home: Home, feed: Feed, sequences: range) -> Iterator[Iterator[Di
     def read(sequence: int) -> Diff:
         file = feed.fetch(sequence)
         try:
-            changes = read_changes(file.path, file.source, home.settings.limits)
+            changes = parse(file.path, file.source, home.settings.limits)
         except BadInput:
             feed.forget(sequence)
             raise
@@ -76,7 +78,10 @@ def read_diffs(home: Home, feed: Feed, sequences: range) -> Iterator[Iterator[Di
                 feed.forget(sequence)
         return Diff(changes, Source(file.source, file.sha256, file.timestamp), feed.name, sequence)
 
-    with closing(read_ahead(map(read, sequences), _DIFFS_AHEAD)) as diffs:
+    with (
+        parser_for(len(sequences)) as parse,
+        closing(read_ahead(map(read, sequences), _DIFFS_AHEAD)) as diffs,
+    ):
         yield diffs
 
 
@@ -120,7 +125,7 @@ def write_elements(change: Change, overlay: Overlay, diff: Diff) -> bool:
     versions = DiffVersions(change.elements, diff, overlay)
     written, replaced = overlay.write(versions)
     versions.record(written, replaced)
-    change.clipper.note_unseen(diff, versions.unseen)
+    change.clipper.note_written(diff, versions)
     return versions.reuses_an_id
 
 

@@ -1,9 +1,11 @@
 """The unit of work. Every write that changes a feature or its history is a `Writer.change_set`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
+
+import duckdb
 
 from osm_pipeline.features.areas import Areas
 from osm_pipeline.features.class_views import mapping_in_force
@@ -97,6 +99,7 @@ class Writer:
     ) -> None:
         self.store, self.stages, self.run_id, self._report = store, stages, run_id, report
         self.memory = Memory(store, stages)
+        self._is_catching_up = False
         # For the result of a command, which takes them away.
         self.reported: list[ChangeSet] = []
         self.warnings: list[str] = []
@@ -154,10 +157,21 @@ class Writer:
                 for action in change.after_commit:
                     action()
             self.store.checkpoints.note()  # the commit may have made one
-            self.store.save_state()
+            (self.store.save_position if self._is_catching_up else self.store.save_state)()
         finally:  # they are committed, whatever has failed since
             for each in reported:
                 self._report(each)
+
+    @contextmanager
+    def catching_up(self) -> Iterator[None]:
+        """For a run of diffs. The state file follows their position, and gets the rest afterwards."""
+        self._is_catching_up = True
+        try:
+            yield
+        finally:
+            self._is_catching_up = False
+            with suppress(duckdb.Error):  # it must not hide a failure that has closed the store
+                self.store.save_state()
 
     def forget(self) -> None:
         self.memory = Memory(self.store, self.stages)

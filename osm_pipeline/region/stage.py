@@ -15,6 +15,7 @@ from osm_pipeline.features.row_inputs import gather, portions
 from osm_pipeline.features.rows import build
 from osm_pipeline.ingest.extent import Extent
 from osm_pipeline.ingest.stages import Crossings, Diff, Overlay
+from osm_pipeline.ingest.versions import DiffVersions
 from osm_pipeline.ingest.writer import Change
 from osm_pipeline.region.clipped_rows import AllRows, RegionRows, intersect
 from osm_pipeline.region.diff_clipper import DiffClipper
@@ -96,9 +97,9 @@ class WholeExtract:
         refuse_if_far_outside(self._store.home, self._region.extent, diff)
         return diff.changes
 
-    def note_unseen(self, diff: Diff, keys: Ints) -> None:
+    def note_written(self, diff: Diff, versions: DiffVersions) -> None:
         if not diff.is_replayed:
-            strays = count_strays(self._change.elements, self._region.extent, diff, keys)
+            strays = count_strays(self._change.elements, self._region.extent, diff, versions)
             self._change.draft.counts["stray_elements"] += strays
 
     def note_local(self, elements: pa.Table, overlay: Overlay, *, was_here: bool = False) -> None:
@@ -165,8 +166,8 @@ class RegionClipper(WholeExtract):
         self._change.draft.counts.update(elements_read=dropped, ignored_outside=dropped)
         return pa.concat_tables([earlier, kept])
 
-    def note_unseen(self, diff: Diff, keys: Ints) -> None:
-        old = keys[~arrays.among(keys, self._created)]
+    def note_written(self, diff: Diff, versions: DiffVersions) -> None:
+        old = versions.unseen[~arrays.among(versions.unseen, self._created)]
         self.crossings.first_seen = arrays.distinct(self.crossings.first_seen, old)
 
     def note_local(self, elements: pa.Table, overlay: Overlay, *, was_here: bool = False) -> None:

@@ -10,6 +10,7 @@ from osm_pipeline.features.members import all_parts, parts_of
 from osm_pipeline.ingest.element_writer import ElementWriter
 from osm_pipeline.ingest.extent import Extent
 from osm_pipeline.ingest.stages import Diff
+from osm_pipeline.ingest.versions import DiffVersions
 from osm_pipeline.model.keys import NODE, RELATION, WAY, id_of, type_of
 from osm_pipeline.region.notices import STRAY_SHARE, wider_feed_refused
 
@@ -32,13 +33,14 @@ def refuse_if_far_outside(home: Home, extent: Extent, diff: Diff) -> None:
         )
 
 
-def count_strays(writer: ElementWriter, extent: Extent, diff: Diff, first_seen: Ints) -> int:
-    """For a diff that has been written, whose keys `first_seen` were not stored. It may raise WrongFeed."""
+def count_strays(writer: ElementWriter, extent: Extent, diff: Diff, versions: DiffVersions) -> int:
+    """For a diff that has been written. It may raise WrongFeed."""
     store, draft, changes = writer.tables.store, writer.draft, diff.changes
-    tagged = arrays.distinct(to_numpy(changes["key"])[_have_tags(changes)])
-    before = writer.tables_before.current(tagged)
+    before, first_seen = versions.stored, versions.unseen
+    keys = to_numpy(before["key"])
     # A feature's nodes may have come in an earlier diff, and so may the element itself, without its tags.
-    news = tagged[arrays.among(tagged, first_seen) | to_numpy(before["visible"]) & ~_have_tags(before)]
+    had_none = arrays.among(keys, first_seen) | to_numpy(before["visible"]) & ~_have_tags(before)
+    news = keys[had_none & _have_tags(versions.incoming)]
     if not len(news):
         return 0
     elements = writer.tables.current(arrays.distinct(first_seen, all_parts(writer.tables, news)))

@@ -28,7 +28,7 @@ def among_keys(column: str, keys: Any, *, as_join: bool = False) -> tuple[str, d
     return f"{column} IN ({f'SELECT unnest([{listed}])' if as_join else listed})", {}
 
 
-class _Source:
+class Source:
     """What a view reads. DuckDB keeps it until the transaction ends, so it lets go of its table sooner."""
 
     def __init__(self, table: Any) -> None:
@@ -44,7 +44,7 @@ class _Source:
 @contextmanager
 def showing(connection: duckdb.DuckDBPyConnection, tables: Mapping[str, Any]) -> Iterator[None]:
     """Makes each table readable by its name."""
-    sources = {name: _Source(table) for name, table in tables.items()}
+    sources = {name: Source(table) for name, table in tables.items()}
     try:
         for name, source in sources.items():
             connection.register(name, source)

@@ -12,7 +12,7 @@ import duckdb
 from osm_pipeline._util.interruption import open_databases
 from osm_pipeline._util.quoting import literal
 from osm_pipeline._util.threads import OrderedWork
-from osm_pipeline.store.arrow_views import showing
+from osm_pipeline.store.arrow_views import Source, showing
 
 # Readable by DuckDB 1.5, so that publishing is a file copy. Small row groups keep checkpoints short.
 ROW_GROUP_SIZE = 16384
@@ -41,6 +41,7 @@ class Database:
         self._connection = connection
         self.path = path
         self._background: OrderedWork | None = None  # only within a transaction
+        self._insert_views: dict[str, Source] = {}  # making one costs a third of a small insert
         self.has_spatial_functions = False
         open_databases.add(self)
 
@@ -143,7 +144,19 @@ class Database:
     def append(self, table: str, rows: Any, columns: str = "*") -> None:
         """Inserts these columns of an Arrow table by name, as `write` does."""
         if len(rows):
-            self.write(f"INSERT INTO {table} BY NAME SELECT {columns} FROM _new", _new=rows)
+            self._wait_if_large(rows)
+            self.meanwhile(partial(self._insert, table, rows, columns))
+
+    def _insert(self, table: str, rows: Any, columns: str) -> None:
+        view = f"_new_{table.replace('.', '_')}"
+        if not (source := self._insert_views.get(view)) or source.schema != rows.schema:
+            self.connection.register(view, source := Source(rows))
+            self._insert_views[view] = source
+        try:
+            source.table = rows
+            self.execute(f"INSERT INTO {table} BY NAME SELECT {columns} FROM {view}")
+        finally:
+            source.table = None
 
     def _wait_if_large(self, *tables: Any) -> None:
         """So that large tables do not pile up in memory."""
@@ -174,8 +187,10 @@ class Database:
             finally:
                 background.stop()  # first, or a statement that came after the rollback would commit by itself
                 self._background = None
+            self._insert_views = self._insert_views if commit else {}  # a rollback drops the new ones
             self.execute("COMMIT" if commit else "ROLLBACK")
         except BaseException:
+            self._insert_views = {}
             with suppress(duckdb.Error):  # a failed commit has already rolled back
                 self._connection.execute("ROLLBACK")
             raise

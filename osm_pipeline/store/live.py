@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import duckdb
-import msgspec
 import tenacity
+from msgspec.structs import replace
 
 from osm_pipeline._util.files import atomic_write, is_disk_full
 from osm_pipeline.config.home import Home
@@ -130,16 +130,20 @@ class Store(Database):
         fields["failures"] = {product: error for product, _, error in products if error}
         before = read_state(self.home)
         if before and before.store_id == fields["store_id"] and before.revision <= fields["revision"]:
-            state = msgspec.structs.replace(before, **fields, **published, store_stamp=None, settled=None)
+            state = replace(before, **fields, **published, store_stamp=None, settled=None)
         else:
             state = State(**fields, **published)
         if not self.home.published_file.exists():
-            state = msgspec.structs.replace(
-                state, published_change_set_id=None, published_sequence=None, published_at=None
-            )
+            state = replace(state, published_change_set_id=None, published_sequence=None, published_at=None)
         if self.is_live:
             write_state(self.home, state)
         return state
+
+    def save_position(self) -> None:
+        """A quicker `save_state` for the middle of a catch-up. The counts wait for its end."""
+        if state := read_state(self.home):
+            state = replace(state, position=self.position(), revision=state.revision + 1, settled=None)
+            write_state(self.home, state)
 
     def verify(self) -> None:
         """Checks every block of the file, whether or not a query has read it. Raises StoreDamaged.
@@ -176,7 +180,7 @@ class Store(Database):
         self.lock.release()
         self.lock.acquire(_TURN_WAIT_SECONDS)
         self.home.scratch.mkdir(exist_ok=True)
-        self._connection, self.has_spatial_functions = _connect(self.home, self.path), False
+        super().__init__(_connect(self.home, self.path), self.path)
         self._open_files()
         return True
 
