@@ -42,10 +42,11 @@ def catch_up(
     store = writer.store
     while True:
         position = store.position()
-        feed, _, head = feed_of(store.home, position), writer.memory.mapping, head_for(position)
+        feed = feed_of(store.home, position)
+        _ = writer.memory.mapping  # refuses a changed mapping, even if no diff is pending
+        head = head_for(position)
         last = head.sequence if until is None else min(until, head.sequence)
-        unchecked = 0
-        sequences = range((position.sequence or 0) + 1, last + 1)
+        sequences, unchecked = range((position.sequence or 0) + 1, last + 1), 0
         with read_diffs(store.home, feed, sequences) as diffs, writer.catching_up():
             for diff in diffs:
                 apply_sequence(writer, replace(diff, allow_reuse=allow_reuse), author)

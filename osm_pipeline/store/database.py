@@ -1,5 +1,6 @@
 """A connection to one DuckDB file, with Arrow tables as named parameters."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import UTC, datetime
@@ -148,7 +149,7 @@ class Database:
             self.meanwhile(partial(self._insert, table, rows, columns))
 
     def _insert(self, table: str, rows: Any, columns: str) -> None:
-        view = f"_new_{table.replace('.', '_')}"
+        view = "_new_" + re.sub(r"\W", "_", table)
         if not (source := self._insert_views.get(view)) or source.schema != rows.schema:
             self.connection.register(view, source := Source(rows))
             self._insert_views[view] = source
