@@ -43,7 +43,7 @@ def catch_up(
     while True:
         position = store.position()
         feed = feed_of(store.home, position)
-        _ = writer.memory.mapping  # refuses a changed mapping, even if no diff is pending
+        writer.require_mapping()  # even if no diff is pending
         head = head_for(position)
         last = head.sequence if until is None else min(until, head.sequence)
         sequences, unchecked = range((position.sequence or 0) + 1, last + 1), 0
@@ -92,10 +92,12 @@ def apply_sequence(writer: Writer, diff: Diff, author: Author) -> None:
         raise UsageError(
             "--allow-reuse needs --actor, which is recorded on the change set.", "Add --actor NAME."
         )
+    writer.require_mapping()
     steward, has_met_damage = writer.stages.steward(diff), False
     while True:
         try:
             with writer.change_set("replication", author, diff.source) as change:
+                assert is_pending(change.draft.before, diff.sequence or 0)
                 run_stages(change, steward, diff)
             return
         except Redo:  # a guard wants more in quarantine

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import duckdb
 
+from osm_pipeline._util.checksums import DamagedFile
 from osm_pipeline.features.areas import Areas
 from osm_pipeline.features.class_views import mapping_in_force
 from osm_pipeline.features.mapping import Mapping
@@ -60,6 +61,8 @@ class Memory:
 class Change:
     """One change set while it is being written. Its reason, author, source and move may change until then."""
 
+    recorded: ChangeSet  # after the block that wrote it
+
     def __init__(
         self, memory: Memory, draft: Draft, reason: Reason, author: Author, source: Source, run_id: str | None
     ) -> None:
@@ -83,10 +86,14 @@ class Change:
         """The rows of `fact_feature` that it may replace. They are asked for before the first is written."""
         return FeatureRows(self.store.index)
 
-    @cached_property
-    def recorded(self) -> ChangeSet:
-        """Its row of `change_set`, written when first asked for. Nothing may change after that."""
-        return self.draft.close(self.reason, self.author, self.source, self.move, self._run_id)
+    def let_go(self) -> None:
+        """The clipper refers back to it, so all their rows would stay in memory until the next collection."""
+        vars(self).pop("clipper", None)
+
+    def record(self) -> ChangeSet:
+        """Writes its row of `change_set`, and the store's new position. Nothing may change after that."""
+        self.recorded = self.draft.close(self.reason, self.author, self.source, self.move, self._run_id)
+        return self.recorded
 
 
 class Writer:
@@ -122,8 +129,9 @@ class Writer:
             try:
                 yield change
             finally:
-                vars(change).pop("clipper", None)  # it refers back, so both would wait for the collector
-            if not dry_run and change.recorded:
+                change.let_go()
+            if not dry_run:
+                change.record()
                 uncommitted.append((change, is_reported))
             if change.reason not in _INCREMENTAL or self.memory.areas.is_large or self.memory.tables.is_large:
                 self.forget()
@@ -132,6 +140,7 @@ class Writer:
     def transaction(self, *, commit: bool = True) -> Iterator[list[tuple[Change, bool]]]:
         """The change sets in this block commit together."""
         if self._uncommitted is not None:
+            assert commit, "a dry run cannot be part of a transaction"
             yield self._uncommitted
             return
         changes: list[tuple[Change, bool]] = []
@@ -157,7 +166,10 @@ class Writer:
                 for action in change.after_commit:
                     action()
             self.store.checkpoints.note()  # the commit may have made one
-            (self.store.save_position if self._is_catching_up else self.store.save_state)()
+            if self._is_catching_up and reported and not reported[-1].guard_findings:
+                self.store.save_position(reported[-1].features_total, reported[-1].problems_total)
+            else:
+                self.store.save_state()
         finally:  # they are committed, whatever has failed since
             for each in reported:
                 self._report(each)
@@ -173,6 +185,10 @@ class Writer:
             with suppress(duckdb.Error):  # it must not hide a failure that has closed the store
                 self.store.save_state()
 
+    def require_mapping(self) -> Mapping:
+        """Raises BadInput if the user has changed it, and not yet reclassified."""
+        return self.memory.mapping
+
     def forget(self) -> None:
         self.memory = Memory(self.store, self.stages)
 
@@ -183,7 +199,11 @@ class Writer:
     def compact_if_due(self) -> None:
         """Between change sets. No feature changes."""
         if compaction.is_due(self.store):
-            self.compact()
+            try:
+                self.compact()
+            except DamagedFile:
+                self.discard_index()
+                self.compact()
 
     def compact(self) -> None:
         memory = self.memory

@@ -24,6 +24,7 @@ def finish(
     *,
     refresh: bool = True,
     publish: bool | Literal["if due"] = True,
+    prune: bool = True,
     full: bool = False,
     products: Collection[str] | None = None,
     redo: tuple[int, int] | None = None,
@@ -39,8 +40,8 @@ def finish(
         refreshed = refresh_products(
             store, products=products, full=full, redo=redo, run_id=run_id, progress=progress
         )
-        if products is None and prune_if_due(writer):
-            refresh_products(store, run_id=run_id)  # moves the watermarks past the pruning
+        if prune and prune_if_due(writer):
+            refresh_products(store, products=products, run_id=run_id)  # moves the watermarks past the pruning
     if publish == "if due":
         publish = is_due_for_publishing(store.save_state(), store.home.settings.publish, datetime.now(UTC))
     if publish:

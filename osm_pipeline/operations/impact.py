@@ -49,7 +49,7 @@ def impact(writer: Writer, file: Path | None = None, sequence: int | None = None
     while True:
         with suppress(Redo), writer.change_set("replication", source=diff.source, dry_run=True) as change:
             run_stages(change, judge, diff)
-            return _of_change_set(store, change.recorded, True, judge.reasons_to_hold)
+            return _of_change_set(store, change.record(), True, judge.reasons_to_hold)
 
 
 def _of_change_set(store: Store, change_set: ChangeSet, is_dry: bool, findings: list[str]) -> Impact:

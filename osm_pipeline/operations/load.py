@@ -167,7 +167,8 @@ def _reload(session: Session, lock: WriterLock, request: _Request, source: Sourc
     refuse_if_held(home := session.home)
     with open_locked(home, lock) as store:
         session.reclassify_if_due(writer := session.writer_of(store))
-        started_at, _ = store.clock(), writer.memory.mapping
+        writer.require_mapping()
+        started_at = store.clock()
         request = replace(request, feed=request.feed or store.position().feed)
         earlier, covered = Zones.read(store), covered_by_corrections(store)
         region = request.region.settled(home, earlier)
@@ -199,9 +200,11 @@ def _reload(session: Session, lock: WriterLock, request: _Request, source: Sourc
                         unedited = to_numpy(store.arrow(builder_for(change).all_keys)["key"])
                     judge.keep_whole()
                     judge.judge(rebuild(change, unedited))
+                    judge.end_its_holds(change)
                     _count_elements(change.draft, staged)
                     _remember_credentials(store, request)
-                    return change.recorded
+                    break
+            return change.recorded
 
 
 def _count_elements(draft: Draft, staged: Staged) -> None:

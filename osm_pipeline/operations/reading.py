@@ -1,15 +1,19 @@
 """Opens the published copy. This is the one gate at which a reader meets an older format."""
 
+import logging
 import os
 
 import duckdb
 
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import BadInput
+from osm_pipeline.errors import BadInput, StoreBusy, TryLater
 from osm_pipeline.operations.session import Session
 from osm_pipeline.store import schema
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.live import require_store
+from osm_pipeline.store.published import publish
+
+log = logging.getLogger(__name__)
 
 
 def open_published(home: Home) -> Database:
@@ -18,14 +22,21 @@ def open_published(home: Home) -> Database:
     if is_current:
         return db
     db.close()
+    earlier = f"{home.published_file} is from an earlier release"
     if not (os.access(home.store_file, os.W_OK) and os.access(home.path, os.W_OK)):
         raise BadInput(
-            f"{home.published_file} is from an earlier release, and this user cannot upgrade its store.",
+            f"{earlier}, and there is no store beside it that this user may upgrade.",
             "Run `osm-pipeline refresh` in the store's home, as a user who may write there.",
         )
-    session = Session(home.path)
-    with session.open() as writer:
-        session.finish(writer)
+    log.warning(f"Warning: {earlier}, so the home is being upgraded.")
+    try:
+        with Session(home.path).open() as writer:
+            publish(writer.store)
+    except StoreBusy:
+        raise TryLater(
+            f"{earlier}, and a writer has the store.",
+            "Try again when it has upgraded the home. If it is the earlier release, stop it first.",
+        ) from None
     return _open(home)[0]
 
 

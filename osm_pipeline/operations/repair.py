@@ -69,6 +69,7 @@ def repair(
                 rebuild_all(change, progress)
                 if reference:
                     judge.judge(areas[~arrays.among(areas, _area_keys(change.store))])
+                judge.end_its_holds(change)
             return [found, change.recorded]
 
 

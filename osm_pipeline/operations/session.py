@@ -56,6 +56,7 @@ class Session:
         """The live store's writer, once the store is up to this release and has had every removal."""
         from osm_pipeline.operations import removal
         from osm_pipeline.store.live import open_locked, open_store
+        from osm_pipeline.store.published import renew_if_older
 
         if self._held:
             yield self._held
@@ -69,6 +70,8 @@ class Session:
             if upgrade and removal.is_due(store):
                 removal.carry_out(self, writer)
                 writer = self.writer_of(stack.enter_context(open_locked(home, store.lock)))
+            elif upgrade and store.was_migrated:
+                renew_if_older(store)
             yield writer
             if not upgrade and removal.is_due(store):  # it may need the mapping that was just installed
                 removal.carry_out(self, writer)

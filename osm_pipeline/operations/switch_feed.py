@@ -23,7 +23,8 @@ def switch_feed(writer: Writer, location: str, sequence: int | None, author: Aut
     """Finds the store's place in the feed by time, unless `sequence` gives it."""
     home = writer.store.home
     refuse_if_held(home)
-    feed, _ = feed_at(home, location), writer.memory.mapping
+    writer.require_mapping()
+    feed = feed_at(home, location)
     head = feed.head()
     recent_diffs.forget(home)
     writer.forget()
@@ -38,6 +39,7 @@ def switch_feed(writer: Writer, location: str, sequence: int | None, author: Aut
                 )
                 judge.keep_whole()
                 judge.judge(rebuild(change))
+            judge.end_its_holds(change)
             credentials.remember(home.credentials_file, location)
             change.source = Source(feed.name, None, reached.timestamp or before.source_time)
             change.move = Move(feed.name, reached.sequence, reached.timestamp, new_epoch=True)

@@ -71,24 +71,24 @@ class Update:
 
     def _once(self, *, is_following: bool) -> UpdateResult:
         """If the last writer has left nothing to do, it asks the feed without opening the store."""
-        session, home, heads = self.session, self.session.home, dict[Position, FeedState]()
+        session, home = self.session, self.session.home
         allow_reuse, self.allow_reuse = self.allow_reuse, False  # for one sequence, not one in each poll
-
-        def head_for(position: Position) -> FeedState:
-            return heads.pop(position, None) or checked_head(home, position, self.until)
 
         state = settled_state(
             home, refresh=not self.no_refresh, publish=not self.no_publish, is_following=is_following
         )
-        if state:
-            head = heads[state.position] = head_for(state.position)
-        if state and min(head.sequence, math.inf if self.until is None else self.until) <= (
-            state.position.sequence or 0
-        ):
+        head = checked_head(home, state.position, self.until) if state else None
+        wanted = math.inf if self.until is None else self.until
+        if state and head and min(head.sequence, wanted) <= (state.position.sequence or 0):
             session.report(finished := Finished() if self.no_refresh else nothing_refreshed(home, state))
             now = {name: getattr(state.position, name) for name in ("change_set_id", "sequence", "feed")}
             result = UpdateResult(**vars(finished), **now, change_sets=[], head=head.sequence)
         else:
+
+            def head_for(position: Position) -> FeedState:
+                is_known = state and state.position == position
+                return head if head and is_known else checked_head(home, position, self.until)
+
             result = self._catch_up(head_for, allow_reuse)
         session.report(result)
         return result

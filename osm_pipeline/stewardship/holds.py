@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from datetime import datetime
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,16 +12,11 @@ from filelock import FileLock
 
 from osm_pipeline._util.files import atomic_write, writing_in
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import BadInput, OnHold
+from osm_pipeline.errors import BadInput, OnHold, UsageError
+from osm_pipeline.store.state_file import current_state
 
 if TYPE_CHECKING:
     from osm_pipeline.lineage.change_sets import Author
-
-
-from datetime import UTC
-
-from osm_pipeline.errors import UsageError
-from osm_pipeline.store.state_file import current_state
 
 
 class Hold(msgspec.Struct, frozen=True):

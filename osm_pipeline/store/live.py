@@ -82,7 +82,7 @@ class Store(Database):
         super().__init__(_connect(home, path, wait_seconds), path)
         self.home = home
         self.lock = lock
-        self.is_live = path == home.store_file
+        self.is_live, self.was_migrated = path == home.store_file, False
         self.index_folder = home.index if self.is_live else path.with_suffix(".index")
         self._open_files()
 
@@ -139,11 +139,11 @@ class Store(Database):
             write_state(self.home, state)
         return state
 
-    def save_position(self) -> None:
-        """A quicker `save_state` for the middle of a catch-up. The counts wait for its end."""
+    def save_position(self, features: int, problems: int) -> None:
+        """A quicker `save_state` for the middle of a catch-up. The other counts wait for its end."""
         if state := read_state(self.home):
-            state = replace(state, position=self.position(), revision=state.revision + 1, settled=None)
-            write_state(self.home, state)
+            now = {"position": self.position(), "features": features, "problems": problems, "settled": None}
+            write_state(self.home, replace(state, revision=state.revision + 1, **now))
 
     def verify(self) -> None:
         """Checks every block of the file, whether or not a query has read it. Raises StoreDamaged.
@@ -227,7 +227,7 @@ def open_locked(
             if version < schema.newest_format():
                 _copy_before_migrating(store, version)
                 schema.migrate(store, version)
-                is_as_left = False
+                is_as_left, store.was_migrated = False, True
             if state and is_as_left and state.knows_published_file(home):
                 update_state(home, store_stamp=None, settled=None)
             else:

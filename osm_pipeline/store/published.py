@@ -9,10 +9,14 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
+import duckdb
 from msgspec.structs import replace
 
 from osm_pipeline._util.file_use import take_for_sole_use
 from osm_pipeline._util.files import atomic_write, stamp_of, sync
+from osm_pipeline.errors import BadInput
+from osm_pipeline.store import schema
+from osm_pipeline.store.database import Database
 from osm_pipeline.store.file_copy import block_count, copy_blocks, with_other_checksums
 from osm_pipeline.store.live import Store
 from osm_pipeline.store.state_file import Copy, State, database_stamp, write_state
@@ -84,3 +88,12 @@ def _next_to_verify(store: Store, state: State) -> set[int]:
 
 def _next_number(state: State) -> int:
     return state.published.number + 1 if state.published else 0
+
+
+def renew_if_older(store: Store) -> None:
+    """After a migration. Readers cannot use a copy of an older format, so they would wait for the writer."""
+    is_older = False
+    with suppress(duckdb.Error, BadInput), Database.open(store.home.published_file, read_only=True) as db:
+        is_older = schema.format_of(db) < schema.newest_format()
+    if is_older:
+        publish(store)

@@ -109,3 +109,18 @@ def after_each_commit(monkeypatch, after):
             after(db)
 
     monkeypatch.setattr(Database, "execute", with_hooks)
+
+
+def test_status_has_the_totals_and_the_cases_in_the_middle_of_it(town):
+    town.configure('[[guards.watch]]\naction = "quarantine"\nfeatures = ["node/1"]')
+    town.load("n1 v1 Tshop=tea x0 y0")
+    for line in "n2 v1 Tshop=tea x0 y0", "n1 v2 dD", "n3 v1 Tshop=tea x0 y0":
+        town.announce(line)
+    seen = []
+    watching = Pipeline(town.home.path, on_event=lambda _: seen.append(town.pipeline.status()))
+    watching.update(**BARE)
+    assert [(each.sequence, each.features, each.open_cases) for each in seen[:3]] == [
+        (1, 2, 0),
+        (2, 2, 1),
+        (3, 3, 1),
+    ]

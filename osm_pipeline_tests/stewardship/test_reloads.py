@@ -96,3 +96,15 @@ def test_monaco_without_its_ways_waits_and_its_next_month_does_not(tmp_path):
     with pytest.raises(OnHold, match="of 6,693 features would be deleted"):
         monaco.load(cut, sequence=3047, **options)
     monaco.load(shared("monaco/after.osm.pbf"), sequence=3076, **options)
+
+
+def test_a_switch_by_sequence_ends_the_hold_on_an_earlier_try(town):
+    town.configure(f"{NO_PRODUCTS}guards.classes.shop.max_deleted = 0")
+    town.load("n1 v1 Tshop=tea x0 y0")
+    other = town.folder / "other"
+    announce(other, 10, [], day(-1))
+    announce(other, 11, ["n1 v2 dD"], day(1))
+    with pytest.raises(OnHold):
+        town.pipeline.switch_feed(other)
+    town.pipeline.switch_feed(other, sequence=11)
+    assert town.pipeline.resume(actor="steward") == []

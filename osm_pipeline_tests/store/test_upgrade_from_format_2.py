@@ -5,6 +5,7 @@ import shutil
 import psycopg
 import pytest
 
+from osm_pipeline import Pipeline, Reader
 from osm_pipeline.operations.reading import open_published
 from osm_pipeline.store.database import Database
 from osm_pipeline_tests.command import run
@@ -148,3 +149,19 @@ def test_a_home_that_uses_everything_opens_whole_and_goes_on(tmp_path):
     assert (contents(town.home), tiles_in(town.home)) == (contents(fresh.home), tiles_in(fresh.home))
     followed = applied(out, *sorted((town.home.path / "outgoing").rglob("*.osc.gz")))
     assert elements_in(followed) == elements_in(fresh.extract(*in_order(*now.values())))
+
+
+def test_a_reader_only_upgrades_it_and_need_not_wait_for_the_writer_that_does(town):
+    def newest():
+        with Reader(town.home.path) as reader:
+            return reader.sql("SELECT max(change_set_id) AS id FROM change_set")["id"][0]
+
+    town.configure(f"history.keep_days = 0\nstore.lock_wait_seconds = 0\n{SETTINGS}")
+    shutil.copytree(town.home.path, other := town.folder / "other")
+    assert newest() == 6
+    shutil.rmtree(town.home.path)
+    other.rename(town.home.path)
+    town.announce()
+    seen = []
+    Pipeline(town.home.path, on_event=lambda _: seen.append(newest())).update()
+    assert seen[0] == 6 < seen[-1]

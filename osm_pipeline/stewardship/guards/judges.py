@@ -128,6 +128,11 @@ class RequestJudge(Judge):
             if not released:
                 self._hold(home, findings)
             change.author = recording_releases(change.author, released)
+
+    def end_its_holds(self, change: Change) -> None:
+        """Once the request is carried out in any way, what held up an earlier try no longer counts."""
+        home = change.store.home
+        ours = [hold for hold in read_holds(home.hold_file) if hold.request == self._what]
         change.after_commit.append(partial(forget, home, ours))
 
     def _hold(self, home: Home, findings: tuple[str, ...]) -> None:

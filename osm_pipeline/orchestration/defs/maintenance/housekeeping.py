@@ -3,7 +3,7 @@
 import dagster as dg
 
 from osm_pipeline.errors import UsageError
-from osm_pipeline.ingest.retention import prune_if_due
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.operations.backup import scheduled_place
 from osm_pipeline.orchestration import partitions, private_api, runs
 from osm_pipeline.orchestration.region import Region
@@ -30,7 +30,7 @@ def housekeeping_definitions(region: Region) -> dg.Definitions:
                 removed["partitions"] = partitions.trim(context.instance, region, state)
             if state and home.settings.history.keep_days is not None:
                 with pipeline.session.open() as writer:
-                    prune_if_due(writer)
+                    finish(writer, publish="if due")  # which prunes, if that is due
         context.add_output_metadata({f"{what}_removed": count for what, count in removed.items()})
 
     @region.single_op_job(

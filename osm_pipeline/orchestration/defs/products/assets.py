@@ -123,6 +123,7 @@ def _refresh(writer: Writer, chosen: list[str], keys: dict[int, str], full: bool
     finish(
         writer,
         publish=False,
+        prune=False,
         products=chosen,
         full=full,
         redo=(min(ids.values()), max(ids.values())) if ids else None,

@@ -42,7 +42,7 @@ def refresh_job(region: Region) -> dg.JobDefinition:
             graph = graph_of(store.home)
             left_out = set() if config.retry_failed else failed_products(graph, store.save_state())
             chosen = [name for name in graph.names if name not in left_out]
-            finish(writer, publish="if due", products=chosen, full=config.full)
+            finish(writer, publish="if due", prune=False, products=chosen, full=config.full)
             reporter = Reporter(context, region, store)
             reporter.everything()
             settings = _settings_fingerprint(store.home, graph)
