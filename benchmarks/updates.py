@@ -19,11 +19,11 @@ _UPDATE = """
 from osm_pipeline._util.processes import tune_for_diffs
 tune_for_diffs()
 from osm_pipeline import cli
-from osm_pipeline.ingest.element_writer import ElementWriter
+from osm_pipeline.lineage.element_edits import Versions
 {}
 cli.main()
 """
-_WITHOUT_EDITS = "ElementWriter._record = lambda *arguments: None"
+_WITHOUT_EDITS = "Versions.record = lambda *arguments, **options: None"
 
 
 def against_the_release(scratch: Path, work: Workload, rounds: int) -> None:

@@ -12,7 +12,7 @@ _SCRIPT = """
 import json, sys, osm_pipeline.cli
 assert osm_pipeline.__file__.startswith(sys.argv[1])
 for arguments in json.loads(sys.argv[2]):
-    assert not osm_pipeline.cli.cli(arguments, standalone_mode=False), arguments
+    assert (osm_pipeline.cli.cli(arguments, standalone_mode=False) or 0) in (0, int(sys.argv[3])), arguments
 """
 
 
@@ -20,13 +20,13 @@ def folder_of(format):
     return Path(sys.prefix) / f"release-{format}"
 
 
-def released(format, home, *commands):
+def released(format, home, *commands, or_code=0):
     """Runs these commands, each a tuple of arguments, in one process of that release."""
     if not (folder := folder_of(format)).exists():
         missing(f"the release of store format {format} (`make install` builds it from git)")
     listed = json.dumps([[*map(str, command), "--home", str(home.path)] for command in commands])
     done = subprocess.run(
-        [sys.executable, "-P", "-c", _SCRIPT, folder, listed],
+        [sys.executable, "-P", "-c", _SCRIPT, folder, listed, str(or_code)],
         env={**os.environ, "PYTHONPATH": str(folder)},
         capture_output=True,
         text=True,

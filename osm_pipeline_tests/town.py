@@ -185,7 +185,7 @@ class Town:
         # The copies have other inodes, which the pipeline would take for a change by someone else.
         state = json.loads(self.home.state_file.read_text())
         state["store_stamp"] = database_stamp(self.home.store_file)
-        if state["published"]:
+        if state.get("published"):  # a release's file may lack it
             state["published"]["stamp"] = database_stamp(self.home.published_file)
         self.home.state_file.write_text(json.dumps(state))
         return result

@@ -32,6 +32,7 @@ from osm_pipeline.stewardship.removal.contents import State, are_alike
 from osm_pipeline.stewardship.removal.work import Applied, Work, applied_in, mark_purged
 from osm_pipeline.store import schema
 from osm_pipeline.store.database import Database
+from osm_pipeline.store.elements.compaction import compact_format_2
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.live import Store
 from osm_pipeline.store.rewrite import copy_afresh
@@ -193,6 +194,7 @@ def _clean_copy(
             with store.transaction():
                 work.empty_history()
                 empty_products(store)
+            compact_format_2(store)
         else:
             schema.migrate(store, version)
             reclassify_if_due(writer := session.writer_of(store), silent)

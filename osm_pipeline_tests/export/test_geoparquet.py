@@ -143,7 +143,8 @@ def test_without_old_rows_only_the_present_can_be_exported(town, export, out, se
     town.load(shop(1, 1))
     town.apply(shop(1, 2, "B"))
     town.apply(shop(1, 3, "C"))
-    town.pipeline.prune(no_refresh=True)
+    if "keep_days" in setting:
+        town.pipeline.prune(no_refresh=True)
     export(publish(town.home), "geoparquet", out, "--since", 1)
     assert list(geopandas.read_parquet(out)["name"]) == ["C"]
     whole = out.read_bytes()

@@ -5,7 +5,6 @@ from unittest.mock import patch
 import pytest
 from hypothesis import given, settings
 
-from osm_pipeline.errors import BadInput
 from osm_pipeline.store.elements import in_file_order
 from osm_pipeline_tests.export.homes import publish
 from osm_pipeline_tests.export.osm_files import applied, elements_in, header_of, osc, pbf
@@ -65,12 +64,12 @@ def test_an_extract_has_every_element_as_it_is_now_and_the_feeds_position(town):
 @pytest.mark.parametrize(
     ("selection", "expected"),
     [
-        ({"classes": ("natural",)}, "n1"),
-        ({"classes": ("highway",)}, "n2 n3 n4 n5 w1 w2 r1 r2"),
-        ({"classes": ("route",)}, "n2 n3 n4 n6 w1 r1 r3"),
-        ({"bbox": "3.5,-1,5,1", "classes": ("highway",)}, "n4 n5 w2"),
-        ({"bbox": "-0.5,0.5,0.5,1.5"}, "n1"),
-        ({"bbox": "50,50,51,51"}, ""),
+        ("--class natural", "n1"),
+        ("--class highway", "n2 n3 n4 n5 w1 w2 r1 r2"),
+        ("--class route", "n2 n3 n4 n6 w1 r1 r3"),
+        ("--bbox 3.5,-1,5,1 --class highway", "n4 n5 w2"),
+        ("--bbox -0.5,0.5,0.5,1.5", "n1"),
+        ("--bbox 50,50,51,51", ""),
     ],
 )
 def test_a_selection_has_all_that_it_refers_to(town, selection, expected):
@@ -85,7 +84,7 @@ def test_a_selection_has_all_that_it_refers_to(town, selection, expected):
         publish(town.home)
 
     town.once("selections", set_up)
-    out = pbf(town.home, town.folder / "out.osm.pbf", **selection)
+    out = pbf(town.home, town.folder / "out.osm.pbf", *selection.split())
     assert list(elements_in(out)) == expected.split()
     assert header_of(out) == ("", "", "2024-01-02T00:00:00Z")
 
@@ -128,13 +127,13 @@ def test_a_diff_deletes_what_a_regional_store_has_dropped(town):
     assert list(follower.follow()) == ["n1", "n2"]
 
 
-def test_a_diff_cannot_start_before_the_elements_were_recorded(town):
+def test_a_diff_cannot_start_before_the_elements_were_recorded(town, export):
     town.configure(NO_PRODUCTS)
     town.load(*TOWN)
     town.apply("n2 v2 x5 y5")
     town.rows("UPDATE internal.store SET element_writes_after = 2")  # as an upgrade from format 1 leaves it
-    with pytest.raises(BadInput, match="only since change set 2, not since 1"):
-        osc(publish(town.home), town.folder / "out.osc", 1)
+    said = export(publish(town.home), "osc", town.folder / "out.osc", "--since", 1, exit_code=3)
+    assert "only since change set 2, not since 1" in said
     assert elements_in(osc(town.home, town.folder / "out.osc", 2)) == {}
 
 
@@ -152,12 +151,12 @@ def test_a_cursor_is_refused_after_a_restore(town, export):
     assert "restored from a backup" in export(publish(town.home), *since, exit_code=4)
 
 
-def test_text_that_xml_cannot_carry_is_refused_until_it_is_mended(town):
+def test_text_that_xml_cannot_carry_is_refused_until_it_is_mended(town, export):
     town.configure(NO_PRODUCTS)
     town.load(*TOWN)
     town.load("n1 v2 Tname=a%0b%b x0 y1", *TOWN[1:])
-    with pytest.raises(BadInput, match="node/1 has a control character"):
-        osc(publish(town.home), out := town.folder / "out.osc", 1)
+    said = export(publish(town.home), "osc", out := town.folder / "out.osc", "--since", 1, exit_code=3)
+    assert "node/1 has a control character" in said
     town.pipeline.edit("node/1", set={"name": "a b"}, actor="steward")
     assert elements_in(osc(town.home, out, 1))["n1"][0] == {"name": "a b"}
 

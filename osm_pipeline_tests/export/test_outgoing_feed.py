@@ -11,7 +11,7 @@ from osmium.replication.server import ReplicationServer
 
 from osm_pipeline import Pipeline
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import OutOfStep, UsageError
+from osm_pipeline.errors import UsageError
 from osm_pipeline.export.output_file import destination
 from osm_pipeline.operations import outgoing_feed
 from osm_pipeline.sources.replication.state import parse_state
@@ -111,15 +111,14 @@ def test_old_sequences_are_removed(town, folder):
     assert names_in(folder) == ["003.osc.gz", "003.state.txt"]
 
 
-def test_it_stops_after_a_restore_even_once_the_store_has_caught_up(town, folder):
+def test_it_stops_after_a_restore_even_once_the_store_has_caught_up(town, folder, export):
     town.pipeline.backup(town.folder / "backup")
     move(town, 5)
     town.pipeline.restore(town.folder / "backup", force=True)
     (warning,) = [each for each in move(town, 6) if "outgoing" in each]
     assert "restored from a backup" in warning and warning in alerts(town)
     assert names_in(folder) == ["000.state.txt", "001.osc.gz", "001.state.txt"]
-    with pytest.raises(OutOfStep, match="restored from a backup"):
-        pbf(town.home, town.folder / "out.osm.pbf")
+    assert "restored from a backup" in export(town.home, "pbf", town.folder / "out.osm.pbf", exit_code=4)
     town.configure(OUTGOING.replace("outgoing", "second"))
     town.pipeline.update()
     assert warning not in alerts(town) and (folder.with_name("second") / "state.txt").exists()

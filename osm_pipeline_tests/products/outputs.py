@@ -10,6 +10,7 @@ from pathlib import Path
 
 import mapbox_vector_tile
 
+from osm_pipeline import Pipeline
 from osm_pipeline.products.refresh.product_states import ProductStates
 from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.town import square
@@ -34,9 +35,10 @@ def in_order(*lines):
     return sorted(lines, key=lambda line: ("nwr".index(line[0]), int(line.split()[0][1:])))
 
 
-def refreshed(town, **options):
+def refreshed(town, progress=None, **options):
     """The results by product, failed or not."""
-    return {result.product: result for result in town.pipeline.refresh(no_publish=True, **options).refreshed}
+    written = Pipeline(town.home.path, progress=progress).refresh(no_publish=True, **options)
+    return {result.product: result for result in written.refreshed}
 
 
 def checked(town, **options):

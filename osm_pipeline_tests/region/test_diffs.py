@@ -8,8 +8,6 @@ import pytest
 from osm_pipeline import PipelineError, Reader
 from osm_pipeline.errors import OnHold
 from osm_pipeline.region import recent_diffs
-from osm_pipeline.store.elements import compaction
-from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.needs import shared
 from osm_pipeline_tests.products.outputs import in_order, polygon
@@ -24,6 +22,7 @@ from osm_pipeline_tests.region.regions import (
     load,
     node,
 )
+from osm_pipeline_tests.small_limits import compact
 from osm_pipeline_tests.town import BARE, announce, day, everything_in
 
 pytestmark = pytest.mark.slow
@@ -322,8 +321,7 @@ def test_a_compaction_drops_what_has_left_but_not_what_a_correction_covers(town)
     town.correct("w20 v1 dD")
     town.apply(node(4, FAR, version=2), node(5, FAR + 1, version=2))
     assert held_ways(town) == [1, 10, 21]
-    with open_store(town.home) as store:
-        compaction.compact(store)
+    compact(town)
     assert held_ways(town) == [10] and is_sound(town)
     town.correct("w20 v1 Thighway=path Nn21,n20")
     assert (town.get("way/20", "east"), town.problems()) == (FAR, [])

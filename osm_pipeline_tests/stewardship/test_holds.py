@@ -124,6 +124,10 @@ def test_a_guards_hold_and_its_release_leave_a_stewards_alone(town):
         town.apply()
 
 
+def holders(town):
+    return re.findall("first|second|third|before|after", town.pipeline.status().hold)
+
+
 def test_one_of_several_holds_can_be_chosen(town):
     town.load(*MAP)
     for actor, sequence in (("first", None), ("second", None), ("third", 5)):
@@ -131,7 +135,7 @@ def test_one_of_several_holds_can_be_chosen(town):
     assert "no such hold" in run(town.home, "resume", "--sequence", 4, code=2).stderr
     run(town.home, "resume", "--sequence", 5)
     run(town.home, "resume", "--held-by", "second")
-    assert [hold.actor for hold in town.pipeline.status().holds] == ["first"]
+    assert holders(town) == ["first"]
 
 
 def test_a_restore_keeps_the_holds_of_the_home_and_of_the_backup(town):
@@ -140,14 +144,14 @@ def test_a_restore_keeps_the_holds_of_the_home_and_of_the_backup(town):
     saved = town.pipeline.backup(town.folder / "backup").path
     town.pipeline.hold(actor="after", sequence=2)
     town.pipeline.restore(saved, force=True, **BARE)
-    assert [hold.actor for hold in town.pipeline.status().holds] == ["after", "before"]
+    assert holders(town) == ["after", "before"]
 
 
 def test_an_applied_sequence_cannot_be_held(town):
     town.load(*MAP)
     town.apply()
     assert "already applied" in run(town.home, "hold", "--sequence", 1, code=2).stderr
-    assert town.pipeline.status().holds == []
+    assert town.pipeline.status().hold is None
 
 
 def test_a_release_does_not_hide_who_applied_the_sequence(town):

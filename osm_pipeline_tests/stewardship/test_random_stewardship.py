@@ -21,6 +21,11 @@ def test_reverting_each_sequence_in_turn_goes_back_through_the_past(tmp_path_fac
         town.apply(*lines)
     for sequence in range(town.sequence, 0, -1):
         result = town.pipeline.revert(sequence=sequence, **SIGNED)
+        if any("revert that one with it" in each.why for each in result.conflicts):  # a split in two uploads
+            result = town.pipeline.revert(sequence=range(1, sequence + 1), **SIGNED)
+            if not result.conflicts:
+                assert shapes(town) == shapes(town, 0)
+                break
         if result.conflicts:  # unlike OSM, these histories may use an element before it is created
             assert {each.why for each in result.conflicts} == {"a way or relation that stays uses it"}
             break

@@ -9,7 +9,7 @@ from osm_pipeline.errors import OnHold
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.needs import program, shared
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, SIGNED
-from osm_pipeline_tests.town import announce, day, everything_in
+from osm_pipeline_tests.town import Town, announce, day, everything_in
 
 QUIET = {"no_refresh": True, "no_publish": True}
 SHOPS = [f"n{id} v1 Tshop=tea x{id / 100} y0" for id in range(1, 201)]
@@ -98,7 +98,8 @@ def test_monaco_without_its_ways_waits_and_its_next_month_does_not(tmp_path):
     monaco.load(shared("monaco/after.osm.pbf"), sequence=3076, **options)
 
 
-def test_a_switch_by_sequence_ends_the_hold_on_an_earlier_try(town):
+def test_a_switch_by_sequence_ends_the_hold_on_an_earlier_try(tmp_path):
+    town = Town(tmp_path / "own")
     town.configure(f"{NO_PRODUCTS}guards.classes.shop.max_deleted = 0")
     town.load("n1 v1 Tshop=tea x0 y0")
     other = town.folder / "other"

@@ -171,6 +171,7 @@ def test_the_removals_of_the_last_release_get_the_same_protection(town, tmp_path
             ("changesets", dump(town, *COMMENTS)),
             ("backup", town.folder / "backup"),
             *REMOVALS,
+            or_code=1,  # the product fails on the secret
         )
 
     town.once("removed by the release", set_up)
@@ -188,6 +189,9 @@ def test_the_removals_of_the_last_release_get_the_same_protection(town, tmp_path
     assert town.rows("SELECT hashtags FROM osm_changeset WHERE osm_changeset = 8") == [(["#peaks"],)]
     with Database.open(town.home.path / "backups" / "format-2" / "osm.duckdb", read_only=True) as copy:
         assert copy.value("SELECT format_version FROM internal.store") == 2
+    released(
+        2, Home(tmp_path / "way back"), ("restore", copy.path, "--no-refresh"), ("reconcile", "--no-refresh")
+    )
     assert_sound(town)
     said = run(Home(tmp_path / "new"), "restore", town.home.published_file, "--no-refresh").output
     assert "Copy pseudonym.key" in said

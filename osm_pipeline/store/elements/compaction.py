@@ -51,3 +51,10 @@ def compact(store: Store, unneeded: Ints = arrays.NO_KEYS) -> None:
         set_metadata(store, compacted_through=change_set_id)
     store.checkpoint()
     BaseIndex(store.index)  # builds it now, so that the next diff does not wait for it
+
+
+def compact_format_2(store: Store) -> None:
+    """For a copy that must keep that format. It lacks a column, whose values only the live store needs."""
+    store.execute("ALTER TABLE internal.element_write ADD COLUMN outgoing_version INTEGER")
+    compact(store)
+    store.execute("ALTER TABLE internal.element_write DROP COLUMN outgoing_version")

@@ -91,5 +91,6 @@ def test_a_changed_product_changes_the_definition_of_its_readers_alone(town):
 
 
 def test_the_graph_needs_no_heavy_library():
-    program = "import sys, osm_pipeline.products.refresh.graph; print({'shapely', 'duckdb', 'numpy'} & set(sys.modules))"
+    program = "import sys, osm_pipeline.products.refresh.graph\n"
+    program += "print({'shapely', 'duckdb', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True).strip() == "set()"

@@ -99,7 +99,7 @@ def test_fingerprints_hash_plain_data_that_no_rename_can_change(town):
     """A change to one of these values rebuilds that product for every user."""
     with pytest.raises(TypeError):
         hash_of(Edge("fact_feature", "mine", "global"))
-    assert graph_of(town.home).definition("feature_neighbours") == "45b7580c19991547"
+    assert graph_of(town.home).definition("feature_neighbours") == "95ade3021df00ddb"
     assert (
         Style((Layer("shop", 14, {"*": 14}),), 0, 14, 64, 2.0, (), 100, (3, 0, 0)).fingerprint
         == "bdd638ccba4a55a2"
