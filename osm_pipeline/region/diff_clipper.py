@@ -9,6 +9,7 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.features.dependents import are_in_use, users_of
+from osm_pipeline.features.members import parts_of
 from osm_pipeline.features.row_inputs import portions
 from osm_pipeline.ingest.stages import Overlay
 from osm_pipeline.model.keys import RELATION, WAY, type_of
@@ -52,8 +53,9 @@ class DiffClipper:
         )
         wanted = arrays.distinct(kept, users, parts)
         earlier = view.current(wanted[~arrays.among(wanted, keys) & ~self._are_held(wanted)])
-        own = changes.filter(arrays.among(to_numpy(changes["key"]), wanted))
-        return own, earlier.filter(earlier["visible"])
+        return _with_passing_parts(changes, wanted, keys[~to_numpy(newest["visible"])]), earlier.filter(
+            earlier["visible"]
+        )
 
     def note_correction(self, changes: pa.Table, was_here: bool) -> None:
         """A correction too can drag a node in, or use one that the store has never held."""
@@ -127,3 +129,13 @@ class DiffClipper:
         self._region.unknowns, news = unknowns.add_to(self._tables.store, self._region.unknowns)
         self.newly_unknown = arrays.distinct(self.newly_unknown, news)
         return after.parts_of(after.keys >= 0)
+
+
+def _with_passing_parts(changes: pa.Table, wanted: Ints, deleted: Ints) -> pa.Table:
+    """The wanted rows, and the parts that only their earlier versions in the diff use. A revert needs those."""
+    while True:
+        rows = changes.filter(arrays.among(to_numpy(changes["key"]), wanted))
+        parts = arrays.distinct(parts_of(rows)[0])
+        if not len(more := parts[arrays.among(parts, deleted) & ~arrays.among(parts, wanted)]):
+            return rows
+        wanted = arrays.distinct(wanted, more)

@@ -220,7 +220,10 @@ class _Keeper:
         if len(held := np.setdiff1d(to_numpy(rows["key"])[to_numpy(rows["is_quarantine"])], covered_before)):
             # The other side of what is held now may have passed with the diff before.
             around = before_edits_around(
-                self._tables, overlay.meant_before(held), overlay.upstream(held), overlay.change.draft.id
+                overlay.tables_before,
+                overlay.meant_before(held),
+                overlay.upstream(held),
+                overlay.change.draft.id,
             )
             around = around.filter(~arrays.among(to_numpy(around["key"]), keys))
             old, touched = (

@@ -21,7 +21,7 @@ from osm_pipeline.lineage.change_sets import Author, require_actor
 from osm_pipeline.lineage.listings import ChangedFeature, changed_features
 from osm_pipeline.lineage.mappers import Names
 from osm_pipeline.model.elements import ELEMENTS, SUBSTANCE
-from osm_pipeline.model.keys import NODE, label, type_of
+from osm_pipeline.model.keys import NODE, WAY, label, type_of
 from osm_pipeline.stewardship.breaks import NOT_BUILT, wholeness
 from osm_pipeline.stewardship.corrections import standing
 from osm_pipeline.stewardship.keep_whole import keep_as_asked
@@ -118,6 +118,7 @@ class _Plan:
                 )
         for key, rows in edits.items():
             self._undo(key, rows)
+        self._leave_what_is_half_undone(edits.keys() - self._wanted.keys() - self._conflicts.keys())
         self._leave_what_depends_on_conflicts()
 
     @property
@@ -163,13 +164,14 @@ class _Plan:
         return then in ([], [now]) and not self._store.value(_HAD_A_ROW, at)
 
     def _belonging_together(self, edits: dict[int, list[Row]]) -> list[list[int]]:
-        old, new = {}, {}
+        old, new, unknown = {}, {}, []
         for key, rows in edits.items():
             upstream = self._covered.get(key, self._stored[key])
             results = [
                 each for edit, each in zip(rows, _results(rows, upstream), strict=True) if edit["is_target"]
             ]
             old[key], new[key] = _state(rows[0], "before_"), (results[-1] or [_state(upstream)])[0]
+            unknown += [key] * (not results[-1] and type_of(key) == WAY)
         if not edits:
             return []
         around = before_edits_around(self._tables, _table_of(old), _table_of(new), min(self._since.values()))
@@ -177,7 +179,9 @@ class _Plan:
         for before, row in zip(around.to_pylist(), now.to_pylist(), strict=True):
             is_stand_in = self._covered.get(key := row["key"], {}).get("is_stand_in")
             old[key], new[key] = _state(before), None if is_stand_in else _state(row)
-        return [group.tolist() for group in Together(self._tables, _table_of(old), _table_of(new)).groups]
+        together = Together(self._tables, _table_of(old), _table_of(new))
+        # What an edit did to a way is not known once a reload has changed it. It may have been a split.
+        return [*(group.tolist() for group in together.groups), *together.reshaped_beside(unknown)]
 
     def _only_of(
         self, edits: dict[int, list[Row]], features: Collection[int], classes: Collection[str]
@@ -221,6 +225,15 @@ class _Plan:
                 state = before
         if state != now:
             self._wanted[key] = state
+
+    def _leave_what_is_half_undone(self, undone: set[int]) -> None:
+        """Where one way of a split is back and the other is not, another correction stands in for that other."""
+        undone = {key for key in undone if type_of(key) == WAY and key in self._covered}
+        for group in self._groups:
+            ways = [key for key in group if type_of(key) == WAY and key in self._wanted]
+            if ways and (back := undone.intersection(group)):
+                why = f"its edit belongs with that of {label(min(back))}, which a correction or a case covers"
+                self._leave(dict.fromkeys(ways, why))
 
     def _leave_what_depends_on_conflicts(self) -> None:
         while True:

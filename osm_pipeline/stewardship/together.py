@@ -4,7 +4,7 @@ Each such edit hands something from one element to another. Undoing only one sid
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, pairwise, product
@@ -34,7 +34,7 @@ _BEFORE_EDITS_AROUND = f"""
     SELECT key, coalesce(before_version, 0) AS version,
            {", ".join(f"before_{each} AS {each}" for each in SUBSTANCE)}
     FROM internal.element_edit
-    WHERE is_applied AND before_visible NOT NULL AND key NOT IN (FROM own)
+    WHERE is_applied AND before_visible NOT NULL
       AND change_set_id >= coalesce(
           (SELECT max(change_set_id) FROM change_set WHERE change_set_id < $id AND sequence NOT NULL), 0)
     QUALIFY row_number() OVER (PARTITION BY key ORDER BY change_set_id, rowid) = 1
@@ -89,7 +89,8 @@ class Together:
         )
         edits = {a["key"]: (_State.of(a), _State.of(b)) for a, b in zip(*sides, strict=True)}
         backwards = {key: (b, a) for key, (a, b) in edits.items()}
-        of_shapes = [*_handed_pieces(edits), *_splits(edits), *_splits(backwards)]
+        of_shapes = [*_handed_pieces(edits)]
+        of_shapes += (link for side in (edits, backwards) for link in (*_splits(side), *_redrawn(side)))
         of_tags = [*_handed_tags(edits), *_handed_tags(backwards)]
         of_tags += _tags_at_one_place(edits, *(tables.as_now(run_of(side)) for side in (old, new)))
         others = [*_memberships(edits, of_shapes), *_merged_nodes(edits), *_moved_rings(tables, old, new)]
@@ -98,12 +99,21 @@ class Together:
         ]
         self.splits_and_merges = [*_connected(of_shapes)]
         self.trading_tags: Ints = np.array(sorted({key for link in of_tags for key in link}), np.int64)
+        self._edits = edits
+
+    def reshaped_beside(self, ways: Collection[int]) -> Iterator[list[int]]:
+        """Each of these ways, with those that have gained or lost an end at one of its nodes."""
+        at = _having(self._edits, lambda old, new: old.ends ^ new.ends) if ways else {}
+        for key in self._edits.keys() & ways:
+            nodes = (node for state in self._edits[key] for node in state.refs)
+            yield sorted({key, *(other for node in nodes for other in at.get(node, ()))})
 
 
 def before_edits_around(tables: ElementTables, old: pa.Table, new: pa.Table, change_set_id: int) -> pa.Table:
     """The earlier states of the ways and relations that touch these ways, and were edited then or since.
 
     The two sides of a split may come in two uploads, and a route may take up a merged way much later.
+    `tables` has the other elements as they were with `old`.
     """
     keys = to_numpy(old["key"])
     is_way = (type_of(keys) == WAY) & shape_differs(old, new)
@@ -112,9 +122,11 @@ def before_edits_around(tables: ElementTables, old: pa.Table, new: pa.Table, cha
         return old.slice(0, 0)
     near = arrays.distinct(tables.possible_ways(nodes), tables.possible_relations(keys[is_way]))
     given = {"id": change_set_id, "nodes": nodes.tolist()}
-    return as_elements(
-        tables.store.arrow(_BEFORE_EDITS_AROUND, given, own=key_table(keys), near=key_table(near))
-    )
+    earlier = as_elements(tables.store.arrow(_BEFORE_EDITS_AROUND, given, near=key_table(near)))
+    found = to_numpy(earlier["key"])
+    # A split or a merge that was whole before these edits came is none of theirs.
+    whole = Together(tables, earlier, tables.as_now(run_of(old)).current(found)).splits_and_merges
+    return earlier.filter(~np.isin(found, [*keys, *(key for group in whole for key in group)]))
 
 
 def _handed_pieces(edits: Edits) -> Iterator[Link]:
@@ -127,7 +139,7 @@ def _handed_pieces(edits: Edits) -> Iterator[Link]:
         (given, rest), (former, taken) = edits[giver], edits[taker]
         # A new house that shares one wall with a deleted one does not replace it.
         is_replaced = 2 * len(given.pieces & taken.pieces) > min(len(given.pieces), len(taken.pieces))
-        if rest.exists or former.exists or is_replaced:
+        if rest.exists or former.exists or is_replaced or len(given.ends) == len(taken.ends) == 2:
             yield giver, taker
 
 
@@ -139,6 +151,28 @@ def _splits(edits: Edits) -> Iterator[Link]:
         users = Counter(node for old, new in ways for node in old.parts | new.parts)
         if any(users[node] > 1 for old, new in ways for node in old.parts - new.parts):
             yield from pairwise(chain)
+
+
+def _redrawn(edits: Edits) -> Iterator[Link]:
+    """A way has given up a segment, and other ways now join its two nodes through nodes that are all new."""
+    ways = {key: edit for key, edit in edits.items() if type_of(key) == WAY}
+    known, steps = {node for old, _ in ways.values() for node in old.refs}, defaultdict(list)
+    for key, (_, new) in ways.items():
+        for a, b in pairwise(new.refs):
+            if not {a, b} <= known:
+                steps[a].append((b, key))
+                steps[b].append((a, key))
+    for giver, (old, new) in ways.items():
+        kept = {*new.refs}
+        for start, goal in pairwise(old.refs) if len(old.ends) == 2 else ():
+            if start in steps and goal in steps and not {start, goal} <= kept:
+                ways_to, waiting = {start: frozenset[int]()}, [start]
+                for node in waiting:
+                    for following, key in steps[node]:
+                        if following not in ways_to:
+                            ways_to[following] = ways_to[node] | {key}
+                            waiting += [following] * (following not in known)
+                yield from ((giver, taker) for taker in ways_to.get(goal, ()) if taker != giver)
 
 
 def _memberships(edits: Edits, links: list[Link]) -> Iterator[Link]:
