@@ -12,10 +12,24 @@ import shapely
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Objects, to_numpy
 from osm_pipeline.spatial import nearby
-from osm_pipeline.spatial.declarations import FUNCTIONS, GEOMETRY, MACROS, Function
+from osm_pipeline.spatial.declarations import (
+    FOR_MACROS,
+    FUNCTIONS,
+    GEOMETRY,
+    MACROS,
+    PARTS,
+    TABLE_MACROS,
+    Function,
+)
 from osm_pipeline.store.database import Database
 
-_ARROW_TYPES = {"BOOLEAN": pa.bool_(), "DOUBLE": pa.float64(), "BIGINT": pa.int64(), "VARCHAR": pa.string()}
+_ARROW_TYPES = {
+    "BOOLEAN": pa.bool_(),
+    "DOUBLE": pa.float64(),
+    "BIGINT": pa.int64(),
+    "VARCHAR": pa.string(),
+    PARTS: pa.list_(pa.struct({"path": pa.list_(pa.int32()), "wkb": pa.binary()})),
+}
 
 
 def add_functions(db: Database) -> None:
@@ -23,7 +37,7 @@ def add_functions(db: Database) -> None:
     connection: Any = db.connection  # its stubs do not allow for types that are given as text
     if db.has_spatial_functions:
         return
-    for each in FUNCTIONS:
+    for each in (*FUNCTIONS, *FOR_MACROS):
         connection.create_function(
             f"_{each.name}",
             _on_arrow(each),
@@ -54,7 +68,9 @@ def add_macros(db: Database) -> None:
         taken = db.value("SELECT list(lower(function_name)) FROM duckdb_functions() WHERE internal")
     macros = (f"{name}{', '.join(each)}" for name, each in overloads.items() if name.lower() not in taken)
     # A user's own macro of the same name stays too.
-    db.execute(";".join(f"CREATE TEMP MACRO IF NOT EXISTS {each}" for each in (*macros, nearby.MACRO)))
+    db.execute(
+        ";".join(f"CREATE TEMP MACRO IF NOT EXISTS {each}" for each in (*macros, *TABLE_MACROS, nearby.MACRO))
+    )
 
 
 def _on_arrow(declared: Function) -> Callable[..., pa.Array]:
@@ -94,5 +110,5 @@ def _shapes(column: pa.Array) -> Objects:
 
 def _encoded(values: Any, kind: str) -> pa.Array:
     if kind == GEOMETRY:
-        return pa.array(shapely.to_wkb(values, byte_order=1, flavor="iso"), pa.binary())
+        return pa.array(shapely.to_wkb(np.fromiter(values, object), byte_order=1, flavor="iso"), pa.binary())
     return pa.array(values, _ARROW_TYPES[kind], mask=np.isnan(values) if kind == "DOUBLE" else None)

@@ -11,13 +11,13 @@ import shapely
 from pyproj import Transformer
 
 from osm_pipeline._util.arrays import Flags, Floats, Objects
-from osm_pipeline.spatial import metres
+from osm_pipeline.spatial import lines, metres, parts
 from osm_pipeline.spatial.local_plane import are_degrees
 
-GEOMETRY = "GEOMETRY"
+GEOMETRY, PARTS = "GEOMETRY", "STRUCT(path INTEGER[], wkb BLOB)[]"
 # pyproj keeps a context for each thread, and crashes when DuckDB's threads drop theirs between two calls.
 _PROJ_THREAD = ThreadPoolExecutor(1, "proj")
-_ONE, _TWO = {"a": GEOMETRY}, {"a": GEOMETRY, "b": GEOMETRY}
+_ONE, _TWO, _MANY = {"a": GEOMETRY}, {"a": GEOMETRY, "b": GEOMETRY}, {"a": f"{GEOMETRY}[]"}
 
 
 @dataclass(frozen=True)
@@ -61,8 +61,7 @@ def _simplified(shapes: Objects, tolerance: Floats) -> Objects:
     sizes, in_degrees = (boxes[:, 2:] - boxes[:, :2]).max(axis=1), (np.abs(boxes) <= 180).all(axis=1)
     if (in_degrees & (tolerance >= 0.5) & (sizes > 0) & (sizes < np.minimum(tolerance, 1))).any():
         raise ValueError("ST_Simplify takes its tolerance in degrees here. For metres, use ST_Simplify_m.")
-    result: Objects = shapely.simplify(shapes, tolerance, preserve_topology=False)
-    return result
+    return parts.simplified(shapes, tolerance)
 
 
 def _transformed(shapes: Objects, sources: Objects, targets: Objects) -> Objects:
@@ -108,13 +107,19 @@ FUNCTIONS = (
     Function("ST_Intersection", _TWO, GEOMETRY, shapely.intersection),
     Function("ST_Difference", _TWO, GEOMETRY, shapely.difference),
     Function("ST_Union", _TWO, GEOMETRY, shapely.union),
-    Function("ST_UnionList", {"a": f"{GEOMETRY}[]"}, GEOMETRY, _unions),
+    Function("ST_UnionList", _MANY, GEOMETRY, _unions),
     Function("ST_Centroid", _ONE, GEOMETRY, shapely.centroid),
     Function("ST_PointOnSurface", _ONE, GEOMETRY, shapely.point_on_surface),
     Function("ST_Boundary", _ONE, GEOMETRY, shapely.boundary),
-    Function("ST_Envelope", _ONE, GEOMETRY, shapely.envelope),
-    Function("ST_ConvexHull", _ONE, GEOMETRY, shapely.convex_hull),
-    Function("ST_LineMerge", _ONE, GEOMETRY, shapely.line_merge),
+    Function("ST_Envelope", _ONE, GEOMETRY, parts.envelopes),
+    Function("ST_ConvexHull", _ONE, GEOMETRY, parts.hulls),
+    Function("ST_LineMerge", _ONE, GEOMETRY, lines.merged),
+    Function("ST_PointN", {**_ONE, "n": "BIGINT"}, GEOMETRY, lines.vertices),
+    Function("ST_StartPoint", _ONE, GEOMETRY, lines.first_vertices),
+    Function("ST_LineSubstring", {**_ONE, "start": "DOUBLE", "stop": "DOUBLE"}, GEOMETRY, lines.substrings),
+    Function("ST_LineInterpolatePoint", {**_ONE, "fraction": "DOUBLE"}, GEOMETRY, lines.points_along),
+    Function("ST_LineLocatePoint", _TWO, "DOUBLE", lines.fractions_along),
+    Function("ST_ClosestPoint", _TWO, GEOMETRY, lines.closest_points),
     Function("ST_MakeValid", _ONE, GEOMETRY, shapely.make_valid),
     Function("ST_Simplify", {**_ONE, "tolerance": "DOUBLE"}, GEOMETRY, _simplified),
     Function("ST_Reproject", {**_ONE, "source": "VARCHAR", "target": "VARCHAR"}, GEOMETRY, _transformed),
@@ -133,6 +138,12 @@ FUNCTIONS = (
     Function("ST_Buffer_m", {**_ONE, "metres": "DOUBLE"}, GEOMETRY, metres.buffers),
     Function("ST_Simplify_m", {**_ONE, "metres": "DOUBLE"}, GEOMETRY, metres.simplified),
 )
+FOR_MACROS = (
+    Function("ST_LineBetween", _TWO, GEOMETRY, lines.lines_between),
+    Function("ST_LineThrough", _MANY, GEOMETRY, lambda groups: [*map(lines.line_through, groups)]),
+    Function("ST_Parts", _ONE, PARTS, lambda shapes: [[*parts.dumped(each)] for each in shapes]),
+    Function("ST_CollectList", _MANY, GEOMETRY, lambda groups: [*map(parts.collected, groups)]),
+)
 
 
 def _in_degrees(name: str, instead: str) -> str:
@@ -143,11 +154,23 @@ def _with_srid(shape: str) -> str:
     return f"if(srid = 4326, {shape}, error('Shapes carry no SRID here. Use ST_Transform(geom, FROM, TO).'))"
 
 
+TABLE_MACROS = ("ST_Dump(a) AS TABLE SELECT part.* FROM (SELECT ST_Dump(a) AS part)",)
 MACROS = {
-    "ST_DWithin_m(a, b, metres)": "_ST_Distance_m(a, b) <= metres",
+    "ST_DWithin_m(a, b, metres)": """coalesce(_ST_Distance_m(a, b) <= metres,
+        if(a IS NULL OR b IS NULL OR metres IS NULL, NULL, false))""",
+    "ST_EndPoint(a)": "_ST_PointN(a, -1)",
+    "ST_MakeLine(a, b)": "_ST_LineBetween(a, b)",
+    "ST_MakeLine(a GEOMETRY[])": "_ST_LineThrough(a)",
+    "ST_MakeLine(a GEOMETRY)": """
+        error('A line needs an order. Write ST_MakeLine(list(geom ORDER BY ...)).')::GEOMETRY""",
+    "ST_Dump(a)": """unnest(list_transform(_ST_Parts(a),
+        lambda part: {'path': part.path, 'geom': ST_GeomFromWKB(part.wkb)}))""",
+    "ST_Collect(a, b)": "if(a IS NULL OR b IS NULL, coalesce(a, b), _ST_CollectList([a, b]))",
+    "ST_Collect(a GEOMETRY[])": "_ST_CollectList(a)",
     # Sorted, so that any order of rows gives the same bytes.
     "ST_Union_Agg(a)": "_ST_UnionList(list_sort(list(a)))",
     "ST_Union(a)": "_ST_UnionList(list_sort(list(a)))",
+    "ST_Collect(a GEOMETRY)": "_ST_CollectList(list_sort(list(a)))",
     "ST_MakePoint(x, y)": "_ST_Point(x, y)",
     "ST_SetSRID(a, srid)": _with_srid("a"),
     "ST_Point(x, y, srid)": _with_srid("_ST_Point(x, y)"),

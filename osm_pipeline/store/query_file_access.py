@@ -26,7 +26,7 @@ Node = dict[str, Any]
 _PATH_SETTING = re.compile("temp_directory|log_query_path|profil(e|ing)_output", re.IGNORECASE)
 # The table functions that are known to change nothing: those that read no file, and those that do.
 _PLAIN_FUNCTION = re.compile(
-    r"range|generate_series|unnest|repeat(_row)?|summary|glob|json_(each|tree)|histogram(_values)?"
+    r"range|generate_series|unnest|st_dump|repeat(_row)?|summary|glob|json_(each|tree)|histogram(_values)?"
     r"|feature_counts|(features|duckdb|pragma|pg|icu)_\w+"
 )
 _FILE_FUNCTION = re.compile(r"(read|parquet)_\w+|\w+_scan|sniff_csv")
