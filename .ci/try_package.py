@@ -25,7 +25,7 @@ sys.path.insert(0, str(ROOT))
 from osm_pipeline_tests.postgres import query, running_postgres  # noqa: E402
 from osm_pipeline_tests.s3 import BUCKET, running_s3  # noqa: E402
 
-EXTRAS = ("geopackage", "object-storage", "postgis")
+EXTRAS = ("object-storage", "postgis")
 
 
 def free_port() -> int:
@@ -57,7 +57,6 @@ def try_extras(folder: Path, s3: dict[str, str], database: str) -> None:
         del os.environ[name]
     os.environ.update(s3)
     commands = (
-        "export geopackage town.gpkg",
         f"export osc s3://{BUCKET}/town.osc --since 1",
         f"sync {database}",
     )
@@ -66,7 +65,7 @@ def try_extras(folder: Path, s3: dict[str, str], database: str) -> None:
         assert done.returncode == 2 and f"osm-pipeline[{extra}]" in done.stderr, done
     install = [folder / "env/bin/pip", "install", "--quiet", "--no-compile", "-c", ROOT / "constraints.txt"]
     subprocess.run([*install, f"osm-pipeline[{','.join(EXTRAS)}]"], cwd=folder, check=True)
-    for command in (*commands, "export pbf town.osm.pbf"):
+    for command in (*commands, "export geopackage town.gpkg", "export pbf town.osm.pbf"):
         done = run(command)
         assert done.returncode == 0, done
 
@@ -98,7 +97,8 @@ def main(folder: Path) -> None:
     program = folder / "env/bin/osm-pipeline"
     run(program, "demo", "--headless", "--home", "town")
     run(program, "reconcile", "--deep", "--home", "town")
-    run(program, "init", "--home", "other")
+    run(program, "init", "--preset", "roads", "--home", "other")
+    assert (folder / "other/presets/roads/road_edge.sql").exists()
 
     dagster, map_ = free_port(), free_port()
     command = [program, "up", "--home", "town", "--port", str(dagster), "--map-port", str(map_)]

@@ -11,12 +11,25 @@ import click
 import psutil
 
 import osm_pipeline
-from benchmarks import exports, postgis, products, regions, spatial, updates, whole_path, workload
+from benchmarks import exports, postgis, products, regions, roads, spatial, updates, whole_path, workload
 from benchmarks.commands import Commands
 from benchmarks.peer import running_peer
 from benchmarks.source import Source, default_source
 
-PARTS = ("release", "idle", "edits", "peer", "scale", "path", "region", "spatial", "sync", "pbf", "products")
+PARTS = (
+    "release",
+    "idle",
+    "edits",
+    "peer",
+    "scale",
+    "path",
+    "region",
+    "spatial",
+    "sync",
+    "pbf",
+    "roads",
+    "products",
+)
 _EXISTING = click.Path(exists=True, path_type=Path)
 
 
@@ -85,6 +98,8 @@ def main(
             elif part == "spatial":
                 with running_peer("psql") as peer:  # it needs the database alone
                     spatial.report(scratch, work, tenth, peer, rounds)
+            elif part == "roads":
+                roads.report(scratch, work, tenth)
             elif part == "pbf":
                 exports.pbf_against_a_load(scratch, work)
             elif part == "sync":

@@ -76,11 +76,15 @@ class Pipeline:
     ) -> None:
         self._session = Session(Home.at(home).path, on_event or (lambda event: None), progress or silent)
 
-    def init(self) -> dict[Path, bool]:
-        """Writes commented settings and a mapping, and returns for each file whether it was new."""
+    def init(self, *, preset: str | Collection[str] = ()) -> dict[Path, bool]:
+        """Writes commented settings and a mapping, and returns for each file whether it was new.
+
+        Args:
+            preset: Presets to copy into the home, where they can be edited.
+        """
         from osm_pipeline.operations.init import write_starting_files
 
-        return write_starting_files(self._session.home)
+        return write_starting_files(self._session.home, [*dict.fromkeys(listed(preset))])
 
     def load(
         self,

@@ -13,8 +13,9 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
 from osm_pipeline.export.net_changes import changes_after
 from osm_pipeline.lineage.cursor import Cursor
-from osm_pipeline.lineage.history import Version, history_of
+from osm_pipeline.lineage.history import Version
 from osm_pipeline.lineage.listings import CORRECTIONS, changes_query
+from osm_pipeline.lineage.relation_history import history_of_element
 from osm_pipeline.model.keys import parse_reference
 from osm_pipeline.operations.reading import open_published
 from osm_pipeline.spatial.on_demand import add_functions_for, load_extensions
@@ -124,7 +125,7 @@ class Reader:
 
     def history(self, element: str) -> pd.DataFrame:
         """A row for each change to `way/123`, `w123` or an openstreetmap.org URL, oldest first."""
-        versions = history_of(self._newest(), parse_reference(element))
+        versions = history_of_element(self._newest(), parse_reference(element))
         return pd.DataFrame(map(asdict, versions), columns=[field.name for field in fields(Version)])
 
     def changes(

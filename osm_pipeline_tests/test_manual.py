@@ -19,7 +19,12 @@ from osm_pipeline_tests.command import run
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 TUTORIAL = ROOT / "docs" / "tutorial.md"
-STEP_BY_STEP = ("spatial.md", "python-products.md")  # their queries read what their settings build
+STEP_BY_STEP = (
+    "spatial.md",
+    "python-products.md",
+    "inputs.md",
+    "roads.md",
+)  # their queries read what their settings build
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("manual")]
 
 
@@ -29,11 +34,10 @@ def blocks(page, languages=("sh", "sql", "toml", "python")):
 
 
 def follow(page, home):
-    """Saves a page's settings and its Python file in the home, as its reader would, and refreshes."""
-    of = {kind: [text for language, text in blocks(page) if language == kind] for kind in ("toml", "python")}
-    home.settings_file.write_text("\n".join(of["toml"]))
-    for name in re.findall(r"in the home as `(\w+\.py)`", page.read_text()):
-        (home.path / name).write_text(of["python"][0])
+    """Saves a page's settings and its file in the home, as its reader would, and refreshes."""
+    home.settings_file.write_text("\n".join(text for _, text in blocks(page, ["toml"])))
+    for name in re.findall(r"in the home as `(\w+\.\w+)`", page.read_text()):
+        (home.path / name).write_text(blocks(page, ["python", "csv"])[0][1])
     run(home, "refresh")
 
 

@@ -78,7 +78,10 @@ def test_following_reports_each_change_set_and_returns_at_its_end(town, pipeline
 
 
 def test_a_failed_product_is_in_the_result_and_edited_settings_take_effect(town, pipeline):
-    town.configure(FEW_PRODUCTS + 'products.numbered.sql = "SELECT name::INT AS n FROM fact_feature"')
+    town.configure(
+        FEW_PRODUCTS + 'products.numbered.sql = "SELECT name::INT AS n FROM fact_feature"\n'
+        'edges = [{downstream = "numbered"}]'
+    )
     result = pipeline.refresh(product="numbered")
     assert [each.product for each in result.failures] == ["numbered"]
     assert "has no rule" in result.warnings[0]

@@ -38,6 +38,19 @@ def take_for_sole_use(file: BinaryIO) -> bool:
     return False
 
 
+def is_being_written(path: Path) -> bool:
+    """Whether a process has it open for writing. False if that cannot be told."""
+    if sys.platform == "linux" and path.is_file():
+        with suppress(OSError, ValueError), path.open("rb") as file:
+            if _shows_every_reader(file):
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+                try:
+                    fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+                except BlockingIOError:
+                    return True
+    return False
+
+
 def _shows_every_reader(file: BinaryIO) -> bool:
     fields, mounts = Path(f"/proc/self/fdinfo/{file.fileno()}").read_text().split(), _mounts()
     own = mounts.get(fields[fields.index("mnt_id:") + 1])

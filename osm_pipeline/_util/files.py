@@ -126,6 +126,12 @@ def stamp_of(*paths: Path) -> str:
     return " ".join(stamps)
 
 
+def stamp_of_pattern(pattern: str) -> str:
+    """The same for a path that may have wildcards. It also changes when a file that fits comes or goes."""
+    files = sorted({pattern, *glob.glob(pattern, recursive=True)})  # noqa: PTH207
+    return hashlib.sha256(f"{files} {stamp_of(*map(Path, files))}".encode(errors="replace")).hexdigest()[:16]
+
+
 def move_durably(source: Path, target: Path) -> None:
     """Renames so that a power cut leaves the old file or the whole new one."""
     sync(source)

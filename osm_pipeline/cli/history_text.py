@@ -51,6 +51,8 @@ def _details(version: Version) -> Iterator[str]:
     yield from (f"+ {key} = {value}" for key, value in version.tags_added.items())
     yield from (f"~ {key} = {old} -> {new}" for key, (old, new) in version.tags_changed.items())
     yield from (f"- {key} = {value}" for key, value in version.tags_removed.items())
+    yield from (f"+ member {each}" for each in version.members_added)
+    yield from (f"- member {each}" for each in version.members_removed)
     if version.changed_tags and not (version.tags_added or version.tags_changed or version.tags_removed):
         yield f"tags changed: {', '.join(version.changed_tags)}"
     if {"class_key", "classes"}.intersection(version.changed_columns):

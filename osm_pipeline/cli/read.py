@@ -109,7 +109,7 @@ def sql(home: Home, query: str, as_json: bool, as_csv: bool) -> None:
 @as_json
 @with_home
 def history(home: Home, element: str, as_json: bool) -> None:
-    """Tell how and why a feature changed.
+    """Tell how and why a feature, or a relation such as a turn restriction, changed.
 
     ELEMENT is way/123, w123 or an openstreetmap.org URL.
 
@@ -118,11 +118,14 @@ def history(home: Home, element: str, as_json: bool) -> None:
       osm-pipeline history way/123
     """
     from osm_pipeline.cli.history_text import other_edits, story
-    from osm_pipeline.lineage.history import edits_without_a_row, history_of
+    from osm_pipeline.lineage.history import edits_without_a_row
+    from osm_pipeline.lineage.relation_history import history_of_element
 
     key = parse_reference(element)
     with _published(home) as db:
-        versions, edits = history_of(db, key), edits_without_a_row(db, key)
+        versions = history_of_element(db, key)
+        is_told = bool(versions) and not any(each.class_key for each in versions)
+        edits = [] if is_told else edits_without_a_row(db, key)
         problem = db.value("SELECT detail FROM feature_problem WHERE feature_key = ?", [key])
     if not versions and not edits:
         raise BadInput(

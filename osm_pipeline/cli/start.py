@@ -12,8 +12,9 @@ from osm_pipeline.pipeline import Pipeline
 
 
 @click.command()
+@click.option("--preset", multiple=True, help="Also copy this preset into the home, to be edited.")
 @with_home
-def init(home: Home) -> None:
+def init(home: Home, preset: tuple[str, ...]) -> None:
     """Write a commented configuration and mapping to start from.
 
     A file that is already there stays as it is.
@@ -22,10 +23,12 @@ def init(home: Home) -> None:
     Example:
       osm-pipeline init --home /srv/osm
     """
-    for file, is_new in Pipeline(home.path).init().items():
+    for file, is_new in Pipeline(home.path).init(preset=preset).items():
         say(f"{'Wrote' if is_new else 'Kept'} {file}")
     if not home.settings.mapping:
         say(f'To use the mapping, put mapping = "mapping.toml" at the top of {home.settings_file}.')
+    for name in sorted({*preset} - {*home.settings.presets}):
+        say(f'To use the preset, add "{name}" to the list `presets` at the top of {home.settings_file}.')
 
 
 @click.command()

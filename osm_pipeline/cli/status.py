@@ -11,7 +11,7 @@ from osm_pipeline.cli.formatting import one_line, print_json, say
 from osm_pipeline.cli.options import as_json, with_home
 from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.changesets.progress import ChangesetsStatus
-from osm_pipeline.operations.status import Status
+from osm_pipeline.operations.status import InputStatus, ProductStatus, Status
 from osm_pipeline.pipeline import Pipeline
 from osm_pipeline.region.mend_schedule import MendStatus
 
@@ -83,17 +83,8 @@ def _lines(found: Status) -> dict[str, str]:
         lines["mended"] = _mended(found.mend)
     if found.changesets:
         lines["OSM changesets"] = _changesets(found.changesets)
-    for name, product in found.products.items():
-        state = (
-            f"failed: {product.error}"
-            if product.error
-            else f"{product.behind} behind"
-            if product.behind
-            else "current"
-        )
-        lines[name] = (
-            f"{state} (at change set {product.watermark})" if product.watermark else f"not built; {state}"
-        )
+    lines |= {name: _input(each) for name, each in found.inputs.items()}
+    lines |= {name: _product(each) for name, each in found.products.items()}
     lines["published"] = (
         f"sequence {_number(found.published_sequence)}, change set {found.published_change_set_id}"
         if found.published_change_set_id
@@ -109,6 +100,19 @@ def _lines(found: Status) -> dict[str, str]:
     alerts = [found.unfinished_removal, found.region_alert, found.outgoing_error]
     notices["warning"] = " ".join(filter(None, [*alerts, *found.warnings]))
     return lines | {name: text for name, text in notices.items() if text}
+
+
+def _input(found: InputStatus) -> str:
+    read = f"read in change set {found.change_set_id}" if found.change_set_id else "not read"
+    return f"{read}; " + ("its file has changed since" if found.has_changed else found.error or "current")
+
+
+def _product(found: ProductStatus) -> str:
+    state = f"{found.behind} behind" if found.behind else "current"
+    if found.error or found.changed_file:
+        state = f"failed: {found.error}" if found.error else f"behind, since {found.changed_file} has changed"
+    line = f"{state} (at change set {found.watermark})" if found.watermark else f"not built; {state}"
+    return f"{line}. {found.audit_finding}" if found.audit_finding else line
 
 
 def _mended(mend: MendStatus) -> str:

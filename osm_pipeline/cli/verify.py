@@ -45,6 +45,13 @@ def impact(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
         (s.product, s.scope, size_of_work(s.size, s.unit) if s.size else "", s.why) for s in found.plan.steps
     ]
     print_table(("product", "scope", "size", "why"), steps)
+    if edges := [edge for edge in found.plan.edges if edge.origin != "declared"]:
+        say()
+        rows = [
+            (each.downstream, each.upstream, each.rule_in_words, each.origin, each.reason or "")
+            for each in edges
+        ]
+        print_table(("product", "reads", "rule", "origin", "because"), rows)
     for warning in found.plan.warnings:
         say(f"Warning: {warning}", err=True)
 

@@ -33,7 +33,8 @@ class Watch(Section, frozen=True):
         'It has all of these tags. A value is written as in the mapping, so `"*"` means any.',
     ] = field(default_factory=dict)
     areas: Annotated[
-        tuple[str, ...], "It intersects one of these features, such as a parish's boundary."
+        tuple[str, ...],
+        "It intersects one of these: a feature such as a boundary, an input's shapes, or `INPUT/KEY`.",
     ] = ()
     mappers: Annotated[
         tuple[str, ...],

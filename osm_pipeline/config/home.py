@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 
 from osm_pipeline._util.object_storage import local_path
+from osm_pipeline.config.presets import PRESET_FILE, preset_folder, with_presets
 from osm_pipeline.config.settings import Settings
 from osm_pipeline.config.toml_file import read_toml
 
@@ -28,7 +29,9 @@ class Home:
     @cached_property
     def settings(self) -> Settings:
         """Read once: a long-lived process makes a new Home to see edits."""
-        return read_toml(self.settings_file, Settings) if self.settings_file.exists() else Settings()
+        if not self.settings_file.exists():
+            return Settings()
+        return with_presets(self.path, read_toml(self.settings_file, Settings))
 
     @property
     def dagster_url(self) -> str | None:
@@ -117,8 +120,18 @@ class Home:
 
     @property
     def product_files(self) -> list[Path]:
-        """The SQL and Python files that the settings name."""
-        return [self.path / each.file for each in self.settings.products.values() if each.file]
+        """The presets, and the SQL and Python files that they and the settings name."""
+        presets = [preset_folder(self.path, name) / PRESET_FILE for name in self.settings.presets]
+        return [*presets, *(self.path / each.file for each in self.settings.products.values() if each.file)]
+
+    def input_files(self, name: str) -> list[Path]:
+        """The input's own file, and then those that belong beside it, whether or not they exist."""
+        given = local_path(self.settings.inputs[name].file, f"The setting inputs.{name}.file")
+        file = self.path / os.path.expanduser(given)  # noqa: PTH111
+        if file.suffix.lower() != ".shp":
+            return [file, *([Path(f"{file}-wal")] if file.suffix.lower() == ".gpkg" else ())]
+        case = str.upper if file.suffix.isupper() else str.lower
+        return [file, *(file.with_suffix(case(each)) for each in (".shx", ".dbf", ".prj", ".cpg"))]
 
     @property
     def own_paths(self) -> list[Path]:

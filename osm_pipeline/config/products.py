@@ -72,7 +72,7 @@ class StatisticsSettings(Section, frozen=True):
 
 
 class RefreshSettings(Section, frozen=True):
-    """When a partial refresh gives way to a full one."""
+    """When a partial refresh gives way to a full one, or is checked against it."""
 
     full_above_share: Annotated[
         float,
@@ -82,6 +82,11 @@ class RefreshSettings(Section, frozen=True):
     partial_up_to: Annotated[
         int, Meta(ge=0), "A refresh of up to this many features or tiles stays partial, whatever its share."
     ] = 2000
+    audit_share: Annotated[
+        float,
+        Meta(ge=0, le=100),
+        "The time for comparing Python and trusted products with a rebuild, as a share of refresh time.",
+    ] = 0.05
 
 
 class EdgeSettings(Section, frozen=True):
@@ -104,6 +109,9 @@ class EdgeSettings(Section, frozen=True):
     tags: Annotated[
         Names | None, "A change of one of these tags counts too. It takes the place of the column `tags`."
     ] = None
+    trust: Annotated[
+        bool, "You vouch for a rule that the query does not show to be wide enough. The product is audited."
+    ] = False
 
 
 class QuerySettings(Section, frozen=True):
@@ -134,10 +142,32 @@ class QuerySettings(Section, frozen=True):
         return source if source.endswith(".py") else self.sql_file
 
 
+class InputSettings(Section, frozen=True):
+    """A file of your own, which becomes a table of this name."""
+
+    file: Annotated[Text, "A CSV, Parquet, GeoParquet, GeoJSON, GeoPackage or Shapefile."]
+    key: Annotated[
+        Text | None, "The column that tells its rows apart. Without one, it changes as a whole."
+    ] = None
+    attribution: Annotated[str, "The credit that exports of it, and of products that read it, carry."] = ""
+    layer: Annotated[Text | None, "Which layer to read, if the file has several."] = None
+    crs: Annotated[Text | None, "Its coordinate system, such as `EPSG:25831`, if the file does not say."] = (
+        None
+    )
+
+
+class Preset(Section, frozen=True):
+    """The file preset.toml, which has the same sections as the settings."""
+
+    products: dict[str, QuerySettings] = {}  # noqa: RUF012
+    edges: tuple[EdgeSettings, ...] = ()
+
+
 class ProductSettings(Section, frozen=True):
     tiles: TileSettings = TileSettings()
     neighbours: NeighbourSettings = NeighbourSettings()
     statistics: StatisticsSettings = StatisticsSettings()
     refresh: RefreshSettings = RefreshSettings()
+    inputs: dict[str, InputSettings] = {}  # noqa: RUF012
     products: dict[str, QuerySettings] = {}  # noqa: RUF012 (msgspec copies an empty default)
     edges: tuple[EdgeSettings, ...] = ()

@@ -141,6 +141,9 @@ class Settings(ServiceSettings, frozen=True):
         Annotated[float, Meta(ge=0, le=MOST_BUFFER_KM)] | None,
         "How far around the region elements are kept. Unset, it is 2.",
     ] = None
+    presets: Annotated[
+        tuple[Annotated[str, Meta(pattern=r"^\w+$")], ...], "Ready-made sets of products, such as `roads`."
+    ] = ()
     store: StoreSettings = StoreSettings()
     feed: FeedSettings = FeedSettings()
     history: HistorySettings = HistorySettings()

@@ -9,24 +9,21 @@ from pathlib import Path
 
 import duckdb
 import pyarrow as pa
+import pyogrio
+from pyogrio.errors import DataLayerError, DataSourceError
 
-from osm_pipeline._util.extras import needs_extra
 from osm_pipeline._util.files import link_folder, work_folder
 from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.export.history_range import NEWEST, HistoryPoint, change_set_at, features_at, position
-from osm_pipeline.export.output_file import NOTICE, Exported, destination, writing
+from osm_pipeline.export.output_file import NOTICE, Exported, destination, notice_for, writing
 from osm_pipeline.export.selection import EVERYTHING, Selection
 from osm_pipeline.export.sorting import sorting_on_disk
 from osm_pipeline.export.table_rows import TableRows, table_rows
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.user_queries import query_errors
-
-with needs_extra("geopackage", "Writing a GeoPackage"):
-    import pyogrio
-    from pyogrio.errors import DataLayerError, DataSourceError
 
 _ROWS_IN_BATCH = 5000
 _SAME_TYPES = {
@@ -104,7 +101,12 @@ def export_geopackage(
             file = Path(plain, "work", "export.gpkg")
             try:
                 for layer in layers:
-                    _write(db, layer, file, {"license": NOTICE, "osm_pipeline": described})
+                    _write(
+                        db,
+                        layer,
+                        file,
+                        {"license": notice_for(db, selection.table), "osm_pipeline": described},
+                    )
             except duckdb.ConversionException as error:
                 raise BadInput(
                     f"A GeoPackage cannot hold a value in {layer.name}: {str(error).splitlines()[0]}",

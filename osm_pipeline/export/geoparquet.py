@@ -17,7 +17,7 @@ from osm_pipeline.export.history_range import (
     position,
 )
 from osm_pipeline.export.net_changes import net_changes
-from osm_pipeline.export.output_file import NOTICE, Exported, writing
+from osm_pipeline.export.output_file import Exported, notice_for, writing
 from osm_pipeline.export.selection import EVERYTHING, Selection
 from osm_pipeline.export.sorting import sorting_on_disk
 from osm_pipeline.export.table_rows import TableRows, table_rows
@@ -66,7 +66,7 @@ def export_geoparquet(
             query, geo = _of_features(db, selection, point, since)
         metadata = {
             "osm_pipeline": json.dumps(position(db, last, since) | vars(selection)),
-            "license": NOTICE,
+            "license": notice_for(db, selection.table),
         }
         if geo:  # with no `crs`, coordinates are longitude and latitude on WGS84
             metadata["geo"] = json.dumps(

@@ -10,6 +10,8 @@ from osm_pipeline._util.files import atomic_write, work_folder, writing_in
 from osm_pipeline._util.object_storage import ObjectUrl, chunks_of, path_or_url
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
+from osm_pipeline.inputs.tables import credits_for
+from osm_pipeline.store.database import Database
 
 NOTICE = (
     "Map data © OpenStreetMap contributors, under the Open Database License 1.0 (ODbL): "
@@ -86,3 +88,8 @@ def check_name(name: str, kind: str) -> None:
         remedy += f", or use `export {other}`" if is_telling else ""
     if other or lower.endswith(_FOREIGN) or kind in _KNOWN_BY_NAME:
         raise UsageError(f"The name {name} does not fit the format {kind}.", f"{remedy}.")
+
+
+def notice_for(db: Database, table: str | None) -> str:
+    """With the credit of each input that the table is, or is made from."""
+    return "\n".join([NOTICE, *credits_for(db, (table or "").lower())])

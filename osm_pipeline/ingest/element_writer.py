@@ -10,6 +10,7 @@ from osm_pipeline._util.arrays import Flags, to_numpy
 from osm_pipeline.features.boundary_rings import are_boundaries
 from osm_pipeline.features.dependents import Effect
 from osm_pipeline.lineage.change_sets import Draft
+from osm_pipeline.lineage.member_changes import record_members
 from osm_pipeline.model.elements import AUTHORSHIP, ELEMENTS, SUBSTANCE
 from osm_pipeline.model.keys import RELATION, WAY, type_of
 from osm_pipeline.store.elements.packed_tables import needs_a_row
@@ -29,6 +30,7 @@ class ElementWriter:
             new, old = arrays.only(new, chosen), arrays.only(old, chosen)
             self.tables.write(new, self.draft.id)
             note_higher_versions(self.draft.store, old, new)
+            record_members(self.draft, old, new)
             self._edits.append(described(old, new))
             self.draft.counts["elements_changed"] += len(new)
 

@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 
 from osm_pipeline.errors import UsageError
 from osm_pipeline.ingest.writer import Writer
+from osm_pipeline.inputs.tables import prune_inputs
 from osm_pipeline.lineage.change_sets import SERVICE, SMALL_CLOCK_STEP, Author
 from osm_pipeline.lineage.element_edits import has_edits_through, prune_edits
 from osm_pipeline.lineage.old_rows import count_prunable, prune_rows
@@ -37,6 +38,7 @@ def prune(writer: Writer, author: Author = SERVICE, now: datetime | None = None)
         "retention", author.doing(f"{summary}, and the edits until then"), is_reported=not now
     ):
         prune_edits(store, horizon)
+        prune_inputs(store, horizon)
         prune_rows(store, horizon)
 
 

@@ -44,10 +44,11 @@ Reason = Literal[
     "quarantine_accepted",
     "quarantine_rejected",
     "redaction",
+    "input",
 ]
-_OF_A_DIFF = ("replication", "reuse_override", "correction", "survey", "history")
+_OF_A_DIFF = ("replication", "reuse_override", "correction", "survey", "history", "input")
 _START = """
-    SELECT r, store.mapping_fingerprint, features_total, problems_total
+    SELECT r, store.mapping_fingerprint, member_changes_from NOT NULL, features_total, problems_total
     FROM internal.store, replication_state AS r LEFT JOIN change_set USING (change_set_id)
 """
 
@@ -153,7 +154,7 @@ class Draft:
 
     def __init__(self, store: Store, started_at: datetime | None = None) -> None:
         self.store = store
-        position, self._built_by, *self._last_totals = store.rows(_START)[0]
+        position, self._built_by, self.records_members, *self._last_totals = store.rows(_START)[0]
         self.before = Position(**position)
         self.id = self.before.change_set_id + 1
         self.counts: Counter[str] = Counter()

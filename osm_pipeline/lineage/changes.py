@@ -1,6 +1,6 @@
 """What a range of change sets did, in the form that the planner reads."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,8 @@ import shapely
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Objects, to_numpy
 from osm_pipeline._util.quoting import literal, quoted
-from osm_pipeline.model.edges import AREAS, GEOMETRY_COLUMNS, TAG_PREFIX, Edge
+from osm_pipeline.model.edges import AREAS, GEOMETRY_COLUMNS, TAG_PREFIX, Edge, Reading
+from osm_pipeline.model.keys import id_of
 from osm_pipeline.store.boxes import boxes_of
 from osm_pipeline.store.database import Database
 
@@ -44,7 +45,7 @@ _SIDES = """
     SELECT * REPLACE (coalesce(classes, [class_key]) AS classes, coalesce(subclasses, [NULL]) AS subclasses)
     FROM side LEFT JOIN version USING (change_set_id, feature_key, is_old)
 """
-_ALWAYS_KNOWN = ("feature_key", "class_key", "area_key")
+_ALWAYS_KNOWN = ("feature_key", "class_key", "area_key", "osm_id", "geom")  # the last at least as a box
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +59,8 @@ class Changes:
     problems_changed: bool
     unknown: str | None = None  # why the old state cannot be trusted
     sides: pa.Table | None = None  # None if there were too many to read
+    # For members and inputs: a reading's columns in the rows that changed, or else why they are not known.
+    rows_of: Callable[[Reading], pa.Table | str] = lambda reading: "its changes were not read"
 
     def read_by(self, edge: Edge) -> pa.Table:
         """The sides of those changes that touch something the edge reads."""
@@ -114,6 +117,21 @@ def by_class(sides: pa.Table, columns: Iterable[str] = ("class_key", "subclass")
     return arrays.with_columns(
         sides.take(arrays.owners_of(offsets)), **{name: values[name] for name in columns}
     )
+
+
+def values_in(sides: pa.Table, columns: Sequence[str], *, by_any_class: bool) -> pa.Table:
+    """The distinct values of some columns or `tag:KEY`s. Shapes come as WKB."""
+    if "geom" in columns:
+        return pa.table({"geom": pa.array(shapely.to_wkb(shapes_of(sides)), pa.binary())})
+    if "osm_id" in columns:
+        sides = arrays.with_columns(sides, osm_id=id_of(to_numpy(sides["feature_key"])))
+    variants = [sides]
+    if by_any_class:
+        # The query may group by any of a feature's classes, as one over an all_NAME view does.
+        # A join with fact_feature may also pair the first class with the subclass in another.
+        variants += [by_class(sides), by_class(sides, ["class_key"]), by_class(sides, ["subclass"])]
+    values = pa.concat_tables([each.select(columns) for each in variants])
+    return values.group_by(values.column_names, use_threads=False).aggregate([])
 
 
 def shapes_of(sides: pa.Table) -> Objects:

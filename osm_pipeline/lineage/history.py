@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -107,6 +107,8 @@ class Version:
     reconstructed: bool | None
     classes: list[str]
     edited_at: datetime | None  # when the newest of its causes was made
+    members_added: list[str] = field(default_factory=list)  # for a relation that is no feature
+    members_removed: list[str] = field(default_factory=list)
 
 
 def history_of(db: Database, key: int) -> list[Version]:
@@ -126,20 +128,26 @@ def history_of(db: Database, key: int) -> list[Version]:
             Version(
                 feature=label(key),
                 skipped_osm_versions=list(skipped[:1000]),
-                tags_added={k: v for k, v in new.items() if k not in old},
-                tags_changed={k: [old[k], v] for k, v in new.items() if old.get(k, v) != v},
-                tags_removed={k: v for k, v in old.items() if k not in new},
                 geometry_change=_geometry_change(before, row) if "geom" in row["changed_columns"] else None,
                 causes=causes[row["change_set_id"]],
                 edited_at=max(
                     filter(None, (each.edited_at for each in causes[row["change_set_id"]])), default=None
                 ),
+                **tag_differences(old, new),
                 **row,
             )
         )
         if row["action"] != "deleted":
             before = row
     return versions
+
+
+def tag_differences(old: dict[str, str], new: dict[str, str]) -> dict[str, Any]:
+    return {
+        "tags_added": {k: v for k, v in new.items() if k not in old},
+        "tags_changed": {k: [old[k], v] for k, v in new.items() if old.get(k, v) != v},
+        "tags_removed": {k: v for k, v in old.items() if k not in new},
+    }
 
 
 def edits_without_a_row(db: Database, key: int) -> list[Cause]:

@@ -9,6 +9,7 @@ from osm_pipeline.ingest.changesets.deliver import deliver
 from osm_pipeline.ingest.retention import prune_if_due
 from osm_pipeline.ingest.writer import Writer
 from osm_pipeline.operations.idle import note_settled
+from osm_pipeline.operations.inputs import read_inputs
 from osm_pipeline.operations.outgoing_feed import extend_outgoing_feed
 from osm_pipeline.operations.results import Finished
 from osm_pipeline.products.refresh.log import failing_since
@@ -37,6 +38,7 @@ def finish(
     store, run_id = writer.store, writer.run_id
     refreshed, undelivered = [], deliver(store)
     if refresh:
+        read_inputs(writer)
         refreshed = refresh_products(
             store, products=products, full=full, redo=redo, run_id=run_id, progress=progress
         )
@@ -55,8 +57,10 @@ def finish(
         refreshed,
         [
             *undelivered,
+            *(each.error for each in (state.inputs.values() if state else ()) if each.error),
             *filter(None, [unsent]),
             *(warning for (warning,) in warnings),
+            *(state.audit_findings.values() if state and refreshed else ()),
             *(warnings_for(store.home, state) if state else []),
         ],
     )

@@ -295,10 +295,18 @@ def _configuration(home: Home) -> dict[str, Path]:
         files[
             str(mapping.relative_to(home.path)) if mapping.is_relative_to(home.path) else _OUTSIDE_MAPPING
         ] = mapping
-    for file in map(Path, map(os.path.normpath, home.product_files)):
-        if file.is_relative_to(home.path):
+    inputs = [file for name in home.settings.inputs for file in home.input_files(name)]
+    patterns = (
+        [file for each in state.product_files.values() for file in each]
+        if (state := read_state(home))
+        else []
+    )
+    read = [file for each in patterns for file in glob.glob(each, recursive=True)]  # noqa: PTH207
+    own = {*home.own_paths} - {*home.product_files}
+    for file in map(Path, map(os.path.normpath, (*home.product_files, *inputs, *read))):
+        if file.is_relative_to(home.path) and own.isdisjoint([file, *file.parents]):
             files[str(file.relative_to(home.path))] = file
-    return {name: file for name, file in files.items() if file.exists()}
+    return {name: file for name, file in files.items() if file.is_file()}
 
 
 def _copy(source: Path, target: Path) -> None:

@@ -12,9 +12,10 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import BUILDER_VERSION, DEFAULT_MAPPING, mapping_of
 from osm_pipeline.lineage.removal_list import unfinished_removal
+from osm_pipeline.operations.outside_changes import changed_files, changed_inputs
 from osm_pipeline.operations.results import Finished
 from osm_pipeline.products.base import hash_of
-from osm_pipeline.products.refresh.graph import graph_of
+from osm_pipeline.products.refresh.graph import declared_graph
 from osm_pipeline.products.refresh.refreshed import UP_TO_DATE, Refreshed
 from osm_pipeline.store.state_file import Settled, State, database_stamp, read_state, update_state
 
@@ -46,7 +47,7 @@ def settled_state(home: Home, *, refresh: bool, publish: bool, is_following: boo
     state = read_state(home)
     if not state or not state.settled or state.damage or state.store_stamp != database_stamp(home.store_file):
         return None
-    if unfinished_removal(home):
+    if unfinished_removal(home) or changed_inputs(home, state) or (refresh and changed_files(state)):
         return None
     if not os.access(home.store_file, os.W_OK):  # this user should learn of it now, not at the next diff
         return None
@@ -63,7 +64,7 @@ def nothing_refreshed(home: Home, state: State) -> Finished:
     """What a refresh of a settled store would report."""
     assert state.settled
     head, results = state.position.change_set_id, []
-    for each in graph_of(home).products:
+    for each in declared_graph(home).products:
         error = state.failures.get(each.name)
         reached, why = (state.watermarks[each.name], _PAUSING) if error else (head, UP_TO_DATE)
         results.append(Refreshed(each.name, reached, "skip", why, 0, each.unit, 0, error))
@@ -83,9 +84,6 @@ def _is_pausing(home: Home, settled: Settled) -> bool:
 def _circumstances(home: Home) -> str:
     settings = home.settings
     files = stamp_of(home.path / (settings.mapping or DEFAULT_MAPPING), DEFAULT_MAPPING, home.tiles_file)
-    if any(not each.sql for each in settings.products.values()):  # these are defined outside the settings
-        graph = graph_of(home)
-        files += "".join(map(graph.definition, graph.names))
     period = None
     if (days := settings.history.keep_days) is not None:  # time alone makes old rows due for pruning
         period = time.time() // min(_SECONDS_BETWEEN_PRUNING_CHECKS, days * 86_400 or 1e-6)

@@ -10,6 +10,7 @@ from osm_pipeline._util.interruption import stop_if_signalled
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import OutOfStep, PipelineError, StoreBusy
 from osm_pipeline.ingest.store_feed import feed_options, retry_after_of
+from osm_pipeline.operations.outside_changes import outside_stamp
 from osm_pipeline.sources.replication.feed import Feed
 from osm_pipeline.sources.replication.poll_interval import (
     LONGEST_PAUSE,
@@ -107,7 +108,9 @@ def place_of(state: State | None) -> str:
 
 
 def _surroundings(home: Home, state: State | None) -> str:
-    """What a person changes to get updates going again: a hold, the settings or a login."""
+    """What a person changes to get updates going again: a hold, the settings, a login or their own data."""
     hold = active_hold(home, (state.position.sequence or 0) + 1 if state else None)
     files = (home.settings_file, home.credentials_file, feed_options(home).cookie_file)
-    return " ".join(map(str, [hold and hold.since, stamp_of(*filter(None, files))]))
+    return " ".join(
+        map(str, [hold and hold.since, stamp_of(*filter(None, files)), *outside_stamp(home, state)])
+    )

@@ -32,7 +32,7 @@ from osm_pipeline.operations.backup import known_backups
 from osm_pipeline.operations.outgoing_feed import extend_outgoing_feed
 from osm_pipeline.operations.results import RemovalResult
 from osm_pipeline.operations.session import Session
-from osm_pipeline.products.refresh.graph import graph_of
+from osm_pipeline.products.refresh.graph import declared_graph
 from osm_pipeline.region import recent_diffs
 from osm_pipeline.stewardship.removal.versions import refuse_unless_replaced
 from osm_pipeline.stewardship.removal.work import Work, applied_in, mark_purged, recorded_in, with_names_found
@@ -97,7 +97,7 @@ def _request_forgetting(store: Store, mappers: Collection[str], author: Author) 
 
 
 def _request(home: Home, more: Collection[Removal], author: Author, what: str) -> None:
-    graph_of(home)  # a mistake in the products' settings would stop it half way
+    declared_graph(home)  # a mistake in the products' settings would stop it half way
     removals = {*read_removals(home).removals, *more}
     note = author.note and Names(home, removals).without_mentions(author.note)
     write_removals(home, removals, Request(author.actor, Author(note=note).doing(what).note))

@@ -113,6 +113,7 @@ class Session:
             products=products,
             progress=self.progress,
         )
+        change_sets, writer.reported = change_sets + writer.reported, []  # those of the inputs
         self.report(finished)
         now = writer.store.position()
         return WriteResult(

@@ -9,19 +9,29 @@ from osm_pipeline.errors import PipelineError
 from osm_pipeline.ingest.changesets.progress import ChangesetsStatus, changesets_status
 from osm_pipeline.ingest.store_feed import feed_of
 from osm_pipeline.lineage.removal_list import unfinished_removal
-from osm_pipeline.products.refresh.graph import graph_of
+from osm_pipeline.operations.outside_changes import changed_files, changed_inputs
+from osm_pipeline.products.refresh.graph import declared_graph
 from osm_pipeline.region import notices
 from osm_pipeline.region.mend_schedule import MendStatus, mend_status
 from osm_pipeline.sources.replication.state import FeedState
 from osm_pipeline.stewardship.holds import active_holds, describe_holds
 from osm_pipeline.store.lock import WriterLock
-from osm_pipeline.store.state_file import State, current_state
+from osm_pipeline.store.state_file import InputState, State, current_state
 
 
 @dataclass(frozen=True)
 class ProductStatus:
     watermark: int | None  # the last change set that it reflects; None if never built
     behind: int
+    error: str | None
+    changed_file: str | None  # one that defines it or that it reads, if that has changed since its refresh
+    audit_finding: str | None
+
+
+@dataclass(frozen=True)
+class InputStatus:
+    change_set_id: int | None  # in which its rows were read; None if they never were
+    has_changed: bool  # since it was last looked at
     error: str | None
 
 
@@ -40,6 +50,7 @@ class Status:
     features: int
     problems: int
     products: dict[str, ProductStatus]
+    inputs: dict[str, InputStatus]
     published_sequence: int | None
     published_change_set_id: int | None
     hold: str | None  # all that stand, in words
@@ -72,8 +83,15 @@ class Status:
         for name, product in self.products.items():
             if product.error:
                 found.append(f"The product {name} failed: {product.error}")
-            elif product.behind and not self.busy:  # a writer at work is about to refresh it
+            elif (
+                product.behind or product.changed_file
+            ) and not self.busy:  # a writer at work is about to refresh it
                 found.append(f"The product {name} is behind; `osm-pipeline refresh` catches it up.")
+            found.append(product.audit_finding)
+        for name, each in self.inputs.items():
+            if each.has_changed and not self.busy:
+                found.append(f"The input {name} has changed; `osm-pipeline refresh` reads it.")
+            found.append(each.error)
         if self.open_cases:
             found.append(
                 f"The quarantine has {counted(self.open_cases, 'open case')}. "
@@ -103,6 +121,7 @@ def status(
         region_alert = mend.failure
     elif mend:
         warnings.append(mend.failure)
+    files, inputs = changed_files(state), changed_inputs(home, state)
     return Status(
         sequence=position.sequence,
         source_time=position.source_time,
@@ -121,8 +140,16 @@ def status(
                 state.watermarks.get(name) or None,
                 position.change_set_id - state.watermarks.get(name, 0),
                 state.failures.get(name),
+                files.get(name),
+                state.audit_findings.get(name),
             )
-            for name in (product.name for product in graph_of(home).products)
+            for name in declared_graph(home).names
+        },
+        inputs={
+            name: InputStatus(read.change_set_id, name in inputs, read.error)
+            for name, read in (
+                (name, state.inputs.get(name, InputState("", None))) for name in home.settings.inputs
+            )
         },
         published_sequence=state.published_sequence,
         published_change_set_id=state.published_change_set_id,

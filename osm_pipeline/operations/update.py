@@ -14,6 +14,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import DiskFull, PipelineError, StoreBusy, TryLater
 from osm_pipeline.ingest.store_feed import check_fit, feed_of, forget_retry_after
 from osm_pipeline.operations.idle import nothing_refreshed, settled_state
+from osm_pipeline.operations.outside_changes import changed_files
 from osm_pipeline.operations.polling import Poll
 from osm_pipeline.operations.results import Finished, UpdateResult
 from osm_pipeline.operations.session import Session
@@ -95,16 +96,17 @@ class Update:
 
     def _catch_up(self, head_for: Callable[[Position], FeedState], allow_reuse: bool) -> UpdateResult:
         from osm_pipeline.ingest.update import catch_up
+        from osm_pipeline.operations.inputs import read_inputs
 
-        session = self.session
+        session, author = self.session, self.session.author(self.actor, self.note)
         with session.open() as writer:
+            read_inputs(writer, author)  # first, since a guard may watch their zones
             try:
-                head = catch_up(
-                    writer, head_for, self.until, session.author(self.actor, self.note), allow_reuse
-                )
+                head = catch_up(writer, head_for, self.until, author, allow_reuse)
             except PipelineError as error:
-                # Good sequences must not stay unpublished behind a bad one.
-                if writer.reported and not isinstance(error, DiskFull | StoreBusy):
+                # Good sequences and changed files must not stay unpublished behind a bad sequence.
+                has_news = writer.reported or ((state := read_state(session.home)) and changed_files(state))
+                if has_news and not isinstance(error, DiskFull | StoreBusy):
                     with suppress(PipelineError):  # the first failure is the one to report
                         session.finish(writer, self.no_refresh, self.no_publish)
                 raise

@@ -11,6 +11,7 @@ from osm_pipeline.orchestration.defs.maintenance.alerts import alert_definitions
 from osm_pipeline.orchestration.defs.maintenance.housekeeping import housekeeping_definitions
 from osm_pipeline.orchestration.defs.postgis.assets import postgis_definitions
 from osm_pipeline.orchestration.defs.products.assets import product_assets
+from osm_pipeline.orchestration.defs.products.inputs import input_assets
 from osm_pipeline.orchestration.defs.products.published_store import published_store_asset
 from osm_pipeline.orchestration.defs.products.sensor import product_sensor, refresh_job
 from osm_pipeline.orchestration.defs.reconciliation.assets import reconciliation_definitions
@@ -51,7 +52,7 @@ def build_definitions(home: str | os.PathLike[str] | None, name: str | None = No
     replication = region.job(REPLICATION_JOB, "Applies sequences, refreshes the products, and publishes.")
     replication_job = dg.define_asset_job(selection=assets, **replication)
     core = dg.Definitions(
-        assets=assets,
+        assets=[*assets, *([input_assets(region)] if graph.inputs else ())],
         asset_checks=[store_checks(region)],
         jobs=[
             replication_job,

@@ -5,9 +5,10 @@ from collections.abc import Iterator
 
 import dagster as dg
 
+from osm_pipeline.inputs.tables import inputs_in_force
 from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.orchestration import metadata, partitions, private_api
-from osm_pipeline.orchestration.names import DIFF, FEATURES, GUARDS, PUBLISHED
+from osm_pipeline.orchestration.names import DIFF, FEATURES, GUARDS, INPUT_READ, PUBLISHED
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.store.live import Store
 from osm_pipeline.store.state_file import State
@@ -22,6 +23,9 @@ def is_behind(instance: dg.DagsterInstance, region: Region, state: State) -> boo
     """Whether the store has done something that Dagster does not show."""
     reached = {FEATURES: state.position.change_set_id, **state.watermarks}
     unreported = any(_reported(instance, region, state, asset) < mark for asset, mark in reached.items())
+    unreported |= any(
+        region.recall(instance, f"input/{name}") != _version_of(state, name) for name in state.inputs
+    )
     return unreported or _has_new_copy(instance, region, state)
 
 
@@ -37,6 +41,7 @@ class Reporter:
 
     def everything(self) -> None:
         self.change_sets(self.state.position.change_set_id)
+        self._inputs()
         for product, mark in self.state.watermarks.items():
             self.refreshes(product, mark)
             self._rebuild(product, mark)
@@ -70,6 +75,19 @@ class Reporter:
             "change_set": self.state.published_change_set_id,
         }
 
+    def describe_input(self, name: str) -> metadata.Metadata | None:
+        """None if it has no table. It counts as reported afterwards."""
+        self.region.remember(self.instance, f"input/{name}", _version_of(self.state, name))
+        version = inputs_in_force(self.store).get(name)
+        return metadata.of_input(self.store, version) if version else None
+
+    def input_check(self, name: str) -> dg.AssetCheckResult:
+        error = self.state.inputs[name].error if name in self.state.inputs else None
+        found = {"finding": error} if error else {}
+        return dg.AssetCheckResult(
+            asset_key=self.region.key(name), check_name=INPUT_READ, passed=not error, metadata=found
+        )
+
     def set_reported(self, asset: str, last: int) -> None:
         newest = max(last, _reported(self.instance, self.region, self.state, asset))
         self.region.remember(self.instance, f"reported/{self.state.store_id}/{asset}", str(newest))
@@ -77,6 +95,17 @@ class Reporter:
     def size_of(self, asset: str) -> metadata.Metadata:
         """Dagster shows the last materialization's row count as the asset's, whatever its partition."""
         return {"dagster/row_count": self.state.features} if asset == FEATURES else {}
+
+    def _inputs(self) -> None:
+        for name, read in self.state.inputs.items():
+            if self.region.recall(self.instance, f"input/{name}") != _version_of(self.state, name):
+                if (values := self.describe_input(name)) and not read.error:
+                    self._log(name, values)
+                check = self.input_check(name)
+                evaluation = dg.AssetCheckEvaluation(
+                    self.region.key(name), INPUT_READ, check.passed, check.metadata
+                )
+                self.instance.report_runless_asset_event(evaluation)
 
     def _rebuild(self, product: str, mark: int) -> None:
         """Reports a refresh that no new change set called for, such as one with `full` or new settings."""
@@ -123,6 +152,11 @@ def _reported(instance: dg.DagsterInstance, region: Region, state: State, asset:
     newest = int(region.recall(instance, f"reported/{state.store_id}/{asset}") or 0)
     # A restored backup takes the store back, and later ids then mean other change sets.
     return min(newest, state.position.change_set_id)
+
+
+def _version_of(state: State, name: str) -> str:
+    read = state.inputs.get(name)
+    return f"{state.store_id} {read and read.change_set_id} {read and read.error}"
 
 
 def _has_new_copy(instance: dg.DagsterInstance, region: Region, state: State) -> bool:

@@ -61,6 +61,19 @@ def of_change_set(store: Store, change_set: ChangeSet, *, illustrated: bool) -> 
     return {DIFF: source, FEATURES: features, LINEAGE: lineage}
 
 
+def of_input(store: Store, version: dict[str, Any]) -> Metadata:
+    """For a row of `input_version`."""
+    (change_set,) = store.records("FROM change_set WHERE change_set_id = ?", [version["change_set_id"]])
+    sql = "SELECT action, count(*) FROM input_change WHERE change_set_id = ? GROUP BY action"
+    return _present(
+        change_set=str(version["change_set_id"]),
+        **{name: change_set[name] for name in ("reason", "actor", "source")},
+        **{name: version[name] or None for name in ("sha256", "attribution")},
+        **dict(store.rows(sql, [version["change_set_id"]])),
+        **{"dagster/row_count": version["rows"]},
+    )
+
+
 def of_cases(cases: Sequence[Case]) -> Metadata:
     rows = (
         (

@@ -2,7 +2,7 @@
 
 BY_SEQUENCE = DIFF, FEATURES, LINEAGE = "osm_diff", "fact_feature", "change_set_lineage"
 PUBLISHED, REPORT = "published_store", "reconciliation_report"
-GUARDS = "guards_quiet"
+GUARDS, INPUT_READ = "guards_quiet", "input_read"
 POSTGIS, POSTGIS_JOB = "postgis_tables", "postgis_job"
 REPLICATION_JOB, REFRESH_JOB, LOAD_JOB = "replication_job", "refresh_job", "load_job"
 

@@ -11,7 +11,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.names import BY_SEQUENCE, POSTGIS, PRIORITY_TAG, PUBLISHED, REPORT, STORE_TAG
-from osm_pipeline.products.refresh.graph import graph_of
+from osm_pipeline.products.refresh.graph import declared_graph
 
 _UI_JOB = "__ASSET_JOB"  # what the UI runs to materialize or backfill a selection
 
@@ -64,7 +64,8 @@ class Region:
         """Whether the UI launched it for this region's assets alone. Such a run starts without the tag."""
         if run.job_name != _UI_JOB:
             return False
-        own = map(self.key, (*BY_SEQUENCE, PUBLISHED, REPORT, POSTGIS, *graph_of(self.home).names))
+        graph = declared_graph(self.home)
+        own = map(self.key, (*BY_SEQUENCE, PUBLISHED, REPORT, POSTGIS, *graph.names, *graph.inputs))
         selected = {
             *(run.asset_selection or ()),
             *(check.asset_key for check in run.asset_check_selection or ()),

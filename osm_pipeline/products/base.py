@@ -21,11 +21,12 @@ if TYPE_CHECKING:
     from osm_pipeline.config.home import Home
     from osm_pipeline.config.products import EdgeSettings
     from osm_pipeline.errors import BadInput
-    from osm_pipeline.model.edges import Edge
+    from osm_pipeline.model.edges import Edge, Reading
     from osm_pipeline.products.scope import Budget, Step
     from osm_pipeline.store.live import Store
 
 NEVER_BUILT = "it has not been built yet"
+OUTSIDE = "+"  # in a fingerprint, it comes before the hash of what can change without a change set
 STALE = "stale"  # stands in for a fingerprint once an upstream product was rebuilt on request
 
 
@@ -61,6 +62,11 @@ class Product(ABC):
     enabled: bool = True
     built_in: bool = True
     declared_edges: tuple[EdgeSettings, ...] = ()  # in the user's code, and not checked yet
+    readings: tuple[Reading, ...] = ()  # of a query that is understood
+    tables: frozenset[str] = frozenset()  # those that its query names
+    sources: tuple[
+        tuple[str, str], ...
+    ] = ()  # the files that define it, with their stamps when they were read
     fault: BadInput | None = None  # why its definition cannot be used; that fails this product alone
 
     unit: ClassVar[str] = "rows"  # what its size counts
@@ -118,16 +124,14 @@ class Product(ABC):
         """Whether a file of its own is gone. A sensor asks this, so it must not open the store."""
         return False
 
-    def tables_read(self, store: Store) -> set[str]:
-        """The tables that a user's definition names. Each needs an edge."""
-        return set()
+    @property
+    def is_audited(self) -> bool:
+        """Whether its rules rest on someone's word."""
+        return any(edge.trust for edge in self.edges)
 
-    def reads_osm_changesets(self, store: Store) -> bool:
-        return False
-
-    def reach_m(self, store: Store) -> float | None:
-        """For a spatial query, the greatest distance in its calls of `nearby`. Negative if none."""
-        return None
+    def queries_run(self) -> list[str]:
+        """For a product whose reads show only as it runs: the SQL that it has run since the last call."""
+        return []
 
     def edge_fault(self, edge: Edge) -> str | None:
         """Why it cannot take this edge."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
@@ -48,8 +48,8 @@ def product(
     the spatial functions.
 
     Args:
-        edges: What it reads. Each has the keys of `[[edges]]` in the settings, without `downstream`.
-        version: Change it when the function would give other rows. The product is then rebuilt.
+        edges: How far a change reaches. Each has the keys of the setting `[[edges]]`, without `downstream`.
+        version: A change rebuilds the product, as an edit of its source does.
     """
 
     def declare(function: Function) -> Function:
@@ -68,6 +68,8 @@ class PythonProduct(TableProduct):
     place: str
     function: Callable[..., Any] | None = None
     version: str = ""
+    source_hash: str = ""
+    _queries: list[str] = field(default_factory=list, compare=False)
 
     @classmethod
     def configured(cls, home: Home) -> Iterable[Product]:
@@ -87,7 +89,20 @@ class PythonProduct(TableProduct):
                 yield replace(each, description=each.description or f"The Python function {each.place}.")
 
     def recipe(self) -> tuple[object, ...]:
-        return "python", self.place.rpartition(":")[2], None if self.fault else self.version
+        return (
+            "python",
+            self.place.rpartition(":")[2],
+            None if self.fault else [self.version, self.source_hash],
+        )
+
+    @property
+    def is_audited(self) -> bool:
+        return True
+
+    def queries_run(self) -> list[str]:
+        queries = self._queries.copy()
+        self._queries.clear()
+        return queries
 
     def prepare(self, store: Store) -> None:
         from osm_pipeline.spatial.binding import add_functions
@@ -121,11 +136,9 @@ class PythonProduct(TableProduct):
                 yield built
 
     def _with_its_function(self, home: Home) -> PythonProduct:
-        function = function_at(home, self.place)
+        function, source_hash, sources = function_at(home, self.place)
         if not isinstance(declared := getattr(function, _DECLARED, None), _Declaration):
-            raise BadInput(
-                f"{self.place} is not declared as a product.", "Put @product(edges=[...]) above it."
-            )
+            raise BadInput(f"{self.place} is not declared as a product.", "Put @product above it.")
         is_list = isinstance(declared.edges, list | tuple)
         edges = [
             {**each, "downstream": self.name} if isinstance(each, Mapping) else each
@@ -135,6 +148,8 @@ class PythonProduct(TableProduct):
             self,
             function=function,
             version=declared.version,
+            source_hash=source_hash,
+            sources=sources,
             declared_edges=converted({"edges": edges}, _Edges, self.place).edges,
             description=self.description or (function.__doc__ or "").strip().partition("\n")[0],
         )
@@ -149,7 +164,9 @@ class PythonProduct(TableProduct):
             if scope is not None:
                 reader.connection.register("scope", scope)
             with running_user_code(self.place):
-                rows, columns = rows_of(self.function(scope, ReadOnlyConnection(reader)), scope)
+                rows, columns = rows_of(
+                    self.function(scope, ReadOnlyConnection(reader, store.home.path, self._queries)), scope
+                )
         kind = "TEMP" if temporary else ""
         store.execute(
             f"CREATE OR REPLACE {kind} TABLE {table} AS SELECT {columns} FROM _result", _result=rows

@@ -1,6 +1,9 @@
 """What a product in Python gets and gives: a read-only connection, and rows."""
 
+import glob
+import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, Self
 
 import duckdb
@@ -8,12 +11,15 @@ import pandas as pd
 import pyarrow as pa
 import shapely
 
-from osm_pipeline._util.quoting import quoted
+from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.model.elements import TAGS
+from osm_pipeline.products.query.tree import with_files_from
 from osm_pipeline.store.database import Database
 
 _TAKING_SQL = ("execute", "executemany", "sql", "query", "from_query")
+_READING_FILES = ("read_csv", "read_json", "read_parquet", "from_csv_auto", "from_parquet")
 _WITHOUT_EFFECT = ("begin", "commit", "rollback", "checkpoint", "close")
+_FILE, _MOST_FILES = re.compile(r"[^\0]{1,4000}\.\w+"), 100
 _REFUSED = ("TRANSACTION", "SET", "PRAGMA", "ATTACH", "DETACH")
 
 
@@ -23,8 +29,9 @@ class ReadOnlyConnection:
     It shares the writer's database, so it cannot change a setting either. That guards against mistakes only.
     """
 
-    def __init__(self, db: Database) -> None:
-        self._connection = db.connection
+    def __init__(self, db: Database, folder: Path, queries: list[str]) -> None:
+        """Relative paths start at `folder`. It adds a query to `queries` for all that is read through it."""
+        self._connection, self._folder, self._queries = db.connection, folder, queries
         self._connection.execute("BEGIN TRANSACTION READ ONLY")
 
     def __getattr__(self, name: str) -> Any:
@@ -42,16 +49,37 @@ class ReadOnlyConnection:
     def __exit__(self, *failure: object) -> None:
         pass
 
+    def _checked(self, sql: str) -> str:
+        statements = self._connection.extract_statements(sql)
+        for statement in statements:
+            if statement.type.name in _REFUSED:
+                raise duckdb.PermissionException(f"the connection is read-only: {statement.query.strip()}")
+        queries = [with_files_from(self._folder, each.query) for each in statements]
+        self._queries += queries
+        return sql if queries == [each.query for each in statements] else "\n;".join(queries)
+
+    def _note_files(self, parameters: object) -> None:
+        """A query's text does not show a file that it is given as a parameter."""
+        if isinstance(parameters, dict | list | tuple):
+            for each in parameters.values() if isinstance(parameters, dict) else parameters[:_MOST_FILES]:
+                self._note_files(each)
+        elif isinstance(parameters, str) and _FILE.fullmatch(parameters) and glob.glob(parameters):  # noqa: PTH207
+            self._queries.append(f"FROM read_blob({literal(Path(parameters).absolute())})")
+
     def _guarded(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:
             if name in _TAKING_SQL:
-                for statement in self._connection.extract_statements(
-                    arguments[0] if arguments else options["query"]
-                ):
-                    if statement.type.name in _REFUSED:
-                        raise duckdb.PermissionException(
-                            f"the connection is read-only: {statement.query.strip()}"
-                        )
+                given = arguments[0] if arguments else options.pop("query")
+                arguments = (self._checked(getattr(given, "query", given)), *arguments[1:])
+                self._note_files([*arguments[1:], *options.values()])
+            elif name in ("table", "view", "table_function"):
+                table = arguments[0] if arguments else next(iter(options.values()))
+                self._queries.append(f"FROM {table}{'()' if name == 'table_function' else ''}")
+            elif name in _READING_FILES and arguments and isinstance(arguments[0], str | Path | list):
+                given = arguments[0] if isinstance(arguments[0], list) else arguments[:1]
+                paths = [str(each if "://" in str(each) else self._folder / each) for each in given]
+                arguments = (paths, *arguments[1:])
+                self._queries += (f"FROM read_blob({literal(path)})" for path in paths)
             result = method(*arguments, **options)
             return self if result is self._connection else result
 
@@ -63,7 +91,7 @@ def rows_of(result: Any, scope: pa.Table | None) -> tuple[pa.Table, str]:
     if isinstance(result, pd.DataFrame):
         rows, geometries = _from_frame(result)
     elif hasattr(result, "__arrow_c_stream__"):
-        rows, geometries = pa.table(result), []
+        rows, geometries = _from_arrow(pa.table(result))
     else:
         raise TypeError(f"it returned {type(result).__name__}, not an Arrow table or a DataFrame")
     if not rows.num_columns:
@@ -75,6 +103,13 @@ def rows_of(result: Any, scope: pa.Table | None) -> tuple[pa.Table, str]:
         for name in rows.column_names
     )
     return rows, ", ".join(columns)
+
+
+def _from_arrow(rows: pa.Table) -> tuple[pa.Table, list[str]]:
+    """DuckDB knows the shapes that it has marked itself, and these are the plain bytes."""
+    binary = (pa.binary(), pa.large_binary(), pa.binary_view())
+    plain = (each for each in rows.schema if b"ARROW:extension:name" not in (each.metadata or {}))
+    return rows, [each.name for each in plain if each.name in ("geom", "geometry") and each.type in binary]
 
 
 def _from_frame(frame: pd.DataFrame) -> tuple[pa.Table, list[str]]:

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from osm_pipeline.config.products import RefreshSettings
+    from osm_pipeline.model.edges import Route
 
 # A partial refresh lists its scope in memory. A full one streams.
 MAX_FEATURES = 250_000
@@ -39,8 +40,26 @@ class Groups:
 
     values: pa.Table
 
+    @classmethod
+    def of(cls, tables: list[pa.Table]) -> Groups:
+        """Each row of these once."""
+        import pyarrow as pa
 
-Selection = Around | Groups
+        values = pa.concat_tables(tables, promote_options="permissive")
+        return cls(values.group_by(values.column_names, use_threads=False).aggregate([]))
+
+
+@dataclass(frozen=True, eq=False)
+class Traced:
+    """The groups by `key` from which `route` leads to the values of `column` in another selection."""
+
+    start: Selection
+    column: str
+    route: Route
+    key: str
+
+
+Selection = Around | Groups | Traced
 
 
 @dataclass(frozen=True)
@@ -76,6 +95,11 @@ class Budget:
     def features(self) -> float:
         share = self.settings.full_above_share * self.all_features
         return min(max(self.settings.partial_up_to, share), MAX_FEATURES)
+
+    @property
+    def members(self) -> float:
+        """For the rows on the way from a change to its groups. A way has about ten nodes."""
+        return min(10 * self.features, MAX_FEATURES)
 
     def tiles(self, all_tiles: int) -> int:
         return min(max(self.settings.partial_up_to, all_tiles), MAX_TILES)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from osm_pipeline._util.files import stamp_of_pattern
+from osm_pipeline._util.interruption import is_interruption
+from osm_pipeline._util.progress import Progress
 from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid, read_text
 from osm_pipeline.errors import BadInput
-from osm_pipeline.products.base import Product, setting_of
-from osm_pipeline.products.query_tree import nearby_distances, parse, tables_in
+from osm_pipeline.products.base import Built, Product, setting_of
+from osm_pipeline.products.query.tree import with_files_from
+from osm_pipeline.products.scope import Step
 from osm_pipeline.products.table import TableProduct, in_groups
 
 if TYPE_CHECKING:
@@ -33,6 +36,10 @@ class SqlProduct(TableProduct):
                 continue
             description = query.description or f"A query from {query.sql_file or 'osm_pipeline.toml'}."
             each = cls(name, description, enabled=query.enabled, built_in=False, sql=query.sql or "")
+            if query.sql_file:
+                each = replace(
+                    each, sources=((file := str(home.path / query.sql_file), stamp_of_pattern(file)),)
+                )
             try:
                 yield replace(each, sql=read_text(home.path / query.sql_file)) if query.sql_file else each
             except BadInput as error:
@@ -57,32 +64,26 @@ class SqlProduct(TableProduct):
             store.execute(f"CREATE OR REPLACE {'TEMP' if temporary else ''} TABLE {table} AS FROM {view}")
 
     def insert(self, store: Store, groups: pa.Table) -> None:
-        from osm_pipeline.products.query_window import around_scope
-        from osm_pipeline.spatial.on_demand import is_spatial
+        from osm_pipeline.products.tracing import Tracer
 
-        # DuckDB cannot push the scope into a spatial join, so the query gets only the features near it.
-        has_window = is_spatial(self.sql) and groups.column_names == ["feature_key"]
-        window = (
-            around_scope(store, self.edges, self.tables_read(store), groups)
-            if has_window
-            else nullcontext("")
-        )
-        with window as clauses, self._as_view(store, clauses) as view:
+        with Tracer(store).windows(self.readings, groups) as clauses, self._as_view(store, clauses) as view:
             sql = f"INSERT INTO {quoted(self.name)} FROM {view} AS own WHERE {in_groups(groups)}"
             store.execute(sql, refresh_scope=groups)
 
-    def tables_read(self, store: Store) -> set[str]:
-        return tables_in(parse(store, self._select(store)))
+    @contextmanager
+    def refresh(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:
+        """Rows beyond the scope are computed from a part of their data, and that may raise an error."""
+        import duckdb
 
-    def reads_osm_changesets(self, store: Store) -> bool:
-        return "osm_changeset" in self.sql.lower() and "osm_changeset" in tables_in(parse(store, self.sql))
-
-    def reach_m(self, store: Store) -> float | None:
-        from osm_pipeline.spatial.on_demand import is_spatial
-
-        if self.built_in or not is_spatial(self.sql):
-            return None
-        return max(nearby_distances(store, parse(store, self._select(store))), default=-math.inf)
+        try:
+            with super().refresh(store, step, fingerprint, progress) as built:
+                yield built
+        except duckdb.Error as error:
+            if not self.readings or is_interruption(error):
+                raise
+            full = step.as_full("its query failed on a part of the data")
+            with self.build(store, full, fingerprint, progress) as built:
+                yield built
 
     @contextmanager
     def _as_view(self, store: Store, clauses: str = "") -> Iterator[str]:
@@ -101,5 +102,8 @@ class SqlProduct(TableProduct):
         if [statement.type.name for statement in statements] != ["SELECT"]:
             key = setting_of(store.home, self)
             raise invalid(store.home.settings_file, key, "it is not a single SELECT", "Write one query.")
-        check_product_query(store, statements[0].query)
-        return statements[0].query
+        select = (
+            statements[0].query if self.built_in else with_files_from(store.home.path, statements[0].query)
+        )
+        check_product_query(store, select)
+        return select

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -12,13 +13,14 @@ from osm_pipeline._util.progress import Progress
 from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import BadInput
-from osm_pipeline.products.base import NEVER_BUILT, STALE, Built, Product, Watermark, setting_of
-from osm_pipeline.products.scope import Around, Budget, Groups, Step
+from osm_pipeline.products.base import NEVER_BUILT, OUTSIDE, STALE, Built, Product, Watermark, setting_of
+from osm_pipeline.products.scope import Budget, Groups, Step
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
     from osm_pipeline.store.live import Store
+
 
 _MAX_LISTED_VALUES = 1000
 _REBUILT = "_rebuilt"
@@ -59,21 +61,32 @@ class TableProduct(Product):
             return Watermark(rebuild="its table is missing")
         if built_as == STALE:
             return Watermark(change_set_id, rebuild="a product that it reads was rebuilt")
-        return Watermark(change_set_id, rebuild=None if built_as == fingerprint else "its definition changed")
+        if built_as.partition(OUTSIDE)[0] != fingerprint.partition(OUTSIDE)[0]:
+            return Watermark(change_set_id, rebuild="its definition changed")
+        why = "a file or table that it reads has changed without a change set"
+        return Watermark(change_set_id, rebuild=None if built_as == fingerprint else why)
 
     def resolve(self, store: Store, step: Step, budget: Budget) -> Step:
         """Turns every selection into groups."""
-        from osm_pipeline.products.halo import features_around
+        from osm_pipeline.products.tracing import Tracer, Untraceable, fitted
 
-        groups = [each for each in step.selections if isinstance(each, Groups)]
-        unit = "groups" if groups else "features"
-        if around := [each for each in step.selections if isinstance(each, Around)]:
-            keys = features_around(store, around)
-            if len(keys) > budget.features:
-                return step.as_full(f"a partial would cost more: the changes reach {len(keys):,} features")
-            groups.append(Groups(keys))
-        size = sum(len(each.values) for each in groups)
-        return replace(step, selections=tuple(groups), size=size, unit=unit)
+        tracer, by_columns = Tracer(store, budget.members), defaultdict(list)
+        types = (
+            {}
+            if self.built_in
+            else {row[0].lower(): row[1] for row in store.rows(f"DESCRIBE {quoted(self.name)}")}
+        )
+        try:
+            for groups in filter(len, map(tracer.groups_of, step.selections)):
+                by_columns[tuple(groups.column_names)].append(fitted(groups, types) if types else groups)
+        except Untraceable as error:
+            return step.as_full(str(error))
+        merged = [Groups.of(tables) for tables in by_columns.values()]
+        size = sum(len(each.values) for each in merged)
+        unit = "features" if by_columns.keys() <= {("feature_key",)} else "groups"
+        if size > budget.features:
+            return step.as_full(f"a partial would cost more: the changes reach {size:,} {unit}")
+        return replace(step, selections=tuple(merged), size=size, unit=unit)
 
     def size_of(self, store: Store, step: Step) -> int:
         is_there = step.scope == "full" and self._recorded(store)[1] and store.has_table(self.name)
@@ -137,8 +150,7 @@ class TableProduct(Product):
         """Fails the first build, not the first partial refresh, if the rules cannot select its rows."""
         columns = {name.lower() for name, *_ in store.rows(f"DESCRIBE {quoted(self.name)}")}
         for edge in self.edges:
-            needed = ("feature_key",) if edge.rule in ("local", "halo") else edge.key_columns
-            if missing := [column for column in needed if column.lower() not in columns]:
+            if missing := [column for column in edge.key_columns if column.lower() not in columns]:
                 fault = f"its {edge.rule} edge from {edge.upstream} needs a column {missing[0]}"
                 remedy = "Select that column, or change the rule."
                 raise invalid(store.home.settings_file, setting_of(store.home, self), fault, remedy)

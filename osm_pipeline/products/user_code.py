@@ -1,31 +1,47 @@
 """Imports the user's own Python, and explains its failures without letting them end the process."""
 
+import ast
+import hashlib
 import importlib
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
+from importlib.util import cache_from_source, resolve_name
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
-from osm_pipeline._util.files import stamp_of
+from osm_pipeline._util.files import stamp_of_pattern
 from osm_pipeline._util.interruption import is_interruption
 from osm_pipeline._util.processes import allow_pandas
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 
-_imported: dict[Path, tuple[str, ModuleType]] = {}
+_PREFIX = "_product_"
+Stamps = tuple[tuple[str, str], ...]
 
 
-def function_at(home: Home, place: str) -> Callable[..., Any]:
-    """`place` is FILE.py:FUNCTION or MODULE:FUNCTION. A file is read again once it has changed."""
+class _Imported(NamedTuple):
+    module: ModuleType
+    files: dict[str, Path]  # its own, and those of the user's modules that it imports, by their names
+    stamps: Stamps
+    source_hash: str
+
+
+_imported: dict[str, _Imported] = {}
+
+
+def function_at(home: Home, place: str) -> tuple[Callable[..., Any], str, Stamps]:
+    """With the hash and the stamps of its source. `place` is FILE.py:FUNCTION or MODULE:FUNCTION."""
     source, _, name = place.rpartition(":")
+    source = str(home.path / source) if source.endswith(".py") else source
     allow_pandas()
     with running_user_code(place):
-        module = _module_in(home.path / source) if source.endswith(".py") else importlib.import_module(source)
-        function: Callable[..., Any] = getattr(module, name)
-    return function
+        known = _imported.get(source)
+        if not known or known.stamps != _stamps_of(known.files):
+            _imported[source] = known = _import_anew(source, known)
+        return getattr(known.module, name), known.source_hash, known.stamps
 
 
 @contextmanager
@@ -50,15 +66,54 @@ def running_user_code(place: str) -> Iterator[None]:
         ) from None
 
 
+def _import_anew(source: str, before: _Imported | None) -> _Imported:
+    for name, file in before.files.items() if before else ():
+        sys.modules.pop(name, None)
+        with suppress(OSError):  # Python's cache of bytecode can miss an edit within the same second
+            Path(cache_from_source(str(file))).unlink()
+    importlib.invalidate_caches()
+    module = _module_in(Path(source)) if source.endswith(".py") else importlib.import_module(source)
+    files = _own_files(module)
+    digest = hashlib.sha256(b"\0".join(sorted(file.read_bytes() for file in files.values())))
+    return _Imported(module, files, _stamps_of(files), digest.hexdigest())
+
+
+def _stamps_of(files: dict[str, Path]) -> Stamps:
+    return tuple((file, stamp_of_pattern(file)) for file in map(str, files.values()))
+
+
+def _own_files(module: ModuleType) -> dict[str, Path]:
+    """Its file, and those that it imports at any depth from its own folder or package."""
+    folder, package = Path(module.__file__ or "").parent, module.__name__.partition(".")[0]
+    files, waiting = {}, [module]
+    while waiting:
+        each = waiting.pop()
+        if each.__name__ in files or not (getattr(each, "__file__", None) or "").endswith(".py"):
+            continue
+        file, top = Path(each.__file__ or ""), each.__name__.partition(".")[0]
+        is_beside = (
+            module.__name__.startswith(_PREFIX) and file.is_relative_to(folder / top)
+        ) or file == folder / f"{top}.py"
+        if top == package or (is_beside and folder.name != "site-packages"):
+            files[each.__name__] = file
+            waiting += filter(None, map(sys.modules.get, _imported_names(file, each.__package__)))
+    return files
+
+
+def _imported_names(file: Path, package: str | None) -> Iterator[str]:
+    for node in ast.walk(ast.parse(file.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (each.name for each in node.names)
+        elif isinstance(node, ast.ImportFrom) and (package or not node.level):
+            yield (name := resolve_name("." * node.level + (node.module or ""), package))
+            yield from (f"{name}.{each.name}" for each in node.names)
+
+
 def _module_in(file: Path) -> ModuleType:
-    stamp = stamp_of(file)
-    if _imported.get(file, (None,))[0] != stamp:
-        # Compiled here, since Python's cache of bytecode can miss an edit within the same second.
-        code = compile(file.read_bytes(), file, "exec")
-        module = ModuleType(f"_product_{file.stem}_{abs(hash(file)):x}")
-        module.__file__, sys.modules[module.__name__] = str(file), module
-        if str(file.parent) not in sys.path:  # last, so that its neighbours hide no installed module
-            sys.path.append(str(file.parent))
-        exec(code, vars(module))
-        _imported[file] = stamp, module
-    return _imported[file][1]
+    code = compile(file.read_bytes(), file, "exec")
+    module = ModuleType(f"{_PREFIX}{file.stem}_{abs(hash(file)):x}")
+    module.__file__, sys.modules[module.__name__] = str(file), module
+    if str(file.parent) not in sys.path:  # last, so that its neighbours hide no installed module
+        sys.path.append(str(file.parent))
+    exec(code, vars(module))
+    return module

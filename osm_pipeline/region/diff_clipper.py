@@ -132,7 +132,7 @@ class DiffClipper:
 
 
 def _with_passing_parts(changes: pa.Table, wanted: Ints, deleted: Ints) -> pa.Table:
-    """The wanted rows, and the parts that only their earlier versions in the diff use. A revert needs those."""
+    """The wanted rows, and for a revert the parts that only their earlier versions in the diff use."""
     while True:
         rows = changes.filter(arrays.among(to_numpy(changes["key"]), wanted))
         parts = arrays.distinct(parts_of(rows)[0])

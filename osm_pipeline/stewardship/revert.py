@@ -227,7 +227,7 @@ class _Plan:
             self._wanted[key] = state
 
     def _leave_what_is_half_undone(self, undone: set[int]) -> None:
-        """Where one way of a split is back and the other is not, another correction stands in for that other."""
+        """If one way of a split is back and another is not, an earlier correction has taken its place."""
         undone = {key for key in undone if type_of(key) == WAY and key in self._covered}
         for group in self._groups:
             ways = [key for key in group if type_of(key) == WAY and key in self._wanted]

@@ -10,6 +10,7 @@ from osm_pipeline.store import history_macros
 from osm_pipeline.store.database import Database
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+_PUBLIC_TABLES = "SELECT table_name FROM duckdb_tables() WHERE schema_name = 'main'"
 _PUBLIC_VIEWS = """
     SELECT view_name, sql FROM duckdb_views() WHERE schema_name = 'main' AND NOT internal ORDER BY view_oid
 """
@@ -54,13 +55,15 @@ def set_metadata(db: Database, **columns: object) -> None:
 
 
 def _take_back_names(db: Database, version: int) -> list[str]:
-    """Formats 1 and 2 let a product have a view's name. Its table goes, and a refresh builds it again."""
+    """Formats 1 and 2 let a product have a view's name, or one that a table has now. Its rows go."""
     with duckdb.connect() as model:
-        views = {}
+        views, tables = {}, {}
         for number, migration in enumerate(_migrations(), start=1):
             model.execute(migration.read_text(encoding="utf-8"))
             views[number] = dict(model.execute(_PUBLIC_VIEWS).fetchall())
+            tables[number] = {name for (name,) in model.execute(_PUBLIC_TABLES).fetchall()}
     taken = {
+        *(tables[newest_format()] - tables[version]),
         *views[newest_format()],
         *(f"all_{name}" for (name,) in db.rows("SELECT class_key FROM dim_class")),
     }

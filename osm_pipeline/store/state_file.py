@@ -53,6 +53,12 @@ class MendAttempt(msgspec.Struct, frozen=True):
     error: str | None
 
 
+class InputState(msgspec.Struct, frozen=True):
+    stamp: str  # of its files and settings, when they were last looked at
+    change_set_id: int | None  # of the version in force then
+    error: str | None = None
+
+
 class Copy(msgspec.Struct, frozen=True):
     """A file for readers, as the pipeline left it."""
 
@@ -92,6 +98,9 @@ class State(msgspec.Struct, frozen=True):
     settled: Settled | None = None
     damage: str | None = None  # found in the store, with the way back
     outgoing_error: str | None = None  # why the outgoing replication folder is behind
+    inputs: dict[str, InputState] = {}
+    product_files: dict[str, dict[str, str]] = {}  # each product's, with their stamps at its last refresh
+    audit_findings: dict[str, str] = {}  # by product
     mended_at: datetime | None = None
     mend_attempt: MendAttempt | None = None  # the latest, unless it succeeded
     epoch_of_wider_feed: int | None = None  # the last in which a diff was refused for its strays

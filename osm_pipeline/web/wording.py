@@ -23,6 +23,7 @@ _REASONS = {
     "quarantine_accepted": "held edits accepted",
     "quarantine_rejected": "held edits rejected",
     "redaction": "removal from history",
+    "input": "change of an input",
 }
 _PROBLEMS = {
     "missing_nodes": "nodes missing",

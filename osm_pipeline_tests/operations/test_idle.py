@@ -14,6 +14,7 @@ from osm_pipeline.features.mapping import DEFAULT_MAPPING
 from osm_pipeline.store.database import Database
 
 SETTINGS = "mapping = 'mapping.toml'\nneighbours.enabled = false\nproducts.all.sql = 'FROM fact_feature'\n"
+SETTINGS += "edges = [{downstream = 'all'}]\n"  # without a rule, so there is a warning
 
 
 @pytest.fixture

@@ -47,16 +47,54 @@ def test_it_gets_its_scope_and_only_those_rows_are_replaced(shops):
     assert (checked(shops)["mine"].scope, shops.rows("FROM mine")) == ("partial", [])
 
 
-def test_a_new_version_rebuilds_it_even_while_the_feed_is_quiet(shops):
+def test_an_edit_rebuilds_it_even_while_the_feed_is_quiet(shops):
     declare(shops, NAMES)
     run(shops.home, "update")
     declare(shops, NAMES + '.assign(name="x")')
     run(shops.home, "update")
-    assert shops.rows("SELECT min(name) FROM mine") == [("Leaf",)]
-    assert "mine" in run(shops.home, "reconcile", "--deep", code=1).output
-    declare(shops, NAMES + '.assign(name="x")', version=2)
-    run(shops.home, "update")
     assert shops.rows("SELECT DISTINCT name FROM mine") == [("x",)]
+    helper = shops.home.path / "my_helper.py"
+    declare(shops, f"from my_helper import NAME\n    {NAMES}.assign(name=NAME)")
+    mine = shops.home.path / "mine.py"
+    mine.write_text("import my_helper\n" + mine.read_text())
+    for name in ("y", "z"):
+        helper.write_text(f"NAME = {name!r}")
+        assert "mine" in run(shops.home, "status", "--check", code=1).stderr
+        run(shops.home, "update")
+        assert shops.rows("SELECT DISTINCT name FROM mine") == [(name,)]
+
+
+def test_its_edges_are_widened_by_what_it_reads(shops):
+    edges = '[{"rule": "keyed", "keys": ["feature_key"], "classes": ["shop"], "columns": []}]'
+    query = "SELECT feature_key, name, (SELECT count(*) FROM way_node) AS nodes, "
+    query += "ST_AsWKB(geom) AS geom FROM all_shop"
+    declare(shops, f'return connection.execute("{query}").to_arrow_table()', edges)
+    first, second = shops.pipeline.refresh().warnings
+    assert "it reads the column" in first and "way_node" in second
+    shops.apply("n1 v2 Tshop=tea,name=Bud x1 y2")
+    assert checked(shops)["mine"].scope == "partial"
+    shops.apply("w1 v1 Nn1,n2")
+    assert checked(shops)["mine"].scope == "full"
+    assert shops.rows("SELECT name, nodes, ST_AsText(geom) FROM mine ORDER BY 1")[0] == (
+        "Bud",
+        2,
+        "POINT (1 2)",
+    )
+
+
+def test_an_audit_mends_what_a_wrong_rule_has_left_stale(shops):
+    declare(shops, NAMES + ".assign(place=lambda rows: rows.name.rank())")
+    with shops.home.settings_file.open("a") as file:
+        file.write("\n[refresh]\naudit_share = 100")
+    shops.pipeline.refresh()
+    shops.announce("n1 v2 Tshop=tea,name=Urn x1 y2")
+    (warning,) = shops.pipeline.update().warnings
+    assert "An audit at change set 2 found that mine differed" in warning
+    assert shops.rows("SELECT name, place FROM mine ORDER BY 1") == [("Pot", 1), ("Urn", 2)]
+    assert shops.rows("SELECT product, differences FROM product_audit") == [("mine", 1)]
+    assert warning in run(shops.home, "status", "--check", code=1).stderr
+    declare(shops, NAMES + ".assign(place=lambda rows: rows.name.rank())", '[{"rule": "global"}]')
+    assert shops.pipeline.update().warnings == []
 
 
 @pytest.mark.parametrize(
@@ -183,3 +221,22 @@ def test_a_product_has_one_definition(town, lines, said):
     town.configure(f"[products.mine]\n{lines}")
     with pytest.raises(BadInput, match=said):
         assert town.home.settings
+
+
+def test_its_readers_follow_when_its_types_change(shops):
+    declare(shops, NAMES + '.assign(size=lambda rows: [2.5 if each == "Bud" else 1 for each in rows.name])')
+    with shops.home.settings_file.open("a") as file:
+        file.write('\n[products.copy]\nsql = "SELECT feature_key, size FROM mine"')
+    checked(shops)
+    shops.apply("n1 v2 Tshop=tea,name=Bud x1 y2")
+    checked(shops)
+    assert shops.rows("FROM copy ORDER BY 1") == [(11, 2.5), (21, 1)]
+
+
+@pytest.mark.parametrize("read", ['execute("FROM read_csv(?)", [{}])', "read_csv([{}])"])
+def test_it_is_rebuilt_when_a_file_that_it_reads_changes(shops, read):
+    declare(shops, f"return connection.{read.format(repr(str(file := shops.folder / 'a.csv')))}.df()", "[]")
+    for text in ("old", "new"):
+        file.write_text(f"note,n\n{text},1\n")
+        shops.pipeline.update()
+        assert shops.rows("SELECT note FROM mine") == [(text,)]

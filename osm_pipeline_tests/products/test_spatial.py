@@ -42,24 +42,27 @@ def test_a_partial_refresh_joins_only_the_features_around_its_scope(riverside, l
     checked(riverside)
 
 
-def test_edges_that_would_lose_rows_are_refused(riverside):
+def test_edges_that_would_lose_rows_are_widened(riverside):
     def edge_from(upstream, rule):
         return f'[[edges]]\nupstream = "{upstream}"\ndownstream = "near"\nrule = "{rule}"\n'
 
     banks = '[products.banks]\nsql = "SELECT feature_key, ST_Buffer_m(geom, 50) AS geom FROM all_waterway"\n'
     for options, said in [
-        ({"edge": 'rule = "halo"\nradius_m = 99.5'}, "radius_m = 100"),
-        ({"edge": 'rule = "keyed"\nkeys = ["feature_key"]', "metres": 0}, "radius_m = 0"),
-        ({"edge": 'rule = "local"', "more": edge_from("dim_area", "global")}, "radius_m = 100"),
-        ({"metres": "0.2 * 1000"}, "radius_m = 200"),
+        ({"edge": 'rule = "halo"\nradius_m = 99.5'}, "within 100 m"),
+        ({"edge": 'rule = "keyed"\nkeys = ["feature_key"]', "metres": 0}, "touches"),
+        ({"edge": 'rule = "local"', "more": edge_from("dim_area", "global")}, "within 100 m"),
+        ({"metres": "0.2 * 1000"}, "within 200 m"),
         ({"metres": "(SELECT 100)"}, "not a constant"),
         ({"edge": 'rule = "halo"\nradius_m = 100\nclasses = ["shop"]'}, "the class waterway"),
-        ({"right": "banks", "more": banks + edge_from("banks", "local")}, "the shapes in banks"),
-        ({"left": "feature_neighbours"}, "it reads feature_neighbours, but has no edge"),
-        ({"left": f"'{riverside.home.store_file}'"}, "the live store's own file"),
+        ({"right": "banks", "more": banks + edge_from("banks", "local")}, "banks"),
     ]:
         near(riverside, **options)
-        assert said in refreshed(riverside)["near"].error
+        assert said in " ".join(riverside.pipeline.refresh(no_publish=True).warnings)
+        version = riverside.sequence + 2
+        riverside.apply(f"n52 v{version} x{0.0305 if version % 2 else 0.0105} y0")
+        checked(riverside)
+    near(riverside, left=f"'{riverside.home.store_file}'")
+    assert "the live store's own file" in refreshed(riverside)["near"].error
 
 
 def test_area_ancestor_reaches_through_smaller_areas(town):

@@ -65,17 +65,17 @@ def test_the_radius_is_in_metres_on_the_ellipsoid(town, lon, lat):
     assert checked(town)["feature_neighbours"].scope == "partial"
 
 
-def test_a_halo_edge_declared_without_its_halo_is_caught(town):
+def test_a_halo_edge_declared_without_its_halo_is_widened(town):
     town.configure(NEAR + 'radius_m = 50\n[[edges]]\ndownstream = "feature_neighbours"\nrule = "local"')
     town.load(*in_order(*house(1, 9), *house(2, 9.0005)))
     checked(town)
     town.apply("w2 v2 dD")
-    refreshed(town)
+    assert checked(town)["feature_neighbours"].why.startswith("halo of 50 m")
+    assert neighbours_in(town) == {12: []}
+    town.rows("UPDATE feature_neighbours SET neighbours = [22]")
     (difference,) = differences(town).values()
     assert (difference.product, difference.count) == ("feature_neighbours", 1)
     assert "'neighbours': [22]" in difference.detail
-    town.configure(NEAR + "radius_m = 50")
-    assert checked(town)["feature_neighbours"].why == "its definition changed"
 
 
 def test_statistics_roll_up_and_a_broken_boundary_is_flagged(town):
@@ -197,13 +197,10 @@ def test_products_that_cannot_work_say_why_and_harm_nothing(town):
         deleting.sql = "DELETE FROM fact_feature"
         two.sql = "SELECT 1; DELETE FROM fact_feature"
         misspelt.sql = "SELEKT 1"
-        keyless.sql = "SELECT name FROM fact_feature"
+        circular.sql = "FROM circular"
         unlinked.sql = "FROM feature_neighbours"
         reconciliation.sql = "SELECT 1"
         class_shop.sql = "SELECT 1"
-        [[edges]]
-        downstream = "keyless"
-        rule = "local"
     """)
     town.load(SHOP)
     expected = {
@@ -211,8 +208,8 @@ def test_products_that_cannot_work_say_why_and_harm_nothing(town):
         "deleting": "not a single SELECT",
         "two": "not a single SELECT",
         "misspelt": "products.misspelt.sql",
-        "keyless": "needs a column feature_key",
-        "unlinked": "reads feature_neighbours, but has no edge",
+        "circular": "it reads itself",
+        "unlinked": "feature_neighbours, which it reads, failed",
         "reconciliation": "already has a table",
         "class_shop": "already has a table",
     }

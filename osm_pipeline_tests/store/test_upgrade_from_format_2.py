@@ -165,3 +165,12 @@ def test_a_reader_only_upgrades_it_and_need_not_wait_for_the_writer_that_does(to
     seen = []
     Pipeline(town.home.path, on_event=lambda _: seen.append(newest())).update()
     assert seen[0] == 6 < seen[-1]
+
+
+def test_a_product_gives_up_the_name_of_a_new_table(tmp_path):
+    town = Town(tmp_path)
+    announce(town.feed, 0, [])
+    town.configure('tiles.enabled = false\nproducts.input_change.sql = "SELECT 1 AS one"')
+    released(2, town.home, ("load", town.extract("n1 v1 Tshop=tea x0 y0"), "--feed", town.feed))
+    (failure,) = town.pipeline.refresh().failures
+    assert "Choose another name" in failure.error and town.rows("SELECT action FROM input_change") == []

@@ -12,6 +12,7 @@ from osm_pipeline._util.quoting import quoted
 from osm_pipeline.errors import BadInput, OutOfStep
 from osm_pipeline.export.net_changes import START_AGAIN, changes_after
 from osm_pipeline.export.postgis.columns import Column, columns_of
+from osm_pipeline.inputs.tables import inputs_in_force
 from osm_pipeline.lineage.cursor import Cursor
 from osm_pipeline.model.edges import FEATURES, Edge
 from osm_pipeline.products.base import hash_of
@@ -63,6 +64,7 @@ class Source:
             _Features(self, FEATURES),
             *(_Class(self, *row) for row in db.rows(_CLASS_VIEWS)),
             *(_Product(self, *row) for row in db.rows(_PRODUCTS)),
+            *(_Input(self, name, row["change_set_id"]) for name, row in inputs_in_force(db).items()),
         ]
         self.tables = {table.name: table for table in tables}
 
@@ -144,6 +146,17 @@ class _Class(_Features):
         # The view would scan all features, so its query gets the changed ones under their name.
         changed = self.source.changes_after(cursor)
         yield Part(changed.groups, f"WITH {FEATURES} AS ({changed.query}) {self._select}")
+
+
+class _Input(SourceTable):
+    def __init__(self, source: Source, name: str, read_in: int) -> None:
+        super().__init__(source, name)
+        self._read_in = read_in
+
+    def _changes(self, cursor: Cursor, version: str) -> Iterator[Part]:
+        if cursor.change_set_id < self._read_in:
+            raise NeedsCopy("the input has changed")
+        return iter(())
 
 
 class _Product(SourceTable):

@@ -10,8 +10,10 @@ from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.model.edges import (
     AREAS,
     FEATURES,
-    GEOMETRY_COLUMNS,
+    KEY_COLUMNS,
+    MEMBERSHIP,
     PROBLEMS,
+    RELATIONS,
     SOURCES,
     TAG_PREFIX,
     UNTRACKED,
@@ -19,23 +21,22 @@ from osm_pipeline.model.edges import (
     Reads,
 )
 from osm_pipeline.products.base import Product
-
-KEY_COLUMNS = ("feature_key", "area_key", "class_key", "subclass", "name", "osm_type", "admin_level")
-_COLUMNS = (
-    *KEY_COLUMNS,
-    *GEOMETRY_COLUMNS,
-    *("snapshot_key", "osm_id", "osm_version", "area_m2", "length_m", "tags", "classes", "subclasses"),
-)
+from osm_pipeline.products.query.catalog import FEATURE_COLUMNS
 
 
 def checked_edges(
-    entries: Iterable[EdgeSettings], products: Mapping[str, Product], origin: Path | str
+    entries: Iterable[EdgeSettings],
+    products: Mapping[str, Product],
+    inputs: Collection[str],
+    origin: Path | str,
 ) -> list[Edge]:
     edges: list[Edge] = []
     for index, entry in enumerate(entries):
         reads = Reads(entry.classes, entry.columns, entry.tags)
-        edge = Edge(entry.upstream, entry.downstream, entry.rule, entry.radius_m, entry.keys, reads)
-        if found := next(_faults(edge, products, edges), None):
+        edge = Edge(
+            entry.upstream, entry.downstream, entry.rule, entry.radius_m, entry.keys, reads, trust=entry.trust
+        )
+        if found := next(_faults(edge, products, inputs, edges), None):
             key, fault, remedy = found
             raise invalid(origin, f"edges[{index}].{key}", fault, remedy)
         edges.append(edge)
@@ -43,10 +44,10 @@ def checked_edges(
 
 
 def _faults(
-    edge: Edge, products: Mapping[str, Product], earlier: list[Edge]
+    edge: Edge, products: Mapping[str, Product], inputs: Collection[str], earlier: list[Edge]
 ) -> Iterator[tuple[str, str, str]]:
     """The key, the fault and the remedy for each thing wrong with an edge."""
-    tables = [*SOURCES, *(name for name, product in products.items() if product.is_table)]
+    tables = [*SOURCES, *inputs, *(name for name, product in products.items() if product.is_table)]
     upstream, downstream = products.get(edge.upstream), products.get(edge.downstream)
     if not downstream:
         yield "downstream", f"there is no product {edge.downstream!r}", _choose(edge.downstream, products)
@@ -67,14 +68,22 @@ def _faults(
         yield "keys", "two of them name the same column", "Remove one."
     if edge.upstream in (PROBLEMS, *UNTRACKED) and edge.rule not in ("global", None):
         yield "rule", f"changes to {edge.upstream} are not recorded by row", 'Use rule = "global".'
+    if edge.upstream in MEMBERSHIP:
+        columns = MEMBERSHIP[edge.upstream][: 1 if edge.upstream == RELATIONS else None]
+        if unknown := [each for each in edge.key_columns if each not in columns]:
+            yield (
+                "rule",
+                f"changes to {edge.upstream} are not known by {unknown[0]}",
+                f"Key it by {' or '.join(columns)}.",
+            )
     if edge.upstream not in (FEATURES, AREAS):
         for key in ("classes", "columns", "tags"):
             if getattr(edge.reads, key) is not None:
                 yield key, "only an edge from fact_feature or dim_area takes it", "Remove it."
         return
     for column in edge.reads.columns or ():
-        if column not in _COLUMNS:
-            yield "columns", f"fact_feature has no column {column!r}", _choose(column, _COLUMNS)
+        if column not in FEATURE_COLUMNS:
+            yield "columns", f"fact_feature has no column {column!r}", _choose(column, FEATURE_COLUMNS)
     if edge.upstream == AREAS and edge.rule == "keyed":
         yield "rule", "an edge from dim_area cannot be keyed", "Use another rule, or key fact_feature."
     for key in edge.keys:

@@ -1,21 +1,27 @@
-"""The graph of products and edges, as the settings declare it."""
+"""The graph of products and edges, from the settings and the products' queries. It needs no store."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
+from typing import TypeGuard
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import BadInput
+from osm_pipeline.features.mapping import mapping_of
 from osm_pipeline.model.edges import FEATURES, SOURCES, Edge
-from osm_pipeline.products.base import Product, hash_of
+from osm_pipeline.products.base import Product, hash_of, setting_of
 from osm_pipeline.products.feature_in_area import FeatureInArea
 from osm_pipeline.products.neighbours import Neighbours
 from osm_pipeline.products.python import PythonProduct
+from osm_pipeline.products.query.analysis import Analysis
+from osm_pipeline.products.query.catalog import Catalog, plain_table, store_catalog
+from osm_pipeline.products.query.tree import tables_of
 from osm_pipeline.products.refresh.edge_settings import checked_edges
+from osm_pipeline.products.refresh.widening import edges_of_query, widened, with_observed
 from osm_pipeline.products.sql import SqlProduct
-from osm_pipeline.products.statistics import Statistics
+from osm_pipeline.products.statistics import RANKING, Statistics
 from osm_pipeline.products.tiles.product import VectorTiles
 
 _OTHER_ASSETS = ("osm_diff", "change_set_lineage", "reconciliation_report", "published_store")
@@ -25,6 +31,7 @@ KINDS: list[type[Product]] = [VectorTiles, Neighbours, Statistics, FeatureInArea
 @dataclass(frozen=True)
 class Graph:
     products: tuple[Product, ...]  # each after those that it reads
+    inputs: tuple[str, ...] = ()
 
     @property
     def edges(self) -> tuple[Edge, ...]:
@@ -62,42 +69,140 @@ class Graph:
                 found.add(name)
         return found
 
+    def files(self, names: Iterable[str] | None = None) -> list[str]:
+        """The paths and patterns that these products read themselves, or that any does."""
+        edges = self.edges if names is None else [edge for name in names for edge in self.edges_into(name)]
+        return sorted({each.file for each in edges if each.file})
+
     def definition(self, name: str) -> str:
         """A hash of the product's recipe, its edges and the products that it reads."""
         parents = [self.definition(parent) for parent in self.parents(name)]
-        edges = [edge.as_row() for edge in self.edges_into(name)]
+        edges = [edge.as_row() for edge in self.edges_into(name) if edge.origin == "declared"]
         return hash_of(*self.product(name).recipe(), edges, parents)
 
 
-def graph_of(home: Home) -> Graph:
-    """The products that are switched on, and their edges. Raises BadInput, naming the file and the key."""
-    known = configured_products(home)
-    declared = checked_edges(home.settings.edges, known, home.settings_file)
+def graph_of(home: Home, observed: Callable[[Product], list[Edge]] = lambda product: []) -> Graph:
+    """The products that are switched on, and their edges. Raises BadInput, naming the file and the key.
+
+    `observed` gives a global edge for each table that a Python product has been seen to read.
+    """
+    declared = declared_graph(home)
+    products = {
+        each.name: with_observed(each, observed(each)) if isinstance(each, PythonProduct) else each
+        for each in declared.products
+    }
+    if not any(map(_is_a_users_query, products.values())):
+        return Graph(tuple(_in_order(home, products, {})), declared.inputs)
+    catalog, settings = catalog_of(home, declared), home.settings
+    queries = {name: each.sql for name, each in products.items() if _is_a_users_query(each)}
+    named = {name: tables_of(sql, catalog) for name, sql in queries.items()}
+    done = []
+    for product in _in_order(
+        home, products, {name: {catalog[each].upstream for each in named[name]} for name in named}
+    ):
+        columns, is_open = [column.name for column in product.columns], not product.columns
+        if product.name in queries and not product.fault:
+            analysis = Analysis(queries[product.name], catalog, home.path)
+            keys, edges = edges_of_query(product.name, analysis, product.edges)
+            product = replace(
+                product,
+                edges=tuple(edges),
+                readings=tuple(analysis.readings(keys)),
+                tables=analysis.tables,
+            )
+            columns, is_open = analysis.columns, analysis.is_open
+            if off := sorted(
+                analysis.tables & {name for name, each in settings.products.items() if not each.enabled}
+            ):
+                remedy = f"Switch it on, or {product.name} off."
+                fault = invalid(
+                    home.settings_file,
+                    setting_of(home, product),
+                    f"it reads {off[0]}, which is switched off",
+                    remedy,
+                )
+                product = replace(product, fault=fault)
+        catalog[product.name] = plain_table(
+            product.name, columns, is_open=is_open, known_by=_known_by(product)
+        )
+        done.append(product)
+    return Graph(tuple(done), declared.inputs)
+
+
+def declared_graph(home: Home) -> Graph:
+    """Without the edges that queries give. It is enough for the names, and imports nothing slow."""
+    known, inputs = configured_products(home), tuple(home.settings.inputs)
+    declared = checked_edges(home.settings.edges, known, inputs, home.settings_file)
     products = {}
     for name, product in known.items():
         if product.enabled:
-            product = _with_own_edges(product, known)
+            product = _with_own_edges(product, known, inputs)
+            edges = {edge.upstream: edge for edge in product.edges}
             # A declared edge takes the place of the product's own edge from the same table.
-            edges = {edge.upstream: edge for edge in (*product.edges, *declared) if edge.downstream == name}
-            products[name] = replace(product, edges=tuple(edges.values()) or (Edge(FEATURES, name, None),))
-    parents = {
-        name: [edge.upstream for edge in product.edges if edge.upstream in products]
-        for name, product in products.items()
-    }
+            for edge in (each for each in declared if each.downstream == name):
+                own = edges.get(edge.upstream) if product.built_in and edge.rule else None
+                edges[edge.upstream] = widened(edge, own, own) if own else edge
+            products[name] = replace(product, edges=tuple(edges.values()))
     try:
-        return Graph(tuple(products[name] for name in TopologicalSorter(parents).static_order()))
+        order = TopologicalSorter({name: _parents(each, products) for name, each in products.items()})
+        return Graph(tuple(products[name] for name in order.static_order()), inputs)
     except CycleError as error:
         fault = f"they form a cycle, {' → '.join(error.args[1])}"
         raise invalid(home.settings_file, "edges", fault, "Remove one of those edges.") from None
 
 
-def _with_own_edges(product: Product, known: dict[str, Product]) -> Product:
+def catalog_of(home: Home, graph: Graph) -> Catalog:
+    catalog = store_catalog(mapping_of(home).classes)
+    if RANKING not in graph.names:
+        del catalog["covering_area"]
+    for name, each in home.settings.inputs.items():
+        catalog[name] = plain_table(name, filter(None, [each.key]), is_open=True)
+    for product in graph.products:
+        catalog.setdefault(product.name, plain_table(product.name))
+    return catalog
+
+
+def _is_a_users_query(product: Product) -> TypeGuard[SqlProduct]:
+    return isinstance(product, SqlProduct) and not product.built_in and not product.fault
+
+
+def _known_by(product: Product) -> set[str] | None:
+    """The columns by which each of its partial refreshes says what it has replaced."""
+    keys = [each.keys for edge in product.edges for each in edge.readings]
+    keys += [edge.key_columns for edge in product.edges if not edge.is_summary]
+    found = [{*map(str.lower, each)} for each in keys if each]
+    return set.intersection(*found) if found else None
+
+
+def _parents(product: Product, products: Collection[str]) -> set[str]:
+    return {edge.upstream for edge in product.edges if edge.upstream in products}
+
+
+def _in_order(home: Home, products: dict[str, Product], named: Mapping[str, set[str]]) -> list[Product]:
+    """Products that read each other in a circle fail, and the others go on."""
+    parents = {
+        name: sorted(_parents(each, products) | (named.get(name, set()) & products.keys()))
+        for name, each in products.items()
+    }
+    while True:
+        try:
+            return [products[name] for name in [*TopologicalSorter(parents).static_order()]]
+        except CycleError as error:
+            for name in (cycle := error.args[1]):
+                cause = f"it reads itself, by way of {' → '.join(cycle)}"
+                fault = invalid(
+                    home.settings_file, setting_of(home, products[name]), cause, "Read another table."
+                )
+                products[name], parents[name] = replace(products[name], fault=fault, edges=()), []
+
+
+def _with_own_edges(product: Product, known: dict[str, Product], inputs: Collection[str]) -> Product:
     try:
-        edges = checked_edges(product.declared_edges, known, f"The @product of {product.name}")
+        edges = checked_edges(product.declared_edges, known, inputs, f"The @product of {product.name}")
     except BadInput as error:
         product, edges = replace(product, fault=error), []
-    if product.fault:  # its own error says all there is to say, so it gets no warning about a missing rule
-        edges = [Edge(FEATURES, product.name, "global")]
+    if product.fault:
+        edges = [Edge(FEATURES, product.name, "global", origin="derived")]
     return replace(product, edges=(*product.edges, *edges))
 
 
@@ -105,11 +210,16 @@ def configured_products(home: Home) -> dict[str, Product]:
     """By name, including those that are switched off."""
     products: dict[str, Product] = {}
     for product in (product for kind in KINDS for product in kind.configured(home)):
-        name = product.name
-        if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
-            remedy = "Use lower-case letters, digits and underscores, starting with a letter."
-            raise invalid(home.settings_file, f"products.{name}", "that cannot name a table", remedy)
-        if name in (*products, *SOURCES, *_OTHER_ASSETS):
-            raise invalid(home.settings_file, f"products.{name}", "that name is taken", "Choose another.")
-        products[name] = product
+        _check_name(home, "products", product.name, products)
+        products[product.name] = product
+    for name in home.settings.inputs:
+        _check_name(home, "inputs", name, products)
     return products
+
+
+def _check_name(home: Home, section: str, name: str, products: Collection[str]) -> None:
+    if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+        remedy = "Use lower-case letters, digits and underscores, starting with a letter."
+        raise invalid(home.settings_file, f"{section}.{name}", "that cannot name a table", remedy)
+    if name in (*products, *SOURCES, *_OTHER_ASSETS):
+        raise invalid(home.settings_file, f"{section}.{name}", "that name is taken", "Choose another.")

@@ -7,7 +7,9 @@ from datetime import timedelta
 import pyarrow as pa
 
 from osm_pipeline.ingest.retention import time_to_prune_by
+from osm_pipeline.lineage.member_changes import prune_members
 from osm_pipeline.products.base import Built
+from osm_pipeline.products.refresh.audit import prune_audits
 from osm_pipeline.products.refresh.refreshed import Refreshed
 from osm_pipeline.products.scope import Groups, Step
 from osm_pipeline.store.database import Database
@@ -27,6 +29,7 @@ _IS_REPEATED = """
                    refresh_id)
     FROM refresh_log WHERE product = $product
 """
+_SLOWEST = "SELECT min(change_set_id) FROM internal.watermark WHERE definition NOT NULL"
 _RECORD = "INSERT INTO internal.refreshed_groups SELECT max(refresh_id), ? FROM refresh_log"
 # A restored store issues the same ids again, so a refresh is named with its time.
 _NAME = "concat(refresh_id, '/', epoch_us(refreshed_at))"
@@ -69,6 +72,8 @@ def prune_log(store: Store) -> None:
     with store.transaction():
         for table in ("refresh_log", "internal.refreshed_groups"):
             store.execute(f"DELETE FROM {table} WHERE refresh_id < ?", [first])
+        prune_audits(store, first)
+        prune_members(store, min(pruned_through(store) - 1, store.value(_SLOWEST) or 0))
 
 
 def pruned_through(db: Database) -> int:

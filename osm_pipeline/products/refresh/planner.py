@@ -1,17 +1,31 @@
 """Turns edges and change sets into skip, partial or full. It reads and writes nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
-from osm_pipeline.lineage.changes import Changes, by_class, lacks_values
-from osm_pipeline.model.edges import AREAS, FEATURES, PROBLEMS, Edge
+from osm_pipeline._util.plurals import counted
+from osm_pipeline.lineage.changes import Changes, lacks_values, values_in
+from osm_pipeline.model.edges import (
+    AREAS,
+    FEATURES,
+    MEMBERSHIP,
+    PROBLEMS,
+    Edge,
+    Hop,
+    Near,
+    Reading,
+    Route,
+    Rows,
+)
+from osm_pipeline.model.keys import TYPE_NAMES, type_of
 from osm_pipeline.products.refresh.graph import Graph
 from osm_pipeline.products.refresh.refreshed import UP_TO_DATE
-from osm_pipeline.products.scope import Around, Groups, Reach, Scope, Selection, Step
+from osm_pipeline.products.scope import Around, Groups, Reach, Scope, Selection, Step, Traced
 
 
 @dataclass(frozen=True)
@@ -33,10 +47,12 @@ class Backlog:
 class Plan:
     steps: tuple[Step, ...]  # in dependency order
     warnings: tuple[str, ...] = ()
+    edges: tuple[Edge, ...] = ()
 
     def to_data(self) -> dict[str, Any]:
         """Plain data, fit for JSON."""
-        return {"products": [step.to_data() for step in self.steps], "warnings": list(self.warnings)}
+        steps, edges = [step.to_data() for step in self.steps], [edge.to_data() for edge in self.edges]
+        return {"products": steps, "warnings": list(self.warnings), "edges": edges}
 
 
 @dataclass(frozen=True)
@@ -80,12 +96,12 @@ def plan(graph: Graph, backlogs: Mapping[str, Backlog], changes: Mapping[tuple[i
             follows_on=follows_on,
         )
         steps.append(step)
-    return Plan(tuple(steps), graph.warnings)
+    return Plan(tuple(steps), graph.warnings, graph.edges)
 
 
 def _effect_on(name: str, graph: Graph, changes: Changes) -> _Effect:
     """Worked out from the change sets alone, so it holds however and whenever upstream was refreshed."""
-    effects = [_along(edge, graph, changes) for edge in graph.edges_into(name)]
+    effects = [each for edge in graph.edges_into(name) for each in _along(edge, graph, changes)]
     for scope in ("full", "partial"):
         if found := [effect for effect in effects if effect.scope == scope]:
             selections = tuple(selection for effect in found for selection in effect.selections)
@@ -94,76 +110,129 @@ def _effect_on(name: str, graph: Graph, changes: Changes) -> _Effect:
     return _Effect("skip", "nothing that it reads has changed")
 
 
-def _along(edge: Edge, graph: Graph, changes: Changes) -> _Effect:
+def _along(edge: Edge, graph: Graph, changes: Changes) -> Iterator[_Effect]:
     if not edge.rule:
-        return _Effect("full", f"the edge from {edge.upstream} has no rule")
-    if changes.unknown:
-        return _Effect("full", f"the old geometry is unknown: {changes.unknown}")
-    if edge.upstream in graph.names:
-        return _from_product(edge, _effect_on(edge.upstream, graph, changes))
-    if edge.upstream in (FEATURES, AREAS):
-        return _from_features(edge, changes)
-    if edge.upstream != PROBLEMS:
-        return _Effect("full", f"global: any change set may change {edge.upstream}")
-    return _Effect("full", f"global: {PROBLEMS} changed") if changes.problems_changed else _Effect("skip", "")
+        yield _Effect("full", f"the edge from {edge.upstream} has no rule")
+    elif edge.file:
+        pass  # a file is part of the fingerprint
+    elif changes.unknown:
+        yield _Effect("full", f"the old geometry is unknown: {changes.unknown}")
+    elif edge.upstream == PROBLEMS:
+        yield _Effect("full" if changes.problems_changed else "skip", f"global: {PROBLEMS} changed")
+    elif edge.upstream in graph.names:
+        if (upstream := _effect_on(edge.upstream, graph, changes)).scope != "skip":
+            yield from (_from_product(edge, each, upstream) for each in _readings(edge))
+    elif edge.upstream in (FEATURES, AREAS):
+        yield from (_from_features(edge, each, changes) for each in _readings(edge))
+    elif edge.upstream in (*MEMBERSHIP, *graph.inputs):
+        yield from (_from_rows(edge, each or _declared_reading(edge), changes) for each in _readings(edge))
+    else:
+        why = f", because {edge.reason}" if edge.reason else f": any change set may change {edge.upstream}"
+        yield _Effect("full", f"global{why}")
 
 
-def _from_features(edge: Edge, changes: Changes) -> _Effect:
+def _readings(edge: Edge) -> list[Reading | None]:
+    """None stands for the edge's own rule."""
+    return [*edge.readings] if edge.is_summary else [None, *edge.readings]
+
+
+def _from_features(edge: Edge, reading: Reading | None, changes: Changes) -> _Effect:
     if changes.sides is None:
         return _Effect("full", f"a partial would cost more: {changes.count:,} features changed")
-    sides = changes.read_by(edge)
+    own = edge
+    if reading:
+        own = Edge(
+            edge.upstream,
+            edge.downstream,
+            "keyed" if reading.keys else "global",
+            None,
+            reading.columns,
+            reading.reads,
+        )
+    sides = changes.read_by(own)
+    if reading and reading.rows.types:
+        types = [number for number, name in enumerate(TYPE_NAMES) if name in reading.rows.types]
+        sides = sides.filter(np.isin(type_of(arrays.to_numpy(sides["feature_key"])), types))
     if not len(sides):
         return _Effect("skip", "")
     count = len(arrays.distinct(arrays.to_numpy(sides["feature_key"])))
-    noun = "area" if edge.upstream == AREAS else "feature"
-    why = f"{_rule_of(edge)}: {count:,} {noun if count == 1 else noun + 's'} changed"
-    if edge.rule == "global":
+    what = counted(count, "area" if edge.upstream == AREAS else "feature")
+    why = f"{_rule_of(edge, reading)}: {what} changed"
+    if own.rule == "global":
         return _Effect("full", why)
-    if edge.rule != "keyed":
-        return _Effect("partial", why, (Around(sides, (Reach(edge.radius_m or 0, edge.reads.classes),)),))
-    if edge.keys == ("feature_key",):
+    if own.rule != "keyed":
+        return _Effect("partial", why, (Around(sides, (Reach(own.radius_m or 0, own.reads.classes),)),))
+    keys, route = (reading.keys, reading.route) if reading else (own.key_columns, ())
+    if own.keys == keys == ("feature_key",) and not route:
         return _Effect("partial", why, (Around(sides),))
-    if lacks_values(sides, edge.keys):
-        return _Effect("full", f"the old {', '.join(edge.keys)} of a changed feature was not kept")
-    if "subclass" in edge.keys or edge.reads.columns is None or "classes" in edge.reads.columns:
-        # The query may group by any of a feature's classes, as one over an all_NAME view does.
-        # A join with fact_feature may also pair the first class with the subclass in another.
-        variants = (sides, by_class(sides), by_class(sides, ["class_key"]), by_class(sides, ["subclass"]))
-        sides = pa.concat_tables([each.select(edge.keys) for each in variants])
-    groups = _distinct(sides.select(edge.keys).rename_columns(edge.key_columns))
-    return _Effect("partial", why, (groups,))
+    if lacks_values(sides, own.keys):
+        return _Effect("full", f"the old {', '.join(own.keys)} of a changed feature was not kept")
+    by_any_class = "subclass" in own.keys or own.reads.columns is None or "classes" in own.reads.columns
+    return _Effect(
+        "partial", why, (_selection(values_in(sides, own.keys, by_any_class=by_any_class), keys, route),)
+    )
 
 
-def _from_product(edge: Edge, upstream: _Effect) -> _Effect:
-    if upstream.scope == "skip":
-        return upstream
-    if edge.rule == "global":
-        return _Effect("full", f"global: {edge.upstream} changed")
+def _from_rows(edge: Edge, reading: Reading, changes: Changes) -> _Effect:
+    values = changes.rows_of(reading)
+    if isinstance(values, str):
+        return _Effect("full", values)
+    why = f"{_rule_of(edge, reading)}: rows of {edge.upstream} changed"
+    if not len(values) or not reading.keys:
+        return _Effect("full" if len(values) else "skip", why)
+    return _Effect("partial", why, (_selection(values, reading.keys, reading.route),))
+
+
+def _declared_reading(edge: Edge) -> Reading:
+    rows, keys = Rows(edge.upstream, edge.upstream), tuple(map(str.lower, edge.key_columns))
+    if edge.rule not in ("local", "halo"):
+        return Reading(rows, keys=keys, columns=keys)
+    route = Hop(Rows(FEATURES, FEATURES), "feature_key", "geom"), Near(edge.radius_m or 0)
+    return Reading(rows, keys=keys, columns=("geom",), route=route)
+
+
+def _selection(values: pa.Table, keys: tuple[str, ...], route: Route) -> Selection:
+    if route or values.column_names == ["geom"]:
+        return Traced(Groups(values), values.column_names[0], route, keys[0])
+    return Groups(values.rename_columns(keys))
+
+
+def _from_product(edge: Edge, reading: Reading | None, upstream: _Effect) -> _Effect:
+    if not reading.keys if reading else edge.rule == "global":
+        return _Effect("full", f"{_rule_of(edge, reading)}: {edge.upstream} changed")
     if upstream.scope == "full":
         return _Effect("full", f"any row of {edge.upstream} may have changed")
-    carried: list[Selection] = []
-    for selection in upstream.selections:
-        if isinstance(selection, Groups):
-            if not edge.keys or not set(edge.key_columns).issubset(selection.values.column_names):
-                break
-            carried.append(_distinct(selection.values.select(edge.key_columns)))
-        elif edge.rule != "keyed":
-            carried.append(Around(selection.sides, (*selection.reaches, Reach(edge.radius_m or 0, None))))
-        elif edge.keys == ("feature_key",):
-            carried.append(selection)
-        else:
-            break
-    else:
-        return _Effect("partial", f"{_rule_of(edge)}: part of {edge.upstream} changed", tuple(carried))
-    needed = ", ".join(edge.key_columns) or "feature_key"
-    return _Effect("full", f"the changed rows of {edge.upstream} are not known by {needed}")
+    carried = [_carried(edge, reading, each) for each in upstream.selections]
+    if not all(carried):
+        needed = ", ".join(reading.columns if reading else edge.key_columns)
+        return _Effect("full", f"the changed rows of {edge.upstream} are not known by {needed}")
+    why = f"{_rule_of(edge, reading)}: part of {edge.upstream} changed"
+    return _Effect("partial", why, tuple(filter(None, carried)))
 
 
-def _distinct(values: pa.Table) -> Groups:
-    return Groups(values.group_by(values.column_names, use_threads=False).aggregate([]))
+def _carried(edge: Edge, reading: Reading | None, selection: Selection) -> Selection | None:
+    """What a selection of the upstream product means for the downstream one."""
+    if not reading and edge.rule != "keyed":
+        if not isinstance(selection, Around):
+            return None
+        return Around(selection.sides, (*selection.reaches, Reach(edge.radius_m or 0, None)))
+    reading = reading or _declared_reading(edge)
+    if isinstance(selection, Groups):
+        values = selection.values.rename_columns([*map(str.lower, selection.values.column_names)])
+        if not {*reading.columns} <= {*values.column_names}:
+            return None
+        values = values.select(reading.columns).group_by(reading.columns, use_threads=False).aggregate([])
+        return _selection(values, reading.keys, reading.route)
+    known_by = selection.key if isinstance(selection, Traced) else "feature_key"
+    if reading.columns != (known_by,):
+        return None
+    is_the_same = reading.keys == reading.columns and not reading.route
+    return selection if is_the_same else Traced(selection, known_by, reading.route, reading.keys[0])
 
 
-def _rule_of(edge: Edge) -> str:
-    if edge.rule == "halo":
-        return f"halo of {edge.radius_m:g} m"
-    return f"keyed by {', '.join(edge.keys)}" if edge.keys else str(edge.rule)
+def _rule_of(edge: Edge, reading: Reading | None) -> str:
+    if reading and reading.keys:
+        return f"keyed by {', '.join(reading.keys)}" if edge.rule == "global" else edge.rule_in_words
+    if reason := (reading and reading.reason) or (edge.rule == "global" and edge.reason):
+        return f"global, because {reason}"
+    return edge.rule_in_words

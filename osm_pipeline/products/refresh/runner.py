@@ -1,8 +1,8 @@
 """Runs a plan: each product in its own transaction, with its own watermark and a row in `refresh_log`."""
 
 import time
-from collections.abc import Collection
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 
 import duckdb
 
@@ -11,14 +11,15 @@ from osm_pipeline._util.interruption import is_interruption
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.products.base import Built, Product, setting_of
-from osm_pipeline.products.refresh import watermarks
-from osm_pipeline.products.refresh.edge_checks import check_edges
+from osm_pipeline.products.refresh import audit, watermarks
 from osm_pipeline.products.refresh.log import is_repeated, log_refresh, prune_log, record_groups
+from osm_pipeline.products.refresh.observed import note_reads
 from osm_pipeline.products.refresh.product_states import ProductStates
-from osm_pipeline.products.refresh.refreshed import Refreshed
+from osm_pipeline.products.refresh.refreshed import UP_TO_DATE, Refreshed
 from osm_pipeline.products.scope import Step
 from osm_pipeline.store.damage import is_damage
 from osm_pipeline.store.live import Store
+from osm_pipeline.store.state_file import update_state
 from osm_pipeline.store.user_queries import message_of
 
 
@@ -38,41 +39,95 @@ def refresh(
     A product's failure is recorded and returned, not raised. Bad settings or arguments are raised.
     """
     states = ProductStates(store)
-    graph = states.graph
-    asked = set(graph.names if products is None else products)
-    if unknown := sorted(asked.difference(graph.names)):
-        raise UsageError(f"There is no product {unknown[0]!r}.", f"Choose from: {', '.join(graph.names)}.")
+    asked = set(states.graph.names if products is None else products)
+    if unknown := sorted(asked.difference(states.graph.names)):
+        raise UsageError(
+            f"There is no product {unknown[0]!r}.", f"Choose from: {', '.join(states.graph.names)}."
+        )
     if redo:
         states.check_range(*redo)
-    watermarks.record_graph(store, graph)
     if full:
-        asked = graph.with_downstream(asked)
-    lagging = [name for name in graph.with_upstream(asked) - asked if not states.is_current(name)]
-    backlogs = states.pending(asked, asked if full else (), redo) | states.pending(lagging)
-
-    results: dict[str, Refreshed] = {}
-    began = time.perf_counter()  # planning counts towards the first product
-    for step in states.plan(backlogs).steps:
-        progress(f"refreshing {step.product}", len(results), len(backlogs))
-        run = _ProductRun(states, graph.product(step.product), run_id, began)
-        parents = [results[name] for name in graph.parents(step.product) if name in results]
-        if failed := [each.product for each in parents if each.error]:
-            error = f"{failed[0]}, which it reads, failed.\nMend that product first."
-            results[step.product] = run.fail(step, error)
-        else:
-            results[step.product] = run.attempt(step, progress, forced=full and step.product in asked)
-        began = time.perf_counter()
+        asked = states.graph.with_downstream(asked)
+    rounds = _Rounds(store, asked, run_id, progress)
+    rounds.run(states, dict.fromkeys(asked if full else (), "a full refresh was asked for"), redo)
+    if stale := rounds.audit():
+        rounds.run(ProductStates(store), stale)
     prune_log(store)
-    store.save_state()
-    return list(results.values())
+    states, before = rounds.states, store.save_state()
+    files = {
+        name: states.files_of(name) if name in rounds.results else before.product_files.get(name, {})
+        for name in states.graph.names
+    }
+    noted = {name: each for name, each in files.items() if each}, audit.findings(store)
+    if noted != (before.product_files, before.audit_findings):
+        update_state(store.home, product_files=noted[0], audit_findings=noted[1])
+    return [rounds.results[name] for name in states.graph.names if name in rounds.results]
 
 
-@dataclass(frozen=True)
+class _Rounds:
+    """One round is enough, unless a product turns out to read more, or to change more, than was planned."""
+
+    states: ProductStates
+
+    def __init__(self, store: Store, asked: set[str], run_id: str | None, progress: Progress) -> None:
+        self._store, self._asked, self._run_id, self._progress = store, asked, run_id, progress
+        self.results: dict[str, Refreshed] = {}
+
+    def run(
+        self, states: ProductStates, forced: Mapping[str, str], redo: tuple[int, int] | None = None
+    ) -> None:
+        """`forced` has the products to rebuild whatever their state, each with the reason."""
+        self.states, graph = states, states.graph
+        watermarks.record_graph(self._store, graph)
+        lagging = [
+            name for name in graph.with_upstream(self._asked) - self._asked if not states.is_current(name)
+        ]
+        backlogs = states.pending(self._asked, forced, redo) | states.pending(lagging)
+        began, has_learnt = time.perf_counter(), False  # planning counts towards the first product
+        to_plan_again: set[str] = set()
+        for done, step in enumerate(states.plan(backlogs).steps):
+            if step.product in to_plan_again:
+                continue
+            self._progress(f"refreshing {step.product}", done, len(backlogs))
+            run = _ProductRun(states, graph.product(step.product), self._run_id, began)
+            parents = [self.results[name] for name in graph.parents(step.product) if name in self.results]
+            if failed := [each.product for each in parents if each.error]:
+                result = run.fail(step, f"{failed[0]}, which it reads, failed.\nMend that product first.")
+            else:
+                result = run.attempt(step, self._progress, forced=step.product in forced)
+            if result.why != UP_TO_DATE or step.product not in self.results:
+                self.results[step.product] = result
+            began, has_learnt = time.perf_counter(), has_learnt or run.has_learnt
+            to_plan_again |= run.outdated
+        if has_learnt or to_plan_again:
+            self.run(ProductStates(self._store), {})
+
+    def audit(self) -> dict[str, str]:
+        """Compares those that are due with a rebuild. Returns the ones that differ, each with the reason."""
+        store, states, stale = self._store, self.states, {}
+        audited = [each for each in states.graph.products if each.is_audited]
+        for product in audited:
+            result, share = (
+                self.results.get(product.name),
+                store.home.settings.refresh.audit_share / len(audited),
+            )
+            if result and not result.error and audit.is_due(store, product.name, share):
+                began = time.perf_counter()
+                count, detail = states.compare(product, self._progress)
+                audit.record_audit(store, product, states.fingerprints[product.name], began, count, detail)
+                if count:
+                    stale[product.name] = "an audit found that it differs from its rebuild"
+        return stale
+
+
+@dataclass
 class _ProductRun:
     states: ProductStates
     product: Product
     run_id: str | None
     began: float
+    has_learnt: bool = False  # that the product reads more than was known
+    outdated: set[str] = field(default_factory=set)  # the readers whose plans no longer hold
 
     def attempt(
         self, planned: Step, progress: Progress, *, forced: bool, is_last_try: bool = False
@@ -87,13 +142,16 @@ class _ProductRun:
             product.prepare(store)
             step = states.resolved(step)
             if step.scope == "full":
-                check_edges(store, states.graph, product)
+                states.check_classes(product)
             carry_out = product.build if step.scope == "full" else product.refresh
             with carry_out(store, step, fingerprint, progress) as built:
-                if forced:  # a rebuild on request may mend rows that no change set accounts for
-                    readers = states.graph.with_downstream([product.name]) - {product.name}
+                readers = states.graph.with_downstream([product.name]) - {product.name}
+                if (step.scope, built.step.scope) == ("partial", "full"):  # its types may have changed
+                    self.outdated = readers
+                if forced or self.outdated:  # a rebuild on request may mend rows that no change accounts for
                     watermarks.mark_stale(store, readers)
                 watermarks.mark_current(store, product.name, states.head, fingerprint)
+                self.has_learnt |= note_reads(store, states.graph, product)
                 return self._log(built, states.head)
         except Exception as error:  # whatever it is, it must not stop the other products
             if is_interruption(error):
@@ -109,6 +167,9 @@ class _ProductRun:
         reached = self.states.watermarks[self.product.name].change_set_id
         store, nothing = self.states.store, Built(replace(step, size=0))
         with store.transaction():
+            self.has_learnt |= note_reads(
+                store, self.states.graph, self.product
+            )  # perhaps of a missing table
             watermarks.mark_failed(store, self.product.name, reached, error)
             if is_repeated(store, self.product.name, step.change_set_id, error):  # readers have no news then
                 return self._result(nothing, reached, error)

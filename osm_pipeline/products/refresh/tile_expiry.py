@@ -9,7 +9,7 @@ import shapely
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import UsageError
 from osm_pipeline.lineage.changes import read_changes
-from osm_pipeline.products.refresh.graph import graph_of
+from osm_pipeline.products.refresh.graph import declared_graph
 from osm_pipeline.products.scope import MAX_FEATURES
 from osm_pipeline.products.tiles import cover, grid
 from osm_pipeline.products.tiles.product import TILES
@@ -54,7 +54,7 @@ def _footprints(db: Database, home: Home, first: int, last: int, style: Style) -
     changes = read_changes(db, first, last, limit=MAX_FEATURES)
     if changes.sides is not None and not changes.unknown and not db.value(_RECLASSIFIED, [first, last]):
         # With the tiles switched off, the list is for someone else's, which may show any tag.
-        edges = graph_of(home).edges_into(TILES)
+        edges = declared_graph(home).edges_into(TILES)
         return cover.footprints_of(changes.read_by(edges[0]) if edges else changes.sides, style)
     boxes = [
         shapely.box(*np.add(box, (0, 0, 1e-9, 1e-9))) for box in db.rows(_EXTENT, [first]) if None not in box

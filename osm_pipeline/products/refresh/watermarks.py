@@ -4,9 +4,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from osm_pipeline._util.quoting import quoted
+from osm_pipeline.lineage.member_changes import keep_members, prune_members
+from osm_pipeline.model.edges import MEMBERSHIP
 from osm_pipeline.products.base import STALE
+from osm_pipeline.products.refresh.audit import redact_audits
 from osm_pipeline.products.refresh.graph import Graph, configured_products
 from osm_pipeline.products.refresh.log import redact_log
+from osm_pipeline.products.refresh.observed import forget_reads
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.live import Store
 from osm_pipeline.store.state_file import read_state, write_state
@@ -14,7 +18,7 @@ from osm_pipeline.store.state_file import read_state, write_state
 
 def record_graph(store: Store, graph: Graph) -> None:
     """Makes both tables match the graph, and removes the rows of former products."""
-    edges = [(*edge.as_row(), edge.warning) for edge in graph.edges]
+    edges = [tuple(edge.to_data().values()) for edge in graph.edges]
     built_as = dict(store.rows("SELECT product, definition FROM internal.watermark"))
     if built_as.keys() == set(graph.names) and store.rows("FROM derivation_edge") == edges:
         return
@@ -24,11 +28,13 @@ def record_graph(store: Store, graph: Graph) -> None:
     with store.transaction():
         store.execute("DELETE FROM derivation_edge")
         for edge in edges:
-            store.execute("INSERT INTO derivation_edge VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", edge)
+            store.execute(f"INSERT INTO derivation_edge VALUES ({', '.join('?' * len(edge))})", edge)
+        keep_members(store, any(edge.upstream in MEMBERSHIP for edge in graph.edges))
         for name in set(graph.names) - built_as.keys():
             store.execute("INSERT INTO internal.watermark VALUES (?, 0, NULL, NULL)", [name])
         for name in built_as.keys() - set(graph.names):
             store.execute("DELETE FROM internal.watermark WHERE product = ?", [name])
+            forget_reads(store, name)
             if built_as[name] is not None and store.has_table(name):
                 store.execute(f"{'TRUNCATE' if name in built_in else 'DROP TABLE'} {quoted(name)}")
     store.save_state()
@@ -72,6 +78,10 @@ def empty_products(store: Store) -> None:
             store.execute(f"{'TRUNCATE' if is_built_in else 'DROP TABLE'} {quoted(name)}")
     store.execute("UPDATE internal.watermark SET change_set_id = 0, definition = NULL, error = NULL")
     redact_log(store)
+    if store.has_table("product_audit"):  # a copy from before the migration lacks these
+        redact_audits(store)
+        forget_reads(store)  # a function may put the values of tags into its queries
+        prune_members(store)
 
 
 def products_behind(db: Database, change_set_id: int) -> list[dict[str, Any]]:

@@ -12,11 +12,12 @@ from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline._util.plurals import counted
 from osm_pipeline.config.guards import Watch
 from osm_pipeline.config.toml_file import invalid
-from osm_pipeline.errors import UsageError
+from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.features.row_differences import COMPARED, Differences
 from osm_pipeline.features.tags import Tags
 from osm_pipeline.ingest.writer import Change
+from osm_pipeline.inputs.tables import zones_in
 from osm_pipeline.model.edges import TAG_PREFIX
 from osm_pipeline.model.keys import key_sql, label, parse_reference
 from osm_pipeline.stewardship.guards.limits import Finding
@@ -83,7 +84,9 @@ class Watches:
         return arrays.distinct(to_numpy(rows["feature_key"]))
 
     def _outline_of(self, watch: Watch) -> shapely.Geometry:
-        keys = self._keys(watch.areas, "areas")
+        inputs = self._store.home.settings.inputs
+        zones = [each for each in watch.areas if each.partition("/")[0] in inputs]
+        keys = self._keys(tuple(each for each in watch.areas if each not in zones), "areas")
         rows = self._change.old_rows.read_keys("feature_key, ST_AsWKB(geom) AS wkb", keys)
         found = dict(zip(*rows.to_pydict().values(), strict=True))
         for key in keys.tolist():
@@ -92,9 +95,18 @@ class Watches:
             if not found[key]:
                 fault, remedy = f"{label(key)} is no feature of this store", "Choose one from dim_area."
                 raise invalid(self._store.home.settings_file, "guards.watch.areas", fault, remedy)
-        outline = shapely.union_all(shapely.from_wkb([*found.values()]))
+        shapes = shapely.from_wkb([*found.values(), *(wkb for each in zones for wkb in self._zones(each))])
+        outline = shapely.union_all(shapely.make_valid(shapes))
         shapely.prepare(outline)
         return outline
+
+    def _zones(self, reference: str) -> list[bytes]:
+        name, has_key, key = reference.partition("/")
+        try:
+            return zones_in(self._store, name, key if has_key else None)
+        except BadInput as error:
+            fault = error.cause[0].lower() + error.cause[1:]
+            raise invalid(self._store.home.settings_file, "guards.watch.areas", fault, error.remedy) from None
 
     def _keys(self, references: tuple[str, ...], setting: str) -> Ints:
         try:

@@ -117,3 +117,69 @@ UPDATE internal.store SET osm_changeset_writes = osm_changeset_writes + 1 WHERE 
 
 -- No product may lack an edge any more.
 ALTER TABLE internal.watermark DROP COLUMN may_lack_edges;
+
+ALTER TABLE derivation_edge ADD COLUMN origin VARCHAR DEFAULT 'declared';
+ALTER TABLE derivation_edge ADD COLUMN reason VARCHAR;
+ALTER TABLE derivation_edge ADD COLUMN trust BOOLEAN DEFAULT false;
+
+-- What a Python product has read through its connection since its source last changed; see observed.py.
+CREATE TABLE internal.product_read (
+    product  VARCHAR NOT NULL,
+    recipe   VARCHAR NOT NULL,
+    upstream VARCHAR NOT NULL,
+    classes  VARCHAR[],
+    columns  VARCHAR[],
+    tags     VARCHAR[]
+);
+
+-- Each comparison of a product with its full rebuild that the pipeline has made by itself.
+CREATE TABLE product_audit (
+    product       VARCHAR NOT NULL,
+    change_set_id BIGINT NOT NULL,
+    refresh_id    BIGINT NOT NULL,  -- the newest in refresh_log at that time
+    audited_at    TIMESTAMPTZ NOT NULL,
+    seconds       DOUBLE NOT NULL,
+    differences   BIGINT NOT NULL,
+    detail        VARCHAR,
+    definition    VARCHAR NOT NULL
+);
+
+-- See member_changes.py. The lists are NULL where the element is absent, or where they did not change.
+CREATE TABLE internal.member_change (
+    change_set_id BIGINT NOT NULL,
+    key           BIGINT NOT NULL,
+    came_or_went  BOOLEAN NOT NULL,
+    is_retagged   BOOLEAN NOT NULL,
+    old_refs      BIGINT[],
+    old_roles     VARCHAR[],
+    new_refs      BIGINT[],
+    new_roles     VARCHAR[]
+);
+ALTER TABLE internal.store ADD COLUMN member_changes_from BIGINT;
+
+-- ---------------------------------------------------------------- inputs
+
+INSERT INTO dim_reason VALUES ('input', 'A file of your own was added, has changed, or was removed');
+
+-- Each state of an input. `rows` is NULL once it has been removed from the settings.
+CREATE TABLE input_version (
+    change_set_id BIGINT NOT NULL,
+    input         VARCHAR NOT NULL,
+    sha256        VARCHAR,
+    settings      VARCHAR,
+    attribution   VARCHAR,
+    rows          BIGINT,
+    is_by_row     BOOLEAN NOT NULL  -- whether input_change has the old and new contents
+);
+
+-- For an input with a key. The rows are JSON, without their shapes.
+CREATE TABLE input_change (
+    change_set_id BIGINT NOT NULL,
+    input         VARCHAR NOT NULL,
+    key           VARCHAR NOT NULL,
+    action        VARCHAR NOT NULL,
+    old_row       VARCHAR,
+    new_row       VARCHAR,
+    old_geom      GEOMETRY,
+    new_geom      GEOMETRY
+);

@@ -112,3 +112,12 @@ def test_values_keep_their_types_and_what_postgresql_cannot_hold_is_refused(shop
         with pytest.raises(PipelineError, match=words):
             synced(columns)
     assert postgis.sql("SELECT ST_SRID(degrees), ST_SRID(metres) FROM odd") == [(4326, 0)]
+
+
+def test_an_input_is_copied_again_only_when_it_has_changed(shops, postgis):
+    shops.configure(NO_PRODUCTS + 'inputs.stars.file = "stars.csv"')
+    for version, stars in enumerate((1, 1, 2), start=2):
+        (shops.home.path / "stars.csv").write_text(f"stars\n{stars}\n")
+        advance(shops, shop(1, version))
+        postgis.sync(shops.home, tables="stars")
+        assert postgis.sql("SELECT stars FROM osm.stars") == [(stars,)]

@@ -13,14 +13,14 @@ EDGE = MINE + '[[edges]]\ndownstream = "mine"\n'
 
 def test_the_default_graph_has_every_rule(town):
     graph = graph_of(town.home)
-    assert [(edge.upstream, edge.downstream, edge.rule, edge.parameters) for edge in graph.edges] == [
-        ("fact_feature", "vector_tiles", "local", {}),
-        ("fact_feature", "feature_neighbours", "halo", {"radius_m": 0}),
-        ("fact_feature", "area_stats", "keyed", {"keys": ["area_key", "class_key"]}),
-        ("area_stats", "area_ranking", "global", {}),
-        ("dim_area", "area_ranking", "global", {}),
-        ("feature_problem", "area_ranking", "global", {}),
-        ("fact_feature", "area_ranking", "global", {}),
+    assert [(edge.upstream, edge.downstream, edge.rule_in_words) for edge in graph.edges] == [
+        ("fact_feature", "vector_tiles", "local"),
+        ("fact_feature", "feature_neighbours", "halo of 0 m"),
+        ("fact_feature", "area_stats", "keyed by area_key, class_key"),
+        ("area_stats", "area_ranking", "global"),
+        ("dim_area", "area_ranking", "global"),
+        ("feature_problem", "area_ranking", "global"),
+        ("fact_feature", "area_ranking", "global"),
     ]
     assert graph.warnings == ()
 
@@ -34,9 +34,8 @@ def test_products_come_after_those_they_read(town):
     assert names.index("long_roads") < names.index("longest_roads") < names.index("first")
 
 
-@pytest.mark.parametrize("settings", [MINE, EDGE])
-def test_an_edge_without_a_rule_asks_for_one(town, settings):
-    town.configure(settings)
+def test_an_edge_without_a_rule_asks_for_one(town):
+    town.configure(EDGE)
     (warning,) = graph_of(town.home).warnings
     assert "to mine has no rule" in warning
 
@@ -55,7 +54,8 @@ def test_an_edge_without_a_rule_asks_for_one(town, settings):
         (EDGE + 'upstream = "area_stat"', "Did you mean `area_stats`"),
         (EDGE + 'upstream = "vector_tiles"', "no table"),
         (EDGE + 'upstream = "area_stats"\ntags = ["a"]', r"edges\[0\].tags"),
-        (EDGE + 'upstream = "way_node"\nrule = "local"', "not recorded by row"),
+        (EDGE + 'upstream = "way_node"\nrule = "local"', "not known by feature_key"),
+        (EDGE + 'upstream = "change_set"\nrule = "local"', "not recorded by row"),
         (EDGE + 'upstream = "mine"', "cycle"),
         (EDGE + '[[edges]]\ndownstream = "mine"', r"edges\[1\].*twice"),
         (EDGE + 'upstream = "area_stats"\n[statistics]\nenabled = false', "switched off"),

@@ -1,6 +1,7 @@
 """A user's product harms nothing but itself, and months of following leave nothing to pile up."""
 
 import json
+import os
 import time
 from types import SimpleNamespace
 
@@ -45,8 +46,11 @@ def test_a_damaged_file_that_a_product_reads_fails_that_product_alone(town, pipe
         db.execute("CREATE TABLE t AS SELECT 1 AS n")
     town.configure(f"""{SETTINGS}products.mine.sql = "FROM read_duckdb('{other}')" """)
     assert not pipeline.refresh().failures
-    other.write_text("no database" * 1000)
+    was = other.stat()
+    other.write_bytes(b"x" * was.st_size)
+    os.utime(other, ns=(was.st_atime_ns, was.st_mtime_ns))  # as a failing disk would leave it
     assert "cannot be compared" in pipeline.reconcile(deep=True).details[0].detail
+    other.touch()
     town.announce("n2 v1 Tshop=tea x0 y0")
     assert [each.product for each in pipeline.update().failures] == ["mine"]
     assert published(town, "SELECT count(*) FROM fact_feature") == [(2,)]

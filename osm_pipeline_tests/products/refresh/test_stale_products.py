@@ -8,7 +8,7 @@ from osm_pipeline.products.base import hash_of
 from osm_pipeline.products.refresh.graph import graph_of
 from osm_pipeline.products.tiles.style import Layer, Style
 from osm_pipeline_tests.command import run
-from osm_pipeline_tests.products.outputs import NO_TILES, checked, in_order, polygon, refreshed
+from osm_pipeline_tests.products.outputs import NO_TILES, checked, in_order, polygon
 
 pytestmark = pytest.mark.slow
 
@@ -55,14 +55,14 @@ def test_a_typed_column_that_changes_with_no_row_rebuilds_its_readers(town):
     assert town.rows("FROM speeds, fastest") == [(12, "30 mph", "30 mph")]
 
 
-def test_a_table_that_is_read_without_an_edge_is_refused(town):
+def test_a_table_that_is_read_without_an_edge_gets_one(town):
     queries = {
         "SELECT * FROM dim_area": "dim_area",
         'SELECT (SELECT count(*) FROM osm.main."Feature_Problem")': "feature_problem",
         "WITH dim_area AS (FROM dim_area) FROM dim_area": "dim_area",
         "SELECT count(*) FROM way_node": "way_node",
-        "SELECT count(*) FROM features_at_sequence(0)": "features_at_sequence",
-        "FROM query_table('dim_' || 'area')": "query_table",
+        "SELECT count(*) FROM features_at_sequence(0)": "change_set",
+        "FROM query_table('dim_' || 'area')": "dim_area",
         "WITH dim_area AS (FROM all_shop) SELECT name FROM dim_area, range(2)": None,
     }
     declared = "".join(
@@ -72,8 +72,9 @@ def test_a_table_that_is_read_without_an_edge_is_refused(town):
     )
     town.configure(OWN + declared)
     town.load("n1 v1 Tshop=tea x0 y0")
-    for table, result in zip(queries.values(), refreshed(town).values(), strict=True):
-        assert f"it reads {table}, but has no edge" in result.error if table else result.error is None
+    checked(town)
+    derived = dict(town.rows("SELECT downstream, upstream FROM derivation_edge WHERE origin = 'derived'"))
+    assert derived == {f"p{n}": table for n, table in enumerate(queries.values()) if table}
 
 
 @pytest.mark.parametrize("granularity", ["feature", "change_set"])

@@ -8,6 +8,7 @@ from pydantic import Field
 from osm_pipeline._util import markdown
 from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.ingest.writer import Writer
+from osm_pipeline.model.edges import Edge
 from osm_pipeline.operations.after_write import finish
 from osm_pipeline.orchestration import column_schemas, metadata
 from osm_pipeline.orchestration.defs.products.published_store import publish_unless_later
@@ -30,7 +31,7 @@ class RefreshConfig(dg.Config):
 
 def product_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
     specs = [_spec(region, graph, product) for product in graph.products]
-    description = "It reflects the store's last change set."
+    description = "It reflects the store's last change set, and its last audit found no difference."
     checks = [dg.AssetCheckSpec(PRODUCT_LAG, asset=spec.key, description=description) for spec in specs]
     step = region.step_by_sequence("products", "products")
 
@@ -55,14 +56,14 @@ def product_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
 
 def lag_of(region: Region, state: State, product: str) -> dg.AssetCheckResult:
     behind = state.position.change_set_id - state.watermarks.get(product, 0)
-    error = state.failures.get(product)
+    error, audited = state.failures.get(product), state.audit_findings.get(product)
+    found = {"finding": error, "incident": _incident(state, product)} if error else {}
     return dg.AssetCheckResult(
         asset_key=region.key(product),
         check_name=PRODUCT_LAG,
-        passed=not behind and not error,
+        passed=not (behind or error or audited),
         severity=dg.AssetCheckSeverity.ERROR if error else dg.AssetCheckSeverity.WARN,
-        metadata={"change_sets_behind": behind}
-        | ({"finding": error, "incident": _incident(state, product)} if error else {}),
+        metadata={"change_sets_behind": behind} | (found or ({"finding": audited} if audited else {})),
     )
 
 
@@ -83,7 +84,7 @@ def _incident(state: State, product: str) -> str:
 def _spec(region: Region, graph: Graph, product: Product) -> dg.AssetSpec:
     edges = product.edges
     rules = markdown.table(
-        ("from", "what a change refreshes"), [(f"`{edge.upstream}`", edge.description) for edge in edges]
+        ("from", "what a change refreshes"), [(_upstream_of(edge), edge.description) for edge in edges]
     )
     values: metadata.Metadata = {
         "rule": ", ".join(sorted({edge.rule or "none" for edge in edges})),
@@ -96,7 +97,7 @@ def _spec(region: Region, graph: Graph, product: Product) -> dg.AssetSpec:
     description = product.description if product.built_in else markdown.escape(product.description, 2000)
     return dg.AssetSpec(
         region.key(product.name),
-        deps=sorted({region.key(_asset_of(graph, edge.upstream)) for edge in edges}),
+        deps=sorted({region.key(_asset_of(graph, edge.upstream)) for edge in edges if not edge.file}),
         description=f"{description}\n\n{rules}",
         metadata=values,
         kinds={product.storage},
@@ -104,8 +105,12 @@ def _spec(region: Region, graph: Graph, product: Product) -> dg.AssetSpec:
     )
 
 
+def _upstream_of(edge: Edge) -> str:
+    return markdown.escape(edge.file, 500) if edge.file else f"`{edge.upstream}`"
+
+
 def _asset_of(graph: Graph, table: str) -> str:
-    if table in graph.names:
+    if table in (*graph.names, *graph.inputs):
         return table
     return LINEAGE if table in _LINEAGE_TABLES else FEATURES
 

@@ -14,6 +14,7 @@ from osm_pipeline.features.mapping import BUILDER_VERSION
 from osm_pipeline.ingest.changesets.inbox import has_news
 from osm_pipeline.lineage.removal_list import unfinished_removal
 from osm_pipeline.operations.after_write import finish
+from osm_pipeline.operations.outside_changes import changed_files, changed_inputs, outside_stamp
 from osm_pipeline.orchestration import materializations, runs
 from osm_pipeline.orchestration.defs.products.assets import PRODUCT_LAG, fail_if_any_failed, lag_of
 from osm_pipeline.orchestration.materializations import Reporter
@@ -88,7 +89,8 @@ def _decide(instance: dg.DagsterInstance, region: Region, home: Home) -> dg.RunR
     failed = failed_products(graph, state) if state else set()
     wanted = []
     if failed:  # even behind other runs, or a long catch-up would starve it
-        wanted.append((f"{', '.join(sorted(failed))} failed", f"retry {settings}", True))
+        goal = f"retry {hash_of(settings, outside_stamp(home, state))}"  # a mended file need not wait
+        wanted.append((f"{', '.join(sorted(failed))} failed", goal, True))
     if not in_flight and (why := _undone(instance, region, home, graph, state, failed)):
         wanted.append((why, f"refresh {settings}", False))
     waits = []
@@ -117,12 +119,16 @@ def _undone(
         return "the state file is missing"
     if unfinished_removal(home):
         return "a removal is not finished"
+    if inputs := changed_inputs(home, state):
+        return f"the input {', '.join(inputs)} changed"
     head = state.position.change_set_id
     working = [name for name in graph.names if name not in failed]
     if lagging := [name for name in working if state.watermarks.get(name, 0) < head]:
         return f"{', '.join(lagging)} behind"
     if missing := [name for name in working if graph.product(name).is_missing(home)]:
         return f"{', '.join(missing)} missing"
+    if files := [file for name, file in changed_files(state).items() if name in working]:
+        return f"{files[0]} changed"
     if region.recall(instance, _SETTINGS) != _settings_fingerprint(home, graph):
         return "the products' settings are new"
     if materializations.is_behind(instance, region, state):

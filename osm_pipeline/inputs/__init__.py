@@ -1,0 +1,1 @@
+"""The user's own files, as tables of the store."""
