@@ -113,7 +113,7 @@ def _read_with_gdal(file: Path, origin: Path, settings: InputSettings) -> Conten
             return table, None, None
         name = meta["geometry_name"] or "wkb_geometry"
         shapes = shapely.from_wkb(table[name].to_numpy())
-        if expected not in (None, (len(shapes), np.count_nonzero(shapely.get_num_coordinates(shapes)))):
+        if expected not in (None, (len(shapes), int((shapely.get_num_coordinates(shapes) > 0).sum()))):
             raise BadInput(
                 f"{origin} has a feature or a shape that is no valid GeoJSON.",
                 'Check that each has "type": "Feature", and that its coordinates are numbers.',

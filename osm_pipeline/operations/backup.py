@@ -301,7 +301,7 @@ def _configuration(home: Home) -> dict[str, Path]:
         if (state := read_state(home))
         else []
     )
-    read = [file for each in patterns for file in glob.glob(each, recursive=True)]  # noqa: PTH207
+    read = [Path(file) for each in patterns for file in glob.glob(each, recursive=True)]  # noqa: PTH207
     own = {*home.own_paths} - {*home.product_files}
     for file in map(Path, map(os.path.normpath, (*home.product_files, *inputs, *read))):
         if file.is_relative_to(home.path) and own.isdisjoint([file, *file.parents]):
