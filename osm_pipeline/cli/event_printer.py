@@ -6,7 +6,7 @@ import sys
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
-from osm_pipeline.cli.formatting import print_json, say, size_of_work
+from osm_pipeline.cli.formatting import one_line, print_json, say, size_of_work
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import TryLater
 from osm_pipeline.operations.results import (
@@ -126,7 +126,7 @@ def describe(change_set: ChangeSet) -> str:
 
     features = ", ".join(f"{count:,} {action}" for action, count in change_set.by_action.items() if count)
     place = "" if change_set.sequence is None else f", sequence {change_set.sequence}"
-    outcome = features or "no feature changed"
+    outcome = features or (change_set.reason == "input" and one_line(change_set.note)) or "no feature changed"
     if ignored := describe_ignored(vars(change_set)):
         outcome += f"; ignored {ignored}"
     return f"Change set {change_set.change_set_id} ({change_set.reason}{place}): {outcome}"

@@ -110,7 +110,11 @@ def _input(found: InputStatus) -> str:
 def _product(found: ProductStatus) -> str:
     state = f"{found.behind} behind" if found.behind else "current"
     if found.error or found.changed_file:
-        state = f"failed: {found.error}" if found.error else f"behind, since {found.changed_file} has changed"
+        state = (
+            f"failed: {' '.join(found.error.split())}"
+            if found.error
+            else f"behind, since {found.changed_file} has changed"
+        )
     line = f"{state} (at change set {found.watermark})" if found.watermark else f"not built; {state}"
     return f"{line}. {found.audit_finding}" if found.audit_finding else line
 

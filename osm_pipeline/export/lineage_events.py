@@ -29,7 +29,10 @@ PRODUCER = f"pkg:generic/osm-pipeline@{VERSION}"
 
 _FEATURES = "fact_feature"
 _CHANGE_SETS_A_PAGE = 1000
-_CHANGE_SETS = "FROM change_set WHERE change_set_id BETWEEN ? AND ?"
+_CHANGE_SETS = """
+    SELECT change_set.*, input, rows FROM change_set LEFT JOIN input_version USING (change_set_id)
+    WHERE change_set_id BETWEEN ? AND ?
+"""
 _REFRESHES = """
     SELECT * EXCLUDE (tiles),
            (SELECT list(DISTINCT upstream) FROM derivation_edge WHERE downstream = product) AS upstreams
@@ -83,6 +86,9 @@ class Events:
         else:  # made from what the store already held
             inputs = [self._input(_FEATURES, row["change_set_id"] - 1)]
         output = self._output(_FEATURES, row["change_set_id"], sum(row[name] for name in counts))
+        if row["input"]:
+            inputs = [self._input(f"{row['input']}_file", row["source_sha256"])]
+            output = self._output(row["input"], row["change_set_id"], row["rows"] or 0)
         job = f"change_set.{row['reason']}"
         return _Activity(
             job, row["change_set_id"], row["started_at"], row["applied_at"], details, inputs, [output]

@@ -47,6 +47,10 @@ _REMOVED = """
                           UNION ALL SELECT key, change_set_id FROM internal.tombstone)
     WHERE key IN (FROM wanted) AND change_set_id >= ?
 """
+_CORRECTED_UNTIL = """
+    SELECT key, max(ended_by) FROM internal.correction WHERE ended_by NOT NULL AND NOT is_quarantine
+    GROUP BY key
+"""
 _HAD_A_ROW = """
     SELECT arg_max(action <> 'deleted', change_set_id) FROM feature_change
     WHERE feature_key = ? AND change_set_id < ?
@@ -165,11 +169,18 @@ class _Plan:
 
     def _belonging_together(self, edits: dict[int, list[Row]]) -> list[list[int]]:
         old, new, unknown = {}, {}, []
+        corrected_until = dict(self._store.rows(_CORRECTED_UNTIL))
         for key, rows in edits.items():
             upstream = self._covered.get(key, self._stored[key])
             results = [
                 each for edit, each in zip(rows, _results(rows, upstream), strict=True) if edit["is_target"]
             ]
+            if (
+                type_of(key) == WAY
+                and not rows[-1]["is_target"]
+                and corrected_until.get(key, 0) > self._since[key]
+            ):
+                results[-1] = []  # the next edit may have found the corrected state
             old[key], new[key] = _state(rows[0], "before_"), (results[-1] or [_state(upstream)])[0]
             unknown += [key] * (not results[-1] and type_of(key) == WAY)
         if not edits:
@@ -180,7 +191,7 @@ class _Plan:
             is_stand_in = self._covered.get(key := row["key"], {}).get("is_stand_in")
             old[key], new[key] = _state(before), None if is_stand_in else _state(row)
         together = Together(self._tables, _table_of(old), _table_of(new))
-        # What an edit did to a way is not known once a reload has changed it. It may have been a split.
+        # What an edit did to a way is not known once a reload or a correction has changed it. It may have been a split.
         return [*(group.tolist() for group in together.groups), *together.reshaped_beside(unknown)]
 
     def _only_of(

@@ -109,6 +109,9 @@ def test_backups_and_exports_carry_it(zoned, tmp_path):
         assert "Zones © the town" in pq.read_schema(out).metadata[b"license"].decode()
     run(zoned.home, "export", "geopackage", out := tmp_path / "out.gpkg", "--table", "zones")
     assert "Zones © the town" in str(pyogrio.read_info(out))
+    run(zoned.home, "export", "openlineage", out := tmp_path / "events.jsonl")
+    events = [each for each in map(json.loads, out.read_text().splitlines()) if each["outputs"]]
+    assert [each["outputs"][0]["name"] for each in events] == ["fact_feature", "zones", "shop_zone"]
     restored = Pipeline(tmp_path / "new").restore(zoned.pipeline.backup(tmp_path / "backup").path)
     assert (restored.change_sets, restored.warnings) == ([], [])
     assert "East" in run(Home(tmp_path / "new"), "sql", "FROM shop_zone").stdout
