@@ -191,7 +191,7 @@ class _Plan:
             is_stand_in = self._covered.get(key := row["key"], {}).get("is_stand_in")
             old[key], new[key] = _state(before), None if is_stand_in else _state(row)
         together = Together(self._tables, _table_of(old), _table_of(new))
-        # What an edit did to a way is not known once a reload or a correction has changed it. It may have been a split.
+        # A reload or a correction hides what an edit did to a way. It may have been a split.
         return [*(group.tolist() for group in together.groups), *together.reshaped_beside(unknown)]
 
     def _only_of(
