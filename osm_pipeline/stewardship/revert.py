@@ -15,6 +15,7 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.features.dependents import are_in_use, users_of
 from osm_pipeline.features.members import all_parts
+from osm_pipeline.ingest.element_writer import shape_differs
 from osm_pipeline.ingest.rebuild import rebuild
 from osm_pipeline.ingest.writer import Redo, Writer
 from osm_pipeline.lineage.change_sets import Author, require_actor
@@ -240,8 +241,11 @@ class _Plan:
     def _leave_what_is_half_undone(self, undone: set[int]) -> None:
         """If one way of a split is back and another is not, an earlier correction has taken its place."""
         undone = {key for key in undone if type_of(key) == WAY and key in self._covered}
+        wanted = _table_of({key: state for key, state in self._wanted.items() if type_of(key) == WAY})
+        keys = to_numpy(wanted["key"])
+        reshaped = keys[shape_differs(self._tables.current(keys), wanted)]
         for group in self._groups:
-            ways = [key for key in group if type_of(key) == WAY and key in self._wanted]
+            ways = [key for key in group if key in reshaped]
             if ways and (back := undone.intersection(group)):
                 why = f"its edit belongs with that of {label(min(back))}, which a correction or a case covers"
                 self._leave(dict.fromkeys(ways, why))

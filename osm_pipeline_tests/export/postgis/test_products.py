@@ -120,4 +120,4 @@ def test_an_input_is_copied_again_only_when_it_has_changed(shops, postgis):
         (shops.home.path / "stars.csv").write_text(f"stars\n{stars}\n")
         advance(shops, shop(1, version))
         postgis.sync(shops.home, tables="stars")
-        assert postgis.sql("SELECT stars FROM osm.stars") == [(stars,)]
+        assert postgis.sql("SELECT stars FROM stars") == [(stars,)]
