@@ -35,6 +35,7 @@ from osm_pipeline.stewardship.together import Together, before_edits_around
 from osm_pipeline.store.elements.packed_tables import needs_a_row
 
 _TRIALS = 16  # for each broken feature, in the search for the corrections that can stay
+ENDED_WITH_ANOTHER = "an edit that belongs with it follows upstream again"
 
 
 def keep_whole(
@@ -252,7 +253,7 @@ class _Keeper:
             if is_held[at].any() and has_come[at].any():
                 has_changed |= self._hold(old.take(at[has_come[at]]), group[is_held[at]])
             elif lags[at].any() and (has_come[at] & (were_covered[at] | has_lagging_shape)).any():
-                because = "an edit that belongs with it follows upstream again"
+                because = ENDED_WITH_ANOTHER
                 has_changed |= self._follow(group[lags[at]], because, together.trading_tags)
         return has_changed
 

@@ -25,7 +25,7 @@ from osm_pipeline.model.elements import ELEMENTS, SUBSTANCE
 from osm_pipeline.model.keys import NODE, WAY, label, type_of
 from osm_pipeline.stewardship.breaks import NOT_BUILT, wholeness
 from osm_pipeline.stewardship.corrections import standing
-from osm_pipeline.stewardship.keep_whole import keep_as_asked
+from osm_pipeline.stewardship.keep_whole import ENDED_WITH_ANOTHER, keep_as_asked
 from osm_pipeline.stewardship.overlay import Overlay
 from osm_pipeline.stewardship.revert_target import Target, cannot_supply
 from osm_pipeline.stewardship.together import Together, before_edits_around
@@ -51,6 +51,11 @@ _REMOVED = """
 _CORRECTED_UNTIL = """
     SELECT key, max(ended_by) FROM internal.correction WHERE ended_by NOT NULL AND NOT is_quarantine
     GROUP BY key
+"""
+_ENDED_TOGETHER = f"""
+    SELECT own.key, ended_by, other.key
+    FROM internal.correction AS own JOIN internal.correction AS other USING (change_set_id, ended_by)
+    WHERE other.ended_because = '{ENDED_WITH_ANOTHER}' AND other.key % 10 = {WAY} AND own.key IN (FROM wanted)
 """
 _HAD_A_ROW = """
     SELECT arg_max(action <> 'deleted', change_set_id) FROM feature_change
@@ -244,6 +249,10 @@ class _Plan:
         wanted = _table_of({key: state for key, state in self._wanted.items() if type_of(key) == WAY})
         keys = to_numpy(wanted["key"])
         reshaped = keys[shape_differs(self._tables.current(keys), wanted)]
+        # The state before an edit that ended a correction is the corrected one.
+        for key, ended_by, other in self._store.rows(_ENDED_TOGETHER, wanted=key_table(reshaped)):
+            if ended_by == self._since[key] and other not in self._wanted:
+                self._leave({key: f"its edit ended a correction that {label(other)} was also part of"})
         for group in self._groups:
             ways = [key for key in group if key in reshaped]
             if ways and (back := undone.intersection(group)):

@@ -115,6 +115,13 @@ def test_a_revert_leaves_alone_what_would_cross_a_ring_after_later_edits(town):
     assert (town.problems(), standing(town)) == ([], ["n30"])
 
 
+def test_half_of_a_reverted_split_does_not_come_back_with_the_edit_that_ended_it(town):
+    diff(town, *SPLIT)
+    revert(town, sequence=1)
+    diff(town, SPLIT[0].replace("v2 T", "v3 Tlanes=2,"))
+    assert (revert(town, sequence=2).keys(), roads(town)) == ({"way/3"}, [3, 9])
+
+
 @pytest.mark.parametrize("split, halves", [(SPLIT, [3, 9]), (BRIDGE, [3, 8, 9])])
 def test_a_split_goes_back_whole_or_stays_whole(town, split, halves):
     diff(town, *by("vic", 10, *split), *by("kim", 11, split[-1].replace("v2 T", "v3 Tref=7,")))
