@@ -39,6 +39,11 @@ class DiffClipper:
         is_held = self._are_held(keys)
         others = newest.filter(to_numpy(newest["visible"]) & ~is_held)
         needed = self._needed(self._tables.as_now(*few_runs), others)
+        if len(
+            self._overlay.keys()
+        ):  # a correction may have deleted the parts that say where an element lies
+            upstream = self._tables.as_now(run_of(self._overlay.covered()), *few_runs)
+            needed = arrays.distinct(needed, self._needed(upstream, others))
         kept = arrays.distinct(keys[is_held | are_in_use(self._tables, keys, self._depth)], needed)
         if not len(kept):
             return changes.slice(0, 0), changes.slice(0, 0)

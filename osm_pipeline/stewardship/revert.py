@@ -182,7 +182,7 @@ class _Plan:
                 each for edit, each in zip(rows, _results(rows, upstream), strict=True) if edit["is_target"]
             ]
             if (
-                type_of(key) == WAY
+                type_of(key) != NODE
                 and not rows[-1]["is_target"]
                 and corrected_until.get(key, 0) > self._since[key]
             ):
@@ -246,7 +246,7 @@ class _Plan:
     def _leave_what_is_half_undone(self, undone: set[int]) -> None:
         """If one way of a split is back and another is not, an earlier correction has taken its place."""
         undone = {key for key in undone if type_of(key) == WAY and key in self._covered}
-        wanted = _table_of({key: state for key, state in self._wanted.items() if type_of(key) == WAY})
+        wanted = _table_of({key: state for key, state in self._wanted.items() if type_of(key) != NODE})
         keys = to_numpy(wanted["key"])
         reshaped = keys[shape_differs(self._tables.current(keys), wanted)]
         # The state before an edit that ended a correction is the corrected one.
@@ -254,7 +254,7 @@ class _Plan:
             if ended_by == self._since[key] and other not in self._wanted:
                 self._leave({key: f"its edit ended a correction that {label(other)} was also part of"})
         for group in self._groups:
-            ways = [key for key in group if key in reshaped]
+            ways = [key for key in group if type_of(key) == WAY and key in reshaped]
             if ways and (back := undone.intersection(group)):
                 why = f"its edit belongs with that of {label(min(back))}, which a correction or a case covers"
                 self._leave(dict.fromkeys(ways, why))

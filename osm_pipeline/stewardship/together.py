@@ -101,6 +101,13 @@ class Together:
         self.trading_tags: Ints = np.array(sorted({key for link in of_tags for key in link}), np.int64)
         self._edits = edits
 
+    def in_splits_and_merges(self) -> set[int]:
+        """With the relations that only follow them."""
+        keys = {key for group in self.splits_and_merges for key in group}
+        return keys | {
+            key for key, (old, new) in self._edits.items() if set() < old.parts ^ new.parts <= keys
+        }
+
     def reshaped_beside(self, ways: Collection[int]) -> Iterator[list[int]]:
         """Each of these ways, with those that have gained or lost an end at one of its nodes."""
         at = _having(self._edits, lambda old, new: old.ends ^ new.ends) if ways else {}
@@ -125,8 +132,8 @@ def before_edits_around(tables: ElementTables, old: pa.Table, new: pa.Table, cha
     earlier = as_elements(tables.store.arrow(_BEFORE_EDITS_AROUND, given, near=key_table(near)))
     found = to_numpy(earlier["key"])
     # A split or a merge that was whole before these edits came is none of theirs.
-    whole = Together(tables, earlier, tables.as_now(run_of(old)).current(found)).splits_and_merges
-    return earlier.filter(~np.isin(found, [*keys, *(key for group in whole for key in group)]))
+    whole = Together(tables, earlier, tables.as_now(run_of(old)).current(found)).in_splits_and_merges()
+    return earlier.filter(~np.isin(found, [*keys, *whole]))
 
 
 def _handed_pieces(edits: Edits) -> Iterator[Link]:

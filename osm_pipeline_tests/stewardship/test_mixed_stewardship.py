@@ -12,7 +12,7 @@ from osm_pipeline_tests.stewardship.stewarded import Stewarded
         35,
         *(
             pytest.param(n, marks=pytest.mark.slow)
-            for n in (7, 11, 12, 13, 115, 116, 123, 163, 165, 172, 196, 629)
+            for n in (7, 11, 12, 13, 115, 116, 123, 163, 165, 172, 196, 629, 924, 933, 934, 953)
         ),
     ],
 )
