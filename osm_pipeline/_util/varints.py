@@ -79,3 +79,24 @@ def read_one(data: bytes, position: int) -> tuple[int, int]:
         value |= (byte & 0x7F) << shift
         position, shift = position + 1, shift + 7
     return value | byte << shift, position + 1
+
+
+def zigzag(values: Ints) -> Ints:
+    """Makes small negative numbers small positive ones."""
+    folded: Ints = values << 1 ^ values >> 63
+    return folded
+
+
+def encode_steps(values: Ints, row_offsets: Ints) -> pa.Array:
+    """Like `encode`, with each value after a row's first as the step from the one before."""
+    steps, firsts = np.diff(values, prepend=0), row_offsets[:-1][np.diff(row_offsets) > 0]
+    steps[firsts] = values[firsts]
+    return encode(zigzag(steps), row_offsets)
+
+
+def decode_steps(rows: list[bytes]) -> tuple[Ints, Ints]:
+    """The reverse of `encode_steps`: all values, and the rows' offsets among them."""
+    sizes = np.fromiter(map(len, rows), np.int64)
+    folded, offsets = decode(np.frombuffer(b"".join(rows), np.uint8), arrays.offsets_of(sizes))
+    sums = arrays.offsets_of((folded.view(np.uint64) >> 1).view(np.int64) ^ -(folded & 1))
+    return sums[1:] - np.repeat(sums[offsets[:-1]], np.diff(offsets)), offsets

@@ -7,10 +7,11 @@ import click
 
 from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.options import SEQUENCE, with_home
-from osm_pipeline.config.home import Home
+from osm_pipeline.config.home import VECTOR_TILES, Home
 
 if TYPE_CHECKING:
     from osm_pipeline.export.output_file import Exported
+
 
 _POINTS = ("change_set", "sequence", "as_of", "source_time")
 _SELECTION = ("classes", "bbox", "table")
@@ -19,8 +20,8 @@ _OPTIONS_OF = {
     "geopackage": (*_POINTS, *_SELECTION),
     "pbf": ("classes", "bbox"),
     "osc": ("since",),
-    "pmtiles": (),
-    "expiry": (*_POINTS, "since", "from_sequence", "zoom"),
+    "pmtiles": ("tileset",),
+    "expiry": (*_POINTS, "since", "from_sequence", "zoom", "tileset"),
     "openlineage": (*_POINTS, "since"),
 }
 
@@ -60,6 +61,7 @@ def _since(context: click.Context, option: click.Parameter, text: str | None) ->
 )
 @click.option("--from-sequence", type=SEQUENCE, metavar="N", help="expiry: start with this sequence.")
 @click.option("--zoom", callback=_zooms, metavar="Z[-Z]", help="expiry: the zooms.  [default: the tiles']")
+@click.option("--tileset", metavar="NAME", help="pmtiles and expiry: which tiles.  [default: vector_tiles]")
 @with_home
 def export(home: Home, kind: str, out: str | None, **options: Any) -> None:
     """Write the data or its changes to a file for other tools.
@@ -70,7 +72,7 @@ def export(home: Home, kind: str, out: str | None, **options: Any) -> None:
       geopackage   the features, with a layer for each class and geometry type
       pbf          the OSM elements, corrections included
       osc          the OSM elements that changed after --since
-      pmtiles      the vector tiles
+      pmtiles      the vector tiles, or a tileset
       expiry       z/x/y lines of stale tiles; with no start, those of one change set
       openlineage  JSON events, one a line; with no OUT, sent to the configured endpoint
 
@@ -132,10 +134,11 @@ def _run(home: Home, kind: str, out: str | None, options: dict[str, Any]) -> "Ex
         if since is None:
             raise click.UsageError("Missing option '--since': the last change set that the reader has.")
         return export_osc(home, out, since)
+    tileset = options["tileset"] or VECTOR_TILES
     if kind == "expiry":
         from osm_pipeline.export.expiry import export_expiry
 
-        return export_expiry(home, out, point, since, options["from_sequence"], options["zoom"])
+        return export_expiry(home, out, point, since, options["from_sequence"], options["zoom"], tileset)
     from osm_pipeline.export.pmtiles import export_pmtiles
 
-    return export_pmtiles(home, out)
+    return export_pmtiles(home, out, tileset)

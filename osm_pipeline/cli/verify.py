@@ -48,7 +48,13 @@ def impact(pipeline: Pipeline, as_json: bool, **options: Any) -> None:
     if edges := [edge for edge in found.plan.edges if edge.origin != "declared"]:
         say()
         rows = [
-            (each.downstream, each.upstream, each.rule_in_words, each.origin, each.reason or "")
+            (
+                ".".join(filter(None, [each.downstream, each.layer])),
+                each.upstream,
+                each.rule_in_words,
+                each.origin,
+                each.reason or "",
+            )
             for each in edges
         ]
         print_table(("product", "reads", "rule", "origin", "because"), rows)

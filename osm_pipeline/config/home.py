@@ -7,9 +7,12 @@ from pathlib import Path
 
 from osm_pipeline._util.object_storage import local_path
 from osm_pipeline.config.presets import PRESET_FILE, preset_folder, with_presets
+from osm_pipeline.config.products import DrawingSettings
 from osm_pipeline.config.settings import Settings
 from osm_pipeline.config.toml_file import read_toml
+from osm_pipeline.errors import UsageError
 
+VECTOR_TILES = "vector_tiles"
 HOME_VARIABLE = "OSM_PIPELINE_HOME"
 DAGSTER_URL_VARIABLE, MAP_URL_VARIABLE = "OSM_PIPELINE_DAGSTER_URL", "OSM_PIPELINE_MAP_URL"
 # What DuckDB and SQLite keep beside a database.
@@ -62,6 +65,20 @@ class Home:
     @property
     def tiles_file(self) -> Path:
         return self.path / "tiles.mbtiles"
+
+    def tileset_file(self, name: str) -> Path:
+        return self.tiles_file if name == VECTOR_TILES else self.path / f"{name}.mbtiles"
+
+    def tile_settings(self, name: str) -> DrawingSettings:
+        known = {VECTOR_TILES: self.settings.tiles, **self.settings.tilesets}
+        if name not in known:
+            raise UsageError(f"There is no tileset {name!r}.", f"Choose from {', '.join(known)}.")
+        return known[name]
+
+    @property
+    def tile_files(self) -> list[Path]:
+        """Also those of the tilesets that are switched off."""
+        return [self.tiles_file, *map(self.tileset_file, self.settings.tilesets)]
 
     @property
     def state_file(self) -> Path:
@@ -122,7 +139,9 @@ class Home:
     def product_files(self) -> list[Path]:
         """The presets, and the SQL and Python files that they and the settings name."""
         presets = [preset_folder(self.path, name) / PRESET_FILE for name in self.settings.presets]
-        return [*presets, *(self.path / each.file for each in self.settings.products.values() if each.file)]
+        files = [each.file for each in self.settings.products.values() if each.file]
+        files += (file for each in self.settings.tilesets.values() for file in each.files)
+        return [*presets, *(self.path / file for file in files)]
 
     def input_files(self, name: str) -> list[Path]:
         """The input's own file, and then those that belong beside it, whether or not they exist."""
@@ -137,7 +156,7 @@ class Home:
     def own_paths(self) -> list[Path]:
         """The files and folders that only the pipeline may write, whether or not they exist yet."""
         chosen = filter(None, (self.settings.mapping, self.settings.feed.cookie_file))
-        databases = {self.store_file, real(self.store_file), self.tiles_file, real(self.tiles_file)}
+        databases = {each for file in (self.store_file, *self.tile_files) for each in (file, real(file))}
         return [
             *(Path(f"{file}{suffix}") for file in sorted(databases) for suffix in ("", *_SIDE_FILES)),
             self.published_file,

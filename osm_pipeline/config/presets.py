@@ -1,8 +1,9 @@
 """Presets: folders of SQL and TOML that ship in the package, or that a user has copied into the home."""
 
 from pathlib import Path
+from typing import Any
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from osm_pipeline.config.products import Preset
 from osm_pipeline.config.settings import Settings
@@ -26,13 +27,43 @@ def preset_folder(home: Path, name: str) -> Path:
 
 
 def with_presets(home: Path, settings: Settings) -> Settings:
-    """A product in the settings takes the place of a preset's that has its name."""
-    products, edges = {}, []
+    """A product in the settings takes the place of a preset's that has its name. A tileset amends one."""
+    products, tilesets, edges = {}, {}, []
     for name in dict.fromkeys(settings.presets):
         folder = preset_folder(home, name)
         preset = read_toml(folder / PRESET_FILE, Preset)
         for product, each in preset.products.items():
             place = {each.key: str(folder / getattr(each, each.key))} if each.file else {}
             products[product] = replace(each, **place)
+        for tileset, own in preset.tilesets.items():
+            tilesets[tileset] = replace(
+                own, views=_placed(own.views, folder), layers=_placed(own.layers, folder)
+            )
         edges += [each for each in preset.edges if each.downstream not in settings.products]
-    return replace(settings, products=products | settings.products, edges=(*settings.edges, *edges))
+    return replace(
+        settings,
+        products=products | settings.products,
+        tilesets=_amended(tilesets, settings.tilesets),
+        edges=(*settings.edges, *edges),
+    )
+
+
+def _placed(queries: dict[str, Any], folder: Path) -> dict[str, Any]:
+    return {
+        name: replace(each, sql_file=each.sql_file and str(folder / each.sql_file))
+        for name, each in queries.items()
+    }
+
+
+def _amended(shipped: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    """Sections by name, each with the user's values wherever those are not the defaults."""
+    sections = shipped | own
+    for name in shipped.keys() & own.keys():
+        defaults = asdict(type(own[name])())
+        given = {key: value for key, value in asdict(own[name]).items() if value != defaults[key]}
+        for key in given.keys() & {"views", "layers"}:
+            given[key] = _amended(getattr(shipped[name], key), given[key])
+        if given.keys() & {"sql", "sql_file"}:
+            given = {key: defaults[key] for key in defaults.keys() & {"sql", "sql_file", "needs"}} | given
+        sections[name] = replace(shipped[name], **given)
+    return sections

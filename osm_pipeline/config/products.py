@@ -1,7 +1,7 @@
 """The part of `osm_pipeline.toml` that declares products and the edges that feed them."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -14,30 +14,37 @@ Text = Annotated[str, Meta(pattern=r"\S")]
 Names = tuple[Annotated[str, Meta(pattern=r"^[^\x00]+$")], ...]
 
 
-class TileSettings(Section, frozen=True):
-    """The product `vector_tiles`. A tile is 4096 units wide."""
+Buffer = Annotated[int, Meta(ge=0, le=1024)]
+Tag = Annotated[str, Meta(pattern=r"^[^=]+=.+$")]
 
+
+class DrawingSettings(Section, frozen=True):
     enabled: Annotated[bool, "Whether the tiles are built."] = True
     min_zoom: Annotated[TileZoom, "The lowest zoom."] = 0
     max_zoom: Annotated[TileZoom, "The highest zoom."] = 14
-    buffer: Annotated[int, Meta(ge=0, le=1024), "How many units are drawn beyond each edge of a tile."] = 64
+    buffer: Annotated[Buffer, "How many units are drawn beyond each edge of a tile."] = 64
     simplify: Annotated[
         float, Meta(ge=0, le=256), "The tolerance, in units, by which shapes are simplified below `max_zoom`."
     ] = 2
-    tags: Annotated[
-        Names,
-        'Tags to carry besides the name, or `["*"]` for all. Tags called `subclass` or `feature_key` are '
-        "left out.",
-    ] = ()
-    max_tiles_per_feature: Annotated[
-        int, Meta(ge=100), "A feature that would take more tiles at one zoom is left out from that zoom on."
-    ] = 10_000
     max_tile_kb: Annotated[
         int, Meta(gt=0), "A larger tile is written whole, with a warning that names its largest layer."
     ] = 500
     attribution: Annotated[str, "The credit that a map shows."] = (
         '<a href="https://www.openstreetmap.org/copyright">© OpenStreetMap contributors</a>'
     )
+
+
+class TileSettings(DrawingSettings, frozen=True):
+    """The product `vector_tiles`. A tile is 4096 units wide. The last three settings serve all tilesets."""
+
+    tags: Annotated[
+        Names,
+        "Tags to carry besides the name. `*` stands for any text, as in `name:*`. Tags called `subclass` or "
+        "`feature_key` are left out.",
+    ] = ()
+    max_tiles_per_feature: Annotated[
+        int, Meta(ge=100), "A feature that would take more tiles at one zoom is left out from that zoom on."
+    ] = 10_000
     workers: Annotated[
         int,
         Meta(ge=0),
@@ -47,6 +54,54 @@ class TileSettings(Section, frozen=True):
     scheduler_wait_seconds: Annotated[
         float, Meta(gt=0), "How long to wait for that scheduler, and for a worker while it has none."
     ] = 60
+
+
+class ViewSettings(Section, frozen=True):
+    """A query that the tileset's layers, and its later views, can read by this name."""
+
+    sql: Annotated[Text | None, "A single SELECT."] = None
+    sql_file: Annotated[Text | None, "A file with that query."] = None
+
+    def __post_init__(self) -> None:
+        if self.sql and self.sql_file:
+            raise ValueError("it takes either `sql` or `sql_file`")
+        if self.sql and re.fullmatch(r"\S+\.sql", self.sql):
+            raise ValueError("`sql` holds the query itself, and `sql_file` names a file")
+
+
+class LayerSettings(ViewSettings, frozen=True):
+    """A layer, which draws each row of its query."""
+
+    enabled: Annotated[bool, "Whether it is drawn."] = True
+    buffer: Annotated[Buffer | None, "It takes the place of the tileset's."] = None
+    needs: Annotated[
+        dict[Literal["point", "line", "polygon"], tuple[Tag, ...]],
+        'Tags that the mapping must keep, by shape, as in `{ line = ["highway=path"] }`. A build warns if not.',
+    ] = {}  # noqa: RUF012
+
+
+class TilesetSettings(DrawingSettings, frozen=True):
+    """Vector tiles from your own queries, in the file `NAME.mbtiles`."""
+
+    max_tiles_per_feature: Annotated[
+        int, Meta(ge=100), "A row that would take more tiles at one zoom is left out from that zoom on."
+    ] = 1_000_000
+    description: Annotated[str, "What Dagster shows for the asset."] = ""
+    views: dict[str, ViewSettings] = {}  # noqa: RUF012
+    layers: dict[Annotated[str, Meta(pattern=r"^[^\x00]+$")], LayerSettings] = {}  # noqa: RUF012
+
+    @property
+    def files(self) -> list[str]:
+        return [each.sql_file for each in (*self.views.values(), *self.layers.values()) if each.sql_file]
+
+
+class SeaSettings(Section, frozen=True):
+    """The product `sea_polygon`."""
+
+    enabled: Annotated[bool, "Whether it is built."] = True
+    input: Annotated[Text | None, "An input with water polygons, to be used in place of the coastlines."] = (
+        None
+    )
 
 
 class NeighbourSettings(Section, frozen=True):
@@ -160,11 +215,14 @@ class Preset(Section, frozen=True):
     """The file preset.toml, which has the same sections as the settings."""
 
     products: dict[str, QuerySettings] = {}  # noqa: RUF012
+    tilesets: dict[str, TilesetSettings] = {}  # noqa: RUF012
     edges: tuple[EdgeSettings, ...] = ()
 
 
 class ProductSettings(Section, frozen=True):
     tiles: TileSettings = TileSettings()
+    tilesets: dict[str, TilesetSettings] = {}  # noqa: RUF012
+    sea: SeaSettings = SeaSettings()
     neighbours: NeighbourSettings = NeighbourSettings()
     statistics: StatisticsSettings = StatisticsSettings()
     refresh: RefreshSettings = RefreshSettings()

@@ -114,6 +114,16 @@ class PublicUrls(Section, frozen=True):
     ] = None
 
 
+class ServeSettings(Section, frozen=True):
+    """What `serve` and `up` allow. They read it when they start."""
+
+    allowed_origins: Annotated[
+        tuple[Annotated[str, Meta(pattern=r"^(\*|https?://[^\s/*]+/?)$")], ...],
+        "Sites whose pages may read the tiles, such as `https://maps.example.org`, or `*` for all. Pages on "
+        "loopback always may.",
+    ] = ()
+
+
 class ServiceSettings(ProductSettings, frozen=True):
     sensor: SensorSettings = SensorSettings()
     publish: PublishSettings = PublishSettings()
@@ -122,4 +132,5 @@ class ServiceSettings(ProductSettings, frozen=True):
     backup: BackupSettings = BackupSettings()
     alerts: AlertSettings = AlertSettings()
     postgis: PostgisSettings = PostgisSettings()
+    serve: ServeSettings = ServeSettings()
     public_url: PublicUrls = PublicUrls()

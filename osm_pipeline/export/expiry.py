@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from osm_pipeline.config.home import Home
+from osm_pipeline.config.home import VECTOR_TILES, Home
 from osm_pipeline.errors import UsageError
 from osm_pipeline.export.history_range import (
     NEWEST,
@@ -24,6 +24,7 @@ def export_expiry(
     since: int | None = None,
     from_sequence: int | None = None,
     zooms: range | None = None,
+    tileset: str = VECTOR_TILES,
 ) -> Exported:
     """Up to `point`, from a sequence or after the change set `since`; with neither, `point` alone."""
     if since is not None and from_sequence is not None:
@@ -41,14 +42,14 @@ def export_expiry(
             since = last - 1
         check_since(db, since, last)
         count = 0
-        for zoom, x, y in dirty_tiles(db, home, since + 1, last, zooms):
+        for zoom, x, y in dirty_tiles(db, home, since + 1, last, zooms, tileset):
             file.write(f"{zoom}/{x}/{y}\n")
             count += 1
-    return Exported(count, "tiles", last, _lag_warning(home, last))
+    return Exported(count, "tiles", last, _lag_warning(home, tileset, last))
 
 
-def _lag_warning(home: Home, last: int) -> str | None:
-    stamp = read_stamp(home.tiles_file) if home.settings.tiles.enabled else None
+def _lag_warning(home: Home, tileset: str, last: int) -> str | None:
+    stamp = read_stamp(home.tileset_file(tileset)) if home.tile_settings(tileset).enabled else None
     if stamp is None or stamp.change_set_id >= last:
         return None
     return (

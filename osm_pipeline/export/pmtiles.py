@@ -9,29 +9,35 @@ from pmtiles.convert import mbtiles_to_header_json
 from pmtiles.tile import zxy_to_tileid
 from pmtiles.writer import Writer
 
-from osm_pipeline.config.home import Home
+from osm_pipeline.config.home import VECTOR_TILES, Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.export.output_file import NOTICE, Exported, writing
 from osm_pipeline.products.tiles import mbtiles
+from osm_pipeline.products.tiles.tile_file import Damaged, TileFile
 
 _E7 = 10**7  # The header counts in ten-millionths of a degree.
 # Only the addresses are sorted; each tile's bytes are read when their turn comes.
 _IN_ORDER = """
-    SELECT tile_id(zoom_level, tile_column, (1 << zoom_level) - 1 - tile_row), rowid FROM tiles ORDER BY 1
+    SELECT tile_id(zoom_level, tile_column, (1 << zoom_level) - 1 - tile_row),
+           zoom_level, tile_column, tile_row
+    FROM tiles ORDER BY 1
 """
+_TILE = "SELECT tile_data FROM tiles WHERE zoom_level = ? AND tile_column = ? AND tile_row = ?"
 
 
-def export_pmtiles(home: Home, out: str | Path) -> Exported:
+def export_pmtiles(home: Home, out: str | Path, tileset: str = VECTOR_TILES) -> Exported:
     """Works on a copy of the tiles, so that a refresh meanwhile neither shows nor waits."""
-    if not home.tiles_file.exists():
+    home.tile_settings(tileset)
+    if not (file := home.tileset_file(tileset)).exists():
+        section = "tiles" if tileset == VECTOR_TILES else f"tilesets.{tileset}"
         raise BadInput(
-            f"{home.path} has no tiles.",
-            "Run `osm-pipeline refresh`, with the setting tiles.enabled left on.",
+            f"{home.path} has no tiles in {file.name}.",
+            f"Run `osm-pipeline refresh`, with the setting {section}.enabled left on.",
         )
     try:
         with (
             writing(home, out) as temporary,
-            mbtiles.snapshot(home.tiles_file, temporary.parent) as copy,
+            mbtiles.snapshot(file, temporary.parent) as copy,
             mbtiles.opened(copy) as tiles,
         ):
             stamp, count = tiles.stamp(), tiles.count()
@@ -40,16 +46,16 @@ def export_pmtiles(home: Home, out: str | Path) -> Exported:
                     "There is not one tile, and a PMTiles file cannot be empty.",
                     "Load an extract that has features at the tiles' zooms.",
                 )
-            _convert(tiles.connection, temporary, stamp.change_set_id)
-    except (mbtiles.Damaged, sqlite3.OperationalError):
+            _convert(tiles, temporary, stamp.change_set_id)
+    except (Damaged, sqlite3.OperationalError):
         raise BadInput(
-            f"Cannot read {home.tiles_file}.", "Run `osm-pipeline refresh --full` to build it again."
+            f"Cannot read {file}.", "Run `osm-pipeline refresh --full` to build it again."
         ) from None
     return Exported(count, "tiles", stamp.change_set_id)
 
 
-def _convert(source: sqlite3.Connection, path: Path, change_set_id: int) -> None:
-    described = dict(source.execute("SELECT name, value FROM metadata"))
+def _convert(tiles: TileFile, path: Path, change_set_id: int) -> None:
+    source, described = tiles.connection, tiles.metadata()
     # The settings may name zooms at which nothing is drawn, but the header has only those with tiles.
     lowest, highest = source.execute("SELECT min(zoom_level), max(zoom_level) FROM tiles").fetchone()
     header = _header(described, lowest, highest)
@@ -68,8 +74,8 @@ def _convert(source: sqlite3.Connection, path: Path, change_set_id: int) -> None
     source.create_function("tile_id", 3, zxy_to_tileid, deterministic=True)
     with path.open("wb") as file:
         writer = Writer(file)  # type: ignore[no-untyped-call]
-        for tile_id, row in source.execute(_IN_ORDER):
-            (data,) = source.execute("SELECT tile_data FROM tiles WHERE rowid = ?", [row]).fetchone()
+        for tile_id, *address in source.execute(_IN_ORDER):
+            (data,) = source.execute(_TILE, address).fetchone()
             writer.write_tile(tile_id, data)  # type: ignore[no-untyped-call]
         writer.finalize(header, metadata)  # type: ignore[no-untyped-call]
 

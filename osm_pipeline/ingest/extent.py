@@ -1,6 +1,7 @@
 """Where on the globe the extract lies and how far its ids go, to notice a diff from a wider feed."""
 
 import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -24,12 +25,14 @@ class Extent:
     cells: Flags = field(default_factory=lambda: np.zeros((360, 181), bool))
     box: Floats = field(default_factory=lambda: np.full(4, np.nan))
     highest_ids: Ints = field(default_factory=lambda: np.zeros(3, np.int64))  # of nodes, ways and relations
+    stated_box: list[float] | None = None  # in the extract's header
 
     @classmethod
     def read(cls, store: Store) -> "Extent":
-        cells, box, ids = store.rows("SELECT coverage, extent, highest_ids FROM internal.store")[0]
-        flags = np.frombuffer(zlib.decompress(cells), bool).reshape(360, 181)
-        return cls(flags, np.array(box or [np.nan] * 4), np.array(ids))
+        cells, box, ids, stated = store.rows(
+            "SELECT coverage, extent, highest_ids, stated_box FROM internal.store"
+        )[0]
+        return cls(cells_in(cells), np.array(box or [np.nan] * 4), np.array(ids), stated)
 
     def add(self, elements: pa.Table) -> None:
         self._raise_ids(to_numpy(elements["key"]))
@@ -41,10 +44,19 @@ class Extent:
     def widen(self, box: Floats) -> None:
         self.box = np.append(np.fmin(self.box[:2], box[:2]), np.fmax(self.box[2:], box[2:]))
 
+    def add_stated(self, box: Sequence[float] | None) -> None:
+        if box:
+            self.widen(np.array(box))
+            self.stated_box = [*box]
+
     def save(self, store: Store) -> None:
         coverage = zlib.compress(self.cells.tobytes())
         set_metadata(
-            store, coverage=coverage, extent=self.box.tolist(), highest_ids=self.highest_ids.tolist()
+            store,
+            coverage=coverage,
+            extent=self.box.tolist(),
+            highest_ids=self.highest_ids.tolist(),
+            stated_box=self.stated_box,
         )
 
     def are_newer(self, keys: Ints) -> Flags:
@@ -91,6 +103,10 @@ class Extent:
         for axis in (0, 1):
             near = near | np.roll(near, 1, axis) | np.roll(near, -1, axis)
         return near
+
+
+def cells_in(coverage: bytes) -> Flags:
+    return np.frombuffer(zlib.decompress(coverage), bool).reshape(360, 181)
 
 
 def _places_of(elements: pa.Table) -> tuple[Ints, Ints]:

@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -116,8 +115,7 @@ class FullHistory:
             rows = as_elements(db.arrow(f"{theirs} ORDER BY rowid", doubtful=key_table(keys)))
             db.execute(f"DELETE {theirs}", doubtful=key_table(keys))
             db.append("version", unicode_repair.mended(file, rows, keys)[0])
-        if self._extract.box:
-            self.extent.widen(np.array(self._extract.box))
+        self.extent.add_stated(self._extract.box)
         progress("Ordering the versions by time", 0, None)
         db.execute(_BY_TIME)
 

@@ -55,8 +55,7 @@ def stage_batches(store: Store, extract: Extract, batches: Iterator[Batch]) -> S
             if not extract.timestamp:
                 newest = newest_time(newest, batch.elements)
     writer.flush()
-    if extract.box:
-        extent.widen(np.array(extract.box))
+    extent.add_stated(extract.box)
     return Staged(count, extent, newest)
 
 

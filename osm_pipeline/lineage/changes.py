@@ -59,6 +59,7 @@ class Changes:
     problems_changed: bool
     unknown: str | None = None  # why the old state cannot be trusted
     sides: pa.Table | None = None  # None if there were too many to read
+    first: int = 1  # change set
     # For members and inputs: a reading's columns in the rows that changed, or else why they are not known.
     rows_of: Callable[[Reading], pa.Table | str] = lambda reading: "its changes were not read"
 
@@ -71,6 +72,9 @@ class Changes:
             wanted &= _has_any(sides["classes"], set(edge.reads.classes))
         if edge.upstream == AREAS:
             wanted &= to_numpy(sides["admin_level"].is_valid()) | to_numpy(sides["kept"].is_null())
+        if edge.tagged:
+            hits = (pc.is_in(sides[TAG_PREFIX + key], pa.array(values)) for key, values in edge.tagged)
+            wanted &= np.logical_or.reduce([*map(to_numpy, (sides["kept"].is_null(), *hits))])
         return sides.filter(wanted)
 
 
@@ -89,7 +93,7 @@ def read_changes(
     elif recorded < last - first + 1:
         unknown = "the record of a change set is missing"
     if count > limit:
-        return Changes(count, problems, unknown)
+        return Changes(count, problems, unknown, first=first)
     content = ["feature_key", "true AS kept", f"{'st_aswkb(geom)' if geometry else 'NULL::BLOB'} AS wkb"]
     for key in sorted({"admin_level", *keys}.difference(_ALWAYS_KNOWN)):
         value = f"tags[{literal(key.removeprefix(TAG_PREFIX))}]" if key.startswith(TAG_PREFIX) else key
@@ -102,7 +106,7 @@ def read_changes(
         < count
     ):
         unknown = unknown or "the record of a change is missing"
-    return Changes(count, problems, unknown, sides)
+    return Changes(count, problems, unknown, sides, first)
 
 
 def lacks_values(sides: pa.Table, keys: Iterable[str]) -> bool:

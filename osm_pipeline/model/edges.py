@@ -119,6 +119,8 @@ class Edge:
     # What the query shows. They decide the scope of a derived rule, which is their summary.
     readings: tuple[Reading, ...] = ()
     is_summary: bool = False
+    layer: str | None = None  # of a tileset
+    tagged: tuple[tuple[str, tuple[str, ...]], ...] = ()  # only features with one of these tags count
 
     def as_row(self) -> tuple[object, ...]:
         """What decides its scope, as plain data."""
@@ -130,7 +132,7 @@ class Edge:
         """All the columns of `derivation_edge`, in their order."""
         names = ("upstream", "downstream", "rule", "radius_m", "keys", "classes", "columns", "tags")
         more = {"warning": self.warning, "origin": self.origin, "reason": self.reason, "trust": self.trust}
-        return dict(zip(names, self.as_row(), strict=True)) | more
+        return dict(zip(names, self.as_row(), strict=True)) | more | {"layer": self.layer}
 
     @property
     def file(self) -> str | None:

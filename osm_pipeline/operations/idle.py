@@ -83,7 +83,7 @@ def _is_pausing(home: Home, settled: Settled) -> bool:
 
 def _circumstances(home: Home) -> str:
     settings = home.settings
-    files = stamp_of(home.path / (settings.mapping or DEFAULT_MAPPING), DEFAULT_MAPPING, home.tiles_file)
+    files = stamp_of(home.path / (settings.mapping or DEFAULT_MAPPING), DEFAULT_MAPPING, *home.tile_files)
     period = None
     if (days := settings.history.keep_days) is not None:  # time alone makes old rows due for pruning
         period = time.time() // min(_SECONDS_BETWEEN_PRUNING_CHECKS, days * 86_400 or 1e-6)

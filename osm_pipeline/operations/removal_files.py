@@ -77,12 +77,13 @@ def clean_holds(home: Home) -> None:
 
 def clean_tiles(store: Store) -> None:
     """Tiles that are switched off, or whose refresh has failed, may still show the text."""
-    file = store.home.tiles_file
-    stamp = mbtiles.read_stamp(file) if file.exists() else None
-    if stamp and stamp.change_set_id == store.position().change_set_id:
-        mbtiles.vacuum(file, store.home.scratch)
-    else:
-        mbtiles.remove(file)
+    home = store.home
+    for file in home.tile_files:
+        stamp = mbtiles.read_stamp(file) if file.exists() else None
+        if stamp and stamp.change_set_id == store.position().change_set_id:
+            mbtiles.vacuum(file, home.scratch)
+        elif stamp or file == home.tiles_file:
+            mbtiles.remove(file)
 
 
 def clean_outgoing_diffs(store: Store, versions: RedactedVersions) -> None:

@@ -72,6 +72,7 @@ class Product(ABC):
     unit: ClassVar[str] = "rows"  # what its size counts
     storage: ClassVar[str] = "duckdb"
     is_table: ClassVar[bool] = True  # whether it is in the store, where other products can read it
+    logged_key: ClassVar[str | None] = None  # its key, if only a refresh can tell which groups it replaces
     classes_setting: ClassVar[str | None] = None  # the setting that names its classes, if no edge does
 
     @classmethod
@@ -140,6 +141,8 @@ class Product(ABC):
 
 def setting_of(home: Home, product: Product) -> str:
     """The key that defines a product, for messages."""
+    if product.name in home.settings.tilesets:
+        return f"tilesets.{product.name}"
     own = home.settings.products.get(product.name)
     return f"products.{product.name}.{own.key}" if own else product.name
 

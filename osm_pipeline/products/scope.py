@@ -59,7 +59,24 @@ class Traced:
     key: str
 
 
-Selection = Around | Groups | Traced
+@dataclass(frozen=True)
+class Logged:
+    """The groups by `key` that a product's own refreshes have replaced, from change set `first` on."""
+
+    product: str
+    key: str
+    first: int
+
+
+@dataclass(frozen=True, eq=False)
+class InLayer:
+    """Rows of one layer of a tileset. Without selections, any of them may have changed."""
+
+    layer: str
+    selections: tuple[Selection, ...] = ()
+
+
+Selection = Around | Groups | Traced | Logged | InLayer
 
 
 @dataclass(frozen=True)

@@ -32,7 +32,8 @@ from osm_pipeline.model.edges import (
 )
 from osm_pipeline.model.keys import NODE, RELATION, TYPE_NAMES, WAY, make_key
 from osm_pipeline.products.halo import features_around, features_near, of_classes, widened
-from osm_pipeline.products.scope import MAX_FEATURES, Around, Groups, Selection
+from osm_pipeline.products.refresh.log import groups_from
+from osm_pipeline.products.scope import MAX_FEATURES, Around, Groups, Logged, Selection, Traced
 from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.index.feature_rows import FeatureRows
@@ -80,6 +81,11 @@ class Tracer:
             return selection.values
         if isinstance(selection, Around):
             return features_around(self._store, [selection])
+        if isinstance(selection, Logged):
+            if (logged := groups_from(self._store, selection.product, selection.first)) is None:
+                raise Untraceable(f"any row of {selection.product} may have changed")
+            return logged[0] if logged else pa.table({selection.key: arrays.NO_KEYS})
+        assert isinstance(selection, Traced)
         values = _values(self.groups_of(selection.start)[selection.column])
         for step in reversed(selection.route):
             if isinstance(step, Hop):
@@ -91,28 +97,33 @@ class Tracer:
         return pa.table({selection.key: values})
 
     @contextmanager
-    def windows(self, readings: Iterable[Reading], groups: pa.Table) -> Iterator[str]:
+    def windows(
+        self, readings: Iterable[Reading], groups: pa.Table, *, is_reused: bool = False
+    ) -> Iterator[str]:
         """WITH clauses that take the names of the store's large tables, with only what these groups need.
 
         DuckDB cannot push the groups through most joins itself. Use it within a transaction.
+        `is_reused` copies the features' rows once, for several queries.
         """
         by_table: dict[str, list[Reading]] = {}
         for each in readings:
             by_table.setdefault(each.rows.table, []).append(each)
         clauses, made = [], list[str]()
-        views = dict(self._store.rows(_VIEWS, [[*by_table]])) if by_table else {}
+        views = dict(self._store.rows(_VIEWS, [[*by_table]])) if by_table.keys() - {FEATURES} else {}
         for table, own in by_table.items():
             with suppress(Untraceable):  # then the query reads all of that table
                 keys = arrays.distinct(arrays.NO_KEYS, *(self._keys_for(each, groups) for each in own))
-                name = f"_window_{len(made)}"
+                name, content = f"_window_{len(made)}", "FROM _rows"
                 if table in MEMBERSHIP:
                     rows, select = self._members(table, keys), f"FROM {name}"
                 else:
                     rows = key_table(self._features.of_keys(keys))
                     select = f"SELECT * FROM main.{FEATURES} WHERE rowid IN (FROM {name})"
+                    if is_reused:
+                        content, select = select.replace(name, "_rows"), f"FROM {name}"
                     if table != FEATURES:  # a view would read the whole table, so its query is repeated
                         select = f"WITH {FEATURES} AS NOT MATERIALIZED ({select}) {views[table]}"
-                self._store.execute(f"CREATE TEMP TABLE {name} AS FROM _rows", _rows=rows)
+                self._store.execute(f"CREATE TEMP TABLE {name} AS {content}", _rows=rows)
                 made.append(name)
                 clauses.append((table == FEATURES, f"{quoted(table)} AS NOT MATERIALIZED ({select})"))
         yield ", ".join(clause for _, clause in sorted(clauses))

@@ -2,6 +2,7 @@
 
 import errno
 import socket
+from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -11,6 +12,7 @@ from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
+from starlette.middleware.cors import CORSMiddleware
 from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.routing import BaseRoute, Mount, Route
@@ -35,6 +37,8 @@ from osm_pipeline.web import (
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 3001
+_LOOPBACK = r"https?://(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
+_TILE_PATHS = ("/tiles/", "/tiles.json", "/tilesets/", "/sea/", "/style.json")
 
 
 def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
@@ -64,6 +68,9 @@ def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
         Route("/style.json", tiles.style),
         Route("/tiles.json", tiles.tilejson),
         Route("/tiles/{z}/{x}/{y}.pbf", tiles.tile),
+        Route("/sea/{z}/{x}/{y}.pbf", tiles.sea),
+        Route("/tilesets/{name}/tiles.json", tiles.tilejson),
+        Route("/tilesets/{name}/{z}/{x}/{y}.pbf", tiles.tile),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
     ]
     if folder:
@@ -75,6 +82,7 @@ def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
             # A web site could otherwise read the store by pointing its own name at 127.0.0.1.
             Middleware(TrustedHostMiddleware, allowed_hosts=hosts, www_redirect=False),
             Middleware(_WithoutPrefix, prefix=public.path),
+            Middleware(_TilesForOtherPages, origins=home.settings.serve.allowed_origins),
             Middleware(_OneValueEach),
         ],
         exception_handlers={HTTPException: rendering.failure, PipelineError: rendering.failure},
@@ -97,6 +105,27 @@ class _WithoutPrefix:
         if f"{scope.get('path')}/".startswith(f"{self._prefix}/"):
             scope = {**scope, "path": scope["path"].removeprefix(self._prefix) or "/"}
         await self._app(scope, receive, send)
+
+
+class _TilesForOtherPages:
+    """Lets pages on loopback, and on the listed sites, read the tiles and nothing else."""
+
+    def __init__(self, app: ASGIApp, origins: Sequence[str]) -> None:
+        listed = [each.rstrip("/").lower() for each in origins]
+        self._app = app
+        self._shared = CORSMiddleware(
+            app,
+            listed,
+            allow_headers=["*"],
+            allow_origin_regex=_LOOPBACK,
+            allow_private_network=True,
+            expose_headers=["etag"],
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await (self._shared if scope.get("path", "").startswith(_TILE_PATHS) else self._app)(
+            scope, receive, send
+        )
 
 
 class _OneValueEach:

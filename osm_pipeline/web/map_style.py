@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from osm_pipeline.products.sea import tiles as sea
+
 Layer = dict[str, Any]
 
 _SOURCE = "osm"
@@ -31,10 +33,14 @@ _OTHER_LINE = {"line-color": "#c4c0b8", "line-width": 1}
 _BOUNDARY = {"line-color": "#a08bb5", "line-width": 1.2, "line-opacity": 0.7, "line-dasharray": [4, 2, 1, 2]}
 
 
-def map_style(tilejson: dict[str, Any] | None) -> dict[str, Any]:
+def map_style(tilejson: dict[str, Any] | None, sea_url: str | None) -> dict[str, Any]:
     """Any class of the mapping is drawn: one that has no look of its own is grey."""
     layers: list[Layer] = [{"id": "paper", "type": "background", "paint": {"background-color": _PAPER}}]
     sources = {}
+    if sea_url:
+        sources[sea.LAYER] = {"type": "vector", "tiles": [sea_url], "maxzoom": sea.MAX_ZOOM}
+        water = {"source": sea.LAYER, "source-layer": sea.LAYER, "paint": {"fill-color": _WATER}}
+        layers.append({"id": "sea", "type": "fill", **water})
     if tilejson:
         fields = ("tiles", "minzoom", "maxzoom", "bounds", "attribution")
         sources[_SOURCE] = {"type": "vector", **{name: tilejson[name] for name in fields}}

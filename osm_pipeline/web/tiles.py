@@ -5,7 +5,7 @@ import hashlib
 import json
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -13,20 +13,52 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from osm_pipeline.config.home import VECTOR_TILES
+from osm_pipeline.errors import PipelineError
 from osm_pipeline.products.refresh.tile_expiry import MAX_ZOOM
+from osm_pipeline.products.sea.tiles import has_sea, sea_tile
 from osm_pipeline.products.tiles import grid, mbtiles
+from osm_pipeline.products.tiles.tile_file import Damaged, TileFile
 from osm_pipeline.web.map_style import map_style
-from osm_pipeline.web.rendering import base_url, home_of, whole_number
+from osm_pipeline.web.rendering import base_url, home_of, published, whole_number
 
 
 def tile(request: Request) -> Response:
-    """204 where there is nothing to draw."""
+    z, x, y = _address(request)
+    (tile_id,) = grid.tile_ids(z, np.array([x]), np.array([y])).tolist()
+    with _opened(request) as file:
+        return _answer(request, file.read([tile_id]).get(tile_id))
+
+
+def sea(request: Request) -> Response:
+    address = _address(request)
+    with published(request) as db:
+        return _answer(request, sea_tile(db, *address) if has_sea(db) else None)
+
+
+def tilejson(request: Request) -> Response:
+    return JSONResponse(_tilejson(request))
+
+
+def style(request: Request) -> Response:
+    """With no tiles it is a plain background, on which the page still draws changes."""
+    described = sea_url = None
+    with suppress(HTTPException):
+        described = _tilejson(request)
+    with suppress(PipelineError), published(request) as db:
+        sea_url = f"{base_url(request)}/sea/{{z}}/{{x}}/{{y}}.pbf" if has_sea(db) else None
+    return JSONResponse(map_style(described, sea_url))
+
+
+def _address(request: Request) -> tuple[int, int, int]:
     z, x, y = (whole_number(request.path_params[name]) for name in "zxy")
     if z > MAX_ZOOM or max(x, y) >= 1 << z:
         raise HTTPException(404, f"There is no tile {z}/{x}/{y} in the grid.")
-    (tile_id,) = grid.tile_ids(z, np.array([x]), np.array([y])).tolist()
-    with _opened(request) as file:
-        data = file.read([tile_id]).get(tile_id)
+    return z, x, y
+
+
+def _answer(request: Request, data: bytes | None) -> Response:
+    """204 where there is nothing to draw."""
     if not data:
         return Response(status_code=204)
     headers = {"etag": f'W/"{hashlib.sha256(data).hexdigest()[:24]}"', "vary": "Accept-Encoding"}
@@ -39,27 +71,16 @@ def tile(request: Request) -> Response:
     return Response(data, media_type="application/vnd.mapbox-vector-tile", headers=headers)
 
 
-def tilejson(request: Request) -> Response:
-    return JSONResponse(_tilejson(request))
-
-
-def style(request: Request) -> Response:
-    """With no tiles it is a plain background, on which the page still draws changes."""
-    try:
-        return JSONResponse(map_style(_tilejson(request)))
-    except HTTPException:
-        return JSONResponse(map_style(None))
-
-
 def _tilejson(request: Request) -> dict[str, Any]:
     with _opened(request) as file:
-        metadata = dict(file.connection.execute("SELECT name, value FROM metadata"))
+        metadata = file.metadata()
+    folder = f"tilesets/{request.path_params['name']}" if "name" in request.path_params else "tiles"
     return {
         "tilejson": "3.0.0",
         "name": metadata["name"],
         "attribution": metadata["attribution"],
         "scheme": "xyz",
-        "tiles": [f"{base_url(request)}/tiles/{{z}}/{{x}}/{{y}}.pbf"],
+        "tiles": [f"{base_url(request)}/{folder}/{{z}}/{{x}}/{{y}}.pbf"],
         "minzoom": int(metadata["minzoom"]),
         "maxzoom": int(metadata["maxzoom"]),
         "bounds": json.loads(f"[{metadata['bounds']}]"),
@@ -69,12 +90,15 @@ def _tilejson(request: Request) -> dict[str, Any]:
 
 
 @contextmanager
-def _opened(request: Request) -> Iterator[mbtiles.TileFile]:
+def _opened(request: Request) -> Iterator[TileFile]:
+    home, name = home_of(request), request.path_params.get("name", VECTOR_TILES)
+    if name != VECTOR_TILES and not (name in home.settings.tilesets and home.settings.tilesets[name].enabled):
+        raise HTTPException(404, f"There is no tileset {name!r}.")
     try:
-        with mbtiles.opened(home_of(request).tiles_file) as file:
+        with mbtiles.opened(home.tileset_file(name)) as file:
             file.stamp()
             yield file
-    except (mbtiles.Damaged, sqlite3.OperationalError):
+    except (Damaged, sqlite3.OperationalError):
         raise HTTPException(
             503, "The tiles are not there to read. `osm-pipeline refresh` builds them."
         ) from None

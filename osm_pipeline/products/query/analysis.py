@@ -44,8 +44,7 @@ class Analysis:
         self.files: list[str] = []
         self.doubt: str | None = None  # why its result may change although nothing that is watched does
         try:
-            tree = with_plain_calls(parse(select))
-            files = files_in(parse(select), folder)
+            tree, files = with_plain_calls(parse(select)), files_in(parse(select), folder)
             self.files = sorted({*filter(None, files)})
             if None in files:
                 self.doubt = "it reads a file that cannot be watched"
@@ -92,6 +91,29 @@ class Analysis:
                 best += (name,)
         return best
 
+    def key_to_add(self) -> tuple[str, str] | None:
+        """The alias and name of a column that it does not select, and by which changes are best followed.
+
+        From then on, that counts as one of its columns.
+        """
+        root, keys = self._root, {*IDENTITIES}
+        for table in map(self._catalog.__getitem__, self.tables):
+            keys.update(table.known_by or (table.columns if table.is_open else ()))
+        offered = [(alias, name, each) for alias, each in root.offered for name in each.names if name in keys]
+        scores = {}
+        for alias, name, relation in offered:
+            if alias and name not in root.names and not root.is_open:
+                root.outputs[name] = relation.value(name)
+                scores[alias, name, relation] = self._score((name,))
+                del root.outputs[name]
+        best = min(scores, key=scores.__getitem__, default=None)
+        if not best or any(self._score((name,)) <= scores[best] for name in self._named):
+            return None
+        alias, name, relation = best
+        root.outputs[name] = relation.value(name)
+        root.names.append(name)
+        return alias, name
+
     def edges(self, product: str, keys: Sequence[str]) -> dict[str, Edge]:
         """By upstream."""
         readings = self.readings(keys)
@@ -130,7 +152,7 @@ class Analysis:
 
     def _by(self, key: str | None) -> list[Reading]:
         demands = Demands()
-        if key and (key in self.columns or self._root.rest):
+        if key and (key in self._root.outputs or self._root.rest):
             demands.make(self._root.value(key), ())
         else:
             demands.stop(self._root, f"it has no column {key}" if key else self._root.obstacle or _NO_KEY)

@@ -147,6 +147,8 @@ class Binder:
             select.obstacle = "it has totals over several groups"
         if node["sample"]:
             raise NotUnderstood("it takes a sample")
+        if _keeps_rows_apart(node, select):
+            select.offered = scope.columns.aliases
         return scope
 
     def _star(self, star: Node, scope: Scope) -> None:
@@ -356,6 +358,18 @@ _SIDES = {
     "RIGHT": (False, True),
     "FULL": (True, True),
 }
+
+
+def _keeps_rows_apart(node: Node, select: Select) -> bool:
+    """An aggregate looks like any other call. But beside one, no column could be selected without a group."""
+    points = (each for each in node["select_list"] if function_of(each) in ("st_point", "st_makepoint"))
+    has_a_column = any(each.field for each in select.outputs.values()) or any(
+        argument["class"] == "COLUMN_REF" for each in points for argument in arguments_of(each)
+    )
+    is_grouped = node["group_expressions"] or node["aggregate_handling"] != "STANDARD_HANDLING"
+    return has_a_column and not (
+        is_grouped or any(each["type"] == "DISTINCT_MODIFIER" for each in node["modifiers"])
+    )
 
 
 def _columns_of(relation: Relation, alias: str) -> Columns:

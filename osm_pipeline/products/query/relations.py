@@ -185,6 +185,9 @@ class Select(Relation):
         self.optional: set[Relation] = set()  # those that an outer join may leave without a row
         self.links: list[Link] = []
         self.partitions: list[tuple[str, list[Value]]] = []  # of its windows, each with its description
+        self.offered: tuple[
+            tuple[str, Relation], ...
+        ] = ()  # by alias, if it could select any of their columns
         self.obstacle: str | None = None  # why any row may depend on any other
 
     def output(self, column: str, tag: str | None = None) -> Value:

@@ -3,12 +3,12 @@
 import json
 import os
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Container, Iterator, Mapping
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
-from osm_pipeline._util.quoting import literal
+from osm_pipeline._util.quoting import literal, quoted
 
 Node = dict[str, Any]
 
@@ -16,6 +16,8 @@ _MAYBE = "\0"
 _NEARBY = ("left", "right", "metres")
 _FILE_FUNCTION = re.compile(r"(read|parquet)_\w+|\w+_scan|sniff_csv|glob")
 _FILE_NAME = re.compile(r".*\.(csv|tsv|json|jsonl|ndjson|parquet|gz|zst|xlsx|duckdb|db)", re.I | re.S)
+_WITH = re.compile(r"(?>\s|--[^\n]*|/\*.*?\*/)*with\b(\s+recursive\b)?", re.I | re.S)
+_LAST_SEMICOLON = re.compile(r";(?>\s|--[^\n']*)*\Z")
 _URL = re.compile(r"(?!file:)\w+://")
 # These give rows from their arguments alone.
 PLAIN_FUNCTIONS = (
@@ -217,6 +219,27 @@ def with_files_from(folder: Path, select: str) -> str:
         return text_of(root) if any(files_in(root := parse(select), folder)) else select
     except NotUnderstood:
         return select
+
+
+@lru_cache(maxsize=256)
+def with_column(select: str, alias: str, column: str) -> str:
+    root = parse(select)
+    root["select_list"] += parse(f"SELECT {quoted(alias)}.{quoted(column)}")["select_list"]
+    return text_of(root)
+
+
+def with_views(select: str, views: Mapping[str, str]) -> str:
+    """Puts those views that the query needs at the start of its WITH clause. Each may read earlier ones."""
+    named, clauses = set(_names_in(select)), list[str]()
+    for name, sql in reversed([*views.items()]):
+        if name.lower() in named:
+            named |= _names_in(sql)
+            clauses.insert(0, f"{quoted(name)} AS NOT MATERIALIZED (\n{_LAST_SEMICOLON.sub('', sql)}\n)")
+    if not clauses:
+        return select
+    if own := _WITH.match(select):
+        return f"{own[0]} {', '.join(clauses)},{select[own.end() :]}"
+    return f"WITH {', '.join(clauses)}\n{select}"
 
 
 def nodes(root: Node, own: frozenset[str] = frozenset()) -> Iterator[tuple[Node, frozenset[str]]]:

@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
-from typing import TypeGuard
 
 from osm_pipeline.config.home import Home
+from osm_pipeline.config.products import QuerySettings, SeaSettings
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import mapping_of
@@ -20,12 +20,23 @@ from osm_pipeline.products.query.catalog import Catalog, plain_table, store_cata
 from osm_pipeline.products.query.tree import tables_of
 from osm_pipeline.products.refresh.edge_settings import checked_edges
 from osm_pipeline.products.refresh.widening import edges_of_query, widened, with_observed
+from osm_pipeline.products.sea.product import SEA, Sea
 from osm_pipeline.products.sql import SqlProduct
 from osm_pipeline.products.statistics import RANKING, Statistics
 from osm_pipeline.products.tiles.product import VectorTiles
+from osm_pipeline.products.tiles.tileset import Tileset
 
 _OTHER_ASSETS = ("osm_diff", "change_set_lineage", "reconciliation_report", "published_store")
-KINDS: list[type[Product]] = [VectorTiles, Neighbours, Statistics, FeatureInArea, SqlProduct, PythonProduct]
+KINDS: list[type[Product]] = [
+    VectorTiles,
+    Neighbours,
+    Statistics,
+    FeatureInArea,
+    Sea,
+    SqlProduct,
+    PythonProduct,
+    Tileset,
+]
 
 
 @dataclass(frozen=True)
@@ -91,42 +102,38 @@ def graph_of(home: Home, observed: Callable[[Product], list[Edge]] = lambda prod
         each.name: with_observed(each, observed(each)) if isinstance(each, PythonProduct) else each
         for each in declared.products
     }
-    if not any(map(_is_a_users_query, products.values())):
+    queries = {name: found for name, each in products.items() if (found := _queries_of(each))}
+    if not queries:
         return Graph(tuple(_in_order(home, products, {})), declared.inputs)
-    catalog, settings = catalog_of(home, declared), home.settings
-    queries = {name: each.sql for name, each in products.items() if _is_a_users_query(each)}
-    named = {name: tables_of(sql, catalog) for name, sql in queries.items()}
-    done = []
-    for product in _in_order(
-        home, products, {name: {catalog[each].upstream for each in named[name]} for name in named}
-    ):
+    catalog, done = catalog_of(home, declared), []
+    named = {
+        name: {catalog[table].upstream for sql in each for table in tables_of(sql, catalog)}
+        for name, each in queries.items()
+    }
+    for product in _in_order(home, products, named):
         columns, is_open = [column.name for column in product.columns], not product.columns
-        if product.name in queries and not product.fault:
-            analysis = Analysis(queries[product.name], catalog, home.path)
+        if isinstance(product, Tileset) and not product.fault:
+            product = product.analysed(catalog, home.path)
+        elif isinstance(product, SqlProduct) and _queries_of(product):
+            analysis = Analysis(product.sql, catalog, home.path)
             keys, edges = edges_of_query(product.name, analysis, product.edges)
-            product = replace(
-                product,
-                edges=tuple(edges),
-                readings=tuple(analysis.readings(keys)),
-                tables=analysis.tables,
-            )
+            readings = tuple(analysis.readings(keys))
+            product = replace(product, edges=tuple(edges), readings=readings, tables=analysis.tables)
             columns, is_open = analysis.columns, analysis.is_open
-            if off := sorted(
-                analysis.tables & {name for name, each in settings.products.items() if not each.enabled}
-            ):
-                remedy = f"Switch it on, or {product.name} off."
-                fault = invalid(
-                    home.settings_file,
-                    setting_of(home, product),
-                    f"it reads {off[0]}, which is switched off",
-                    remedy,
-                )
-                product = replace(product, fault=fault)
-        catalog[product.name] = plain_table(
-            product.name, columns, is_open=is_open, known_by=_known_by(product)
-        )
-        done.append(product)
+        if product.is_table:
+            catalog[product.name] = plain_table(
+                product.name, columns, is_open=is_open, known_by=_known_by(product)
+            )
+        done.append(_with_sources_checked(home, product))
     return Graph(tuple(done), declared.inputs)
+
+
+def _with_sources_checked(home: Home, product: Product) -> Product:
+    tables: dict[str, SeaSettings | QuerySettings] = {SEA: home.settings.sea, **home.settings.products}
+    if not (off := sorted(name for name in product.tables if name in tables and not tables[name].enabled)):
+        return product
+    cause, remedy = f"it reads {off[0]}, which is switched off", f"Switch it on, or {product.name} off."
+    return replace(product, fault=invalid(home.settings_file, setting_of(home, product), cause, remedy))
 
 
 def declared_graph(home: Home) -> Graph:
@@ -157,17 +164,24 @@ def catalog_of(home: Home, graph: Graph) -> Catalog:
         del catalog["covering_area"]
     for name, each in home.settings.inputs.items():
         catalog[name] = plain_table(name, filter(None, [each.key]), is_open=True)
-    for product in graph.products:
+    for product in (each for each in graph.products if each.is_table):
         catalog.setdefault(product.name, plain_table(product.name))
     return catalog
 
 
-def _is_a_users_query(product: Product) -> TypeGuard[SqlProduct]:
-    return isinstance(product, SqlProduct) and not product.built_in and not product.fault
+def _queries_of(product: Product) -> list[str]:
+    """Those that give its edges."""
+    if product.built_in or product.fault:
+        return []
+    if isinstance(product, Tileset):
+        return [product.query_of(layer) for layer in product.layers]
+    return [product.sql] if isinstance(product, SqlProduct) else []
 
 
 def _known_by(product: Product) -> set[str] | None:
     """The columns by which each of its partial refreshes says what it has replaced."""
+    if product.logged_key:
+        return {product.logged_key}
     keys = [each.keys for edge in product.edges for each in edge.readings]
     keys += [edge.key_columns for edge in product.edges if not edge.is_summary]
     found = [{*map(str.lower, each)} for each in keys if each]
@@ -210,7 +224,7 @@ def configured_products(home: Home) -> dict[str, Product]:
     """By name, including those that are switched off."""
     products: dict[str, Product] = {}
     for product in (product for kind in KINDS for product in kind.configured(home)):
-        _check_name(home, "products", product.name, products)
+        _check_name(home, "tilesets" if isinstance(product, Tileset) else "products", product.name, products)
         products[product.name] = product
     for name in home.settings.inputs:
         _check_name(home, "inputs", name, products)
@@ -221,5 +235,5 @@ def _check_name(home: Home, section: str, name: str, products: Collection[str]) 
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         remedy = "Use lower-case letters, digits and underscores, starting with a letter."
         raise invalid(home.settings_file, f"{section}.{name}", "that cannot name a table", remedy)
-    if name in (*products, *SOURCES, *_OTHER_ASSETS):
+    if name in (*products, *SOURCES, *_OTHER_ASSETS) or (section, name) == ("tilesets", "tiles"):
         raise invalid(home.settings_file, f"{section}.{name}", "that name is taken", "Choose another.")

@@ -93,11 +93,24 @@ def newest_refresh(db: Database) -> str:
     return db.value(f"SELECT {_NAME} FROM refresh_log WHERE refresh_id = ?", [newest]) or "0/0"
 
 
+def groups_from(db: Database, product: str, change_set_id: int) -> list[pa.Table] | None:
+    """Like `groups_after`, for the refreshes that covered this change set or a later one."""
+    if pruned_through(db) >= change_set_id:
+        return None
+    sql = "SELECT min(refresh_id) FROM refresh_log WHERE change_set_id >= ?"
+    first = db.value(sql, [change_set_id])
+    return [] if first is None else _replaced(db, product, first - 1)
+
+
 def groups_after(db: Database, product: str, refresh: str) -> list[pa.Table] | None:
     """The groups replaced since `refresh`, a table for each set of keys. None if any row may have changed."""
     refresh_id = int(refresh.partition("/")[0] or 0)
     if db.value(f"SELECT {_NAME} FROM refresh_log WHERE refresh_id = ?", [refresh_id]) != refresh:
         return None
+    return _replaced(db, product, refresh_id)
+
+
+def _replaced(db: Database, product: str, refresh_id: int) -> list[pa.Table] | None:
     by_keys = defaultdict(list)
     for (recorded,) in db.rows(_SINCE, {"id": refresh_id, "product": product}):
         if recorded is None:
@@ -106,6 +119,19 @@ def groups_after(db: Database, product: str, refresh: str) -> list[pa.Table] | N
             by_keys[*groups].append(pa.table(groups))
     merged = (pa.concat_tables(tables, promote_options="default") for tables in by_keys.values())
     return [each.group_by(each.column_names).aggregate([]) for each in merged if len(each)]
+
+
+def tiles_refreshed(db: Database, product: str, first: int, last: int) -> list[dict[str, int]] | None:
+    """The runs of tiles that changed for these change sets, and perhaps more. None if any tile may have."""
+    # A full build covers every change set, but only the first one that reached `last` bears on these.
+    sql = """
+        WITH own AS (FROM refresh_log WHERE product = $product AND error IS NULL AND change_set_id >= $first)
+        SELECT scope, tiles FROM own WHERE change_set_id <= (SELECT min(change_set_id) FROM own WHERE change_set_id >= $last)
+    """
+    rows = db.rows(sql, {"product": product, "first": first, "last": last})
+    if pruned_through(db) >= first or not rows or any(scope == "full" for scope, _ in rows):
+        return None
+    return [run for _, runs in rows for run in runs or ()]
 
 
 def log_refresh(store: Store, built: Built, result: Refreshed, run_id: str | None) -> None:

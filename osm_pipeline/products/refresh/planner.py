@@ -1,7 +1,7 @@
 """Turns edges and change sets into skip, partial or full. It reads and writes nothing."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from osm_pipeline.model.edges import (
 from osm_pipeline.model.keys import TYPE_NAMES, type_of
 from osm_pipeline.products.refresh.graph import Graph
 from osm_pipeline.products.refresh.refreshed import UP_TO_DATE
-from osm_pipeline.products.scope import Around, Groups, Reach, Scope, Selection, Step, Traced
+from osm_pipeline.products.scope import Around, Groups, InLayer, Logged, Reach, Scope, Selection, Step, Traced
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,30 @@ def plan(graph: Graph, backlogs: Mapping[str, Backlog], changes: Mapping[tuple[i
 
 def _effect_on(name: str, graph: Graph, changes: Changes) -> _Effect:
     """Worked out from the change sets alone, so it holds however and whenever upstream was refreshed."""
-    effects = [each for edge in graph.edges_into(name) for each in _along(edge, graph, changes)]
+    by_layer: dict[str, list[_Effect]] = {}
+    for edge in graph.edges_into(name):
+        by_layer.setdefault(edge.layer or "", []).extend(_along(edge, graph, changes))
+    if not any(by_layer) or changes.unknown or changes.sides is None:
+        return _together([effect for effects in by_layer.values() for effect in effects])
+    return _on_layers({layer: _together(effects) for layer, effects in by_layer.items()})
+
+
+def _on_layers(effects: Mapping[str, _Effect]) -> _Effect:
+    """Even if any row of a layer may have changed, only the tiles of those that did are refreshed."""
+    if not (reached := {layer: each for layer, each in effects.items() if each.scope != "skip"}):
+        return _together([])
+    whys = [
+        f"all rows of {layer} are compared ({each.why})"
+        for layer, each in reached.items()
+        if each.scope == "full"
+    ]
+    if partial := [(layer, each.why) for layer, each in reached.items() if each.scope == "partial"]:
+        whys.insert(0, f"the changes reach {len(partial)} layers" if partial[1:] else ", ".join(partial[0]))
+    selections = tuple(InLayer(layer, each.selections) for layer, each in reached.items())
+    return _Effect("partial", "; ".join(whys), selections)
+
+
+def _together(effects: list[_Effect]) -> _Effect:
     for scope in ("full", "partial"):
         if found := [effect for effect in effects if effect.scope == scope]:
             selections = tuple(selection for effect in found for selection in effect.selections)
@@ -121,6 +144,8 @@ def _along(edge: Edge, graph: Graph, changes: Changes) -> Iterator[_Effect]:
         yield _Effect("full" if changes.problems_changed else "skip", f"global: {PROBLEMS} changed")
     elif edge.upstream in graph.names:
         if (upstream := _effect_on(edge.upstream, graph, changes)).scope != "skip":
+            if key := graph.product(edge.upstream).logged_key:
+                upstream = replace(upstream, selections=(Logged(edge.upstream, key, changes.first),))
             yield from (_from_product(edge, each, upstream) for each in _readings(edge))
     elif edge.upstream in (FEATURES, AREAS):
         yield from (_from_features(edge, each, changes) for each in _readings(edge))
@@ -223,7 +248,7 @@ def _carried(edge: Edge, reading: Reading | None, selection: Selection) -> Selec
             return None
         values = values.select(reading.columns).group_by(reading.columns, use_threads=False).aggregate([])
         return _selection(values, reading.keys, reading.route)
-    known_by = selection.key if isinstance(selection, Traced) else "feature_key"
+    known_by = selection.key if isinstance(selection, Traced | Logged) else "feature_key"
     if reading.columns != (known_by,):
         return None
     is_the_same = reading.keys == reading.columns and not reading.route

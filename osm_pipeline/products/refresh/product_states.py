@@ -15,7 +15,7 @@ from osm_pipeline.features.class_views import class_names
 from osm_pipeline.inputs.tables import changed_rows
 from osm_pipeline.lineage.changes import read_changes
 from osm_pipeline.lineage.member_changes import changed_members
-from osm_pipeline.model.edges import AREAS, FEATURES, MEMBERSHIP, Reading
+from osm_pipeline.model.edges import AREAS, FEATURES, MEMBERSHIP, TAG_PREFIX, Reading
 from osm_pipeline.products.base import OUTSIDE, Product, hash_of
 from osm_pipeline.products.refresh import planner
 from osm_pipeline.products.refresh.graph import graph_of
@@ -120,6 +120,7 @@ class ProductStates:
         edges = [edge for edge in self.graph.edges if edge.upstream in (FEATURES, AREAS)]
         keys = {key for edge in edges if not edge.is_summary for key in edge.keys}
         keys |= {column for edge in edges for each in edge.readings for column in each.columns}
+        keys |= {TAG_PREFIX + key for edge in edges for key, _ in edge.tagged}
         ranges = {(backlog.first, backlog.last) for backlog in backlogs.values() if backlog.needs_changes}
         changes = {
             span: replace(
@@ -160,7 +161,7 @@ class ProductStates:
 
     def _fingerprint(self, product: Product) -> str:
         own = product.fingerprint(self.store, self.graph.definition(product.name))
-        chain = [*map(self.graph.product, self.graph.with_upstream([product.name]))]
+        chain = [*map(self.graph.product, sorted(self.graph.with_upstream([product.name])))]
         if all(each.built_in for each in chain):
             return own
         # A user's product may read the class views. The mapping and the row builder decide their typed
@@ -172,4 +173,5 @@ class ProductStates:
             outside.append(self.store.value("SELECT osm_changeset_writes FROM internal.store"))
         if any(edge.upstream in MEMBERSHIP for each in chain for edge in each.edges):
             outside.append(self.store.value(_LAST_DROP))
+        outside += filter(None, (each.fingerprint(self.store, "") for each in chain if each is not product))
         return own + (OUTSIDE + hash_of(*outside) if any(outside) else "")

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from osm_pipeline._util.quoting import quoted
+from osm_pipeline.config.home import VECTOR_TILES
 from osm_pipeline.lineage.member_changes import keep_members, prune_members
 from osm_pipeline.model.edges import MEMBERSHIP
 from osm_pipeline.products.base import STALE
@@ -11,6 +12,9 @@ from osm_pipeline.products.refresh.audit import redact_audits
 from osm_pipeline.products.refresh.graph import Graph, configured_products
 from osm_pipeline.products.refresh.log import redact_log
 from osm_pipeline.products.refresh.observed import forget_reads
+from osm_pipeline.products.sea.cell_table import forget_cells
+from osm_pipeline.products.sea.product import SEA
+from osm_pipeline.products.tiles import mbtiles
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.live import Store
 from osm_pipeline.store.state_file import read_state, write_state
@@ -25,6 +29,9 @@ def record_graph(store: Store, graph: Graph) -> None:
     built_in = [name for name, product in configured_products(store.home).items() if product.built_in]
     if state := read_state(store.home):  # first, since no revision counts these changes
         write_state(store.home, state.unpublished())
+    for name in built_as.keys() - {*graph.names, VECTOR_TILES}:
+        if mbtiles.read_stamp(file := store.home.tileset_file(name)) and file != store.home.tiles_file:
+            mbtiles.remove(file)
     with store.transaction():
         store.execute("DELETE FROM derivation_edge")
         for edge in edges:
@@ -35,6 +42,8 @@ def record_graph(store: Store, graph: Graph) -> None:
         for name in built_as.keys() - set(graph.names):
             store.execute("DELETE FROM internal.watermark WHERE product = ?", [name])
             forget_reads(store, name)
+            if name == SEA:
+                forget_cells(store)
             if built_as[name] is not None and store.has_table(name):
                 store.execute(f"{'TRUNCATE' if name in built_in else 'DROP TABLE'} {quoted(name)}")
     store.save_state()
@@ -82,6 +91,7 @@ def empty_products(store: Store) -> None:
         redact_audits(store)
         forget_reads(store)  # a function may put the values of tags into its queries
         prune_members(store)
+        forget_cells(store)
 
 
 def products_behind(db: Database, change_set_id: int) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
-"""`vector_tiles`: Mapbox Vector Tiles in an MBTiles file.
+"""Mapbox Vector Tiles in MBTiles files: `vector_tiles`, and the tilesets that are made from queries.
 
-A *piece* is one feature's encoded part of one tile, and depends on nothing but that feature. A tile is its
-pieces in the order of their keys. So features are cut in any grouping, on any machine, and replacing the
-pieces of the changed features gives the very bytes that a full build would.
+A *piece* is one row's encoded part of one tile, and depends on nothing but that row. A tile is its pieces in
+a fixed order. So rows are cut in any grouping, on any machine, and replacing the pieces of the changed rows
+gives the very bytes that a full build would.
 """

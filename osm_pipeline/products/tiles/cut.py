@@ -1,6 +1,6 @@
-"""Cuts features into pieces. A worker runs this on a block of rows, and needs nothing else."""
+"""Cuts rows into pieces. A worker runs this on a block of rows, and needs nothing else."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,33 +10,29 @@ import shapely
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Floats, Ints, Objects, to_numpy
 from osm_pipeline.errors import BadInput
-from osm_pipeline.products.tiles import geometry_commands, grid
+from osm_pipeline.products.tiles import fills, geometry_commands, grid
+from osm_pipeline.products.tiles.geometry_commands import LINE, POLYGON
+from osm_pipeline.products.tiles.groups import groups_of
 from osm_pipeline.products.tiles.large_features import Drawings, drawings_of
+from osm_pipeline.products.tiles.pack import PIECES
 from osm_pipeline.products.tiles.style import EXTENT, Style
 
-PIECES = pa.schema(
-    {
-        "slot": pa.int64(),
-        "feature_key": pa.int64(),
-        "kind": pa.int8(),
-        "commands": pa.large_binary(),
-        "properties": pa.large_binary(),  # name, value, name, value…, joined by NUL
-    }
-)
 TILES_AT_ONCE = 100_000  # for each zoom; one country at a deep zoom has far more
+_SLACK = 0.25  # in units; it rounds away
 
 
 class Omission(NamedTuple):
-    """A feature that is too large to draw whole at every zoom. None means at no zoom."""
+    """A row that is too large to draw whole at every zoom. None means at no zoom."""
 
-    feature_key: int
+    key: int
     outline_from: int | None
     absent_from: int | None
+    layer: int
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Features to cut: `feature_key`, `layer`, `subclass`, `properties` and `wkb`.
+    """Rows to cut, with the columns of `ROWS`.
 
     A block that an earlier one left over is for one `zoom`. Its geometries are projected, simplified and
     clipped to `windows` already.
@@ -47,6 +43,14 @@ class Block:
     zoom: int | None = None
     windows: Ints | None = None
     kinds: Ints | None = None
+
+
+class Cut(NamedTuple):
+    pieces: pa.Table
+    left_over: list[Block]  # what would have taken too much memory
+    omissions: list[Omission]
+    groups: pa.Table | None  # for the record, unless the tiles have ids
+    extent: Floats  # of the rows, in degrees
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +66,7 @@ class _Parts:
         return _Parts(self.owners[rows], self.shapes[rows], self.bounds[rows], self.windows[rows])
 
 
-def cut(block: Block) -> tuple[pa.Table, list[Block], list[Omission]]:
-    """The block's pieces, further blocks for what would have taken too much memory, and what was left out."""
+def cut(block: Block) -> Cut:
     style, rows = block.style, block.rows
     if style.geos != shapely.geos_version:
         raise BadInput(
@@ -71,74 +74,156 @@ def cut(block: Block) -> tuple[pa.Table, list[Block], list[Omission]]:
             "Install the same Shapely on every worker.",
         )
     shapes: Objects = np.asarray(shapely.from_wkb(rows["wkb"].to_numpy()), dtype=object)
-    owners = np.arange(len(rows))
     if block.zoom is not None and block.windows is not None and block.kinds is not None:
         cutter = _Cutter(style, rows, block.kinds)
-        cutter.descend(_Parts(owners, shapes, shapely.bounds(shapes), block.windows), block.zoom)
-        return *cutter.outcome(), []
+        cutter.descend(
+            _Parts(np.arange(len(rows)), shapes, shapely.bounds(shapes), block.windows), block.zoom
+        )
+        return cutter.outcome(rows[:0], [], np.full(4, np.nan))
 
-    drawn = drawings_of(
-        grid.projected(shapes), style.first_zooms_of(to_numpy(rows["layer"]), rows["subclass"]), style
+    extent, rows = _extent_in_degrees(shapes, rows, style), rows.drop_columns("wkb")
+    parts, shapes = _of_one_dimension(rows, shapes)
+    drawn = drawings_of(grid.projected(shapes), to_numpy(parts["min_zoom"]), style)
+    owners, shapes, kinds = (
+        np.arange(len(drawn.owners)),
+        drawn.shapes,
+        shapely.get_dimensions(drawn.shapes) + 1,
     )
-    owners, shapes = np.arange(len(drawn.owners)), drawn.shapes
-    cutter = _Cutter(style, rows.take(drawn.owners), shapely.get_dimensions(shapes).astype(np.int64) + 1)
+    last_zooms = np.minimum(drawn.last_zooms, to_numpy(parts["max_zoom"])[drawn.owners])
+    cutter = _Cutter(style, parts.take(drawn.owners), kinds.astype(np.int64))
     for zoom in range(style.max_zoom, drawn.first_zooms.min(initial=style.max_zoom + 1) - 1, -1):
         shown = drawn.first_zooms[owners] <= zoom
         owners, shapes = owners[shown], shapes[shown]
-        small = drawn.last_zooms[owners] >= zoom
+        small = last_zooms[owners] >= zoom
         if zoom < style.max_zoom and style.simplify:
             # From the zoom above, not from the original: half the work, and the same for every caller.
-            tolerance = style.simplify / (EXTENT << zoom)
-            shapes[small] = shapely.simplify(shapes[small], tolerance, preserve_topology=False)
-        now = small & ~shapely.is_empty(shapes)
-        everywhere = np.tile(np.array([0, 0, 2**zoom - 1, 2**zoom - 1]), (now.sum(), 1))
-        cutter.descend(_Parts(owners[now], shapes[now], shapely.bounds(shapes[now]), everywhere), zoom)
-    return *cutter.outcome(), _omissions(to_numpy(rows["feature_key"]), drawn, style)
+            tolerance, simplified = style.simplify / (EXTENT << zoom), small & (kinds[owners] >= LINE)
+            shapes[simplified] = shapely.simplify(shapes[simplified], tolerance, preserve_topology=False)
+        everywhere = np.tile(np.array([0, 0, 2**zoom - 1, 2**zoom - 1]), (small.sum(), 1))
+        cutter.descend(_Parts(owners[small], shapes[small], shapely.bounds(shapes[small]), everywhere), zoom)
+    return cutter.outcome(rows, _omissions(parts, drawn), extent)
 
 
-def _omissions(keys: Ints, drawn: Drawings, style: Style) -> list[Omission]:
-    outlined_to = dict(
-        zip(drawn.owners[len(keys) :].tolist(), drawn.last_zooms[len(keys) :].tolist(), strict=True)
-    )
-    cut_short = (drawn.last_zooms < style.max_zoom) & (drawn.first_zooms <= style.max_zoom)
+def _extent_in_degrees(shapes: Objects, rows: pa.Table, style: Style) -> Floats:
+    boxes = shapely.bounds(shapes)
+    if len(beyond := np.flatnonzero((np.abs(boxes) > (360, 91, 360, 91)).any(axis=1))):
+        raise BadInput(
+            f"The layer {style.names[rows['layer'][beyond[0]].as_py()]} has a shape that is not in degrees.",
+            "Turn it into longitudes and latitudes with ST_Transform(geom, FROM, 4326).",
+        )
+    extent: Floats = np.fmax.reduce(boxes * grid.OUTWARDS, initial=np.nan) * grid.OUTWARDS
+    return extent
+
+
+def _of_one_dimension(rows: pa.Table, shapes: Objects) -> tuple[pa.Table, Objects]:
+    """A tile has no collections, so the points, lines and polygons of one each get a row."""
+    is_mixed = shapely.get_type_id(shapes) == shapely.GeometryType.GEOMETRYCOLLECTION
+    if not is_mixed.any():
+        return rows, shapes
+    parts, owners = shapes[is_mixed], np.flatnonzero(is_mixed)
+    while (shapely.get_type_id(parts) >= shapely.GeometryType.MULTIPOINT).any():
+        parts, within = shapely.get_parts(parts, return_index=True)
+        owners = owners[within]
+    found, gathered = [np.flatnonzero(~is_mixed)], [shapes[~is_mixed]]
+    for dimension, gather in enumerate(
+        (shapely.multipoints, shapely.multilinestrings, shapely.multipolygons)
+    ):
+        if (alike := (shapely.get_dimensions(parts) == dimension) & ~shapely.is_empty(parts)).any():
+            own, indices = np.unique(owners[alike], return_inverse=True)
+            found.append(own)
+            gathered.append(np.asarray(gather(parts[alike], indices=indices)))
+    return rows.take(np.concatenate(found)), np.concatenate(gathered)
+
+
+def _omissions(rows: pa.Table, drawn: Drawings) -> list[Omission]:
+    count, wanted_to = len(rows), to_numpy(rows["max_zoom"])
+    outlined_to = dict(zip(drawn.owners[count:].tolist(), drawn.last_zooms[count:].tolist(), strict=True))
+    cut_short = (drawn.last_zooms[:count] < wanted_to) & (drawn.first_zooms[:count] <= wanted_to)
     omissions = []
-    for row in np.flatnonzero(cut_short[: len(keys)]).tolist():
+    for row in np.flatnonzero(cut_short).tolist():
         too_large_from = int(max(drawn.last_zooms[row] + 1, drawn.first_zooms[row]))
         absent_from = max(outlined_to.get(row, -1) + 1, too_large_from)
         omissions.append(
             Omission(
-                int(keys[row]),
+                rows["key"][row].as_py(),
                 too_large_from if too_large_from < absent_from else None,
-                absent_from if absent_from <= style.max_zoom else None,
+                absent_from if absent_from <= wanted_to[row] else None,
+                rows["layer"][row].as_py(),
             )
         )
     return omissions
 
 
-@dataclass
 class _Cutter:
-    style: Style
-    rows: pa.Table
-    kinds: Ints
-    pieces: list[pa.Table] = field(default_factory=lambda: [PIECES.empty_table()])
-    left_over: list[Block] = field(default_factory=list)
+    def __init__(self, style: Style, rows: pa.Table, kinds: Ints) -> None:
+        self._style, self._rows, self._kinds = style, rows, kinds
+        self._layers = to_numpy(rows["layer"])
+        self._buffers = style.buffers[self._layers]
+        self._may_fill = (kinds == POLYGON) & (not style.has_ids)
+        # The slack keeps a line that runs along a tile's edge, even without a buffer.
+        self._margins = (self._buffers + _SLACK) / EXTENT
+        self._reaches = np.where(self._may_fill, (self._buffers - _SLACK) / EXTENT, self._margins)
+        self._drawn: list[tuple[Ints, Ints, Ints, pa.Array]] = []  # owners, tiles, levels and commands
+        self._left_over: list[Block] = []
 
-    def outcome(self) -> tuple[pa.Table, list[Block]]:
-        return pa.concat_tables(self.pieces).combine_chunks(), self.left_over
+    def outcome(self, rows: pa.Table, omissions: list[Omission], extent: Floats) -> Cut:
+        pieces = PIECES.empty_table()
+        if self._drawn:
+            *numbers, commands = zip(*self._drawn, strict=True)
+            owners, tiles, levels = map(np.concatenate, numbers)
+            own = self._rows.select(["sort_key", "key", "digest", "properties"]).take(owners).columns
+            slots, kinds = (
+                tiles << grid.LAYER_BITS | self._layers[owners],
+                self._kinds[owners].astype(np.int8),
+            )
+            columns = [slots, *own[:3], kinds, levels.astype(np.int8), pa.concat_arrays(commands), own[3]]
+            pieces = pa.table(columns, schema=PIECES)
+        groups = None if self._style.has_ids else groups_of(rows, pieces)
+        return Cut(pieces, self._left_over, omissions, groups, extent)
 
     def descend(self, parts: _Parts, zoom: int) -> None:
         """Quarters each part until it is in one tile, so a long geometry is never clipped whole twice."""
-        # The extra quarter unit keeps a line that runs along a tile's edge, even without a buffer.
-        margin = (self.style.buffer + 0.25) / EXTENT
-        finished = []
+        finished, parts = [], self._visible(parts, zoom)
         while len(parts.owners):
-            parts = _quartered(parts, zoom, margin)
+            parts = self._unless_filling(_narrowed(parts, zoom, self._reaches[parts.owners]), zoom)
+            parts = self._visible(_quartered(parts, zoom, self._margins), zoom)
             single = grid.sizes_of(parts.windows) == 1
             finished.append(parts[single])
             parts = self._within_budget(parts[~single], zoom)
         if finished:
             columns = zip(*(vars(each).values() for each in finished), strict=True)
-            self._draw(_Parts(*map(np.concatenate, columns)), zoom)
+            self._draw(self._unless_filling(_Parts(*map(np.concatenate, columns)), zoom), zoom)
+
+    def _visible(self, parts: _Parts, zoom: int) -> _Parts:
+        """Without those that are empty, or that rounding would leave without a length or an area."""
+        corners = np.rint(parts.bounds * float(EXTENT << zoom))
+        wide, high = (corners[:, 2:] > corners[:, :2]).T
+        is_visible = wide.astype(np.int64) + high >= self._kinds[parts.owners] - 1
+        return parts[is_visible & ~np.isnan(corners[:, 0])]
+
+    def _unless_filling(self, parts: _Parts, zoom: int) -> _Parts:
+        """Draws the parts that cover a square of tiles, and returns the others."""
+        x, y, last_x, last_y = parts.windows.T
+        sides, reaches = last_x - x + 1, self._reaches[parts.owners]
+        is_square = (
+            (sides == last_y - y + 1) & ((sides | x | y) & sides - 1 == 0) & (sides <= 2 ** fills.LEVELS[-1])
+        )
+        covers = ((parts.bounds - grid.boxes_around(parts.windows, zoom, reaches)) * grid.OUTWARDS >= 0).all(
+            axis=1
+        )
+        if not (is_filling := self._may_fill[parts.owners] & is_square & covers).any():
+            return parts
+        boxed = np.prod(parts.bounds[is_filling, 2:] - parts.bounds[is_filling, :2], axis=1)
+        is_filling[is_filling] = (
+            np.abs(boxed - shapely.area(parts.shapes[is_filling])) < (_SLACK / (EXTENT << zoom)) ** 2
+        )
+        owners = parts.owners[is_filling]
+        commands = pa.array(
+            map(geometry_commands.whole_tile, self._buffers[owners].tolist()), pa.large_binary()
+        )
+        levels = np.frexp(sides[is_filling])[1] - 1
+        self._drawn.append((owners, grid.tile_ids(zoom, x, y)[is_filling], levels, commands))
+        return parts[~is_filling]
 
     def _within_budget(self, parts: _Parts, zoom: int) -> _Parts:
         sizes = grid.sizes_of(parts.windows)
@@ -148,32 +233,29 @@ class _Cutter:
         turns = np.cumsum(sizes[order]) // TILES_AT_ONCE
         for turn in arrays.distinct(turns[turns > 0]):
             later = parts[order[turns == turn]]
-            rows = self.rows.drop_columns("wkb").take(later.owners)
-            rows = rows.append_column("wkb", pa.array(shapely.to_wkb(later.shapes), pa.binary()))
-            self.left_over.append(Block(self.style, rows, zoom, later.windows, self.kinds[later.owners]))
+            rows = arrays.with_columns(
+                self._rows.take(later.owners), wkb=pa.array(shapely.to_wkb(later.shapes), pa.large_binary())
+            )
+            self._left_over.append(Block(self._style, rows, zoom, later.windows, self._kinds[later.owners]))
         return parts[order[turns == 0]]
 
     def _draw(self, parts: _Parts, zoom: int) -> None:
-        for kind in arrays.distinct(self.kinds[parts.owners]).tolist():
-            alike = parts[self.kinds[parts.owners] == kind]
-            drawn, drawings = geometry_commands.draw(alike.shapes, kind, zoom, alike.windows[:, :2])
-            owners, windows = alike.owners[drawn], alike.windows[drawn]
-            tiles = grid.tile_ids(zoom, windows[:, 0], windows[:, 1])
-            columns = [
-                tiles << grid.LAYER_BITS | to_numpy(self.rows["layer"])[owners],
-                to_numpy(self.rows["feature_key"])[owners],
-                np.full(len(owners), kind, np.int8),
-                drawings,
-                self.rows["properties"].take(owners),
-            ]
-            self.pieces.append(pa.table(columns, schema=PIECES))
+        for kind in arrays.distinct(self._kinds[parts.owners]).tolist():
+            alike = parts[self._kinds[parts.owners] == kind]
+            drawn, commands = geometry_commands.draw(alike.shapes, kind, zoom, alike.windows[:, :2])
+            tiles = grid.tile_ids(zoom, *alike.windows[drawn, :2].T)
+            self._drawn.append((alike.owners[drawn], tiles, np.zeros_like(tiles), commands))
 
 
-def _quartered(parts: _Parts, zoom: int, margin: float) -> _Parts:
+def _narrowed(parts: _Parts, zoom: int, margins: Floats) -> _Parts:
+    """Each window shrinks to the tiles that its part reaches."""
+    low, high = np.tile(parts.windows[:, :2], 2), np.tile(parts.windows[:, 2:], 2)
+    return replace(parts, windows=np.clip(grid.windows_of(parts.bounds, zoom, margins), low, high))
+
+
+def _quartered(parts: _Parts, zoom: int, margins: Floats) -> _Parts:
     """Splits each part's window along the coarsest grid line in it, and clips the part to each side."""
-    reach = grid.windows_of(parts.bounds, zoom, margin)
-    low = np.clip(reach[:, :2], parts.windows[:, :2], parts.windows[:, 2:])
-    high = np.clip(reach[:, 2:], parts.windows[:, :2], parts.windows[:, 2:])
+    low, high = parts.windows[:, :2], parts.windows[:, 2:]
     level = np.maximum(np.frexp((low ^ high).max(axis=1))[1] - 1, 0)[:, None]
     middle = high >> level << level
     split = middle > low
@@ -184,11 +266,12 @@ def _quartered(parts: _Parts, zoom: int, margin: float) -> _Parts:
     upper = np.stack([nth & 1, np.where(split[:, 0], nth >> 1, nth)], axis=1).astype(bool) & split
     windows = np.hstack([np.where(upper, middle, low), np.where(split & ~upper, middle - 1, high)])
 
-    shapes, bounds, boxes = parts.shapes[rows], parts.bounds[rows], grid.boxes_around(windows, zoom, margin)
+    owners, shapes, bounds = parts.owners[rows], parts.shapes[rows], parts.bounds[rows]
+    boxes = grid.boxes_around(windows, zoom, margins[owners])
     outside = ((bounds[:, :2] < boxes[:, :2]) | (bounds[:, 2:] > boxes[:, 2:])).any(axis=1)
     shapes[outside] = _clipped(shapes[outside], boxes[outside])
     bounds[outside] = shapely.bounds(shapes[outside])
-    return _Parts(parts.owners[rows], shapes, bounds, windows)[~np.isnan(bounds[:, 0])]
+    return _Parts(owners, shapes, bounds, windows)
 
 
 def _clipped(shapes: Objects, boxes: Floats) -> Objects:

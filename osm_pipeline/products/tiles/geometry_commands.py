@@ -1,5 +1,7 @@
 """Turns clipped geometries into the drawing commands of a vector tile, whole arrays at a time."""
 
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 import shapely
@@ -9,7 +11,7 @@ from osm_pipeline._util.arrays import Flags, Floats, Ints, Objects
 from osm_pipeline.products.tiles.style import EXTENT
 
 POINT, LINE, POLYGON = 1, 2, 3  # the format's geometry types
-_MOVE_TO_ONE, _LINE_TO, _CLOSE_PATH = 9, 2, 15
+_MOVE_TO, _LINE_TO, _CLOSE_PATH = 1, 2, 15
 _SINGLE = {
     POINT: shapely.GeometryType.POINT,
     LINE: shapely.GeometryType.LINESTRING,
@@ -42,6 +44,14 @@ def draw(shapes: Objects, kind: int, zoom: int, corners: Ints) -> tuple[Ints, pa
         order = _wound(x, y, counts, outer[drawn])
         x, y, counts = x[order], y[order], counts - 1
     return _commands(x, y, counts, owners, kind)
+
+
+@cache
+def whole_tile(buffer: int) -> bytes:
+    """The commands of a polygon that covers a tile and its buffer."""
+    square = shapely.box(*(np.array([[-buffer, -buffer, EXTENT + buffer, EXTENT + buffer]]).T / EXTENT))
+    commands: bytes = draw(np.asarray(square), POLYGON, 0, np.zeros((1, 2), np.int64))[1][0].as_py()
+    return commands
 
 
 def _rounded_and_valid(polygons: Objects, scale: float) -> Objects:
@@ -86,20 +96,23 @@ def _wound(x: Ints, y: Ints, counts: Ints, outer: Flags) -> Ints:
 
 def _commands(x: Ints, y: Ints, counts: Ints, owners: Ints, kind: int) -> tuple[Ints, pa.Array]:
     """Each path is MoveTo and a point, then LineTo and the other points, then ClosePath if it is a ring."""
-    point_starts = arrays.offsets_of(counts)[:-1]
     first_paths = np.flatnonzero(arrays.starts_of_runs(owners))
+    if kind == POINT:  # all of a shape's points follow one MoveTo
+        counts, owners = np.diff(first_paths, append=len(owners)), owners[first_paths]
+        first_paths = np.arange(len(owners))
+    point_starts = arrays.offsets_of(counts)[:-1]
     offsets = arrays.offsets_of(2 * counts + kind)
     values = np.empty(offsets[-1], np.int64)
-    values[offsets[:-1]] = _MOVE_TO_ONE
+    values[offsets[:-1]] = (counts if kind == POINT else 1) << 3 | _MOVE_TO
     if kind != POINT:
         values[offsets[:-1] + 3] = (counts - 1) << 3 | _LINE_TO
     if kind == POLYGON:
         values[offsets[1:] - 1] = _CLOSE_PATH
     positions = 2 * np.arange(len(x)) + np.repeat(offsets[:-1] + 2 - 2 * point_starts, counts)
-    positions[point_starts] -= 1
+    positions[slice(None) if kind == POINT else point_starts] -= 1
     from_corner = point_starts[first_paths]
     for axis, along in enumerate((x, y)):
         steps = np.diff(along, prepend=0)
         steps[from_corner] = along[from_corner]
-        values[positions + axis] = steps << 1 ^ steps >> 63
+        values[positions + axis] = varints.zigzag(steps)
     return owners[first_paths], varints.encode(values, np.append(offsets[first_paths], offsets[-1]))

@@ -10,6 +10,7 @@ from osm_pipeline._util.arrays import Floats, Ints, Objects
 MAX_LATITUDE = 85.0511287798066
 LAYER_BITS = 16  # a slot, one layer of one tile, is `tile << LAYER_BITS | layer`
 LAYER_MASK = (1 << LAYER_BITS) - 1
+OUTWARDS = np.array([-1, -1, 1, 1])  # for the four sides of a box
 _AXIS_BITS = 20
 _AXIS_MASK = (1 << _AXIS_BITS) - 1
 _STEPS = 2.0**36  # far finer than OSM's coordinates, and coarse enough to hide a machine's last bits
@@ -52,16 +53,16 @@ def in_degrees(boxes: Floats) -> Floats:
     return degrees
 
 
-def windows_of(bounds: Floats, zoom: int, margin: float) -> Ints:
+def windows_of(bounds: Floats, zoom: int, margin: float | Floats) -> Ints:
     """The first x, first y, last x and last y of the tiles that come within `margin` tiles of each box."""
-    reach = np.floor(bounds * 2**zoom + (-margin, -margin, margin, margin))
+    reach = np.floor(bounds * 2**zoom + np.multiply.outer(margin, OUTWARDS))
     windows: Ints = np.clip(reach, 0, 2**zoom - 1).astype(np.int64)
     return windows
 
 
-def boxes_around(windows: Ints, zoom: int, margin: float) -> Floats:
+def boxes_around(windows: Ints, zoom: int, margin: float | Floats) -> Floats:
     """The box of each window of tiles, with a margin."""
-    boxes: Floats = (windows + np.array([-margin, -margin, 1 + margin, 1 + margin])) / 2**zoom
+    boxes: Floats = (windows + (np.multiply.outer(margin, OUTWARDS) + (OUTWARDS > 0))) / 2**zoom
     return boxes
 
 

@@ -1,4 +1,4 @@
-"""Bounds the tiles that one feature may take, so that a dragged node cannot stall a refresh."""
+"""Bounds the tiles that one row may take, so that a dragged node cannot stall a refresh."""
 
 from dataclasses import dataclass
 

@@ -1,8 +1,10 @@
 """Packs pieces into layers, and layers into compressed tiles."""
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import groupby, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,75 +13,127 @@ import pyarrow.compute as pc
 from osm_pipeline._util import arrays, varints
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline.products.tiles import grid
-from osm_pipeline.products.tiles.style import EXTENT
+from osm_pipeline.products.tiles.style import EXTENT, Style
+
+PIECES = pa.schema(
+    {
+        "slot": pa.int64(),
+        "sort_key": pa.float64(),
+        "key": pa.int64(),
+        "digest": pa.int64(),
+        "kind": pa.int8(),
+        "level": pa.int8(),  # above 0, it stands for a square of 2^level tiles a side; see fills.py
+        "commands": pa.large_binary(),
+        "properties": pa.large_binary(),
+    }
+)
+ORDER = PIECES.names[:5]
 
 # The format's field numbers, each with its wire type.
 LAYER = 0x1A
 NAME, FEATURE, KEY, VALUE, LAYER_EXTENT, VERSION = 0x0A, 0x12, 0x1A, 0x22, 0x28, 0x78
 _ID, _TAGS, _TYPE, _GEOMETRY = 0x08, 0x12, 0x18, 0x22
-_STRING = 0x0A
 
 GZIP = 31  # zlib's word for it
+NOTHING = pa.scalar(b"", pa.large_binary())
 _COMPRESSION_LEVEL = 3
-_NOTHING = pa.scalar(b"", pa.large_binary())
 _ENDING = bytes([LAYER_EXTENT]) + varints.encode_one(EXTENT) + bytes([VERSION, 2])
 
 
-def pack_tiles(pieces: pa.Table, names: Sequence[str]) -> list[tuple[int, bytes]]:
-    """The id and bytes of each tile. `pieces` are sorted by slot and key, and make up whole tiles."""
-    by_tile = groupby(pack_layers(pieces, names).items(), lambda item: item[0] >> grid.LAYER_BITS)
-    return [(tile, compressed(layer for _, layer in layers)) for tile, layers in by_tile]
+class Packed(NamedTuple):
+    tiles: dict[int, bytes]
+    keys: Mapping[int, bytes]  # by slot, unless the tiles have ids
+    levels: Mapping[int, int] = {}  # by tile, if these are fills
+
+
+def pack_tiles(pieces: pa.Table, style: Style) -> Packed:
+    """`pieces` are in their order, and make up whole tiles."""
+    by_tile = groupby(pack_layers(pieces, style).items(), lambda item: item[0] >> grid.LAYER_BITS)
+    tiles = {tile: compressed(layer for _, layer in layers) for tile, layers in by_tile}
+    return Packed(tiles, pack_keys(pieces, style))
 
 
 def compressed(layers: Iterable[bytes]) -> bytes:
-    message = b"".join(part for layer in layers for part in (_heading(LAYER, len(layer)), layer))
+    message = b"".join(part for layer in layers for part in (heading(LAYER, len(layer)), layer))
+    return _gzipped_once(message) if len(message) < 100 else zlib.compress(message, _COMPRESSION_LEVEL, GZIP)
+
+
+@lru_cache(maxsize=64)
+def _gzipped_once(message: bytes) -> bytes:
+    """Open sea is the same tile again and again."""
     return zlib.compress(message, _COMPRESSION_LEVEL, GZIP)
 
 
-def pack_layers(pieces: pa.Table, names: Sequence[str]) -> dict[int, bytes]:
-    """Each slot's layer. `pieces` are sorted by slot and key; `names` are the layers' names."""
+def pack_keys(pieces: pa.Table, style: Style) -> dict[int, bytes]:
+    """For each slot, its pieces' keys and then their sort keys."""
+    if style.has_ids:
+        return {}
+    slots = to_numpy(pieces["slot"])
+    offsets = np.append(np.flatnonzero(arrays.starts_of_runs(slots)), len(slots))
+    values, places = np.empty(2 * len(slots), np.int64), arrays.spans(2 * offsets[:-1], np.diff(offsets))
+    values[places] = to_numpy(pieces["key"])
+    values[places + np.repeat(np.diff(offsets), np.diff(offsets))] = to_numpy(pieces["sort_key"]).view(
+        np.int64
+    )
+    return dict(
+        zip(slots[offsets[:-1]].tolist(), varints.encode_steps(values, 2 * offsets).to_pylist(), strict=True)
+    )
+
+
+def pack_layers(pieces: pa.Table, style: Style) -> dict[int, bytes]:
+    """Each slot's layer. `pieces` are in their order."""
     if not len(pieces):
         return {}
     slots = to_numpy(pieces["slot"])
     starts = arrays.starts_of_runs(slots)
-    word_offsets, words = arrays.ragged(pc.split_pattern(_binary(pieces["properties"]), b"\0"))
-    layer_of_pair = (np.cumsum(starts) - 1)[arrays.owners_of(word_offsets // 2)]
-    tags = np.empty(len(words), np.int64)
-    tags[0::2], keys, key_offsets = _lookup_tables(words.take(np.arange(0, len(words), 2)), layer_of_pair)
-    tags[1::2], values, value_offsets = _lookup_tables(words.take(np.arange(1, len(words), 2)), layer_of_pair)
-
-    sections = (
-        _by_layer(
-            _features(pieces, varints.encode(tags, word_offsets)),
-            np.append(np.flatnonzero(starts), len(slots)),
-        ),
-        _by_layer(_field(KEY, keys), key_offsets),
-        _by_layer(_field(VALUE, _field(_STRING, values)), value_offsets),
-    )
-    openings = [_heading(NAME, len(name.encode())) + name.encode() for name in names]
+    word_offsets, codes, words = _words_of(pieces["properties"])
+    layer_of_pair, layers = (np.cumsum(starts) - 1)[arrays.owners_of(word_offsets // 2)], int(starts.sum())
+    tags, tables = np.empty(len(codes), np.int64), []
+    for half in (0, 1):  # keys, and then values
+        tags[half::2], listed, offsets = _lookup_tables(codes[half::2], layer_of_pair, layers)
+        tables.append(_by_layer(words.take(listed), offsets))
+    features = _features(pieces, varints.encode(tags, word_offsets), style)
+    sections = _by_layer(features, np.append(np.flatnonzero(starts), len(slots))), *tables
+    openings = [heading(NAME, len(name.encode())) + name.encode() for name in style.names]
     return {
         slot: b"".join((openings[slot & grid.LAYER_MASK], *parts, _ENDING))
         for slot, *parts in zip(slots[starts].tolist(), *sections, strict=True)
     }
 
 
-def _features(pieces: pa.Table, tags: pa.Array) -> pa.Array:
-    identity = varints.encode_rows(_ID, to_numpy(pieces["feature_key"]), _TYPE, to_numpy(pieces["kind"]))
-    return _field(
-        FEATURE, _joined(identity, _field(_TAGS, tags), _field(_GEOMETRY, _binary(pieces["commands"])))
-    )
+def _words_of(properties: pa.ChunkedArray) -> tuple[Ints, Ints, pa.Array]:
+    """Each piece's keys and values as a run of codes: the runs' offsets, the codes, and their words."""
+    coded = arrays.contiguous(properties).dictionary_encode()
+    data, offsets = arrays.bytes_of(coded.dictionary)
+    found, positions, ends = [offsets[-1:]], offsets[:-1], offsets[1:]
+    while (going_on := positions < ends).any():
+        found.append(positions := positions[going_on])
+        sizes, contents = varints.read(data, positions + 1)
+        positions, ends = contents + sizes, ends[going_on]
+    cuts = np.sort(np.concatenate(found))
+    words = arrays.binary_of(data, cuts).dictionary_encode()
+    firsts, which = np.searchsorted(cuts, offsets), to_numpy(coded.indices)
+    counts = np.diff(firsts)[which]
+    codes = to_numpy(words.indices).astype(np.int64)[arrays.spans(firsts[which], counts)]
+    return arrays.offsets_of(counts), codes, words.dictionary
 
 
-def _lookup_tables(words: pa.Array, layers: Ints) -> tuple[Ints, pa.Array, Ints]:
+def _features(pieces: pa.Table, tags: pa.Array, style: Style) -> pa.Array:
+    ids = (_ID, to_numpy(pieces["key"])) if style.has_ids else ()
+    identity = varints.encode_rows(*ids, _TYPE, to_numpy(pieces["kind"]))
+    commands = field(_GEOMETRY, arrays.contiguous(pieces["commands"].cast(pa.large_binary())))
+    return field(FEATURE, joined(identity, field(_TAGS, tags), commands))
+
+
+def _lookup_tables(codes: Ints, layers: Ints, count: int) -> tuple[Ints, Ints, Ints]:
     """Each word's place in its layer's table, the tables, and their offsets.
 
     A table lists words as they first appear, so it owes nothing to the other layers of the batch.
     """
-    codes = layers << 32 | to_numpy(words.dictionary_encode().indices)
-    entries = to_numpy(pa.array(codes).dictionary_encode().indices).astype(np.int64)
-    firsts = np.flatnonzero(arrays.starts_of_runs(np.maximum.accumulate(entries)))
-    offsets = np.searchsorted(layers[firsts], np.arange(layers[-1] + 2))
-    return entries - offsets[layers], words.take(firsts), offsets
+    coded = pa.array(layers << 32 | codes).dictionary_encode()
+    listed = to_numpy(coded.dictionary)
+    offsets = np.searchsorted(listed >> 32, np.arange(count + 1))
+    return to_numpy(coded.indices) - offsets[layers], listed & 0xFFFFFFFF, offsets
 
 
 def _by_layer(rows: pa.Array, offsets: Ints) -> list[memoryview]:
@@ -88,17 +142,13 @@ def _by_layer(rows: pa.Array, offsets: Ints) -> list[memoryview]:
     return [data.data[start:end] for start, end in pairwise(cuts)]
 
 
-def _field(number: int, contents: pa.Array) -> pa.Array:
-    return _joined(varints.encode_rows(number, to_numpy(pc.binary_length(contents))), contents)
+def field(number: int, contents: pa.Array) -> pa.Array:
+    return joined(varints.encode_rows(number, to_numpy(pc.binary_length(contents))), contents)
 
 
-def _heading(number: int, size: int) -> bytes:
+def heading(number: int, size: int) -> bytes:
     return bytes([number]) + varints.encode_one(size)
 
 
-def _joined(*columns: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(*columns, _NOTHING)
-
-
-def _binary(column: pa.ChunkedArray) -> pa.Array:
-    return arrays.contiguous(column.cast(pa.large_binary()))
+def joined(*columns: pa.Array | pa.Scalar) -> pa.Array:
+    return pc.binary_join_element_wise(*columns, NOTHING)

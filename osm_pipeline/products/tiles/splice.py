@@ -1,7 +1,9 @@
-"""Replaces the changed features' pieces in existing tiles. No other feature is read or cut again."""
+"""Replaces the changed rows' pieces in existing tiles. No other row is read or cut again."""
 
 import zlib
+from collections.abc import Mapping
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -9,22 +11,28 @@ import pyarrow as pa
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline.products.tiles import grid, pack, unpack
-from osm_pipeline.products.tiles.mbtiles import Damaged, TileFile
+from osm_pipeline.products.tiles.style import Style
+from osm_pipeline.products.tiles.tile_file import Damaged, TileFile
 from osm_pipeline.products.tiles.workers import Workers
 
 _TILES_AT_ONCE = 64
 
-_Batch = tuple[Ints, dict[int, bytes], pa.Table]  # slots, their tiles as stored, and their new pieces
+
+class _Batch(NamedTuple):
+    slots: Ints
+    stored: pack.Packed
+    pieces: pa.Table  # the new ones
 
 
 def splice(
-    file: TileFile, names: list[str], slots: Ints, keys: Ints, pieces: pa.Table, workers: Workers
-) -> int:
-    """Takes the features `keys` out of `slots`, and puts `pieces` in. Returns how many tiles that adds.
+    file: TileFile, style: Style, slots: Ints, keys: Mapping[int, Ints], pieces: pa.Table, workers: Workers
+) -> tuple[Ints, int]:
+    """Takes each layer's `keys` out of `slots`, and puts `pieces` in.
 
-    `slots` and `keys` are sorted, every piece is for one of `slots`, and `names` are the layers' names.
+    `slots` and `keys` are sorted, and every piece is for one of `slots`. Returns the tiles that came out
+    different, and how many more tiles there are now.
     """
-    pieces = pieces.sort_by("slot")
+    pieces = pieces.sort_by([(name, "ascending") for name in pack.ORDER])
     piece_slots = to_numpy(pieces["slot"])
     tile_starts = np.flatnonzero(arrays.starts_of_runs(slots >> grid.LAYER_BITS))
     shares = iter(np.split(slots, tile_starts[_TILES_AT_ONCE::_TILES_AT_ONCE]) if len(slots) else ())
@@ -33,36 +41,47 @@ def splice(
         if (share := next(shares, None)) is None:
             return None
         start, end = np.searchsorted(piece_slots, [share[0], share[-1] + 1])
-        return share, file.read(arrays.distinct(share >> grid.LAYER_BITS).tolist()), pieces[start:end]
+        tiles = file.read(arrays.distinct(share >> grid.LAYER_BITS).tolist())
+        return _Batch(
+            share,
+            pack.Packed(tiles, {} if style.has_ids else file.read_keys(share.tolist())),
+            pieces[start:end],
+        )
 
-    added = 0
-    for tiles, created in workers.run(partial(_spliced, names, keys), next_batch):
-        file.write({tile: data for tile, data in tiles.items() if data})
-        added += created - file.remove(tile for tile, data in tiles.items() if not data)
-    return added
+    altered, added = list[int](), 0
+    for packed, created in workers.run(partial(_spliced, style, keys), next_batch):
+        file.write(packed._replace(tiles={tile: data for tile, data in packed.tiles.items() if data}))
+        added += created - file.remove([tile for tile, data in packed.tiles.items() if not data])
+        altered += packed.tiles
+    return np.array(altered, np.int64), added
 
 
-def _spliced(names: list[str], keys: Ints, batch: _Batch) -> tuple[dict[int, bytes], int]:
-    """The tiles that come out different, empty if nothing is left of them, and how many of those are new."""
-    slots, stored, pieces = batch
+def _spliced(style: Style, keys: Mapping[int, Ints], batch: _Batch) -> tuple[pack.Packed, int]:
+    """What comes out different, empty if nothing is left of it, and how many of those tiles are new."""
+    slots, stored, names = batch.slots.tolist(), batch.stored, style.names
     try:
         old = {
             tile << grid.LAYER_BITS | names.index(name): layer
-            for tile, data in stored.items()
+            for tile, data in stored.tiles.items()
             for name, layer in unpack.layers_of(data).items()
         }
-        others = unpack.pieces_of({slot: old[slot] for slot in slots.tolist() if slot in old})
-    except (zlib.error, ValueError, IndexError) as error:
+        dirty = {slot: old[slot] for slot in slots if slot in old}
+        others = unpack.pieces_of(dirty, None if style.has_ids else [stored.keys[slot] for slot in dirty])
+    except (zlib.error, ValueError, LookupError) as error:
         raise Damaged from error
-    others = others.filter(~arrays.among(to_numpy(others["feature_key"]), keys))
-    merged = pa.concat_tables([others, pieces]).sort_by([("slot", "ascending"), ("feature_key", "ascending")])
-    new = pack.pack_layers(merged, names)
+    layers, is_kept = to_numpy(others["slot"]) & grid.LAYER_MASK, np.ones(len(others), bool)
+    for number in arrays.distinct(layers).tolist():
+        is_kept[layers == number] = ~arrays.among(to_numpy(others["key"])[layers == number], keys[number])
+    merged = pa.concat_tables([others.filter(is_kept), batch.pieces])
+    merged = merged.sort_by([(name, "ascending") for name in pack.ORDER[:3]])  # it is stable
+    new, new_keys = pack.pack_layers(merged, style), pack.pack_keys(merged, style)
 
     # A long route touches many tiles, and a moved node alters few of them.
-    altered = {slot: new.get(slot) for slot in slots.tolist() if new.get(slot) != old.get(slot)}
+    altered = {slot: new.get(slot) for slot in slots if new.get(slot) != old.get(slot)}
     by_tile: dict[int, list[bytes]] = {slot >> grid.LAYER_BITS: [] for slot in altered}
     for slot, layer in sorted((old | altered).items()):
         if layer and slot >> grid.LAYER_BITS in by_tile:
             by_tile[slot >> grid.LAYER_BITS].append(layer)
-    tiles = {tile: pack.compressed(layers) if layers else b"" for tile, layers in by_tile.items()}
-    return tiles, len(tiles.keys() - stored.keys())
+    tiles = {tile: pack.compressed(each) if each else b"" for tile, each in by_tile.items()}
+    rekeyed = {slot: new_keys.get(slot, b"") for slot in slots if new_keys.get(slot) != stored.keys.get(slot)}
+    return pack.Packed(tiles, rekeyed), len(tiles.keys() - stored.tiles.keys())

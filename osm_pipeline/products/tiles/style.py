@@ -1,4 +1,4 @@
-"""Everything besides the features that decides what a tile holds."""
+"""Everything besides the rows that decides what a tile holds."""
 
 from dataclasses import dataclass, replace
 
@@ -21,6 +21,7 @@ class Layer:
     name: str
     min_zoom: int  # the lowest of any subclass
     min_zoom_by_subclass: dict[str, int]
+    buffer: int | None = None  # in place of the style's
 
     def min_zoom_of(self, subclass: str | None) -> int:
         zooms = self.min_zoom_by_subclass
@@ -29,24 +30,33 @@ class Layer:
 
 @dataclass(frozen=True)
 class Style:
-    layers: tuple[Layer, ...]  # one for each class, shown or not
+    layers: tuple[Layer, ...]  # for `vector_tiles`, one for each class, shown or not
     min_zoom: int
     max_zoom: int
     buffer: int
     simplify: float
     tags: tuple[str, ...]
     max_tiles_per_feature: float
+    # Whether a piece's key is its id in the tile, and all that orders it. If not, the file records the keys.
+    has_ids: bool = True
     geos: tuple[int, int, int] = shapely.geos_version  # another release may simplify or clip otherwise
 
     @property
     def fingerprint(self) -> str:
         layers = [(layer.name, layer.min_zoom_by_subclass) for layer in self.layers]
-        drawing = (self.buffer, self.simplify, self.tags, self.max_tiles_per_feature)
+        tags = [{"pattern": tag} if "*" in tag and tag != "*" else tag for tag in self.tags]
+        drawing = (self.buffer, self.simplify, tags, self.max_tiles_per_feature)
         return hash_of(ENCODER_VERSION, layers, self.min_zoom, self.max_zoom, drawing, self.geos)
 
     @property
     def names(self) -> list[str]:
         return [layer.name for layer in self.layers]
+
+    @property
+    def buffers(self) -> Ints:
+        return np.array(
+            [self.buffer if each.buffer is None else each.buffer for each in self.layers], np.int64
+        )
 
     @property
     def shown_names(self) -> list[str]:

@@ -5,13 +5,11 @@ from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from osm_pipeline._util import arrays, varints
 from osm_pipeline._util.arrays import Ints
 from osm_pipeline._util.varints import Bytes
 from osm_pipeline.products.tiles import pack
-from osm_pipeline.products.tiles.cut import PIECES
 
 
 def layers_of(tile: bytes) -> dict[str, bytes]:
@@ -25,35 +23,52 @@ def layers_of(tile: bytes) -> dict[str, bytes]:
     return layers
 
 
-def pieces_of(layers: Mapping[int, bytes]) -> pa.Table:
-    """The pieces in these layers, which are given by slot."""
+def pieces_of(layers: Mapping[int, bytes], packed_keys: list[bytes] | None) -> pa.Table:
+    """The pieces in these layers, which are given by slot. Without `packed_keys` for each, they have ids."""
     if not layers:
-        return PIECES.empty_table()
+        return pack.PIECES.empty_table()
     joined = b"".join(layers.values())
     data = np.frombuffer(joined, np.uint8)
     layer_offsets = arrays.offsets_of(np.array([len(layer) for layer in layers.values()]))
     fields = _fields(joined, layer_offsets)
-    features, keys, values = (
+    features, names, values = (
         fields[data[fields] == number] for number in (pack.FEATURE, pack.KEY, pack.VALUE)
     )
     layer = np.searchsorted(layer_offsets, features, side="right") - 1
 
-    feature_keys, position = varints.read(data, _contents(data, features)[0] + 1)
+    position, zeros = _contents(data, features)[0], np.zeros(len(features), np.int64)
+    if packed_keys is None:
+        (keys, position), sort_keys = varints.read(data, position + 1), zeros
+    else:
+        keys, sort_keys = _keys_in(packed_keys, np.bincount(layer, minlength=len(layers)))
     kinds, position = varints.read(data, position + 1)
     tag_starts, tag_sizes = _contents(data, position)
-    tags, tag_offsets = _numbers(data, tag_starts, tag_sizes)
+    tags, tag_offsets = varints.decode(
+        data[arrays.spans(tag_starts, tag_sizes)], arrays.offsets_of(tag_sizes)
+    )
     layer_of_pair = layer[arrays.owners_of(tag_offsets // 2)]
-    tags[0::2] += np.searchsorted(keys, layer_offsets)[layer_of_pair]
-    tags[1::2] += np.searchsorted(values, layer_offsets)[layer_of_pair] + len(keys)
-    words = _slices(data, *_contents(data, np.concatenate([keys, _contents(data, values)[0]])))
+    tags[0::2] += np.searchsorted(names, layer_offsets)[layer_of_pair]
+    tags[1::2] += np.searchsorted(values, layer_offsets)[layer_of_pair] + len(names)
+    starts = np.concatenate([names, values])
+    words, ends = arrays.bytes_of(_slices(data, starts, np.add(*_contents(data, starts)) - starts).take(tags))
     columns = [
         np.fromiter(layers, np.int64)[layer],
-        feature_keys,
+        sort_keys.view(np.float64),
+        keys,
+        zeros,  # the pieces of one key are in their order already
         kinds.astype(np.int8),
+        zeros.astype(np.int8),
         _slices(data, *_contents(data, tag_starts + tag_sizes)),
-        pc.binary_join(arrays.lists_of(tag_offsets, words.take(tags)), pa.scalar(b"\0", pa.large_binary())),
+        arrays.binary_of(words, ends[tag_offsets]),
     ]
-    return pa.table(columns, schema=PIECES)
+    return pa.table(columns, schema=pack.PIECES)
+
+
+def _keys_in(packed: list[bytes], counts: Ints) -> tuple[Ints, Ints]:
+    values, offsets = varints.decode_steps(packed)
+    if (np.diff(offsets) != 2 * counts).any():
+        raise ValueError("a layer does not fit its keys")
+    return values[arrays.spans(offsets[:-1], counts)], values[arrays.spans(offsets[:-1] + counts, counts)]
 
 
 def _fields(data: bytes, layer_offsets: Ints) -> Ints:
@@ -77,10 +92,3 @@ def _contents(data: Bytes, fields: Ints) -> tuple[Ints, Ints]:
 
 def _slices(data: Bytes, starts: Ints, sizes: Ints) -> pa.Array:
     return arrays.binary_of(data[arrays.spans(starts, sizes)], arrays.offsets_of(sizes))
-
-
-def _numbers(data: Bytes, starts: Ints, sizes: Ints) -> tuple[Ints, Ints]:
-    """The values in each run of bytes, and their offsets."""
-    run = data[arrays.spans(starts, sizes)]
-    firsts = np.flatnonzero(np.append(True, run[:-1] < 0x80))
-    return varints.read(run, firsts)[0], np.searchsorted(firsts, arrays.offsets_of(sizes))

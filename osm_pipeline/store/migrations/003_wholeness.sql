@@ -121,6 +121,7 @@ ALTER TABLE internal.watermark DROP COLUMN may_lack_edges;
 ALTER TABLE derivation_edge ADD COLUMN origin VARCHAR DEFAULT 'declared';
 ALTER TABLE derivation_edge ADD COLUMN reason VARCHAR;
 ALTER TABLE derivation_edge ADD COLUMN trust BOOLEAN DEFAULT false;
+ALTER TABLE derivation_edge ADD COLUMN layer VARCHAR;
 
 -- What a Python product has read through its connection since its source last changed; see observed.py.
 CREATE TABLE internal.product_read (
@@ -183,3 +184,20 @@ CREATE TABLE input_change (
     old_geom      GEOMETRY,
     new_geom      GEOMETRY
 );
+
+-- ---------------------------------------------------------------- the sea
+
+-- West, south, east and north, if the extract's header gave them.
+ALTER TABLE internal.store ADD COLUMN stated_box DOUBLE[];
+
+-- What sea_polygon was made from; see products/sea/cell_table.py.
+CREATE TABLE internal.sea_cell (
+    cell      BIGINT NOT NULL,
+    keys      BIGINT[] NOT NULL,
+    open_keys BIGINT[] NOT NULL,
+    shares    DOUBLE[],
+    support   BIGINT NOT NULL,
+    is_sea    BOOLEAN NOT NULL,
+    faults    STRUCT(problem VARCHAR, feature_key BIGINT, lon DOUBLE, lat DOUBLE)[] NOT NULL
+);
+CREATE VIEW coastline_problem AS SELECT unnest(faults, recursive := true) FROM internal.sea_cell;

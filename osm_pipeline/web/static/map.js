@@ -116,7 +116,9 @@ function positionIn(hash) {
 async function fetchStyle() {
   const style = await (await fetch(`${ROOT}style.json`)).json();
   // The style names the public URL, and this page may have been opened by another address.
-  if (style.sources.osm) style.sources.osm.tiles = [`${ROOT}tiles/{z}/{x}/{y}.pbf`];
+  for (const [name, source] of Object.entries(style.sources)) {
+    source.tiles = [`${ROOT}${name === "osm" ? "tiles" : name}/{z}/{x}/{y}.pbf`];
+  }
   return style;
 }
 
@@ -221,14 +223,13 @@ export async function startMap(container, { onPick, onMove }) {
       const sameStyle = JSON.stringify(newer) === JSON.stringify(base);
       base = newer;
       // Under a new URL, so that MapLibre keeps nothing of the old tiles.
-      const tiles = base.sources.osm?.tiles.map((url) => `${url}?revision=${revision}`);
-      if (sameStyle) {
-        map.getSource("osm")?.setTiles(tiles);
-      } else {
-        const style = wholeStyle();
-        if (tiles) style.sources.osm = { ...style.sources.osm, tiles };
-        map.setStyle(style);
+      const style = sameStyle ? null : wholeStyle();
+      for (const [name, source] of Object.entries(base.sources)) {
+        const tiles = source.tiles.map((url) => `${url}?revision=${revision}`);
+        if (style) style.sources[name] = { ...source, tiles };
+        else map.getSource(name).setTiles(tiles);
       }
+      if (style) map.setStyle(style);
       await frameData();
     },
   };

@@ -11,8 +11,8 @@ from osm_pipeline.products.refresh.graph import Graph
 from osm_pipeline.products.refresh.planner import Backlog, plan
 from osm_pipeline.products.scope import Budget, Reach
 from osm_pipeline.products.sql import SqlProduct
+from osm_pipeline.products.tiles.class_tiles import estimated
 from osm_pipeline.products.tiles.style import Layer, Style
-from osm_pipeline.products.tiles.writer import estimated
 
 STYLE = Style((Layer("highway", 10, {"*": 10}), Layer("shop", 19, {"*": 19})), 0, 18, 64, 2.0, (), 10**15)
 ROAD = shapely.LineString([(9, 47), (9.001, 47)])

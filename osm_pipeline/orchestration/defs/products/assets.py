@@ -106,7 +106,8 @@ def _spec(region: Region, graph: Graph, product: Product) -> dg.AssetSpec:
 
 
 def _upstream_of(edge: Edge) -> str:
-    return markdown.escape(edge.file, 500) if edge.file else f"`{edge.upstream}`"
+    layer = f", for the layer {markdown.escape(edge.layer)}" if edge.layer else ""
+    return (markdown.escape(edge.file, 500) if edge.file else f"`{edge.upstream}`") + layer
 
 
 def _asset_of(graph: Graph, table: str) -> str:

@@ -146,5 +146,5 @@ def _undone(
 def _settings_fingerprint(home: Home, graph: Graph) -> str:
     """Differs after an upgrade too, so that a run upgrades the store even while the feed is quiet."""
     release = (VERSION, BUILDER_VERSION, newest_format())
-    settings = msgspec.to_builtins((home.settings.tiles, home.settings.limits))
+    settings = msgspec.to_builtins((home.settings.tiles, home.settings.tilesets, home.settings.limits))
     return hash_of([*map(graph.definition, graph.names)], settings, release)
