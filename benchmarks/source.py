@@ -21,14 +21,18 @@ class Source:
         return sorted(self.feed.glob("*/*/*.osc.gz"))
 
 
+def shared_source(name: str) -> Source:
+    folder = ANDORRA.with_name(name)
+    return Source(name, folder / "before.osm.pbf", folder / "updates", folder / "after.osm.pbf")
+
+
 def monaco() -> Source:
     """It is dense in features, where Andorra is dense in nodes."""
-    folder = ANDORRA.with_name("monaco")
-    return Source("monaco", folder / "before.osm.pbf", folder / "updates", folder / "after.osm.pbf")
+    return shared_source("monaco")
 
 
 def default_source(scratch: Path) -> Source:
     if ANDORRA.exists():
-        return Source("andorra", ANDORRA / "before.osm.pbf", ANDORRA / "updates", ANDORRA / "after.osm.pbf")
+        return shared_source("andorra")
     sample = write_sample(scratch / "sample")
     return Source("sample", sample.extract, sample.feed, sample.after)

@@ -28,6 +28,7 @@ LARGE_DIFF_ELEMENTS = 300_000
 TINY, TINY_DIFF_ELEMENTS = range(1, 101), 20
 MINUTES, EDITS_A_MINUTE = range(1, 1441), 3
 ID_RUN = 32  # consecutive ids that stay together in one copy
+_MOST_DEGREES_HIGH = 45
 START = datetime(2030, 1, 1, tzinfo=UTC)
 
 PARSE = """
@@ -121,6 +122,16 @@ def _lay_out_grid(db: duckdb.DuckDBPyConnection, copies: int) -> None:
         CREATE MACRO copied_id(id, copy, shift) AS
             ((id // {ID_RUN} + shift) * {copies} + copy) * {ID_RUN} + id % {ID_RUN}
     """)
+    # Stray nodes would make each copy as large as a continent.
+    db.execute("""
+        UPDATE source SET lon = least(greatest(lon, west), east), lat = least(greatest(lat, south), north)
+        FROM (SELECT min(lon) AS west, min(lat) AS south, max(lon) AS east, max(lat) AS north
+              FROM source, (SELECT median(lon) AS x, median(lat) AS y FROM source)
+              WHERE abs(lon - x) < 3 AND abs(lat - y) < 6)
+        WHERE lon NOT NULL
+    """)
+    ((height,),) = db.execute("SELECT max(lat) - min(lat) FROM source").fetchall()
+    side = max(math.ceil(math.sqrt(copies)), math.ceil(copies / max(1, _MOST_DEGREES_HIGH // height)))
     db.execute(
         """
         CREATE TABLE grid AS
@@ -135,7 +146,7 @@ def _lay_out_grid(db: duckdb.DuckDBPyConnection, copies: int) -> None:
              (SELECT min(lon) AS source_west, max(lon) - min(lon) AS width,
                      min(lat) AS source_south, max(lat) - min(lat) AS height FROM source)
         """,
-        {"copies": copies, "run": ID_RUN, "side": math.ceil(math.sqrt(copies))},
+        {"copies": copies, "run": ID_RUN, "side": side},
     )
 
 

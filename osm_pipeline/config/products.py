@@ -76,7 +76,7 @@ class LayerSettings(ViewSettings, frozen=True):
     buffer: Annotated[Buffer | None, "It takes the place of the tileset's."] = None
     needs: Annotated[
         dict[Literal["point", "line", "polygon"], tuple[Tag, ...]],
-        'Tags that the mapping must keep, by shape, as in `{ line = ["highway=path"] }`. A build warns if not.',
+        'Tags that the mapping must keep, by shape, as in `{ line = ["highway=path"] }`, or a build warns.',
     ] = {}  # noqa: RUF012
 
 

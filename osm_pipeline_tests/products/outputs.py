@@ -21,7 +21,7 @@ DOCUMENTED_PRODUCTS = "\n".join(
     re.findall(r"```toml\n(.*?)```", GUIDE.read_text(encoding="utf-8"), re.DOTALL)
 )
 NO_TILES = "[tiles]\nenabled = false\n"
-ONLY_TILES = "[neighbours]\nenabled = false\n[statistics]\nenabled = false\n[tiles]\n"
+ONLY_TILES = "[sea]\nenabled = false\n[neighbours]\nenabled = false\n[statistics]\nenabled = false\n[tiles]\n"
 
 
 def polygon(number, tags, west, south, size):
@@ -68,6 +68,11 @@ def in_tile_file(home, sql, *parameters):
 def tiles_in(home):
     """Each tile's bytes by z, x and y from the north."""
     return {(z, x, 2**z - 1 - row): data for z, x, row, data in in_tile_file(home, "SELECT * FROM tiles")}
+
+
+def tileset_in(home, name):
+    with closing(sqlite3.connect(home.path / f"{name}.mbtiles")) as file:
+        return {(z, x, 2**z - 1 - row): data for z, x, row, data in file.execute("SELECT * FROM tiles")}
 
 
 def decoded(data):

@@ -126,7 +126,8 @@ def tiles_refreshed(db: Database, product: str, first: int, last: int) -> list[d
     # A full build covers every change set, but only the first one that reached `last` bears on these.
     sql = """
         WITH own AS (FROM refresh_log WHERE product = $product AND error IS NULL AND change_set_id >= $first)
-        SELECT scope, tiles FROM own WHERE change_set_id <= (SELECT min(change_set_id) FROM own WHERE change_set_id >= $last)
+        SELECT scope, tiles FROM own
+        WHERE change_set_id <= (SELECT min(change_set_id) FROM own WHERE change_set_id >= $last)
     """
     rows = db.rows(sql, {"product": product, "first": first, "last": last})
     if pruned_through(db) >= first or not rows or any(scope == "full" for scope, _ in rows):

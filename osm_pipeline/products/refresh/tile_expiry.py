@@ -88,7 +88,7 @@ def _listed(footprints: cover.Footprints, style: Style, zooms: list[int]) -> Ite
 def _of_tileset(
     db: Database, home: Home, name: str, first: int, last: int, zooms: list[int]
 ) -> Iterator[tuple[int, int, int]]:
-    """Only its refreshes know which tiles they changed. Beyond its last zoom, it lists the tiles within those."""
+    """Only its refreshes know which tiles they changed. Deeper zooms get the tiles within those."""
     stamp, settings = mbtiles.read_stamp(home.tileset_file(name)), home.tile_settings(name)
     if not stamp or name in [each["product"] for each in products_behind(db, last)]:
         raise OutOfStep(

@@ -65,6 +65,7 @@ def cells_meeting(boxes: Floats) -> tuple[Ints, Ints]:
     """Each pair of a box's position and a cell."""
     corners = grid.projected_points(boxes[:, [0, 3, 2, 1]].reshape(-1, 2)).reshape(-1, 4)
     windows = grid.windows_of(corners, ZOOM, 1e-6)
+    windows[boxes[:, 2] - boxes[:, 0] > 180, ::2] = 0, SIDE - 1  # it may step over 180°
     sizes = grid.sizes_of(windows)
     owners, nth = np.repeat(np.arange(len(boxes)), sizes), arrays.spans(np.zeros_like(sizes), sizes)
     across, down = np.divmod(nth, (windows[:, 3] - windows[:, 1] + 1)[owners])

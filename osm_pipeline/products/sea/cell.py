@@ -69,12 +69,14 @@ def shares_of(sea: BaseGeometry, frame: BaseGeometry, box: Floats) -> list[float
 
 
 def with_rings(sea: BaseGeometry, rings: Rings) -> tuple[BaseGeometry, list[Fault]]:
-    """A ring in water is an island, whichever way it runs. One on land is a lake only if it runs clockwise."""
+    """A ring in water is an island, whichever way it runs. One on land is a lake if it runs clockwise."""
     if not len(rings.keys):
         return sea, []
     polygons, areas = rings.polygons, shapely.area(rings.polygons)
-    outer, inner = shapely.STRtree(polygons).query(polygons, predicate="contains")
-    outer, inner = (each[areas[outer] > areas[inner]] for each in (outer, inner))
+    pairs = shapely.STRtree(polygons).query(polygons)
+    pairs = pairs[:, areas[pairs[0]] > areas[pairs[1]]]
+    shapely.prepare(polygons[pairs[0]])
+    outer, inner = pairs[:, shapely.contains(*polygons[pairs])]
     depths, parents, by_size = (
         np.bincount(inner, minlength=len(areas)),
         np.zeros(len(areas), int),
@@ -90,7 +92,7 @@ def with_rings(sea: BaseGeometry, rings: Rings) -> tuple[BaseGeometry, list[Faul
         are_lakes |= at & ~in_water & rings.are_clockwise & rings.may_be_lakes
         for chosen, combine in ((at & in_water, shapely.difference), (at & are_lakes, shapely.union)):
             if chosen.any():
-                together = shapely.multipolygons(shapely.get_parts(polygons[chosen]))
+                together = shapely.MultiPolygon([*shapely.get_parts(polygons[chosen])])
                 sea = combine(sea, together if together.is_valid else shapely.union_all(polygons[chosen]))
     wrong = np.flatnonzero(~are_lakes & (rings.are_clockwise | ~in_water)).tolist()
     places = (shapely.get_coordinates(polygons[row])[0] for row in wrong)

@@ -1,10 +1,10 @@
 """The table `internal.sea_cell`, with a row for each cell that has sea, a coastline or a settlement.
 
-`open_keys` are the open ways whose boxes meet the cell, and `keys` the other features. `shares`, `support` and
-`is_sea` are as in flood.py. The view `coastline_problem` shows `faults`.
+`open_keys` are the open ways whose boxes meet the cell, and `keys` the other features. `shares`, `support`
+and `is_sea` are as in flood.py. The view `coastline_problem` shows `faults`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -47,6 +47,12 @@ class Cell(NamedTuple):
     is_sea: bool = False
     faults: Sequence[tuple[str, int, float, float]] = ()
 
+    def with_keys(self, without: Set[int], keys: Iterable[int] = (), open_keys: Iterable[int] = ()) -> "Cell":
+        return self._replace(
+            keys=sorted({*self.keys} - without | {*keys}),
+            open_keys=sorted({*self.open_keys} - without | {*open_keys}),
+        )
+
 
 def read_cells(db: Database, cells: Ints) -> dict[int, Cell]:
     """Without their faults."""
@@ -68,7 +74,7 @@ def write_cells(db: Database, cells: Sequence[Cell]) -> None:
     rows = as_table(cells)
     db.execute("DELETE FROM internal.sea_cell WHERE cell IN (SELECT cell FROM _rows)", _rows=rows)
     db.execute(
-        "INSERT INTO internal.sea_cell FROM _rows WHERE is_sea OR len(keys) + len(open_keys) > 0 OR shares NOT NULL OR len(faults) > 0",
+        "INSERT INTO internal.sea_cell FROM _rows WHERE is_sea OR len(keys) + len(open_keys) > 0",
         _rows=rows,
     )
 
@@ -79,7 +85,7 @@ def forget_cells(db: Database) -> None:
 
 def warning_for(db: Database, cells: Ints | None) -> str | None:
     """The faults in these cells, or in all."""
-    sql = "SELECT cell, unnest(faults, recursive := true) FROM internal.sea_cell WHERE len(faults) > 0 ORDER BY ALL"
+    sql = "SELECT cell, unnest(faults, recursive := true) FROM internal.sea_cell ORDER BY ALL"
     wanted = None if cells is None else set(cells.tolist())
     faults = [
         f"{_IN_WORDS[problem].format(label(key))} at {lon:.5f}, {lat:.5f}"

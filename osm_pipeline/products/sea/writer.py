@@ -1,7 +1,7 @@
 """Builds and refreshes the table of the sea."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +17,7 @@ from osm_pipeline.products.sea import bounds, cell_table
 from osm_pipeline.products.sea.cell import Rings, shares_of, split_by, with_rings
 from osm_pipeline.products.sea.cell_table import Cell
 from osm_pipeline.products.sea.coast import Coast, coast_of
-from osm_pipeline.products.sea.coastlines import WANTED, Coastlines, enclosed_by
+from osm_pipeline.products.sea.coastlines import Coastlines, all_keys, enclosed_by
 from osm_pipeline.products.sea.flood import flooded
 from osm_pipeline.products.sea.product import SEA
 from osm_pipeline.store.arrow_views import key_table
@@ -25,7 +25,7 @@ from osm_pipeline.store.boxes import BBOX, boxes_of
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.live import Store
 
-_CELLS_AT_ONCE = 512
+_CELLS_AT_ONCE, _FEATURES_AT_ONCE = 512, 50_000
 
 
 class SeaWriter:
@@ -36,12 +36,12 @@ class SeaWriter:
         self._cells: dict[int, Cell] = {}  # as far as they have been read or drawn
         self._is_whole = False  # whether that is all of them
         self._drawn: set[int] = set()
+        self._cells_of_way: dict[int, Ints] = {}
 
     def build(self) -> None:
-        rows = self._store.arrow(f"SELECT feature_key, {', '.join(BBOX)} FROM fact_feature WHERE {WANTED}")
-        self._is_whole, keys = True, arrays.distinct(to_numpy(rows["feature_key"]))
-        for some in np.array_split(keys, 1 + len(keys) // 50_000):
-            self._enter(Coastlines(self._store, self._features, some))
+        self._is_whole, keys = True, all_keys(self._store)
+        for start in range(0, len(keys), _FEATURES_AT_ONCE):
+            self._enter(Coastlines(self._store, self._features, keys[start : start + _FEATURES_AT_ONCE]))
         # Most cells with an island are sea, and are then drawn only once.
         self._cells = {cell: each._replace(is_sea=True) for cell, each in self._cells.items()}
         self._draw(np.array(sorted(self._cells), np.int64))
@@ -81,23 +81,19 @@ class SeaWriter:
     def refresh(self, sides: pa.Table) -> Ints:
         """Returns the cells that it has drawn again."""
         keys, cells = arrays.distinct(to_numpy(sides["feature_key"])), self.reached_by(sides)
-        changed, was_open = set(keys.tolist()), False
-        for each in self._read(cells):
-            was_open |= not changed.isdisjoint(each.open_keys)
-            rest = ([key for key in listed if key not in changed] for listed in (each.keys, each.open_keys))
-            self._cells[each.cell] = Cell(each.cell, *rest, *each[3:])
+        changed = set(keys.tolist())
+        was_open = any(not changed.isdisjoint(each.open_keys) for each in self._read(cells))
+        self._cells |= {each.cell: each.with_keys(changed) for each in self._read(cells)}
         # A redone change set may have been followed by others, which have moved the features on.
         cells = arrays.distinct(
             cells, self._enter(now := Coastlines(self._store, self._features, keys), changed)
         )
-        if was_open or now.ways:
-            near = self._read(bounds.with_neighbours(cells))
-            others = Coastlines(self._store, self._features, _keys_in(each.open_keys for each in near))
-            cells = arrays.distinct(cells, self._placed(others.boxes)[1])
-        before = [each[3:5] for each in self._read(cells)]
+        if was_open or now.is_open.any():
+            cells = self._around(cells)
+        before = [(each.shares, each.support) for each in self._read(cells)]
         self._draw(cells)
         self._save()
-        if before != [each[3:5] for each in self._read(cells)]:
+        if before != [(each.shares, each.support) for each in self._read(cells)]:
             self._flood(cell_table.read_evidence(self._store))
             self._save()
         return np.array(sorted(self._drawn), np.int64)
@@ -125,7 +121,7 @@ class SeaWriter:
         is_inside = arrays.among(cells, self._all_cells)
         return owners[is_inside], cells[is_inside]
 
-    def _enter(self, found: Coastlines, replaced: Collection[int] = ()) -> Ints:
+    def _enter(self, found: Coastlines, replaced: Set[int] = frozenset()) -> Ints:
         """Adds each feature to the cells that its box meets, and returns those."""
         (owners, cells), added = self._placed(found.boxes), defaultdict(list)
         for cell, key, is_open in zip(
@@ -133,11 +129,7 @@ class SeaWriter:
         ):
             added[cell, is_open].append(key)
         for each in self._read(cells := arrays.distinct(cells)):
-            lists = zip(
-                (each.keys, each.open_keys), (added[each.cell, False], added[each.cell, True]), strict=True
-            )
-            merged = (sorted({*(key for key in old if key not in replaced), *new}) for old, new in lists)
-            self._cells[each.cell] = Cell(each.cell, *merged, *each[3:])
+            self._cells[each.cell] = each.with_keys(replaced, added[each.cell, False], added[each.cell, True])
         return cells
 
     def _flood(self, evidence: pa.Table) -> None:
@@ -168,7 +160,7 @@ class SeaWriter:
         own = Coastlines(
             self._store, self._features, _keys_in([*each.keys, *each.open_keys] for each in records)
         )
-        coasts = self._coasts(records, own)
+        coasts = self._coasts(records)
         for each, box, frame in zip(records, bounds.boxes_of(cells), self._frames(cells), strict=True):
             if not (each.keys or each.open_keys) or frame.is_empty:
                 self._cells[each.cell] = each._replace(shares=None, support=0, faults=())
@@ -193,17 +185,27 @@ class SeaWriter:
                     fault for fault in (*coast.faults, *faults) if _cell_at(np.array(fault[2:])) == each.cell
                 ),
             )
-            yield sea if is_sea and rings.may_be_lakes.sum() == 0 else sea & frame
+            yield sea & frame if (rings.may_be_lakes & rings.are_clockwise).any() else sea
 
-    def _coasts(self, records: list[Cell], own: Coastlines) -> dict[int, Coast]:
-        """For a cell with open ways: what those make with all the others that come within a cell of them."""
-        around = {
-            each.cell: bounds.with_neighbours(
-                self._placed(own.boxes[np.searchsorted(own.keys, each.open_keys)])[1]
-            )
-            for each in records
-            if each.open_keys
-        }
+    def _around(self, cells: Ints) -> Ints:
+        """The cells whose open ways bear on these, which are also those on which the ways in these bear."""
+        return self._along_ways(bounds.with_neighbours(self._along_ways(cells)))
+
+    def _along_ways(self, cells: Ints) -> Ints:
+        """These, and the others that their open ways meet."""
+        keys = _keys_in(each.open_keys for each in self._read(cells))
+        if len(unread := keys[[key not in self._cells_of_way for key in keys.tolist()]]):
+            rows = self._features.read_keys(f"feature_key, {', '.join(BBOX)}", unread)
+            owners, met = self._placed(boxes_of(rows))
+            split = np.split(met, np.searchsorted(owners, np.arange(1, len(rows))))
+            self._cells_of_way.update(zip(rows["feature_key"].to_pylist(), split, strict=True))
+        return arrays.distinct(cells, *map(self._cells_of_way.__getitem__, keys.tolist()))
+
+    def _coasts(self, records: list[Cell]) -> dict[int, Coast]:
+        """For each cell with open ways, what those make with the ways around them."""
+        cells = np.array([each.cell for each in records if each.open_keys], np.int64)
+        self._around(cells)  # so that it is all read at once
+        around = {cell: self._around(np.array([cell])) for cell in cells.tolist()}
         if not around:
             return {}
         near = self._read(arrays.distinct(*around.values()))
@@ -239,14 +241,14 @@ class SeaWriter:
 def _rings_in(frame: BaseGeometry, closed_ways: Rings, coast: Coast) -> Rings:
     rings = closed_ways
     if coast.rings:
-        polygons, are_clockwise = zip(*(enclosed_by(each.points) for each in coast.rings), strict=True)
+        polygons, are_clockwise = enclosed_by([each.points for each in coast.rings])
         more = (
-            [each.key for each in coast.rings],
-            np.array(polygons, object),
+            np.array([each.key for each in coast.rings]),
+            polygons,
             are_clockwise,
-            [True] * len(polygons),
+            np.ones(len(polygons), bool),
         )
-        rings = Rings(*map(np.append, closed_ways, more))
+        rings = Rings(*(np.append(ours, theirs) for ours, theirs in zip(closed_ways, more, strict=True)))
     shapely.prepare(frame)
     return rings.take(shapely.intersects(frame, rings.polygons))
 

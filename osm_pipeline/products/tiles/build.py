@@ -51,7 +51,7 @@ def cuts_of(
 def tiles_from(
     db: Database, pieces: Iterable[pa.Table], style: Style, workers: Workers, progress: Progress = silent
 ) -> Iterator[Packed]:
-    """Batches of whole tiles, and then of fills. DuckDB holds the pieces meanwhile, on disk if memory is short."""
+    """Batches of whole tiles, and then of fills. DuckDB holds the pieces, on disk if memory is short."""
     db.execute("CREATE OR REPLACE TEMP TABLE _pieces AS FROM shape", shape=PIECES.empty_table())
     try:
         found = [PIECES.empty_table()]

@@ -1,7 +1,7 @@
 """Cuts rows into pieces. A worker runs this on a block of rows, and needs nothing else."""
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -19,6 +19,7 @@ from osm_pipeline.products.tiles.style import EXTENT, Style
 
 TILES_AT_ONCE = 100_000  # for each zoom; one country at a deep zoom has far more
 _SLACK = 0.25  # in units; it rounds away
+_GATHERING: list[Any] = [shapely.multipoints, shapely.multilinestrings, shapely.multipolygons]
 
 
 class Omission(NamedTuple):
@@ -125,9 +126,7 @@ def _of_one_dimension(rows: pa.Table, shapes: Objects) -> tuple[pa.Table, Object
         parts, within = shapely.get_parts(parts, return_index=True)
         owners = owners[within]
     found, gathered = [np.flatnonzero(~is_mixed)], [shapes[~is_mixed]]
-    for dimension, gather in enumerate(
-        (shapely.multipoints, shapely.multilinestrings, shapely.multipolygons)
-    ):
+    for dimension, gather in enumerate(_GATHERING):
         if (alike := (shapely.get_dimensions(parts) == dimension) & ~shapely.is_empty(parts)).any():
             own, indices = np.unique(owners[alike], return_inverse=True)
             found.append(own)

@@ -25,6 +25,10 @@ def zxy(tiles: Ints) -> tuple[Ints, Ints, Ints]:
     return tiles >> 2 * _AXIS_BITS, tiles >> _AXIS_BITS & _AXIS_MASK, tiles & _AXIS_MASK
 
 
+def label(tile: int) -> str:
+    return "/".join(str(axis[0]) for axis in zxy(np.array([tile])))
+
+
 def runs_of(tiles: Ints) -> pa.Table:
     """Sorted tiles as runs down a column."""
     starts = arrays.starts_of_runs(tiles - np.arange(len(tiles)))

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import duckdb
 import numpy as np
@@ -26,6 +27,7 @@ from osm_pipeline.store.user_queries import check_product_query, message_of
 _NUMBERS = ("min_zoom", "max_zoom", "sort_key")
 _BATCH_ROWS = 32_768
 _NO_KEY = np.iinfo(np.int64).min
+_FIELD_TYPES = {"VARCHAR": "String", "string": "String", "BOOLEAN": "Boolean", "bool": "Boolean"}
 
 
 class LayerRows:
@@ -85,11 +87,12 @@ class LayerRows:
     def _attributes(self, types: dict[str, DuckDBPyType]) -> Iterator[str]:
         """No two attributes of a row may share a name, so a map's entry gives way."""
         plain = {name: _tile_type(kind) for name, kind in types.items() if kind.id != "map"}
-        self.fields |= {name: _field_type(kind) for name, kind in plain.items()}
+        self.fields |= {name: _FIELD_TYPES.get(kind, "Number") for name, kind in plain.items()}
         yield from (f"{quoted(name)}::{kind} AS {quoted(name)}" for name, kind in plain.items())
         taken = f"[{', '.join(map(literal, plain))}]"
         for name in (each for each in types if each not in plain):
-            column = f"{quoted(name)}::MAP(VARCHAR, {_tile_type(types[name].children[1][1])})"
+            values: Any = types[name].children[1][1]
+            column = f"{quoted(name)}::MAP(VARCHAR, {_tile_type(values)})"
             entries = f"[entry FOR entry IN map_entries({column}) IF NOT list_contains({taken}, entry.key)]"
             yield f"map_from_entries({entries}) AS {quoted(name)}"
             taken = f"list_concat({taken}, map_keys({column}))"
@@ -108,22 +111,11 @@ class LayerRows:
             result[0].cast(pa.large_binary()),
         )
         for column in (each for each in attributes.columns if pa.types.is_map(each.type)):
-            kind = (
-                "String"
-                if pa.types.is_string(column.type.item_type)
-                else "Boolean"
-                if pa.types.is_boolean(column.type.item_type)
-                else "Number"
-            )
+            kind = _FIELD_TYPES.get(str(column.type.item_type), "Number")
             self.fields |= dict.fromkeys(arrays.ragged(column)[1].field(0).unique().to_pylist(), kind)
         properties = properties_of(attributes)
-        digests = _digests(
-            pack.joined(
-                arrays.binary_of(numbers.view(np.uint8).ravel(), np.arange(len(numbers) + 1) * 24),
-                properties,
-                wkb,
-            ).to_pylist()
-        )
+        as_bytes = arrays.binary_of(numbers.view(np.uint8).ravel(), np.arange(len(numbers) + 1) * 24)
+        digests = _digests(pack.joined(as_bytes, properties, wkb).to_pylist())
         keys = keys_of(result.select(range(4, first_attribute))) if self.key_types else digests
         low, high = numbers[:, :2].T.astype(np.int64)
         layers = np.full(len(keys), self.number)
@@ -173,7 +165,3 @@ def _tile_type(kind: DuckDBPyType) -> str:
     return {"boolean": "BOOLEAN", "float": "FLOAT", "double": "DOUBLE", "decimal": "DOUBLE"}.get(
         kind.id, "VARCHAR"
     )
-
-
-def _field_type(tile_type: str) -> str:
-    return {"VARCHAR": "String", "BOOLEAN": "Boolean"}.get(tile_type, "Number")

@@ -75,7 +75,7 @@ class QueryTiles(TileWriter):
         return replace(step, selections=tuple(resolved))
 
     def count(self, step: Step) -> int:
-        """For a change that is drawn already, or that a product lacks, these are all the tiles of its groups."""
+        """All the tiles of the changed groups, although some may come out the same."""
         with suppress(BadInput, NeedsFullBuild, sqlite3.Error, Damaged), mbtiles.opened(self.path) as file:
             self._tileset.prepare(self.store)
             is_drawn = step.change_set_id <= file.stamp().change_set_id
@@ -115,11 +115,8 @@ class QueryTiles(TileWriter):
             f"{name} lacks {tags[0]}{f' and {len(tags) - 1} more' if tags[1:] else ''}"
             for name, tags in dropped.items()
         )
-        return (
-            f"The mapping drops features that its layers need: {'; '.join(listed)}. Add classes that match them."
-            if dropped
-            else None
-        )
+        found = "; ".join(listed)
+        return f"The mapping drops what its layers need: {found}. Add classes that match." if found else None
 
     def _all_rows(self) -> Iterator[pa.Table]:
         """On a second cursor, which leaves the first free to store what comes of the rows."""
@@ -141,7 +138,7 @@ class QueryTiles(TileWriter):
             changed = [*self._changed(file, step, even_if_alike=step.redo)]
         cuts = [*build.cuts_of((each.rows for each in changed), self.style, Workers())]
         budget = Budget(self.store.home.settings.refresh, 0)
-        slots = _slots_of(changed, cuts, budget.tiles(step.product_size) * len(self._layers))
+        slots = _slots_of(changed, cuts, 2 * len(self._layers) * budget.tiles(step.product_size))
         for each in changed:
             file.remove_groups(each.layer, each.keys)
         for cut in cuts:

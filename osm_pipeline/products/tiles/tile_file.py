@@ -28,13 +28,13 @@ _RECORDS = """
     CREATE TABLE row_groups (layer INTEGER, key INTEGER, digest INTEGER, tiles BLOB)
 """
 _GROUPS = pa.schema({"layer": pa.int64(), "key": pa.int64(), "digest": pa.int64(), "tiles": pa.binary()})
-# With fills, `tiles` is a view. Only a full build writes them. A drawn tile hides one, even if its data is NULL.
+# With fills, `tiles` is a view. Only a full build writes them. A drawn tile hides one, even as NULL.
 # The lists of corners let SQLite find one tile by the index, and the ranges let it list them all.
 _FILLS = f"""
     ALTER TABLE tiles RENAME TO drawn_tiles;
     CREATE TABLE fills (
-        zoom_level INTEGER, first_column INTEGER, first_row INTEGER, side INTEGER, tile_data BLOB, layer INTEGER,
-        keys BLOB, PRIMARY KEY (zoom_level, first_column, first_row)) WITHOUT ROWID;
+        zoom_level INTEGER, first_column INTEGER, first_row INTEGER, side INTEGER, tile_data BLOB,
+        layer INTEGER, keys BLOB, PRIMARY KEY (zoom_level, first_column, first_row)) WITHOUT ROWID;
     CREATE TABLE axis (n INTEGER PRIMARY KEY);
     CREATE VIEW filled_tiles AS
         SELECT zoom_level, x.n AS tile_column, y.n AS tile_row, tile_data, layer, keys
@@ -109,7 +109,8 @@ class TileFile:
 
     def write(self, packed: Packed) -> None:
         if packed.levels:
-            return self._write_fills(packed)
+            self._write_fills(packed)
+            return
         self._put(packed.tiles)
         self.written_sizes.update(
             (tile, len(data)) for tile, data in packed.tiles.items() if len(data) > 1000

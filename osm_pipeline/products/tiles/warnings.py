@@ -1,7 +1,5 @@
 """What a refresh of the tiles must tell: the rows that it left out, and the tiles that are too large."""
 
-import numpy as np
-
 from osm_pipeline.config.products import DrawingSettings
 from osm_pipeline.model.keys import label
 from osm_pipeline.products.tiles import grid, unpack
@@ -59,13 +57,12 @@ def _too_large(file: TileFile, style: Style, most_kb: int, section: str) -> str 
     if not over:
         return None
     tile = max(over, key=over.__getitem__)
-    zoom, x, y = (int(axis[0]) for axis in grid.zxy(np.array([tile])))
     layers = unpack.layers_of(file.read([tile])[tile])
     remedy = (
         "Raise that class's min_zoom in the mapping." if style.has_ids else "Raise the min_zoom of its rows."
     )
     return (
         f"Tiles over the budget of {most_kb:,} kB ({section}.max_tile_kb): {len(over):,}. "
-        f"The largest is {zoom}/{x}/{y} with {over[tile] / 1000:,.0f} kB, and its largest layer is "
+        f"The largest is {grid.label(tile)} with {over[tile] / 1000:,.0f} kB, and its largest layer is "
         f"{max(layers, key=lambda name: len(layers[name]))}. {remedy}"
     )

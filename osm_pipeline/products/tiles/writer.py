@@ -1,4 +1,4 @@
-"""Builds, refreshes and checks the file of one tileset. A subclass gives the rows, and finds the changed ones."""
+"""Builds, refreshes and checks the file of one tileset. A subclass gives its rows."""
 
 import zlib
 from abc import ABC, abstractmethod
@@ -124,7 +124,7 @@ class TileWriter(ABC):
         except Damaged:
             return 1, f"{self.path.name} is damaged"
         parts = [
-            f"{fault} tiles: {len(tiles):,}, such as {'/'.join(str(n[0]) for n in grid.zxy(np.array([min(tiles)])))}"
+            f"{fault} tiles: {len(tiles):,}, such as {grid.label(min(tiles))}"
             for fault, tiles in faults.items()
             if tiles
         ]

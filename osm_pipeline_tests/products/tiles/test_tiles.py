@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -11,7 +12,8 @@ import shapely
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from osm_pipeline.products.tiles import cover, cut, grid, pack, unpack
+from osm_pipeline.products.tiles import cover, cut, fills, grid, pack, unpack
+from osm_pipeline.products.tiles.rows import ROWS, properties_of
 from osm_pipeline.products.tiles.style import Layer, Style
 from osm_pipeline_tests.products.outputs import (
     ONLY_TILES,
@@ -29,19 +31,22 @@ STYLE = Style((Layer("things", 0, {"*": 0}),), 0, 6, 64, 8.0, (), 10**9)
 
 
 def pieces_of(shapes, style=STYLE):
-    rows = {
-        "feature_key": np.arange(len(shapes)) * 2**52 + 1,
-        "layer": [0] * len(shapes),
-        "subclass": ["thing"] * len(shapes),
-        "properties": [b"a\0\0b\0" + b"x" * 200 * number for number in range(len(shapes))],
+    numbers = np.arange(len(shapes))
+    rows = dict.fromkeys(("layer", "sort_key", "digest"), 0 * numbers) | {
+        "key": numbers * 2**52 + 1,
+        "min_zoom": 0 * numbers + style.min_zoom,
+        "max_zoom": 0 * numbers + style.max_zoom,
+        "properties": properties_of(
+            pa.table({"a": [""] * len(shapes), "b": ["x" * 200 * n for n in numbers]})
+        ),
         "wkb": shapely.to_wkb(shapes),
     }
-    blocks, found = [cut.Block(style, pa.table(rows))], []
+    blocks, found = [cut.Block(style, pa.table(rows, schema=ROWS))], []
     while blocks:
-        pieces, more, _ = cut.cut(blocks.pop())
-        blocks += more
-        found.append(pieces)
-    return pa.concat_tables(found).sort_by([("slot", "ascending"), ("feature_key", "ascending")])
+        outcome = cut.cut(blocks.pop())
+        blocks += outcome.left_over
+        found.append(fills.spelt_out(outcome.pieces))
+    return pa.concat_tables(found).sort_by([("slot", "ascending"), ("key", "ascending")])
 
 
 def footprints_of(shapes):
@@ -55,7 +60,7 @@ def drawn(shapes, style=STYLE):
         tuple(map(int, grid.zxy(tile))): [
             shapely.geometry.shape(each["geometry"]) for each in decoded(data)["things"]
         ]
-        for tile, data in pack.pack_tiles(pieces_of(shapes, style), style.names)
+        for tile, data in pack.pack_tiles(pieces_of(shapes, style), style).tiles.items()
     }
 
 
@@ -80,9 +85,9 @@ any_shape = st.one_of(
 
 
 @settings(max_examples=60)
-@given(any_shape)
-def test_any_shape_is_drawn_validly_and_in_its_place(shape):
-    tiles = drawn([shape])
+@given(any_shape, st.booleans())
+def test_any_shape_is_drawn_validly_and_in_its_place(shape, has_ids):
+    tiles = drawn([shape], replace(STYLE, has_ids=has_ids))
     footprints = footprints_of([shape])
     covered = [tuple(map(int, grid.zxy(tile))) for batch in cover.tiles(footprints, STYLE) for tile in batch]
     assert set(covered) >= tiles.keys()
@@ -105,8 +110,8 @@ def test_any_shape_is_drawn_validly_and_in_its_place(shape):
 @given(st.lists(any_shape, min_size=2, max_size=4))
 def test_pieces_owe_nothing_to_their_company_and_survive_packing(shapes):
     together = pieces_of(shapes)
-    assert together.filter(pa.compute.field("feature_key") == 1).equals(pieces_of(shapes[:1]))
-    assert unpack.pieces_of(pack.pack_layers(together, STYLE.names)).equals(together)
+    assert together.filter(pa.compute.field("key") == 1).equals(pieces_of(shapes[:1]))
+    assert unpack.pieces_of(pack.pack_layers(together, STYLE), None).equals(together)
 
 
 def test_holes_and_islands_keep_their_shape():
@@ -159,6 +164,16 @@ def test_text_and_large_keys_survive_exactly(town):
     town.apply(f"n{2**53 - 1} v2 T{tags}z x9.01 y47.005")
     assert checked(town)["vector_tiles"].scope == "partial"
     assert decoded(tiles_in(town.home)[tile])["amenity"][0]["properties"]["other"] == "yz"
+
+
+def test_a_pattern_chooses_tags(town):
+    town.configure(ONLY_TILES + 'tags = ["name:*", "a.b"]')
+    town.load("n1 v1 Tshop=tea,name:de=Tee,old_name:de=Alt,axb=1 x9 y47")
+    checked(town)
+    town.apply("n1 v2 Tshop=tea,name:de=Tee,name:fr=Thé,old_name:de=Alt,axb=1 x9 y47")
+    assert checked(town)["vector_tiles"].scope == "partial"
+    (shop,) = decoded(tiles_in(town.home)[tile_at(9, 47)])["shop"]
+    assert shop["properties"] == {"feature_key": "11", "subclass": "tea", "name:de": "Tee", "name:fr": "Thé"}
 
 
 def test_layers_start_at_their_zoom_and_the_metadata_says_so(town):
