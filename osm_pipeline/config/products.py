@@ -15,6 +15,7 @@ Names = tuple[Annotated[str, Meta(pattern=r"^[^\x00]+$")], ...]
 
 
 Buffer = Annotated[int, Meta(ge=0, le=1024)]
+Tolerance = Annotated[float, Meta(ge=0, le=256)]
 Tag = Annotated[str, Meta(pattern=r"^[^=]+=.+$")]
 
 
@@ -24,7 +25,7 @@ class DrawingSettings(Section, frozen=True):
     max_zoom: Annotated[TileZoom, "The highest zoom."] = 14
     buffer: Annotated[Buffer, "How many units are drawn beyond each edge of a tile."] = 64
     simplify: Annotated[
-        float, Meta(ge=0, le=256), "The tolerance, in units, by which shapes are simplified below `max_zoom`."
+        Tolerance, "The tolerance, in units, by which shapes are simplified below `max_zoom`."
     ] = 2
     max_tile_kb: Annotated[
         int, Meta(gt=0), "A larger tile is written whole, with a warning that names its largest layer."
@@ -74,6 +75,7 @@ class LayerSettings(ViewSettings, frozen=True):
 
     enabled: Annotated[bool, "Whether it is drawn."] = True
     buffer: Annotated[Buffer | None, "It takes the place of the tileset's."] = None
+    simplify: Annotated[Tolerance | None, "It takes the place of the tileset's."] = None
     needs: Annotated[
         dict[Literal["point", "line", "polygon"], tuple[Tag, ...]],
         'Tags that the mapping must keep, by shape, as in `{ line = ["highway=path"] }`, or a build warns.',

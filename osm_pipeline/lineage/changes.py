@@ -98,7 +98,7 @@ def read_changes(
     for key in sorted({"admin_level", *keys}.difference(_ALWAYS_KNOWN)):
         value = f"tags[{literal(key.removeprefix(TAG_PREFIX))}]" if key.startswith(TAG_PREFIX) else key
         content.append(f"{value} AS {quoted(key)}")
-    sides = db.arrow(_SIDES.format(content=", ".join(content)), bounds)
+    sides = db.arrow(_SIDES.format(content=", ".join(content)), bounds).combine_chunks()
     if sides["west"].null_count:
         unknown = unknown or "a change has no bounding box"
     elif (

@@ -91,15 +91,18 @@ def cut(block: Block) -> Cut:
         shapely.get_dimensions(drawn.shapes) + 1,
     )
     last_zooms = np.minimum(drawn.last_zooms, to_numpy(parts["max_zoom"])[drawn.owners])
+    tolerances = style.tolerances[to_numpy(parts["layer"])[drawn.owners]] * (kinds >= LINE)
     cutter = _Cutter(style, parts.take(drawn.owners), kinds.astype(np.int64))
     for zoom in range(style.max_zoom, drawn.first_zooms.min(initial=style.max_zoom + 1) - 1, -1):
         shown = drawn.first_zooms[owners] <= zoom
         owners, shapes = owners[shown], shapes[shown]
         small = last_zooms[owners] >= zoom
-        if zoom < style.max_zoom and style.simplify:
+        if zoom < style.max_zoom:
             # From the zoom above, not from the original: half the work, and the same for every caller.
-            tolerance, simplified = style.simplify / (EXTENT << zoom), small & (kinds[owners] >= LINE)
-            shapes[simplified] = shapely.simplify(shapes[simplified], tolerance, preserve_topology=False)
+            own = small & (tolerances[owners] > 0)
+            shapes[own] = shapely.simplify(
+                shapes[own], tolerances[owners[own]] / (EXTENT << zoom), preserve_topology=False
+            )
         everywhere = np.tile(np.array([0, 0, 2**zoom - 1, 2**zoom - 1]), (small.sum(), 1))
         cutter.descend(_Parts(owners[small], shapes[small], shapely.bounds(shapes[small]), everywhere), zoom)
     return cutter.outcome(rows, _omissions(parts, drawn), extent)
@@ -241,7 +244,9 @@ class _Cutter:
     def _draw(self, parts: _Parts, zoom: int) -> None:
         for kind in arrays.distinct(self._kinds[parts.owners]).tolist():
             alike = parts[self._kinds[parts.owners] == kind]
-            drawn, commands = geometry_commands.draw(alike.shapes, kind, zoom, alike.windows[:, :2])
+            drawn, commands = geometry_commands.draw(
+                alike.shapes, kind, zoom, alike.windows[:, :2], snaps=not self._style.has_ids
+            )
             tiles = grid.tile_ids(zoom, *alike.windows[drawn, :2].T)
             self._drawn.append((alike.owners[drawn], tiles, np.zeros_like(tiles), commands))
 

@@ -19,14 +19,16 @@ _SINGLE = {
 }
 
 
-def draw(shapes: Objects, kind: int, zoom: int, corners: Ints) -> tuple[Ints, pa.Array]:
+def draw(
+    shapes: Objects, kind: int, zoom: int, corners: Ints, *, snaps: bool = False
+) -> tuple[Ints, pa.Array]:
     """Which shapes survive rounding to whole units, and the commands of each of those.
 
     `shapes` are all of one kind, in the world's square. `corners` has the x and y of each one's tile.
     """
     scale = float(EXTENT << zoom)
     if kind == POLYGON:
-        shapes, scale = _rounded_and_valid(shapes, scale), 1
+        shapes, scale = _rounded_and_valid(shapes, scale, snaps), 1
     paths, owners, outer = _paths_of(shapes, kind)
     counts = shapely.get_num_coordinates(paths).astype(np.int64)
     points = np.rint(shapely.get_coordinates(paths) * scale).astype(np.int64)
@@ -54,11 +56,17 @@ def whole_tile(buffer: int) -> bytes:
     return commands
 
 
-def _rounded_and_valid(polygons: Objects, scale: float) -> Objects:
-    """Rounding can make a ring cross itself, which the format forbids."""
+def _rounded_and_valid(polygons: Objects, scale: float, snaps: bool) -> Objects:
+    """Rounding can make a ring cross itself, which the format forbids.
+
+    `snaps` mends that in half the time, but with other bytes than the files of `vector_tiles` have.
+    """
     points: Floats = np.rint(shapely.get_coordinates(polygons) * scale)
     rounded: Objects = shapely.set_coordinates(polygons.copy(), points)
     broken = ~shapely.is_valid(rounded)
+    if snaps and len(sound := np.flatnonzero(broken)[shapely.is_valid(polygons[broken])]):
+        scaled = shapely.transform(polygons[sound], lambda each: each * scale)
+        rounded[sound], broken[sound] = shapely.set_precision(scaled, 1), False
     mended = shapely.make_valid(rounded[broken], method="structure", keep_collapsed=False)
     rounded[broken] = shapely.set_precision(mended, 1)
     return rounded

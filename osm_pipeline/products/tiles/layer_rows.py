@@ -43,24 +43,32 @@ class LayerRows:
             if [statement.type.name for statement in statements] != ["SELECT"]:
                 raise self._invalid("it is not a single SELECT", "Write one query.")
             check_product_query(self._store, self._select())
-            with self._relation(db).to_arrow_reader(_BATCH_ROWS) as batches:
+            with self._relation(db, f"query({literal(self._select())})").to_arrow_reader(
+                _BATCH_ROWS
+            ) as batches:
                 yield from (self._rows_of(pa.table(batch)) for batch in batches)
 
     def read(self, clauses: str, most: int) -> pa.Table | None:
-        """`clauses` stand in for tables. None if there are more than `most` rows."""
+        """`clauses` stand in for tables. None if there are more than `most` rows. Use a transaction."""
+        select = (
+            f"{'WITH ' if clauses else ''}{clauses} FROM query({literal(self._select())}) LIMIT {most + 1}"
+        )
         with self._explained():
-            result = self._relation(self._store, clauses, f" LIMIT {most + 1}").to_arrow_table()
-        return None if len(result) > most else self._rows_of(result)
+            # By way of a table, since planning a long query takes longer than running it on a few rows.
+            count = self._store.value(f"CREATE TEMP TABLE _layer AS {select}")
+            relation = self._relation(self._store, "_layer")
+            result = relation.to_arrow_table() if 0 < count <= most else ROWS.empty_table()
+            self._store.execute("DROP TABLE _layer")
+        return None if count > most else self._rows_of(result)
 
     def _select(self) -> str:
         query = self.query
         select = with_column(query.sql, *query.added_key) if query.added_key else query.sql
         return with_files_from(self._store.home.path, select)
 
-    def _relation(self, db: Database, clauses: str = "", limit: str = "") -> duckdb.DuckDBPyRelation:
+    def _relation(self, db: Database, table: str) -> duckdb.DuckDBPyRelation:
         """With `wkb`, the three numbers, the keys and then the attributes, in types that a tile has."""
-        source = f"{'WITH ' if clauses else ''}{clauses} FROM query({literal(self._select())})"
-        described = db.connection.sql(source)
+        described = db.connection.sql(f"FROM {table}")
         types = dict(zip(described.columns, described.types, strict=True))
         special = {name.lower(): types.pop(name) for name in [*types] if name.lower() in ("geom", *_NUMBERS)}
         if "geom" not in special or special["geom"].id != "geometry":
@@ -82,7 +90,7 @@ class LayerRows:
         columns += (f"{quoted(key)}::{_tile_type(by_name[key])}" for key in self.key_types)
         added = self.query.added_key[1] if self.query.added_key else None
         columns += self._attributes({name: kind for name, kind in types.items() if name.lower() != added})
-        return db.connection.sql(f"SELECT {', '.join(columns)} FROM ({source}) WHERE geom IS NOT NULL{limit}")
+        return db.connection.sql(f"SELECT {', '.join(columns)} FROM {table} WHERE geom IS NOT NULL")
 
     def _attributes(self, types: dict[str, DuckDBPyType]) -> Iterator[str]:
         """No two attributes of a row may share a name, so a map's entry gives way."""

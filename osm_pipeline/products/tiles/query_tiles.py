@@ -53,7 +53,11 @@ class _Changed(NamedTuple):
 class QueryTiles(TileWriter):
     def __init__(self, store: Store, tileset: Tileset) -> None:
         super().__init__(store, tileset.name, settings := tileset.settings)
-        layers = tuple(Layer(each.name, 0, {}, settings.layers[each.name].buffer) for each in tileset.layers)
+        layers = tuple(
+            Layer(name, 0, {}, each.buffer, each.simplify)
+            for name, each in settings.layers.items()
+            if each.enabled
+        )
         drawing = settings.buffer, float(settings.simplify), (), settings.max_tiles_per_feature
         self.style = Style(layers, settings.min_zoom, settings.max_zoom, *drawing, has_ids=False)
         self._tileset, self._extent = tileset, np.full(4, np.nan)

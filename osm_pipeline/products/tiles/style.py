@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from osm_pipeline._util.arrays import Ints, contiguous, to_numpy
+from osm_pipeline._util.arrays import Floats, Ints, contiguous, to_numpy
 from osm_pipeline.config.products import TileSettings
 from osm_pipeline.features.mapping import OTHER_SUBCLASSES
 from osm_pipeline.products.base import hash_of
@@ -21,7 +21,8 @@ class Layer:
     name: str
     min_zoom: int  # the lowest of any subclass
     min_zoom_by_subclass: dict[str, int]
-    buffer: int | None = None  # in place of the style's
+    buffer: int | None = None  # these two take the place of the style's
+    simplify: float | None = None
 
     def min_zoom_of(self, subclass: str | None) -> int:
         zooms = self.min_zoom_by_subclass
@@ -56,6 +57,12 @@ class Style:
     def buffers(self) -> Ints:
         return np.array(
             [self.buffer if each.buffer is None else each.buffer for each in self.layers], np.int64
+        )
+
+    @property
+    def tolerances(self) -> Floats:
+        return np.array(
+            [self.simplify if each.simplify is None else each.simplify for each in self.layers], float
         )
 
     @property

@@ -29,32 +29,27 @@ _RECORDS = """
 """
 _GROUPS = pa.schema({"layer": pa.int64(), "key": pa.int64(), "digest": pa.int64(), "tiles": pa.binary()})
 # With fills, `tiles` is a view. Only a full build writes them. A drawn tile hides one, even as NULL.
-# The lists of corners let SQLite find one tile by the index, and the ranges let it list them all.
+# The equalities let SQLite find one tile by the index, and the ranges let it list them all.
 _FILLS = f"""
     ALTER TABLE tiles RENAME TO drawn_tiles;
     CREATE TABLE fills (
         zoom_level INTEGER, first_column INTEGER, first_row INTEGER, side INTEGER, tile_data BLOB,
         layer INTEGER, keys BLOB, PRIMARY KEY (zoom_level, first_column, first_row)) WITHOUT ROWID;
+    CREATE TABLE sides (n INTEGER PRIMARY KEY);
+    INSERT INTO sides VALUES {", ".join(f"({2**level})" for level in LEVELS)};
     CREATE TABLE axis (n INTEGER PRIMARY KEY);
     CREATE VIEW filled_tiles AS
         SELECT zoom_level, x.n AS tile_column, y.n AS tile_row, tile_data, layer, keys
-        FROM fills, axis AS x, axis AS y
-        WHERE x.n BETWEEN first_column AND first_column + side - 1
-          AND y.n BETWEEN first_row AND first_row + side - 1
-          AND first_column IN ({", ".join(f"x.n & -{2**level}" for level in LEVELS)})
-          AND first_row IN ({", ".join(f"y.n & -{2**level}" for level in LEVELS)});
+        FROM fills, sides, axis AS x, axis AS y
+        WHERE side = sides.n AND first_column = x.n & -sides.n AND first_row = y.n & -sides.n
+          AND x.n BETWEEN +first_column AND first_column + side - 1
+          AND y.n BETWEEN +first_row AND first_row + side - 1;
     CREATE VIEW tiles AS
         SELECT zoom_level, tile_column, tile_row, tile_data FROM drawn_tiles WHERE tile_data IS NOT NULL
         UNION ALL
         SELECT zoom_level, tile_column, tile_row, tile_data FROM filled_tiles AS f
         WHERE NOT EXISTS (SELECT 1 FROM drawn_tiles AS d WHERE d.zoom_level = f.zoom_level
                           AND d.tile_column = f.tile_column AND d.tile_row = f.tile_row)
-"""
-_COUNT_WITH_FILLS = """
-    SELECT (SELECT sum(side * side) FROM fills) + count(tile_data) - coalesce(sum(EXISTS (
-        SELECT 1 FROM filled_tiles AS f
-        WHERE f.zoom_level = d.zoom_level AND f.tile_column = d.tile_column AND f.tile_row = d.tile_row)), 0)
-    FROM drawn_tiles AS d
 """
 
 
@@ -95,9 +90,7 @@ class TileFile:
         self.connection.executemany("INSERT OR REPLACE INTO metadata VALUES (?, ?)", entries.items())
 
     def count(self) -> int:
-        count: int = self.connection.execute(
-            _COUNT_WITH_FILLS if self._has_fills else "SELECT count(*) FROM tiles"
-        ).fetchone()[0]
+        count: int = self.connection.execute("SELECT count(*) FROM tiles").fetchone()[0]
         return count
 
     def read(self, tiles: Iterable[int]) -> dict[int, bytes]:
@@ -134,6 +127,8 @@ class TileFile:
 
     def index_records(self) -> None:
         self._run("CREATE INDEX group_index ON row_groups (layer, key)")
+        if self._has_fills:  # without statistics, SQLite would search all of them for one tile
+            self._run("ANALYZE fills; ANALYZE sides; ANALYZE axis")
 
     def read_keys(self, slots: list[int]) -> dict[int, bytes]:
         found = dict(

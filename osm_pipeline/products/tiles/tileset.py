@@ -77,8 +77,8 @@ class Tileset(TileProduct):
         return replace(self, layers=tuple(layers), views=(), edges=edges, tables=tables)
 
     def recipe(self) -> tuple[object, ...]:
-        buffers = [self.settings.layers[each.name].buffer for each in self.layers]
-        return "tileset", self.views, [(each.name, each.sql, each.keys) for each in self.layers], buffers
+        drawing = [(each.buffer, each.simplify) for each in self.settings.layers.values() if each.enabled]
+        return "tileset", self.views, [(each.name, each.sql, each.keys) for each in self.layers], drawing
 
     def writer(self, store: Store) -> TileWriter:
         from osm_pipeline.products.tiles.query_tiles import QueryTiles
