@@ -24,6 +24,8 @@ STEP_BY_STEP = (
     "python-products.md",
     "inputs.md",
     "roads.md",
+    "basemap.md",
+    "tilesets.md",
 )  # their queries read what their settings build
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("manual")]
 

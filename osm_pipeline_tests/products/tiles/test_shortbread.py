@@ -6,6 +6,7 @@ import shapely
 
 from osm_pipeline import Pipeline
 from osm_pipeline.config.home import Home
+from osm_pipeline_tests.browser import chromium
 from osm_pipeline_tests.needs import shared
 from osm_pipeline_tests.products.outputs import (
     checked,
@@ -17,6 +18,7 @@ from osm_pipeline_tests.products.outputs import (
     tile_at,
     tileset_in,
 )
+from osm_pipeline_tests.web.browsing import drawn_at, watched_page
 from osm_pipeline_tests.web.serving import served
 from osm_pipeline_tests.web.third_party_style import basemap_page, show
 
@@ -176,3 +178,11 @@ def test_a_third_party_style_on_another_origin_draws_it(followed):
     with served(followed("monaco")) as url, basemap_page(url, 600, 400) as page:
         drawn = show(page, 7.4246, 43.7355, 15)
     assert {"ocean", "streets", "buildings", "land", "street_labels", "pier_polygons"} <= drawn
+
+
+@pytest.mark.slow
+@pytest.mark.xdist_group("shortbread")
+def test_the_stewards_map_shows_the_sea(followed):
+    with served(followed("monaco")) as url, chromium() as browser, watched_page(browser) as page:
+        page.goto(f"{url}/#map=13/43.735/7.43")
+        assert drawn_at(page, 7.44, 43.73, "sea")
