@@ -26,7 +26,6 @@ statistics.enabled = false
 """
 # tilemaker takes these two layers from files that it downloads.
 _SAME_LAYERS = f"""{_WITH_THE_SEA}
-sea.enabled = false
 tilesets.shortbread.layers = {{ ocean.enabled = false, boundary_labels.enabled = false }}
 """
 _EXISTING = click.Path(exists=True, path_type=Path, resolve_path=True)

@@ -100,7 +100,10 @@ class TilesetSettings(DrawingSettings, frozen=True):
 class SeaSettings(Section, frozen=True):
     """The product `sea_polygon`."""
 
-    enabled: Annotated[bool, "Whether it is built."] = True
+    enabled: Annotated[
+        bool | None,
+        "Whether it is built. Unset, it is if `vector_tiles` is, or if one of your queries names it.",
+    ] = None
     input: Annotated[Text | None, "An input with water polygons, to be used in place of the coastlines."] = (
         None
     )

@@ -10,7 +10,9 @@ import shapely
 from osm_pipeline_tests.products.outputs import checked, in_order, refreshed
 from osm_pipeline_tests.town import announce, load
 
-ONLY_THE_SEA = "".join(f"{name}.enabled = false\n" for name in ("tiles", "neighbours", "statistics"))
+ONLY_THE_SEA = "sea.enabled = true\n" + "".join(
+    f"{name}.enabled = false\n" for name in ("tiles", "neighbours", "statistics")
+)
 BOX = (10, 40, 13, 42)
 # From west to east, so the land is in the north.
 COAST = [(9.9 + step / 10, 41 + step % 2 / 50) for step in range(33)]

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 from osm_pipeline.config.home import Home
-from osm_pipeline.config.products import QuerySettings, SeaSettings
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import mapping_of
@@ -129,8 +128,12 @@ def graph_of(home: Home, observed: Callable[[Product], list[Edge]] = lambda prod
 
 
 def _with_sources_checked(home: Home, product: Product) -> Product:
-    tables: dict[str, SeaSettings | QuerySettings] = {SEA: home.settings.sea, **home.settings.products}
-    if not (off := sorted(name for name in product.tables if name in tables and not tables[name].enabled)):
+    switched_off = {name for name, each in home.settings.products.items() if not each.enabled}
+    if not (
+        off := sorted(
+            product.tables & (switched_off | {SEA} if home.settings.sea.enabled is False else switched_off)
+        )
+    ):
         return product
     cause, remedy = f"it reads {off[0]}, which is switched off", f"Switch it on, or {product.name} off."
     return replace(product, fault=invalid(home.settings_file, setting_of(home, product), cause, remedy))
@@ -226,6 +229,9 @@ def configured_products(home: Home) -> dict[str, Product]:
     for product in (product for kind in KINDS for product in kind.configured(home)):
         _check_name(home, "tilesets" if isinstance(product, Tileset) else "products", product.name, products)
         products[product.name] = product
+    own = (each for each in products.values() if each.enabled and not each.built_in)
+    if home.settings.sea.enabled is None and any(SEA in str(each.recipe()).lower() for each in own):
+        products[SEA] = replace(products[SEA], enabled=True)
     for name in home.settings.inputs:
         _check_name(home, "inputs", name, products)
     return products

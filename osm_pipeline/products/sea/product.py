@@ -51,7 +51,12 @@ class Sea(TableProduct):
         description = (
             f"The sea, from {f'the input {settings.input}' if settings.input else 'the coastlines'}."
         )
-        return [cls(SEA, description, (edge,), _COLUMNS, settings.enabled, input=settings.input)]
+        is_on = (
+            home.settings.tiles.enabled or bool(settings.input)
+            if settings.enabled is None
+            else settings.enabled
+        )
+        return [cls(SEA, description, (edge,), _COLUMNS, is_on, input=settings.input)]
 
     def recipe(self) -> tuple[object, ...]:
         return "sea", _VERSION

@@ -21,7 +21,7 @@ from osm_pipeline_tests.products.outputs import (
 )
 from osm_pipeline_tests.web.serving import client_for
 
-NOTHING_ELSE = "".join(f"{name}.enabled = false\n" for name in ("tiles", "sea", "neighbours", "statistics"))
+NOTHING_ELSE = "".join(f"{name}.enabled = false\n" for name in ("tiles", "neighbours", "statistics"))
 SHOPS = "SELECT geom, name, 13 AS min_zoom FROM all_shop"
 TWO_SHOPS = "n1 v1 Tshop=tea,name=Leaf x9.02 y47.0", "n2 v1 Tshop=books,name=Page x9.51 y47.0"
 LEAF, PAGE = tile_at(9.02, 47.0), tile_at(9.51, 47.0)

@@ -132,6 +132,13 @@ def test_a_cluster_builds_the_same_tiles_even_if_a_worker_is_killed(town, expect
     # Only a worker that has cut features has loaded GEOS.
     assert all(any("libgeos" in each.path for each in psutil.Process(w.pid).memory_maps()) for w in workers)
 
+    layer = "\n[tilesets.own.layers.fields]\nsql = 'SELECT geom, osm_id FROM all_landuse'"
+    town.configure(ONLY_TILES + f'scheduler = "{address}"{layer}')
+    assert refreshed(town)["own"].error is None
+    town.configure(ONLY_TILES + layer)
+    assert checked(town)["own"].scope == "skip"  # so one process has built the same
+    town.configure(ONLY_TILES + f'scheduler = "{address}"')
+
     def kill_one(step, done, total):
         if step == "cutting features" and done > total / 2:
             workers[0].kill()
