@@ -5,7 +5,8 @@ import difflib
 import re
 import tomllib
 import unicodedata
-from functools import lru_cache
+from collections.abc import Iterator
+from functools import lru_cache, reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -48,7 +49,7 @@ def converted(data: object, shape: type[T], origin: Path | str) -> T:
     try:
         return msgspec.convert(data, shape)
     except msgspec.ValidationError as error:
-        raise _explain(origin, str(error), shape) from None
+        raise _explain(origin, _with_names(str(error), data, shape), shape) from None
 
 
 def invalid(path: Path | str, key: str, fault: str, remedy: str) -> BadInput:
@@ -63,6 +64,27 @@ def _syntax_remedy(text: str, message: str) -> str:
     if culprit.isascii():
         return "Correct that line."
     return f"Replace the {unicodedata.name(culprit, 'character').lower()} there with a plain space or quote."
+
+
+def _with_names(message: str, data: Any, shape: type) -> str:
+    """msgspec writes [...] for the name of a section. Each is tried by itself to find the one that is meant."""
+
+    def singly(value: Any, steps: list[str]) -> Iterator[tuple[list[str], Any]]:
+        if not steps or not isinstance(value, dict):
+            yield [], value
+            return
+        for name in value if steps[0] == "..." else steps[:1]:
+            for names, inner in singly(value.get(name), steps[1:]):
+                yield ([name, *names], {name: inner}) if steps[0] == "..." else (names, value | {name: inner})
+
+    steps = re.findall(r"(?<=\[)\.\.\.|\w+", message.partition("`$")[2].rpartition("[...]")[0] + "[...]")
+    for names, part in singly(data, steps) if "[...]" in message else ():
+        try:
+            msgspec.convert(part, shape)
+        except msgspec.ValidationError as error:
+            if str(error) == message:
+                return reduce(lambda text, name: text.replace("[...]", f".{name}", 1), names, message)
+    return message
 
 
 def _explain(path: Path | str, message: str, shape: type) -> BadInput:

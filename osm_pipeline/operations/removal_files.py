@@ -78,11 +78,11 @@ def clean_holds(home: Home) -> None:
 def clean_tiles(store: Store) -> None:
     """Tiles that are switched off, or whose refresh has failed, may still show the text."""
     home = store.home
-    for file in home.tile_files:
+    for file in {home.tiles_file, *mbtiles.tilesets_in(home.path).values()}:
         stamp = mbtiles.read_stamp(file) if file.exists() else None
         if stamp and stamp.change_set_id == store.position().change_set_id:
             mbtiles.vacuum(file, home.scratch)
-        elif stamp or file == home.tiles_file:
+        else:
             mbtiles.remove(file)
 
 

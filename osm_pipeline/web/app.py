@@ -37,7 +37,7 @@ from osm_pipeline.web import (
 
 HOST = "127.0.0.1"
 DEFAULT_PORT = 3001
-_LOOPBACK = r"https?://(localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
+_LOOPBACK = r"https?://(([\w-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 _TILE_PATHS = ("/tiles/", "/tiles.json", "/tilesets/", "/sea/", "/style.json")
 
 

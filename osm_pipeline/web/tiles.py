@@ -62,7 +62,7 @@ def _answer(request: Request, data: bytes | None) -> Response:
     if not data:
         return Response(status_code=204)
     headers = {"etag": f'W/"{hashlib.sha256(data).hexdigest()[:24]}"', "vary": "Accept-Encoding"}
-    if request.headers.get("if-none-match") == headers["etag"]:
+    if headers["etag"].removeprefix("W/") in request.headers.get("if-none-match", ""):
         return Response(status_code=304, headers=headers)
     if "gzip" in request.headers.get("accept-encoding", ""):
         headers["content-encoding"] = "gzip"

@@ -183,7 +183,7 @@ def test_init_writes_the_defaults_and_overwrites_nothing(town):
         if isinstance(section.type, type) and issubclass(section.type, msgspec.Struct):
             assert set(section.type.__struct_encode_fields__) == set(shown[section.encode_name])
     defaults = tomllib.loads(re.sub(r".*# example.*", "", uncommented))
-    del defaults["products"], defaults["edges"], defaults["inputs"], defaults["guards"]
+    del defaults["products"], defaults["edges"], defaults["inputs"], defaults["tilesets"], defaults["guards"]
     assert msgspec.convert(defaults, Settings) == town.home.settings
     town.configure("actor = 'mine'")
     run(town.home, "init")

@@ -33,6 +33,7 @@ def test_the_asset_graph_is_pinned(town):
         "change_set_lineage": ("store", ["osm_diff"], ["interval_continuity", "sequence_agreement"]),
         "vector_tiles": ("products", ["fact_feature"], ["product_lag"]),
         "feature_neighbours": ("products", ["fact_feature"], ["product_lag"]),
+        "sea_polygon": ("products", ["fact_feature"], ["product_lag"]),
         "area_stats": ("products", ["fact_feature"], ["product_lag"]),
         "area_ranking": ("products", ["area_stats", "fact_feature"], ["product_lag"]),
         "published_store": (
@@ -43,6 +44,7 @@ def test_the_asset_graph_is_pinned(town):
                 "change_set_lineage",
                 "fact_feature",
                 "feature_neighbours",
+                "sea_polygon",
                 "vector_tiles",
             ],
             [],

@@ -113,7 +113,34 @@ def test_without_a_coast_the_settlements_say_whether_a_ring_is_an_island(town):
     nodes, stray = ways_along([(12, 41), (12.1, 41.01)], 2, 5)
     town.apply("n2 v1 Tplace=village x10.5 y41.5", "n3 v1 Tplace=town x12.5 y40.5", *nodes, *stray)
     checked(town)
-    assert sea_of(town).is_empty and problems(town) == [("gap", 5), ("on_land", 1)]
+    assert sea_of(town).is_empty and problems(town) == [("on_land", 1), ("stray", 5)]
+
+
+VILLAGES = [
+    f"n{1 + n} v1 Tplace=village x{10.2 + 0.3 * (n % 9):.1f} y{41.2 + 0.3 * (n // 9):.1f}" for n in range(27)
+]
+
+
+def test_villages_show_which_of_two_ways_is_reversed(town):
+    nodes, ways = ways_along(COAST, 20)
+    start(town, [*nodes, turned(ways[0]), ways[1]])
+    town.apply(*VILLAGES)
+    checked(town)
+    assert error_of(town, SOUTH).is_empty and problems(town) == [("reversed", 1)]
+
+
+def test_a_stray_piece_floods_nothing_but_a_short_coast_has_its_sea(town):
+    start(town, VILLAGES)
+    for number, piece in enumerate(
+        ([(11.01, 40.001), (11, 40.002)], [(9.999, 41.4), (10.005, 41.401)]), start=1
+    ):
+        town.apply(*(line for lines in ways_along(piece, 2, number) for line in lines))
+    assert "leads nowhere" in refreshed(town)["sea_polygon"].warning
+    assert sea_of(town).area < 0.01
+    town.apply("w1 v2 dD", "w2 v2 dD", *(line for lines in ways_along(COAST[15:17], 2, 3) for line in lines))
+    checked(town)
+    places = [(11.45, 40.9), (11.45, 41.1), *((10.2 + 0.3 * n, 41.5) for n in range(9))]
+    assert shapely.contains_xy(sea_of(town), *np.transpose(places)).tolist() == [True] + [False] * 10
 
 
 @pytest.mark.parametrize("is_split", [True, False])
@@ -142,7 +169,7 @@ def test_an_input_takes_the_place_of_the_coastlines(town):
 def test_after_random_damage_it_equals_its_rebuild_and_so_do_its_tiles(town, seed):
     chance = random.Random(seed)
     nodes, ways = ways_along(COAST, chance.choice([2, 3, 6]))
-    lines = nodes + ways
+    lines = [*nodes, *ways, *VILLAGES[: 9 * seed]]
     for number in range(6):
         size = chance.choice([0.01, 0.1, 0.5])
         lines += ring(
@@ -155,8 +182,8 @@ def test_after_random_damage_it_equals_its_rebuild_and_so_do_its_tiles(town, see
         for line in chance.sample([each for each in lines if each[0] == chance.choice("nww")], 2):
             id, _, *rest = line.split()
             if id[0] == "n":
-                x, y = (float(each[1:]) + chance.gauss(0, chance.choice([0.01, 0.3])) for each in rest)
-                edits.append(f"{id} v{version} x{x:.7f} y{y:.7f}")
+                x, y = (float(each[1:]) + chance.gauss(0, chance.choice([0.01, 0.3])) for each in rest[-2:])
+                edits.append(f"{id} v{version} {' '.join(rest[:-2])} x{x:.7f} y{y:.7f}")
             else:
                 edits.append(
                     chance.choice(

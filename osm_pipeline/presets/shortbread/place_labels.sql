@@ -4,11 +4,11 @@ WITH place AS (
                 WHEN tags['capital'] = 'yes' THEN 'capital'
                 WHEN tags['capital'] = '4' THEN 'state_capital'
                 ELSE type END AS kind,
-           try_cast(tags['population'] AS BIGINT) AS counted
+           try_cast(tags['population'] AS UINTEGER) AS counted
     FROM feature
     WHERE shape = 'point' AND name IS NOT NULL
 )
-SELECT point AS geom, kind, name, names, coalesce(counted, usual) AS population, -population AS sort_key,
+SELECT point AS geom, kind, name, names, coalesce(counted, usual) AS population, -population::BIGINT AS sort_key,
        if(kind = type, first_zoom, 4) AS min_zoom
 FROM place
 JOIN (VALUES ('city', 6, 100000), ('town', 7, 5000), ('village', 10, 100), ('hamlet', 10, 50),

@@ -126,13 +126,17 @@ def tiles_refreshed(db: Database, product: str, first: int, last: int) -> list[d
     # A full build covers every change set, but only the first one that reached `last` bears on these.
     sql = """
         WITH own AS (FROM refresh_log WHERE product = $product AND error IS NULL AND change_set_id >= $first)
-        SELECT scope, tiles FROM own
+        SELECT scope, first_change_set_id, change_set_id, tiles FROM own
         WHERE change_set_id <= (SELECT min(change_set_id) FROM own WHERE change_set_id >= $last)
+        ORDER BY refresh_id
     """
-    rows = db.rows(sql, {"product": product, "first": first, "last": last})
-    if pruned_through(db) >= first or not rows or any(scope == "full" for scope, _ in rows):
-        return None
-    return [run for _, runs in rows for run in runs or ()]
+    runs, reached = list[dict[str, int]](), first - 1
+    for scope, start, end, tiles in db.rows(sql, {"product": product, "first": first, "last": last}):
+        if scope == "full" or start > reached + 1:  # a row is missing after pruning, or after a crash
+            return None
+        runs += tiles or ()
+        reached = max(reached, end)
+    return runs if reached >= last else None
 
 
 def log_refresh(store: Store, built: Built, result: Refreshed, run_id: str | None) -> None:

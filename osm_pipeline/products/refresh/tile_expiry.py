@@ -17,6 +17,7 @@ from osm_pipeline.products.refresh.log import tiles_refreshed
 from osm_pipeline.products.refresh.watermarks import products_behind
 from osm_pipeline.products.scope import MAX_FEATURES
 from osm_pipeline.products.tiles import cover, grid, mbtiles
+from osm_pipeline.products.tiles.metadata import box_around
 from osm_pipeline.products.tiles.style import Style, style_of
 from osm_pipeline.store.database import Database
 
@@ -98,8 +99,8 @@ def _of_tileset(
     for zoom in zooms:
         own = min(zoom, settings.max_zoom)
         columns: dict[int, Any] = defaultdict(set)
-        if runs is None and stamp.extent:
-            west, south, east, north = stamp.extent
+        if runs is None and (extent := box_around(stamp.extent, stamp.earlier_extent)):
+            west, south, east, north = extent
             corners = grid.projected_points(np.array([[west, north], [east, south]])).reshape(1, 4)
             left, top, right, bottom = grid.windows_of(corners, own, 0.25)[0].tolist()
             columns = dict.fromkeys(range(left, right + 1), range(top, bottom + 1))

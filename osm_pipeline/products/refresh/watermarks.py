@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from osm_pipeline._util.quoting import quoted
-from osm_pipeline.config.home import VECTOR_TILES
 from osm_pipeline.lineage.member_changes import keep_members, prune_members
 from osm_pipeline.model.edges import MEMBERSHIP
 from osm_pipeline.products.base import STALE
@@ -21,7 +20,10 @@ from osm_pipeline.store.state_file import read_state, write_state
 
 
 def record_graph(store: Store, graph: Graph) -> None:
-    """Makes both tables match the graph, and removes the rows of former products."""
+    """Makes both tables match the graph, and removes the rows and files of former products."""
+    for name, file in mbtiles.tilesets_in(store.home.path).items():
+        if name not in graph.names or graph.product(name).is_table:
+            mbtiles.remove(file)
     edges = [tuple(edge.to_data().values()) for edge in graph.edges]
     built_as = dict(store.rows("SELECT product, definition FROM internal.watermark"))
     if built_as.keys() == set(graph.names) and store.rows("FROM derivation_edge") == edges:
@@ -29,9 +31,6 @@ def record_graph(store: Store, graph: Graph) -> None:
     built_in = [name for name, product in configured_products(store.home).items() if product.built_in]
     if state := read_state(store.home):  # first, since no revision counts these changes
         write_state(store.home, state.unpublished())
-    for name in built_as.keys() - {*graph.names, VECTOR_TILES}:
-        if mbtiles.read_stamp(file := store.home.tileset_file(name)) and file != store.home.tiles_file:
-            mbtiles.remove(file)
     with store.transaction():
         store.execute("DELETE FROM derivation_edge")
         for edge in edges:

@@ -41,7 +41,7 @@ def split_by(coast: Coast, frame: BaseGeometry, box: Floats) -> BaseGeometry | N
         return None
     # A loose end goes straight on, out of its cell.
     onwards = [
-        shapely.LineString([end, end + heading / np.hypot(*heading)])
+        shapely.LineString([end, end + heading])
         for end, heading in coast.loose_ends
         if heading.any() and shapely.intersects_xy(frame, *end)
     ]

@@ -26,6 +26,7 @@ _SCHEMA = pa.schema(
         "shares": pa.list_(pa.float64()),
         "support": pa.int64(),
         "is_sea": pa.bool_(),
+        "in_doubt": pa.bool_(),
         "faults": pa.list_(_FAULT),
     }
 )
@@ -34,6 +35,7 @@ _IN_WORDS = {
     "gap": "a gap after {}",
     "loose_end": "a loose end of {}",
     "reversed": "{} is reversed",
+    "stray": "{} leads nowhere",
     "on_land": "{} is an island on land",
 }
 
@@ -45,6 +47,7 @@ class Cell(NamedTuple):
     shares: Sequence[float | None] | None = None
     support: int = 0
     is_sea: bool = False
+    in_doubt: bool = False  # so the settlements and islands around it bear on it
     faults: Sequence[tuple[str, int, float, float]] = ()
 
     def with_keys(self, without: Set[int], keys: Iterable[int] = (), open_keys: Iterable[int] = ()) -> "Cell":

@@ -1,7 +1,7 @@
 """Joins open coastline ways into chains with the land on their left, and mends what is wrong with them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
@@ -11,11 +11,13 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from osm_pipeline._util.arrays import Floats
+from osm_pipeline.products.sea.witnesses import Landmarks, testimony
 
 # In degrees. No wider gap is bridged, and a closed chain that is no wider is an island or a lake.
 CELL_WIDTH = 0.35
 _HEADING_FROM = 0.05  # a loose end points away from the place so far back along the coast
-_AT_THE_EDGE = 0.01  # within this of the bounds' edge, a loose end is only where the extract ends
+_AT_THE_EDGE = 0.01  # a loose end that leaves the bounds within this is only where the extract ends
+_SHORTEST_COAST = 0.02  # that settlements can vouch for
 
 
 class Way(NamedTuple):
@@ -36,44 +38,108 @@ class Coast:
     rings: list[Way] = field(default_factory=list)
     loose_ends: list[tuple[Floats, Floats]] = field(default_factory=list)  # each with its heading
     faults: list[Fault] = field(default_factory=list)
+    is_doubtful: bool = False  # whether the landmarks were asked
 
 
 @dataclass(eq=False)
 class _Chain:
-    points: Floats
-    keys: tuple[int, int]  # of its first and its last way
+    ways: list[tuple[Way, bool]]  # in order, each with whether it runs forwards
     loose: list[bool]  # at its start, and at its end
+    is_bridged_shut: bool = False
+
+    @property
+    def points(self) -> Floats:
+        points = np.concatenate([way.points[:: 1 if is_forwards else -1] for way, is_forwards in self.ways])
+        return np.append(points, points[:1], axis=0) if self.is_bridged_shut else points
+
+    @property
+    def width(self) -> float:
+        return float(np.hypot(*np.ptp(self.points, axis=0)))
+
+    @property
+    def majority(self) -> int:
+        return sum(1 if is_forwards else -1 for _, is_forwards in self.ways)
+
+    def end(self, side: int) -> Floats:
+        """0 is its start, and -1 its end."""
+        way, is_forwards = self.ways[side]
+        point: Floats = way.points[side if is_forwards else -1 - side]
+        return point
+
+    def turn(self) -> None:
+        self.ways = [(way, not is_forwards) for way, is_forwards in reversed(self.ways)]
+        self.loose.reverse()
 
 
-def coast_of(ways: Sequence[Way], bounds: BaseGeometry, is_known: Callable[[Floats], bool]) -> Coast:
+def coast_of(
+    ways: Sequence[Way],
+    bounds: BaseGeometry,
+    is_known: Callable[[Floats], bool],
+    landmarks: Callable[[], Landmarks],
+) -> Coast:
     """`is_known` says of a point whether every way that ends there is among these."""
-    coast, ends = Coast(), defaultdict(list)
+    coast, chains = Coast(), [*_chains(ways, bounds, is_known)]
+    _bridge(chains, bounds.boundary, coast.faults)
+    is_closed = {each: each.is_bridged_shut or (each.end(0) == each.end(-1)).all() for each in chains}
+    rings = [each for each in chains if is_closed[each] and each.width < CELL_WIDTH]
+    coast.rings = [Way(each.ways[0][0].key, each.points) for each in rings]
+    lines = [each for each in chains if each not in rings]
+    # A coast that comes from beyond and goes on beyond, with most of its ways agreed, needs no witness.
+    whole = {each: not is_closed[each] and is_known(each.end(0)) and is_known(each.end(-1)) for each in lines}
+    doubtful = {each for each in lines if whole[each] or any(each.loose) or not each.majority}
+    coast.is_doubtful = bool(doubtful)
+    counts = (
+        testimony([each.points for each in lines], landmarks().with_islands([each.points for each in rings]))
+        if doubtful
+        else [(0, 0)] * len(lines)
+    )
+    for chain, (agreeing, against) in zip(lines, counts, strict=True):
+        if chain in doubtful and against > (max(2, 4 * agreeing) if chain.majority else agreeing):
+            chain.turn()
+            agreeing, against = against, agreeing
+        ends = [*_loose_ends(chain, bounds)]
+        guessed = sum(length for *_, length in ends)
+        is_refuted = 3 * against > agreeing
+        is_vouched_for = agreeing > 0 and not is_refuted and chain.width > _SHORTEST_COAST
+        is_stray = chain.width < CELL_WIDTH and guessed > 3 * chain.width and not is_vouched_for
+        if is_stray or (whole[chain] and is_refuted and against > 2 and guessed > _AT_THE_EDGE):
+            coast.faults.append(Fault("stray", chain.ways[0][0].key, *chain.end(0)))
+            chains.remove(chain)
+            continue
+        coast.lines.append(chain.points)
+        coast.loose_ends += ((point, heading) for _, point, heading, _ in ends)
+        coast.faults += (
+            Fault("loose_end", key, *point) for key, point, _, length in ends if length > _AT_THE_EDGE
+        )
+    coast.faults += (
+        Fault("reversed", way.key, *way.points[0])
+        for each in chains
+        for way, is_forwards in each.ways
+        if not is_forwards
+    )
+    return coast
+
+
+def _chains(
+    ways: Sequence[Way], bounds: BaseGeometry, is_known: Callable[[Floats], bool]
+) -> Iterator[_Chain]:
+    """Each runs as most of its ways do, or in a tie as most of its length does."""
+    ends, left = defaultdict(list), dict.fromkeys(range(len(ways)))
     for number, way in enumerate(ways):
         for end in (0, -1):
             ends[tuple(way.points[end])].append((number, end))
-
-    def is_loose(point: Floats) -> bool:
-        return len(ends[tuple(point)]) == 1 and is_known(point) and bounds.intersects(shapely.Point(point))
-
-    chains, left = [], dict.fromkeys(range(len(ways)))
     while left:
-        points, keys = _directed(ways, _walk(ways, ends, left), coast.faults)
-        chains.append(_Chain(points, keys, [is_loose(points[0]), is_loose(points[-1])]))
-    for chain in _bridged(chains, bounds.boundary, coast.faults):
-        if (chain.points[0] == chain.points[-1]).all() and np.ptp(chain.points, axis=0).max() < CELL_WIDTH:
-            coast.rings += [Way(chain.keys[0], chain.points)] * (len(chain.points) > 3)
-            continue
-        coast.lines.append(chain.points)
-        for points, key, loose in zip(
-            (chain.points, chain.points[::-1]), chain.keys, chain.loose, strict=True
-        ):
-            if loose:
-                line = shapely.LineString(points)
-                behind = line.interpolate(min(line.length / 2, _HEADING_FROM)).coords[0]
-                coast.loose_ends.append((points[0], points[0] - behind))
-                if bounds.boundary.distance(shapely.Point(points[0])) > _AT_THE_EDGE:
-                    coast.faults.append(Fault("loose_end", key, *points[0]))
-    return coast
+        chain = _Chain([(ways[number], is_forwards) for number, is_forwards in _walk(ways, ends, left)], [])
+        if (
+            chain.majority
+            or sum(_length(way.points) * (2 * is_forwards - 1) for way, is_forwards in chain.ways)
+        ) < 0:
+            chain.turn()
+        chain.loose = [
+            len(ends[tuple(point)]) == 1 and is_known(point) and bounds.intersects(shapely.Point(point))
+            for point in (chain.end(0), chain.end(-1))
+        ]
+        yield chain
 
 
 def _walk(
@@ -94,50 +160,46 @@ def _walk(
     return chain
 
 
-def _directed(
-    ways: Sequence[Way], chain: list[tuple[int, bool]], faults: list[Fault]
-) -> tuple[Floats, tuple[int, int]]:
-    """It runs as most of its ways do, or in a tie as most of its length does."""
-    signs = np.array([1 if is_forwards else -1 for _, is_forwards in chain])
-    if (signs.sum() or signs @ [_length(ways[number].points) for number, _ in chain]) < 0:
-        chain = [(number, not is_forwards) for number, is_forwards in reversed(chain)]
-    faults += (
-        Fault("reversed", ways[number].key, *ways[number].points[0])
-        for number, is_forwards in chain
-        if not is_forwards
-    )
-    parts = [ways[number].points[:: 1 if is_forwards else -1] for number, is_forwards in chain]
-    points = np.concatenate([parts[0], *(part[1:] for part in parts[1:])])
-    return points, (ways[chain[0][0]].key, ways[chain[-1][0]].key)
-
-
-def _bridged(chains: list[_Chain], edge: BaseGeometry, faults: list[Fault]) -> list[_Chain]:
+def _bridge(chains: list[_Chain], edge: BaseGeometry, faults: list[Fault]) -> None:
     """Joins each loose end to a loose start, unless both are more likely cut off by the extract's edge."""
     pairs = []
     for one, other in product(
         (each for each in chains if each.loose[1]), [each for each in chains if each.loose[0]]
     ):
-        if (gap := _length(ends := np.array([one.points[-1], other.points[0]]))) < CELL_WIDTH:
+        if (gap := _length(ends := np.array([one.end(-1), other.end(0)]))) < CELL_WIDTH:
             to_the_edge = shapely.distance(edge, shapely.points(ends)).sum()
             pairs.append((gap * (3 if one is other else 1), gap, to_the_edge, one, other))
     # The chains as they grow, by those that they began as at either end.
     by_end, by_start = {each: each for each in chains}, {each: each for each in chains}
     for _, gap, to_the_edge, one, other in sorted(pairs, key=lambda pair: pair[0]):
-        before, after = by_end.get(one), by_start.get(other)
-        if not before or not after or gap >= to_the_edge * (1 if before is after else 3):
+        if not (before := by_end.get(one)) or not (after := by_start.get(other)):
             continue
-        faults.append(Fault("gap", before.keys[1], *before.points[-1]))
+        # The ends of a coast that was cut off are about as far apart as it is wide. An island's are closer.
+        if gap >= (min(to_the_edge, 0.8 * before.width) if before is after else 3 * to_the_edge):
+            continue
+        faults.append(Fault("gap", before.ways[-1][0].key, *before.end(-1)))
         del by_end[one], by_start[other]
+        if before is after:
+            before.is_bridged_shut, before.loose = True, [False, False]
+            continue
         chains.remove(after)
-        if before is not after:
-            before.points = np.concatenate([before.points, after.points])
-            before.keys, before.loose = (before.keys[0], after.keys[1]), [before.loose[0], after.loose[1]]
-            by_end |= {first: before for first, grown in by_end.items() if grown is after}
-        elif gap < 0.75 * _length(before.points):  # a straighter one encloses nothing, and is left out
-            chains.append(
-                _Chain(np.concatenate([before.points, before.points[:1]]), before.keys, [False, False])
+        before.ways, before.loose = before.ways + after.ways, [before.loose[0], after.loose[1]]
+        by_end |= {first: before for first, grown in by_end.items() if grown is after}
+
+
+def _loose_ends(chain: _Chain, bounds: BaseGeometry) -> Iterator[tuple[int, Floats, Floats, float]]:
+    """Each with its way, its heading, and how far it goes straight on within the bounds and one cell's width."""
+    for side in (0, -1):
+        if chain.loose[side]:
+            line, end = shapely.LineString(chain.points[:: side or 1]), chain.end(side)
+            heading = end - line.interpolate(min(line.length / 2, _HEADING_FROM)).coords[0]
+            heading /= np.hypot(*heading) or 1
+            onwards = (
+                shapely.LineString([end, end + heading * CELL_WIDTH]) & bounds
+                if heading.any()
+                else shapely.Point()
             )
-    return chains
+            yield chain.ways[side][0].key, end, heading, onwards.length
 
 
 def _length(points: Floats) -> float:

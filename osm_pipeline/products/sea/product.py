@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from osm_pipeline.store.live import Store
 
 SEA = "sea_polygon"
-SETTLEMENTS = ("city", "town", "village")  # they tell land from sea where no coast does
+SETTLEMENTS = ("city", "town", "village", "hamlet", "suburb")  # they tell land from sea where no coast does
 _VERSION = 1  # raise it when the same coastlines would give other polygons
 _COLUMNS = (
     Column("cell", "BIGINT", "The tile of zoom 10 that it lies in, as 1024 * x + y"),

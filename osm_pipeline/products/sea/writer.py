@@ -13,13 +13,15 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Floats, Ints, Objects, to_numpy
 from osm_pipeline._util.quoting import quoted
 from osm_pipeline.errors import BadInput
+from osm_pipeline.model.keys import NODE, WAY, type_of
 from osm_pipeline.products.sea import bounds, cell_table
 from osm_pipeline.products.sea.cell import Rings, shares_of, split_by, with_rings
 from osm_pipeline.products.sea.cell_table import Cell
-from osm_pipeline.products.sea.coast import Coast, coast_of
+from osm_pipeline.products.sea.coast import Coast, Way, coast_of
 from osm_pipeline.products.sea.coastlines import Coastlines, all_keys, enclosed_by
 from osm_pipeline.products.sea.flood import flooded
 from osm_pipeline.products.sea.product import SEA
+from osm_pipeline.products.sea.witnesses import Landmarks
 from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.boxes import BBOX, boxes_of
 from osm_pipeline.store.index.feature_rows import FeatureRows
@@ -88,8 +90,9 @@ class SeaWriter:
         cells = arrays.distinct(
             cells, self._enter(now := Coastlines(self._store, self._features, keys), changed)
         )
-        if was_open or now.is_open.any():
-            cells = self._around(cells)
+        is_open, around = was_open or now.is_open.any(), self._read(self._around(cells))
+        further = [each.cell for each in around if each.in_doubt or (is_open and each.open_keys)]
+        cells = arrays.distinct(cells, np.array(further, np.int64))
         before = [(each.shares, each.support) for each in self._read(cells)]
         self._draw(cells)
         self._save()
@@ -163,7 +166,7 @@ class SeaWriter:
         coasts = self._coasts(records)
         for each, box, frame in zip(records, bounds.boxes_of(cells), self._frames(cells), strict=True):
             if not (each.keys or each.open_keys) or frame.is_empty:
-                self._cells[each.cell] = each._replace(shares=None, support=0, faults=())
+                self._cells[each.cell] = each._replace(shares=None, support=0, in_doubt=False, faults=())
                 yield frame if each.is_sea else shapely.Polygon()
                 continue
             coast = coasts.get(each.cell) or Coast()
@@ -181,6 +184,7 @@ class SeaWriter:
                 shares=None if split is None else shares_of(split, frame, box),
                 support=len(rings.keys) - len(settlements) + on_islands,
                 is_sea=is_sea,
+                in_doubt=coast.is_doubtful,
                 faults=sorted(
                     fault for fault in (*coast.faults, *faults) if _cell_at(np.array(fault[2:])) == each.cell
                 ),
@@ -210,18 +214,20 @@ class SeaWriter:
             return {}
         near = self._read(arrays.distinct(*around.values()))
         ways = Coastlines(self._store, self._features, _keys_in(each.open_keys for each in near)).ways
-        return {
-            cell: coast_of(
-                [
-                    way
-                    for key in _keys_in(each.open_keys for each in self._read(cells)).tolist()
-                    for way in ways[key]
-                ],
-                self._bounds,
-                lambda point: _cell_at(point) in cells,  # noqa: B023 (it is called at once)
+        return {cell: self._coast(cells, ways) for cell, cells in around.items()}
+
+    def _coast(self, cells: Ints, ways: dict[int, list[Way]]) -> Coast:
+        records = self._read(cells)
+
+        def landmarks() -> Landmarks:
+            keys = _keys_in(each.keys for each in records)
+            boxes = boxes_of(
+                self._features.read_keys(f"feature_key, {', '.join(BBOX)}", keys).sort_by("feature_key")
             )
-            for cell, cells in around.items()
-        }
+            return Landmarks(boxes[type_of(keys) == NODE, :2], boxes[type_of(keys) == WAY])
+
+        own = [way for key in _keys_in(each.open_keys for each in records).tolist() for way in ways[key]]
+        return coast_of(own, self._bounds, lambda point: _cell_at(point) in cells, landmarks)
 
     def _frames(self, cells: Ints) -> Objects:
         """The part of each cell that is within the bounds."""

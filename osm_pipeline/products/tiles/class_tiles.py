@@ -134,9 +134,7 @@ class ClassTiles(TileWriter):
                         [layer, rows["key"], zeros * 0.0, zeros, *zooms, properties, rows["wkb"]], schema=ROWS
                     )
 
-    def _metadata(
-        self, file: TileFile, before: Stamp | None
-    ) -> tuple[dict[str, str], metadata.Bounds | None]:
+    def _metadata(self, file: TileFile, before: Stamp | None) -> tuple[dict[str, str], grid.Bounds | None]:
         style, extent, zones = self.style, self._extent(before), Zones.read(self.store)
         fields = dict.fromkeys((*_OWN_PROPERTIES, *(tag for tag in style.tags if "*" not in tag)), "String")
         # Whole features trail far beyond a region, but only there do the tiles show everything.
@@ -147,7 +145,7 @@ class ClassTiles(TileWriter):
             "osm-pipeline", style, by_layer, bounds, view, self._settings.attribution
         ), extent
 
-    def _extent(self, before: Stamp | None) -> metadata.Bounds | None:
+    def _extent(self, before: Stamp | None) -> grid.Bounds | None:
         """The box round all features. They are scanned only if one that lay on its edge has drawn back."""
         if before and before.extent:
             rows = self.store.rows(_OPENED_AND_CLOSED, {"since": before.change_set_id})

@@ -12,6 +12,7 @@ from osm_pipeline._util.arrays import Flags, Floats, Ints, Objects, to_numpy
 from osm_pipeline.errors import BadInput
 from osm_pipeline.products.tiles import fills, geometry_commands, grid
 from osm_pipeline.products.tiles.geometry_commands import LINE, POLYGON
+from osm_pipeline.products.tiles.grid import Bounds
 from osm_pipeline.products.tiles.groups import groups_of
 from osm_pipeline.products.tiles.large_features import Drawings, drawings_of
 from osm_pipeline.products.tiles.pack import PIECES
@@ -51,7 +52,7 @@ class Cut(NamedTuple):
     left_over: list[Block]  # what would have taken too much memory
     omissions: list[Omission]
     groups: pa.Table | None  # for the record, unless the tiles have ids
-    extent: Floats  # of the rows, in degrees
+    extent: Bounds | None  # of the rows, in degrees
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +81,7 @@ def cut(block: Block) -> Cut:
         cutter.descend(
             _Parts(np.arange(len(rows)), shapes, shapely.bounds(shapes), block.windows), block.zoom
         )
-        return cutter.outcome(rows[:0], [], np.full(4, np.nan))
+        return cutter.outcome(rows[:0], [], None)
 
     extent, rows = _extent_in_degrees(shapes, rows, style), rows.drop_columns("wkb")
     parts, shapes = _of_one_dimension(rows, shapes)
@@ -108,15 +109,17 @@ def cut(block: Block) -> Cut:
     return cutter.outcome(rows, _omissions(parts, drawn), extent)
 
 
-def _extent_in_degrees(shapes: Objects, rows: pa.Table, style: Style) -> Floats:
+def _extent_in_degrees(shapes: Objects, rows: pa.Table, style: Style) -> Bounds:
     boxes = shapely.bounds(shapes)
     if len(beyond := np.flatnonzero((np.abs(boxes) > (360, 91, 360, 91)).any(axis=1))):
         raise BadInput(
             f"The layer {style.names[rows['layer'][beyond[0]].as_py()]} has a shape that is not in degrees.",
             "Turn it into longitudes and latitudes with ST_Transform(geom, FROM, 4326).",
         )
-    extent: Floats = np.fmax.reduce(boxes * grid.OUTWARDS, initial=np.nan) * grid.OUTWARDS
-    return extent
+    west, south, east, north = (
+        np.fmax.reduce(boxes * grid.OUTWARDS, initial=np.nan) * grid.OUTWARDS
+    ).tolist()
+    return west, south, east, north
 
 
 def _of_one_dimension(rows: pa.Table, shapes: Objects) -> tuple[pa.Table, Objects]:
@@ -168,7 +171,7 @@ class _Cutter:
         self._drawn: list[tuple[Ints, Ints, Ints, pa.Array]] = []  # owners, tiles, levels and commands
         self._left_over: list[Block] = []
 
-    def outcome(self, rows: pa.Table, omissions: list[Omission], extent: Floats) -> Cut:
+    def outcome(self, rows: pa.Table, omissions: list[Omission], extent: Bounds | None) -> Cut:
         pieces = PIECES.empty_table()
         if self._drawn:
             *numbers, commands = zip(*self._drawn, strict=True)

@@ -7,6 +7,7 @@ import shapely
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Floats, Ints, Objects
 
+Bounds = tuple[float, float, float, float]  # west, south, east and north
 MAX_LATITUDE = 85.0511287798066
 LAYER_BITS = 16  # a slot, one layer of one tile, is `tile << LAYER_BITS | layer`
 LAYER_MASK = (1 << LAYER_BITS) - 1

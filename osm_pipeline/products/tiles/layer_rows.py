@@ -145,7 +145,8 @@ class LayerRows:
             if is_interruption(error):
                 raise
             raise self._invalid(
-                message_of(error).partition("\n")[0].rstrip("."), "Correct its query."
+                message_of(error).partition("\n")[0].rstrip("."),
+                "Correct its query, or a view that it reads.",
             ) from None
 
     def _invalid(self, fault: str, remedy: str) -> BadInput:

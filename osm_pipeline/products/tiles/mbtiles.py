@@ -132,3 +132,13 @@ def _rename(source: Path, path: Path) -> None:
 
 def _connect(path: Path, wait_seconds: float = _BUSY_SECONDS) -> sqlite3.Connection:
     return sqlite3.connect(f"{path.as_uri()}?mode=rw", uri=True, timeout=wait_seconds, isolation_level=None)
+
+
+def tilesets_in(home: Path) -> dict[str, Path]:
+    """The files that were built for tilesets, by name. A copy under another name is the user's own."""
+    found = {}
+    for path in home.glob("*.mbtiles"):
+        with suppress(Damaged, sqlite3.OperationalError), opened(path) as file:
+            if file.metadata().get("name") == path.stem and file.has_records():
+                found[path.stem] = path
+    return found

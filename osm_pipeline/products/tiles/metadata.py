@@ -8,11 +8,18 @@ import numpy as np
 from osm_pipeline._util.world import narrowest_span
 from osm_pipeline.ingest.extent import Extent
 from osm_pipeline.products.tiles import grid
+from osm_pipeline.products.tiles.grid import Bounds
 from osm_pipeline.products.tiles.style import Style
 from osm_pipeline.store.live import Store
 
-Bounds = tuple[float, float, float, float]
 _WORLD = (-180, -90, 180, 90)
+
+
+def box_around(*boxes: Bounds | None) -> Bounds | None:
+    if not (given := [box for box in boxes if box and not np.isnan(box[0])]):
+        return None
+    west, south, east, north = (np.max(given * grid.OUTWARDS, axis=0) * grid.OUTWARDS).tolist()
+    return west, south, east, north
 
 
 def view_of_extent(store: Store, extent: Bounds | None) -> Bounds | None:

@@ -60,7 +60,8 @@ class QueryTiles(TileWriter):
         )
         drawing = settings.buffer, float(settings.simplify), (), settings.max_tiles_per_feature
         self.style = Style(layers, settings.min_zoom, settings.max_zoom, *drawing, has_ids=False)
-        self._tileset, self._extent = tileset, np.full(4, np.nan)
+        self._tileset = tileset
+        self._extent: grid.Bounds | None = None
         self._layers = {
             each.name: LayerRows(store, tileset, number) for number, each in enumerate(tileset.layers)
         }
@@ -89,13 +90,6 @@ class QueryTiles(TileWriter):
         return step.product_size
 
     def build(self, step: Step, fingerprint: str, progress: Progress) -> Built:
-        recorded = "SELECT definition FROM internal.watermark WHERE product = ?"
-        if self.path.exists() and not (
-            self.store.value(recorded, [self.name]) or mbtiles.read_stamp(self.path)
-        ):
-            raise BadInput(
-                f"{self.path} was not made by osm-pipeline.", "Move it away, or rename the tileset."
-            )
         built = super().build(step, fingerprint, progress)
         return replace(built, warning=" ".join(filter(None, [self._lacks(), built.warning])) or None)
 
@@ -135,7 +129,7 @@ class QueryTiles(TileWriter):
     def _note(self, file: TileFile, cut: Cut) -> None:
         super()._note(file, cut)
         file.write_groups(cut.groups)
-        self._extent = np.fmax(self._extent * grid.OUTWARDS, cut.extent * grid.OUTWARDS) * grid.OUTWARDS
+        self._extent = metadata.box_around(self._extent, cut.extent)
 
     def _replace_rows(self, file: TileFile, step: Step) -> tuple[Ints, int]:
         with self.store.transaction():  # a failure then leaves no temporary table behind
@@ -193,20 +187,14 @@ class QueryTiles(TileWriter):
         for layer in wanted:
             yield layer, None, _read(layer, "")
 
-    def _metadata(
-        self, file: TileFile, before: Stamp | None
-    ) -> tuple[dict[str, str], metadata.Bounds | None]:
+    def _metadata(self, file: TileFile, before: Stamp | None) -> tuple[dict[str, str], grid.Bounds | None]:
         """Until the next full build, the extent and the lists of attributes only grow."""
         known = metadata.fields_in(file.metadata()) if before else {}
         fields = {
             name: dict(sorted((known.get(name, {}) | each.fields).items()))
             for name, each in self._layers.items()
         }
-        earlier = np.array(before.extent if before and before.extent else self._extent)
-        west, south, east, north = (
-            np.fmax(earlier * grid.OUTWARDS, self._extent * grid.OUTWARDS) * grid.OUTWARDS
-        ).tolist()
-        extent = None if np.isnan(west) else (west, south, east, north)
+        extent = metadata.box_around(self._extent, before.extent if before else None)
         place = bounds_of(self.store)
         credits = [self._settings.attribution, *map(html.escape, credits_for(self.store, self.name))]
         view = extent if place.is_empty else view_of(place)

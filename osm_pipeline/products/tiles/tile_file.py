@@ -65,6 +65,7 @@ class Stamp(msgspec.Struct, frozen=True):
     definition: str
     tiles: int = 0
     extent: tuple[float, float, float, float] | None = None  # of all that is drawn
+    earlier_extent: tuple[float, float, float, float] | None = None  # of all earlier full builds
 
 
 class TileFile:
@@ -72,9 +73,7 @@ class TileFile:
         self.connection = connection
         self.written_sizes: dict[int, int] = {}
         self.replaces_the_open_file = False
-        self._has_fills = bool(
-            connection.execute("SELECT 1 FROM sqlite_schema WHERE name = 'fills'").fetchone()
-        )
+        self._has_fills = self._has_table("fills")
 
     def stamp(self) -> Stamp:
         try:
@@ -121,6 +120,9 @@ class TileFile:
     def note_omissions(self, redrawn_keys: Iterable[int], omissions: Iterable[tuple[object, ...]]) -> None:
         self.connection.executemany("DELETE FROM left_out WHERE feature_key = ?", zip(redrawn_keys))
         self.connection.executemany("INSERT OR REPLACE INTO left_out VALUES (?, ?, ?)", omissions)
+
+    def has_records(self) -> bool:
+        return self._has_table("row_groups")
 
     def start_records(self) -> None:
         self._run(_RECORDS)
@@ -175,6 +177,9 @@ class TileFile:
         self.connection.executemany("INSERT INTO fills VALUES (?, ?, ?, ?, ?, ?, ?)", rows)
         numbers = {number for first, side in used for number in range(first, first + side)}
         self.connection.executemany("INSERT OR IGNORE INTO axis VALUES (?)", zip(sorted(numbers)))
+
+    def _has_table(self, name: str) -> bool:
+        return bool(self.connection.execute("SELECT 1 FROM sqlite_schema WHERE name = ?", [name]).fetchone())
 
     def _run(self, script: str) -> None:
         """`executescript` would commit."""

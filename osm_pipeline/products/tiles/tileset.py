@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from osm_pipeline._util.files import stamp_of_pattern
 from osm_pipeline._util.progress import Progress
+from osm_pipeline._util.quoting import quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.products import TilesetSettings, ViewSettings
 from osm_pipeline.config.toml_file import invalid, read_text
 from osm_pipeline.errors import BadInput
 from osm_pipeline.model.edges import Edge, Reading
-from osm_pipeline.products.base import NEVER_BUILT, STALE, Product, Watermark
+from osm_pipeline.products.base import NEVER_BUILT, STALE, Built, Product, Watermark
 from osm_pipeline.products.query.analysis import Analysis
 from osm_pipeline.products.query.catalog import Catalog
 from osm_pipeline.products.query.tree import tables_of, with_views
+from osm_pipeline.products.scope import Step
 from osm_pipeline.products.tiles.product import TileProduct
 
 if TYPE_CHECKING:
@@ -88,8 +91,7 @@ class Tileset(TileProduct):
     def watermark(self, store: Store, fingerprint: str) -> Watermark:
         """The file cannot know that a product which it reads was rebuilt, or was emptied by a removal."""
         own = super().watermark(store, fingerprint)
-        built_as = store.value("SELECT definition FROM internal.watermark WHERE product = ?", [self.name])
-        why = {None: NEVER_BUILT, STALE: "a product that it reads was rebuilt"}.get(built_as)
+        why = {None: NEVER_BUILT, STALE: "a product that it reads was rebuilt"}.get(self._built_as(store))
         return replace(own, rebuild=own.rebuild or why)
 
     def prepare(self, store: Store) -> None:
@@ -98,6 +100,26 @@ class Tileset(TileProduct):
         super().prepare(store)
         load_extensions(store, store.home)
         add_functions_for(store, "\n".join(each.sql for each in self.layers))
+
+    @contextmanager
+    def build(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:
+        from osm_pipeline.products.tiles.mbtiles import read_stamp
+
+        file, has_a_table = store.home.tileset_file(self.name), store.has_table(self.name)
+        if not self._built_as(store):
+            if has_a_table:
+                fault = "the store has a table or view of that name"
+                raise invalid(
+                    store.home.settings_file, f"tilesets.{self.name}", fault, "Choose another name."
+                )
+            if file.exists() and not read_stamp(file):
+                raise BadInput(
+                    f"{file} was not made by osm-pipeline.", "Move it away, or rename the tileset."
+                )
+        with super().build(store, step, fingerprint, progress) as built:
+            if has_a_table:  # from when a product had this name
+                store.execute(f"DROP TABLE {quoted(self.name)}")
+            yield built
 
     def compare(self, store: Store, progress: Progress) -> tuple[int, str]:
         try:
@@ -109,11 +131,19 @@ class Tileset(TileProduct):
     def edge_fault(self, edge: Edge) -> str | None:
         return "a tileset takes its edges from the queries of its layers"
 
+    def _built_as(self, store: Store) -> str | None:
+        definition: str | None = store.value(
+            "SELECT definition FROM internal.watermark WHERE product = ?", [self.name]
+        )
+        return definition
+
     def _with_its_queries(self, home: Home) -> Tileset:
         def text_of(key: str, query: ViewSettings) -> str:
             try:
                 if not (query.sql or query.sql_file):
-                    raise BadInput("it has no query.", "Give it `sql` or `sql_file`.")
+                    raise BadInput(
+                        "it has no query.", "Give it `sql` or `sql_file`, or check the spelling of its name."
+                    )
                 return query.sql or read_text(home.path / str(query.sql_file))
             except BadInput as error:
                 raise invalid(
@@ -123,10 +153,8 @@ class Tileset(TileProduct):
         settings, section = self.settings, f"tilesets.{self.name}"
         if settings.min_zoom > settings.max_zoom:
             raise invalid(home.settings_file, f"{section}.min_zoom", "it is above max_zoom", "Lower it.")
-        layers = {
-            name: text_of(f"layers.{name}", each) for name, each in settings.layers.items() if each.enabled
-        }
-        if not layers:
+        queries = {name: text_of(f"layers.{name}", each) for name, each in settings.layers.items()}
+        if not (layers := {name: sql for name, sql in queries.items() if settings.layers[name].enabled}):
             raise invalid(
                 home.settings_file, section, "it has no layer", f"Add [{section}.layers.NAME] with `sql`."
             )

@@ -15,7 +15,8 @@ from osm_pipeline.products.base import NEVER_BUILT, Built, Watermark
 from osm_pipeline.products.scope import Budget, Step
 from osm_pipeline.products.tiles import build, fills, grid, mbtiles, pack
 from osm_pipeline.products.tiles.cut import Cut, Omission
-from osm_pipeline.products.tiles.metadata import Bounds
+from osm_pipeline.products.tiles.grid import Bounds
+from osm_pipeline.products.tiles.metadata import box_around
 from osm_pipeline.products.tiles.style import Style
 from osm_pipeline.products.tiles.tile_file import Damaged, Stamp, TileFile
 from osm_pipeline.products.tiles.warnings import warning_of
@@ -150,7 +151,10 @@ class TileWriter(ABC):
 
     def _describe(self, file: TileFile, fingerprint: str, count: int, before: Stamp | None = None) -> None:
         head, (entries, extent) = self.store.position().change_set_id, self._metadata(file, before)
-        file.describe(entries, Stamp(self._origin(head), head, fingerprint, count, extent))
+        earlier = before.earlier_extent if before else None
+        if not before and (replaced := mbtiles.read_stamp(self.path)):  # an expiry list needs its tiles too
+            earlier = box_around(replaced.extent, replaced.earlier_extent)
+        file.describe(entries, Stamp(self._origin(head), head, fingerprint, count, extent, earlier))
 
     def _origin(self, change_set_id: int) -> str:
         """Names one state of one store. After a restore, the same id can come to mean another change set."""

@@ -198,6 +198,7 @@ CREATE TABLE internal.sea_cell (
     shares    DOUBLE[],
     support   BIGINT NOT NULL,
     is_sea    BOOLEAN NOT NULL,
+    in_doubt  BOOLEAN NOT NULL,
     faults    STRUCT(problem VARCHAR, feature_key BIGINT, lon DOUBLE, lat DOUBLE)[] NOT NULL
 );
 CREATE VIEW coastline_problem AS SELECT unnest(faults, recursive := true) FROM internal.sea_cell;

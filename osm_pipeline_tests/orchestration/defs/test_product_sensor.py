@@ -90,3 +90,12 @@ def test_only_the_settings_hold_a_copy_back(since_copy, since_change, interval, 
     assert (
         is_due_for_publishing(state, PublishSettings(interval_seconds=interval, quiet_seconds=15), now) is due
     )
+
+
+def test_a_tileset_is_an_asset_that_each_sequence_refreshes(town, start):
+    steward = start(
+        NO_PRODUCTS + '\ntilesets.own.layers.shops.sql = "SELECT geom, name FROM all_shop"', [shop(1, "1")]
+    )
+    town.announce(shop(2, "two"))
+    assert steward.tick().success
+    assert steward.metadata("own", 1)["scope"] == "partial"

@@ -17,6 +17,7 @@ def test_the_default_graph_has_every_rule(town):
         ("fact_feature", "vector_tiles", "local"),
         ("fact_feature", "feature_neighbours", "halo of 0 m"),
         ("fact_feature", "area_stats", "keyed by area_key, class_key"),
+        ("fact_feature", "sea_polygon", "local"),
         ("area_stats", "area_ranking", "global"),
         ("dim_area", "area_ranking", "global"),
         ("feature_problem", "area_ranking", "global"),

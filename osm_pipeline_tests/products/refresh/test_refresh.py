@@ -40,7 +40,7 @@ PLACES = in_order(
     *polygon(3, "building=yes", 9.002, 47.001, 0.001),
     *polygon(4, "landuse=forest", 9.1, 47.1, 0.1),
 )
-PRODUCTS = ("vector_tiles", "feature_neighbours", "area_stats", "area_ranking")
+PRODUCTS = ("vector_tiles", "feature_neighbours", "area_stats", "sea_polygon", "area_ranking")
 
 
 @pytest.fixture
@@ -69,7 +69,7 @@ def logged_tiles(town):
 def test_a_delete_only_diff_removes_emptied_tiles_and_rows(town):
     assert tile_at(9.5, 47.5) in tiles_in(town.home)
     town.apply("n2 v2 dD", "w3 v2 dD")
-    assert list(scopes(checked(town)).values()) == ["partial", "partial", "partial", "full"]
+    assert list(scopes(checked(town)).values()) == ["partial", "partial", "partial", "skip", "full"]
     assert tile_at(9.5, 47.5) not in tiles_in(town.home)
     assert town.rows("FROM feature_neighbours") == [(22, [])]
     assert town.rows("FROM area_stats WHERE class_key = 'shop'") == []
@@ -87,7 +87,7 @@ def test_a_feature_moved_far_dirties_both_ends_at_its_own_zooms(town, granularit
 
 def test_a_tag_change_reaches_the_inside_of_a_large_polygon(town):
     town.apply("w4 v2 Tlanduse=meadow Nn40,n41,n42,n43,n40")
-    assert list(scopes(checked(town)).values()) == ["partial", "skip", "skip", "skip"]
+    assert list(scopes(checked(town)).values()) == ["partial", *["skip"] * 4]
     (feature,) = decoded(tiles_in(town.home)[tile_at(9.15, 47.15)])["landuse"]
     assert feature["properties"]["subclass"] == "meadow"
 
@@ -111,13 +111,18 @@ def test_a_lagging_product_catches_up_in_one_pass(town):
     assert set(town.pipeline.reconcile(deep=True, **BARE).unchecked_products) == {
         "vector_tiles",
         "feature_neighbours",
+        "sea_polygon",
     }
     assert differences(town) == {}
     checked(town)
     assert town.rows(
         """SELECT product, first_change_set_id, change_set_id, scope FROM refresh_log
            WHERE change_set_id = 4 AND product NOT LIKE 'area%' ORDER BY product"""
-    ) == [("feature_neighbours", 2, 4, "skip"), ("vector_tiles", 2, 4, "partial")]
+    ) == [
+        ("feature_neighbours", 2, 4, "skip"),
+        ("sea_polygon", 2, 4, "skip"),
+        ("vector_tiles", 2, 4, "partial"),
+    ]
 
 
 def test_refreshing_current_products_writes_nothing(town):
@@ -183,7 +188,7 @@ def test_a_changed_setting_or_a_lost_table_rebuilds_that_product_alone(town):
     town.configure("[tiles]\nbuffer = 8")
     town.rows("DROP TABLE feature_neighbours")
     assert [result.why for result in checked(town).values()] == [
-        *("its definition changed", "its table is missing", "it is up to date", "it is up to date")
+        *("its definition changed", "its table is missing", *["it is up to date"] * 3)
     ]
 
 

@@ -38,7 +38,7 @@ def test_attributes_zooms_and_order_follow_the_specification(town):
         *in_order(
             *("n1 v1 x9.0110 y47.003", "n2 v1 x9.0120 y47.004", "n3 v1 x9.2 y47.004", "n4 v1 x9.2 y47.2"),
             "n5 v1 Tplace=village,name=Au,name:ko-Latn=Ao,name:left=x,capital=4 x9.0115 y47.0035",
-            "n6 v1 Tplace=town,name=Bu,population=many x9.0116 y47.0035",
+            "n6 v1 Tplace=town,name=Bu,population=-9223372036854775808 x9.0116 y47.0035",
             "n7 v1 Tamenity=bank,shop=yes,addr:housenumber=7 x9.0115 y47.0035",
             f"w1 v1 Thighway=primary_link,bridge=yes,oneway=-1,access=private,motorcar=odd,foot=permit,ref=A;B12 {line}",
             f"w2 v1 Trailway=rail,service=yard,tunnel=yes,oneway=yes,access=no {line}",

@@ -1,5 +1,6 @@
 """Tilesets from the user's own queries, as an independent decoder reads them."""
 
+import shutil
 import sqlite3
 from contextlib import closing
 
@@ -9,6 +10,7 @@ from click.testing import CliRunner
 from pmtiles.reader import MemorySource, all_tiles
 
 from osm_pipeline.cli import cli
+from osm_pipeline.errors import BadInput
 from osm_pipeline_tests.products.outputs import (
     checked,
     decoded,
@@ -158,9 +160,13 @@ def test_it_shows_in_impact_and_in_a_deep_check_and_is_exported(town, tmp_path):
     assert dict(all_tiles(MemorySource((tmp_path / "own.pmtiles").read_bytes()))) == tileset_in(
         town.home, "own"
     )
+    town.apply("n2 v2 dD")
+    town.pipeline.refresh(full=True)
+    export(town, "expiry", tmp_path / "gone.txt", "--tileset", "own")
+    assert "/".join(map(str, PAGE)) in (tmp_path / "gone.txt").read_text().split()
     with closing(sqlite3.connect(town.home.path / "own.mbtiles")) as file, file:
         file.execute("DELETE FROM tiles WHERE zoom_level = 13")
-    assert differences(town)["own"].count == 2
+    assert differences(town)["own"].count == 1
 
 
 def test_it_is_served_to_loopback_and_to_listed_sites_only(town):
@@ -198,9 +204,17 @@ def test_a_redacted_name_and_a_removed_tileset_leave_the_home(town):
     configure(town, shops=SHOPS)
     checked(town)
     assert properties(town, LEAF, "shops") == [{}]
-    town.configure(NOTHING_ELSE)
-    town.pipeline.refresh()
-    assert not (town.home.path / "own.mbtiles").exists()
+    shutil.copy(town.home.path / "own.mbtiles", town.home.path / "kept.mbtiles")
+    town.configure(
+        f'{NOTHING_ELSE}products.own.sql = "SELECT 1"\ntilesets.refresh_log.layers.a.sql = "{SHOPS}"'
+    )
+    assert "has a table or view of that name" in refreshed(town)["refresh_log"].error
+    assert [file.name for file in town.home.path.glob("*.mbtiles")] == ["kept.mbtiles"]
+    configure(town, shops=SHOPS)
+    refreshed(town)
+    assert town.rows("SELECT table_name FROM duckdb_tables() WHERE table_name IN ('own', 'refresh_log')") == [
+        ("refresh_log",)
+    ]
 
 
 def test_a_layer_that_cannot_be_drawn_is_named_and_loses_nothing(town):
@@ -222,3 +236,13 @@ def test_a_layer_that_cannot_be_drawn_is_named_and_loses_nothing(town):
         error = refreshed(town)["own"].error
         assert words in error and "shops" in error
     assert tileset_in(town.home, "own") == before
+
+
+def test_a_wrong_setting_is_named_with_its_tileset_and_layer(town):
+    configure(
+        town,
+        "tilesets.other.layers.fine.sql = 'FROM x'\ntilesets.other.layers.b.sqll = 'FROM x'",
+        shops=SHOPS,
+    )
+    with pytest.raises(BadInput, match=r"tilesets\.other\.layers\.b\.sqll: no such setting"):
+        town.load(*TWO_SHOPS)
