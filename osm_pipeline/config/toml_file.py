@@ -67,7 +67,7 @@ def _syntax_remedy(text: str, message: str) -> str:
 
 
 def _with_names(message: str, data: Any, shape: type) -> str:
-    """msgspec writes [...] for the name of a section. Each is tried by itself to find the one that is meant."""
+    """msgspec writes [...] for the name of a section. So each is tried by itself."""
 
     def singly(value: Any, steps: list[str]) -> Iterator[tuple[list[str], Any]]:
         if not steps or not isinstance(value, dict):

@@ -175,7 +175,7 @@ def test_after_random_damage_it_equals_its_rebuild_and_so_do_its_tiles(town, see
         lines += ring(
             chance.uniform(10, 13), chance.uniform(40, 42), size, 40 + 5 * number, chance.choice([2, 5])
         )
-    layer = "tilesets.own = { max_zoom = 12, layers.ocean = { sql = 'SELECT geom FROM sea_polygon', buffer = 0 } }"
+    layer = "tilesets.own.layers.ocean = { sql = 'SELECT geom, 12 AS max_zoom FROM sea_polygon', buffer = 0 }"
     start(town, lines, settings=layer)
     for version in range(2, 14):
         edits = []

@@ -98,7 +98,7 @@ def coast_of(
             chain.turn()
             agreeing, against = against, agreeing
         ends = [*_loose_ends(chain, bounds)]
-        guessed = sum(length for *_, length in ends)
+        guessed = float(np.sum([length for *_, length in ends]))
         is_refuted = 3 * against > agreeing
         is_vouched_for = agreeing > 0 and not is_refuted and chain.width > _SHORTEST_COAST
         is_stray = chain.width < CELL_WIDTH and guessed > 3 * chain.width and not is_vouched_for
@@ -188,7 +188,7 @@ def _bridge(chains: list[_Chain], edge: BaseGeometry, faults: list[Fault]) -> No
 
 
 def _loose_ends(chain: _Chain, bounds: BaseGeometry) -> Iterator[tuple[int, Floats, Floats, float]]:
-    """Each with its way, its heading, and how far it goes straight on within the bounds and one cell's width."""
+    """Each with its way, its heading, and how far it goes straight on in the bounds, up to a cell."""
     for side in (0, -1):
         if chain.loose[side]:
             line, end = shapely.LineString(chain.points[:: side or 1]), chain.end(side)

@@ -49,7 +49,7 @@ class Coastlines:
     def ways(self) -> dict[int, list[Way]]:
         """The open ones. A way that lacks nodes comes in parts."""
         parts, owners = shapely.get_parts(self._shapes[self.is_open], return_index=True)
-        ways = defaultdict(list)
+        ways: dict[int, list[Way]] = defaultdict(list)
         for key, points in zip(self.keys[self.is_open][owners].tolist(), _points_of(parts), strict=True):
             ways[key] += (Way(key, each) for each in _on_both_sides(points))
         return ways

@@ -22,7 +22,12 @@ from osm_pipeline_tests.web.browsing import drawn_at, watched_page
 from osm_pipeline_tests.web.serving import served
 from osm_pipeline_tests.web.third_party_style import basemap_page, show
 
-SETTINGS = 'presets = ["shortbread"]\ntiles.enabled = false\nneighbours.enabled = false\nstatistics.enabled = false\n'
+SETTINGS = """
+presets = ["shortbread"]
+tiles.enabled = false
+neighbours.enabled = false
+statistics.enabled = false
+"""
 HERE = (9.0115, 47.0035)
 
 
@@ -33,14 +38,14 @@ def layers_at(tiles, zoom, place=HERE):
 
 def test_attributes_zooms_and_order_follow_the_specification(town):
     town.configure(SETTINGS)
-    line = "Nn1,n2"
+    line, access = "Nn1,n2", "access=private,motorcar=odd,foot=permit"
     town.load(
         *in_order(
             *("n1 v1 x9.0110 y47.003", "n2 v1 x9.0120 y47.004", "n3 v1 x9.2 y47.004", "n4 v1 x9.2 y47.2"),
             "n5 v1 Tplace=village,name=Au,name:ko-Latn=Ao,name:left=x,capital=4 x9.0115 y47.0035",
             "n6 v1 Tplace=town,name=Bu,population=-9223372036854775808 x9.0116 y47.0035",
             "n7 v1 Tamenity=bank,shop=yes,addr:housenumber=7 x9.0115 y47.0035",
-            f"w1 v1 Thighway=primary_link,bridge=yes,oneway=-1,access=private,motorcar=odd,foot=permit,ref=A;B12 {line}",
+            f"w1 v1 Thighway=primary_link,bridge=yes,oneway=-1,ref=A;B12,{access} {line}",
             f"w2 v1 Trailway=rail,service=yard,tunnel=yes,oneway=yes,access=no {line}",
             *polygon(3, "building=yes,addr:housenumber=3", 9.0113, 47.0033, 0.0003),
             *("w4 v1 Tmaritime=yes Nn1,n3", "w5 v1 Nn3,n4,n1"),
