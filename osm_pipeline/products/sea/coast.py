@@ -46,6 +46,12 @@ class _Chain:
     ways: list[tuple[Way, bool]]  # in order, each with whether it runs forwards
     loose: list[bool]  # at its start, and at its end
     is_bridged_shut: bool = False
+    is_whole: bool = False  # it is open, and both of its ends are in sight
+
+    @property
+    def is_doubtful(self) -> bool:
+        """A coast that comes from beyond and goes on beyond, with most of its ways agreed, is not."""
+        return self.is_whole or any(self.loose) or not self.majority
 
     @property
     def points(self) -> Floats:
@@ -84,40 +90,39 @@ def coast_of(
     rings = [each for each in chains if is_closed[each] and each.width < CELL_WIDTH]
     coast.rings = [Way(each.ways[0][0].key, each.points) for each in rings]
     lines = [each for each in chains if each not in rings]
-    # A coast that comes from beyond and goes on beyond, with most of its ways agreed, needs no witness.
-    whole = {each: not is_closed[each] and is_known(each.end(0)) and is_known(each.end(-1)) for each in lines}
-    doubtful = {each for each in lines if whole[each] or any(each.loose) or not each.majority}
-    coast.is_doubtful = bool(doubtful)
-    counts = (
-        testimony([each.points for each in lines], landmarks().with_islands([each.points for each in rings]))
-        if doubtful
-        else [(0, 0)] * len(lines)
-    )
-    for chain, (agreeing, against) in zip(lines, counts, strict=True):
-        if chain in doubtful and against > (max(2, 4 * agreeing) if chain.majority else agreeing):
-            chain.turn()
-            agreeing, against = against, agreeing
-        ends = [*_loose_ends(chain, bounds)]
-        guessed = float(np.sum([length for *_, length in ends]))
-        is_refuted = 3 * against > agreeing
-        is_vouched_for = agreeing > 0 and not is_refuted and chain.width > _SHORTEST_COAST
-        is_stray = chain.width < CELL_WIDTH and guessed > 3 * chain.width and not is_vouched_for
-        if is_stray or (whole[chain] and is_refuted and against > 2 and guessed > _AT_THE_EDGE):
-            coast.faults.append(Fault("stray", chain.ways[0][0].key, *chain.end(0)))
-            chains.remove(chain)
-            continue
-        coast.lines.append(chain.points)
-        coast.loose_ends += ((point, heading) for _, point, heading, _ in ends)
-        coast.faults += (
-            Fault("loose_end", key, *point) for key, point, _, length in ends if length > _AT_THE_EDGE
-        )
-    coast.faults += (
-        Fault("reversed", way.key, *way.points[0])
-        for each in chains
-        for way, is_forwards in each.ways
-        if not is_forwards
-    )
+    for each in lines:
+        each.is_whole = not is_closed[each] and is_known(each.end(0)) and is_known(each.end(-1))
+    coast.is_doubtful = any(each.is_doubtful for each in lines)
+    counts = [(0, 0)] * len(lines)
+    if coast.is_doubtful:
+        known = landmarks().with_islands([each.points for each in rings])
+        counts = testimony([each.points for each in lines], known)
+    kept = [each for each, count in zip(lines, counts, strict=True) if _add_line(coast, each, bounds, *count)]
+    for way, is_forwards in (pair for each in (*rings, *kept) for pair in each.ways):
+        if not is_forwards:
+            coast.faults.append(Fault("reversed", way.key, *way.points[0]))
     return coast
+
+
+def _add_line(coast: Coast, chain: _Chain, bounds: BaseGeometry, agreeing: int, against: int) -> bool:
+    """The counts are of landmarks. It turns the chain if they say so, and leaves out a stray one."""
+    if chain.is_doubtful and against > (max(2, 4 * agreeing) if chain.majority else agreeing):
+        chain.turn()
+        agreeing, against = against, agreeing
+    ends = [*_loose_ends(chain, bounds)]
+    guessed, is_refuted = float(np.sum([length for *_, length in ends])), 3 * against > agreeing
+    is_vouched_for = agreeing > 0 and not is_refuted and chain.width > _SHORTEST_COAST
+    is_mostly_guessed = chain.width < CELL_WIDTH and guessed > 3 * chain.width
+    is_clearly_refuted = chain.is_whole and is_refuted and against > 2 and guessed > _AT_THE_EDGE
+    if (is_mostly_guessed and not is_vouched_for) or is_clearly_refuted:
+        coast.faults.append(Fault("stray", chain.ways[0][0].key, *chain.end(0)))
+        return False
+    coast.lines.append(chain.points)
+    for key, point, heading, length in ends:
+        coast.loose_ends.append((point, heading))
+        if length > _AT_THE_EDGE:
+            coast.faults.append(Fault("loose_end", key, *point))
+    return True
 
 
 def _chains(

@@ -8,7 +8,8 @@ import shapely
 from osm_pipeline._util.arrays import Floats
 
 _MOST_OF_A_KIND = 50
-_ALONG = 1e-6  # degrees either way from the nearest point, for the coast's direction there
+# Degrees either way from the nearest point, for the coast's direction there. Beyond an end, its trend counts.
+_ALONG, _FROM_AN_END = 1e-6, 0.05
 
 
 class Landmarks(NamedTuple):
@@ -36,9 +37,12 @@ def testimony(coasts: list[Floats], landmarks: Landmarks) -> list[tuple[int, int
     points = np.asarray(shapely.points(places))
     nearest = shapely.distance(points[:, None], lines).argmin(axis=1)
     along = shapely.line_locate_point(lines[nearest], points)
+    reach = np.where(
+        (along > _ALONG) & (along < shapely.length(lines)[nearest] - _ALONG), _ALONG, _FROM_AN_END
+    )
     behind, ahead = (
         shapely.get_coordinates(shapely.line_interpolate_point(lines[nearest], np.maximum(along + step, 0)))
-        for step in (-_ALONG, _ALONG)
+        for step in (-reach, reach)
     )
     (east, north), (x, y) = (ahead - behind).T, (places - behind).T
     agrees = (east * y > north * x) == (np.arange(len(places)) < len(left))

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -20,10 +21,12 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline._util.progress import Progress
 from osm_pipeline._util.world import view_of
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import mapping_of
 from osm_pipeline.features.probe import dropped_by
 from osm_pipeline.inputs.tables import credits_for
+from osm_pipeline.model.edges import Reads
 from osm_pipeline.products.base import Built
 from osm_pipeline.products.scope import MAX_FEATURES, MAX_TILES, Budget, Groups, InLayer, Step
 from osm_pipeline.products.sea.bounds import bounds_of
@@ -81,40 +84,31 @@ class QueryTiles(TileWriter):
 
     def count(self, step: Step) -> int:
         """All the tiles of the changed groups, although some may come out the same."""
-        with suppress(BadInput, NeedsFullBuild, sqlite3.Error, Damaged), mbtiles.opened(self.path) as file:
-            self._tileset.prepare(self.store)
-            is_drawn = step.change_set_id <= file.stamp().change_set_id
-            changed = [*self._changed(file, step, even_if_alike=is_drawn)]
+        try:
+            with mbtiles.opened(self.path) as file:
+                self._tileset.prepare(self.store)
+                is_drawn = step.change_set_id <= file.stamp().change_set_id
+                changed = [*self._changed(file, step, even_if_alike=is_drawn)]
             cuts = [*build.cuts_of((each.rows for each in changed), self.style, Workers())]
             return len(arrays.distinct(_slots_of(changed, cuts, MAX_TILES) >> grid.LAYER_BITS))
-        return step.product_size
+        except (NeedsFullBuild, sqlite3.Error, Damaged) as error:
+            if isinstance(error.__cause__, BadInput):  # the failed query has ended a dry run's transaction
+                raise error.__cause__ from None
+            return step.product_size
 
     def build(self, step: Step, fingerprint: str, progress: Progress) -> Built:
         built = super().build(step, fingerprint, progress)
-        return replace(built, warning=" ".join(filter(None, [self._lacks(), built.warning])) or None)
+        return replace(
+            built,
+            warning=" ".join(filter(None, [_dropped_needs(self._tileset, self.store.home), built.warning]))
+            or None,
+        )
 
     def refresh(self, step: Step, fingerprint: str, progress: Progress) -> Built:
         built = super().refresh(step, fingerprint, progress)
         if built.step.scope == "partial" and not built.step.size:
             return replace(built, step=replace(built.step, scope="skip", why="none of its tiles has changed"))
         return built
-
-    def _lacks(self) -> str | None:
-        """What the layers need, and the mapping drops."""
-        needs = {name: each.needs for name, each in self._tileset.settings.layers.items() if each.enabled}
-        wanted = [(name, shape, tag) for name in needs for shape, tags in needs[name].items() for tag in tags]
-        dropped = defaultdict(list)
-        for (name, shape, tag), is_dropped in zip(
-            wanted, dropped_by(mapping_of(self.store.home), [each[1:] for each in wanted]), strict=True
-        ):
-            if is_dropped:
-                dropped[name].append(f"{tag} as a {shape}")
-        listed = (
-            f"{name} lacks {tags[0]}{f' and {len(tags) - 1} more' if tags[1:] else ''}"
-            for name, tags in dropped.items()
-        )
-        found = "; ".join(listed)
-        return f"The mapping drops what its layers need: {found}. Add classes that match." if found else None
 
     def _all_rows(self) -> Iterator[pa.Table]:
         """On a second cursor, which leaves the first free to store what comes of the rows."""
@@ -162,26 +156,21 @@ class QueryTiles(TileWriter):
 
     def _computed(self, step: Step) -> Iterator[tuple[LayerRows, Ints | None, pa.Table]]:
         """For each layer, the keys of the groups that the step reaches, or None for all, and their rows."""
-        tracer, wanted, together = Tracer(self.store), {}, defaultdict(list)
-        for each in step.selections:
-            assert isinstance(each, InLayer)
-            layer = self._layers[each.layer]
-            wanted[layer] = [found.values for found in each.selections if isinstance(found, Groups)]
-            # Layers that read the changed features and nothing else share one copy of those.
-            is_direct = all(one.columns == ("feature_key",) and not one.route for one in layer.query.readings)
-            together[(layer.query.keys,) if is_direct else each.layer].extend(
-                [layer] if wanted[layer] else []
-            )
-        for layers in filter(None, together.values()):
-            readings = {
-                (one.rows.table, one.keys, one.columns, one.route): one
-                for each in layers
-                for one in each.query.readings
-            }
+        wanted = {
+            self._layers[each.layer]: [found.values for found in each.selections if isinstance(found, Groups)]
+            for each in step.selections
+            if isinstance(each, InLayer)
+        }
+        # Layers that read the changed features and nothing else share one copy of those.
+        together, tracer = defaultdict(list), Tracer(self.store)
+        for layer in filter(wanted.get, wanted):
+            together[layer.query.keys if layer.query.is_by_feature else layer].append(layer)
+        for layers in together.values():
+            readings = {replace(one, reads=Reads()) for each in layers for one in each.query.readings}
             scope = Groups.of([table for each in layers for table in wanted[each]]).values
-            with tracer.windows(readings.values(), scope, is_reused=len(layers) > 1) as clauses:
+            with tracer.windows(readings, scope, is_reused=len(layers) > 1) as clauses:
                 for layer in layers:
-                    with suppress(Untraceable):
+                    with suppress(Untraceable):  # then it is read whole, below
                         yield layer, *_within(layer, clauses, scope)
                         del wanted[layer]
         for layer in wanted:
@@ -196,11 +185,24 @@ class QueryTiles(TileWriter):
         }
         extent = metadata.box_around(self._extent, before.extent if before else None)
         place = bounds_of(self.store)
-        credits = [self._settings.attribution, *map(html.escape, credits_for(self.store, self.name))]
+        credits = " | ".join(
+            filter(None, [self._settings.attribution, *map(html.escape, credits_for(self.store, self.name))])
+        )
         view = extent if place.is_empty else view_of(place)
-        return metadata.entries(
-            self.name, self.style, fields, extent, view, " | ".join(filter(None, credits))
-        ), extent
+        return metadata.entries(self.name, self.style, fields, extent, view, credits), extent
+
+
+def _dropped_needs(tileset: Tileset, home: Home) -> str | None:
+    layers = {name: each.needs for name, each in tileset.settings.layers.items() if each.enabled}
+    needs = [(name, shape, tag) for name in layers for shape, tags in layers[name].items() for tag in tags]
+    dropped = defaultdict(list)
+    for name, shape, tag in compress(needs, dropped_by(mapping_of(home), [each[1:] for each in needs])):
+        dropped[name].append(f"{tag} as a {shape}")
+    found = "; ".join(
+        f"{name} lacks {first}{f' and {len(more)} more' if more else ''}"
+        for name, (first, *more) in dropped.items()
+    )
+    return f"The mapping drops what its layers need: {found}. Add classes that match." if found else None
 
 
 def _read(layer: LayerRows, clauses: str) -> pa.Table:

@@ -40,6 +40,10 @@ class LayerQuery:
     def readings(self) -> list[Reading]:
         return [each for edge in self.edges for each in edge.readings]
 
+    @property
+    def is_by_feature(self) -> bool:
+        return all(each.columns == ("feature_key",) and not each.route for each in self.readings)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Tileset(TileProduct):
