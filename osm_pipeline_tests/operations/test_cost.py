@@ -63,7 +63,7 @@ def test_no_statement_of_an_update_scans_a_large_table(town, monkeypatch):
     result = pipeline.update()
     (change_set,) = result.change_sets
     assert change_set.by_action == {"created": 0, "modified": 1, "deleted": 1, "restored": 1}
-    assert [each.scope for each in result.refreshed] == ["partial", "partial", "partial", "full"]
+    assert [each.scope for each in result.refreshed] == ["partial", "partial", "partial", "skip", "full"]
     with open_store(town.home) as store:  # what a Dagster run adds
         id = change_set.change_set_id
         assert checks.recent_faults(store, id, id) + checks.recent_sequence_faults(store, id) == []

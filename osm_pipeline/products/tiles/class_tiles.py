@@ -4,8 +4,9 @@ The store's history has the old shapes and the tiles have the keys, so its file 
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -63,7 +64,7 @@ class ClassTiles(TileWriter):
     def count(self, step: Step) -> int:
         return sum(map(len, cover.tiles(cover.footprints_of(_changed_sides(step), self.style), self.style)))
 
-    def _all_rows(self) -> Iterator[pa.Table]:
+    def _all_rows(self) -> Generator[pa.Table, None, None]:
         return self._rows("true")
 
     def _row_count(self, progress: Progress) -> int | None:
@@ -109,13 +110,12 @@ class ClassTiles(TileWriter):
         return arrays.distinct(arrays.NO_KEYS, *cover.slots(footprints, self.style))
 
     def _pieces(self, file: TileFile, row_ids: Ints, workers: Workers) -> Iterator[pa.Table]:
-        for cut in build.cuts_of(
-            self._rows("rowid IN (FROM wanted)", wanted=key_table(row_ids)), self.style, workers
-        ):
-            self._note(file, cut)
-            yield cut.pieces
+        with closing(self._rows("rowid IN (FROM wanted)", wanted=key_table(row_ids))) as rows:
+            for cut in build.cuts_of(rows, self.style, workers):
+                self._note(file, cut)
+                yield cut.pieces
 
-    def _rows(self, condition: str, **tables: Any) -> Iterator[pa.Table]:
+    def _rows(self, condition: str, **tables: Any) -> Generator[pa.Table, None, None]:
         """On a second cursor, which leaves the first free to store what comes of the rows."""
         style = self.style
         layers, shown = (

@@ -7,7 +7,7 @@ then differ from the file's record are drawn again.
 import html
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -110,7 +110,7 @@ class QueryTiles(TileWriter):
             return replace(built, step=replace(built.step, scope="skip", why="none of its tiles has changed"))
         return built
 
-    def _all_rows(self) -> Iterator[pa.Table]:
+    def _all_rows(self) -> Generator[pa.Table, None, None]:
         """On a second cursor, which leaves the first free to store what comes of the rows."""
         with self.store.cursor() as db:
             if self.store.has_spatial_functions:

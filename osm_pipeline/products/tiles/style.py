@@ -38,9 +38,9 @@ class Style:
     simplify: float
     tags: tuple[str, ...]
     max_tiles_per_feature: float
+    geos: tuple[int, int, int] = shapely.geos_version  # another release may simplify or clip otherwise
     # Whether a piece's key is its id in the tile, and all that orders it. If not, the file records the keys.
     has_ids: bool = True
-    geos: tuple[int, int, int] = shapely.geos_version  # another release may simplify or clip otherwise
 
     @property
     def fingerprint(self) -> str:

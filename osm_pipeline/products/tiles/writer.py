@@ -2,7 +2,8 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -52,7 +53,7 @@ class TileWriter(ABC):
         """The tiles of a partial step."""
 
     @abstractmethod
-    def _all_rows(self) -> Iterator[pa.Table]: ...
+    def _all_rows(self) -> Generator[pa.Table, None, None]: ...
 
     @abstractmethod
     def _replace_rows(self, file: TileFile, step: Step) -> tuple[Ints, int]:
@@ -82,8 +83,9 @@ class TileWriter(ABC):
         with mbtiles.replacing(self.path, self.store.home.scratch) as file:
             if not self.style.has_ids:
                 file.start_records()
-            for packed in self._all_tiles(file, progress):
-                file.write(packed)
+            with closing(self._all_tiles(file, progress)) as batches:
+                for packed in batches:
+                    file.write(packed)
             if not self.style.has_ids:
                 file.index_records()
             count = file.count()
@@ -132,15 +134,19 @@ class TileWriter(ABC):
         parts += [f"tiles that should not exist: {surplus:,}"] if surplus else []
         return sum(map(len, faults.values())) + surplus, "; ".join(parts)
 
-    def _all_tiles(self, file: TileFile | None, progress: Progress) -> Iterator[pack.Packed]:
+    def _all_tiles(self, file: TileFile | None, progress: Progress) -> Generator[pack.Packed, None, None]:
         def pieces(cuts: Iterator[Cut]) -> Iterator[pa.Table]:
             for cut in cuts:
                 if file:
                     self._note(file, cut)
                 yield cut.pieces
 
-        with workers_for(self.store.home, self.store.value("SELECT count(*) FROM fact_feature")) as workers:
-            cuts = build.cuts_of(self._all_rows(), self.style, workers, progress, self._row_count(progress))
+        # The rows come through a cursor, which would keep the store locked if a failure left it open.
+        with (
+            workers_for(self.store.home, self.store.value("SELECT count(*) FROM fact_feature")) as workers,
+            closing(self._all_rows()) as rows,
+        ):
+            cuts = build.cuts_of(rows, self.style, workers, progress, self._row_count(progress))
             yield from build.tiles_from(self.store, pieces(cuts), self.style, workers, progress)
 
     def _row_count(self, progress: Progress) -> int | None:

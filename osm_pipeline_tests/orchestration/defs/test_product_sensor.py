@@ -96,6 +96,7 @@ def test_a_tileset_is_an_asset_that_each_sequence_refreshes(town, start):
     steward = start(
         NO_PRODUCTS + '\ntilesets.own.layers.shops.sql = "SELECT geom, name FROM all_shop"', [shop(1, "1")]
     )
-    town.announce(shop(2, "two"))
-    assert steward.tick().success
-    assert steward.metadata("own", 1)["scope"] == "partial"
+    for number, scope in ((1, "full"), (2, "partial")):
+        town.announce(shop(1 + number, "new"))
+        assert steward.tick().success
+        assert steward.metadata("own", number)["scope"] == scope

@@ -84,7 +84,7 @@ def test_andorras_diffs_one_by_one_and_all_at_once(tmp_path):
 
     at_once.settings_file.write_text("refresh.partial_up_to = 100_000")
     pipeline = Pipeline(at_once.path)
-    assert [scope for _, scope in scopes_of(pipeline.update())] == ["partial", "partial", "partial", "full"]
+    assert [scope for _, scope in scopes_of(pipeline.update())] == [*["partial"] * 4, "full"]
     assert_equal_to_a_rebuild(pipeline)
     with Reader(at_once.path) as reader:
         keys = set(reader.sql("SELECT feature_key FROM fact_feature")["feature_key"])

@@ -61,6 +61,7 @@ def test_local_processes_build_the_same_tiles_and_a_killed_one_is_reported(town,
     workers.clear()
     assert "died" in refreshed(town, full=True, progress=kill_one)["vector_tiles"].error
     assert tiles_in(town.home) == expected
+    assert refreshed(town)["vector_tiles"].error is None  # so the failure has not left the store open
 
 
 def die_within_the_result(mark):
