@@ -135,10 +135,8 @@ def _chains(
             ends[tuple(way.points[end])].append((number, end))
     while left:
         chain = _Chain([(ways[number], is_forwards) for number, is_forwards in _walk(ways, ends, left)], [])
-        if (
-            chain.majority
-            or sum(_length(way.points) * (2 * is_forwards - 1) for way, is_forwards in chain.ways)
-        ) < 0:
+        forwards = sum(_length(way.points) * (2 * is_forwards - 1) for way, is_forwards in chain.ways)
+        if (chain.majority or forwards) < 0:
             chain.turn()
         chain.loose = [
             len(ends[tuple(point)]) == 1 and is_known(point) and bounds.intersects(shapely.Point(point))
