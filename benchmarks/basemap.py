@@ -91,7 +91,9 @@ def run_tilemaker(program: str, profile: Path, extract: Path, box: str, folder: 
     config = json.loads((profile / "config.json").read_text())
     config["layers"] = {name: layer for name, layer in config["layers"].items() if "source" not in layer}
     (folder / "config.json").write_text(json.dumps(config))
-    options = f"--input={extract}", f"--process={profile / 'process.lua'}", f"--bbox={box}"
+    # The copies' ids are larger than tilemaker can hold. This step is not timed.
+    measure("osmium", "renumber", extract, "--output=input.osm.pbf", cwd=folder)
+    options = "--input=input.osm.pbf", f"--process={profile / 'process.lua'}", f"--bbox={box}"
     return measure(program, *options, "--config=config.json", "--output=tiles.mbtiles", cwd=folder)
 
 
