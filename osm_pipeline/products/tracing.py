@@ -97,13 +97,10 @@ class Tracer:
         return pa.table({selection.key: values})
 
     @contextmanager
-    def windows(
-        self, readings: Iterable[Reading], groups: pa.Table, *, is_reused: bool = False
-    ) -> Iterator[str]:
+    def windows(self, readings: Iterable[Reading], groups: pa.Table) -> Iterator[str]:
         """WITH clauses that take the names of the store's large tables, with only what these groups need.
 
         DuckDB cannot push the groups through most joins itself. Use it within a transaction.
-        `is_reused` copies the features' rows once, for several queries.
         """
         by_table: dict[str, list[Reading]] = {}
         for each in readings:
@@ -113,14 +110,14 @@ class Tracer:
         for table, own in by_table.items():
             with suppress(Untraceable):  # then the query reads all of that table
                 keys = arrays.distinct(arrays.NO_KEYS, *(self._keys_for(each, groups) for each in own))
-                name, content = f"_window_{len(made)}", "FROM _rows"
+                name = f"_window_{len(made)}"
+                content, select = "FROM _rows", f"FROM {name}"
                 if table in MEMBERSHIP:
-                    rows, select = self._members(table, keys), f"FROM {name}"
+                    rows = self._members(table, keys)
                 else:
+                    # A copy, since DuckDB may put a join on row ids after the query's own, and so scan it all.
                     rows = key_table(self._features.of_keys(keys))
-                    select = f"SELECT * FROM main.{FEATURES} WHERE rowid IN (FROM {name})"
-                    if is_reused:
-                        content, select = select.replace(name, "_rows"), f"FROM {name}"
+                    content = f"FROM main.{FEATURES} WHERE rowid IN (FROM _rows)"
                     if table != FEATURES:  # a view would read the whole table, so its query is repeated
                         select = f"WITH {FEATURES} AS NOT MATERIALIZED ({select}) {views[table]}"
                 self._store.execute(f"CREATE TEMP TABLE {name} AS {content}", _rows=rows)

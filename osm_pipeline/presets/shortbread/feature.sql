@@ -1,7 +1,6 @@
 -- Every feature, with what several layers say of it.
 SELECT feature_key, geom, tags, name,
-       CASE WHEN area_m2 IS NOT NULL THEN 'polygon' WHEN osm_type = 'node' THEN 'point'
-            WHEN osm_type = 'way' THEN 'line' END AS shape,
+       osm_type = 'node' AS is_point, osm_type = 'way' AND area_m2 IS NULL AS is_line, area_m2 IS NOT NULL AS is_area,
        format('POINT ({} {})', point_lon, point_lat)::GEOMETRY AS point,
        -- name:ko-Latn becomes name_ko-Latn. Keys such as name:left and name:etymology are no languages.
        map_from_entries([('name_' || tag.key[6:], tag.value) FOR tag IN map_entries(tags)

@@ -14,7 +14,7 @@ WITH cover AS (
                 WHEN tags['leisure'] IN ('golf_course', 'park', 'garden', 'playground', 'miniature_golf')
                     THEN tags['leisure'] END AS kind
     FROM feature
-    WHERE shape = 'polygon' AND kind IS NOT NULL
+    WHERE is_area AND kind IS NOT NULL
 )
 SELECT geom, kind,
        greatest(CASE WHEN kind = 'forest' THEN 7

@@ -6,7 +6,7 @@ WITH place AS (
                 ELSE type END AS kind,
            try_cast(tags['population'] AS UINTEGER) AS counted
     FROM feature
-    WHERE shape = 'point' AND name IS NOT NULL
+    WHERE is_point AND name IS NOT NULL
 )
 SELECT point AS geom, kind, name, names, coalesce(counted, usual) AS population, -population::BIGINT AS sort_key,
        if(kind = type, first_zoom, 4) AS min_zoom

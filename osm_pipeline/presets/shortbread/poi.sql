@@ -40,4 +40,4 @@ SELECT feature_key, point, tags, name, names,
        tags['addr:housename'] AS housename, tags['addr:housenumber'] AS housenumber,
        coalesce(amenity, emergency, highway, historic, leisure, man_made, office, shop, tourism) IS NOT NULL AS is_poi
 FROM feature
-WHERE shape IN ('point', 'polygon')
+WHERE is_point OR is_area

@@ -3,7 +3,7 @@ SELECT feature_key, geom, tags, name, names, tunnel, bridge, key, value, first_z
        1000 * layer::INTEGER + 100 * (bridge::INTEGER - tunnel::INTEGER) + rank AS z_order
 FROM (SELECT *, unnest(['highway', 'aeroway', 'railway']) AS key,
              unnest([tags['highway'], tags['aeroway'], tags['railway']]) AS value
-      FROM feature WHERE shape = 'line' AND coalesce(tags['highway'], tags['aeroway'], tags['railway']) IS NOT NULL)
+      FROM feature WHERE is_line AND coalesce(tags['highway'], tags['aeroway'], tags['railway']) IS NOT NULL)
 JOIN (VALUES
     ('highway', 'motorway', 1, 5, 10),        ('highway', 'motorway_link', 2, 5, 13),
     ('highway', 'trunk', 3, 6, 12),           ('highway', 'trunk_link', 4, 6, 13),

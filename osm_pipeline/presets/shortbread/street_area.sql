@@ -4,4 +4,4 @@ SELECT feature_key, geom, point, tags, name, names, tunnel, bridge,
        1000 * layer::INTEGER + 100 * (bridge::INTEGER - tunnel::INTEGER)
            + list_position(['service', 'pedestrian', 'runway', 'taxiway'], kind) AS z_order
 FROM feature
-WHERE shape = 'polygon' AND kind IS NOT NULL
+WHERE is_area AND kind IS NOT NULL

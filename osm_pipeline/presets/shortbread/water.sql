@@ -5,4 +5,4 @@ SELECT feature_key, geom, point, name, names, zoom_of_one_pixel, mercator_area::
             WHEN tags['waterway'] IN ('dock', 'canal') THEN tags['waterway'] END AS kind,
        if(kind IN ('dock', 'canal'), 10, 4) AS first_zoom
 FROM feature
-WHERE shape = 'polygon' AND kind IS NOT NULL
+WHERE is_area AND kind IS NOT NULL

@@ -16,7 +16,7 @@ from osm_pipeline.products.tiles.style import Style
 from osm_pipeline.products.tiles.workers import Workers
 from osm_pipeline.store.database import Database
 
-BLOCK_BYTES = 6 << 20
+BLOCK_BYTES = 3 << 20
 BATCH_ROWS = 16_384
 
 

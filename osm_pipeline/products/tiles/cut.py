@@ -75,7 +75,10 @@ def cut(block: Block) -> Cut:
             f"A worker has GEOS {shapely.geos_version}, not {style.geos}, so its tiles could differ.",
             "Install the same Shapely on every worker.",
         )
-    shapes: Objects = np.asarray(shapely.from_wkb(rows["wkb"].to_numpy()), dtype=object)
+    # A shape often has a row for each of several layers, or ranges of zooms.
+    coded = arrays.contiguous(rows["wkb"]).dictionary_encode()
+    distinct: Objects = np.asarray(shapely.from_wkb(to_numpy(coded.dictionary)), dtype=object)
+    shapes = distinct[to_numpy(coded.indices)]
     if block.zoom is not None and block.windows is not None and block.kinds is not None:
         cutter = _Cutter(style, rows, block.kinds)
         cutter.descend(
@@ -84,8 +87,8 @@ def cut(block: Block) -> Cut:
         return cutter.outcome(rows[:0], [], None)
 
     extent, rows = _extent_in_degrees(shapes, rows, style), rows.drop_columns("wkb")
-    parts, shapes = _of_one_dimension(rows, shapes)
-    drawn = drawings_of(grid.projected(shapes), to_numpy(parts["min_zoom"]), style)
+    parts, shapes = _of_one_dimension(rows, grid.projected(distinct)[to_numpy(coded.indices)])
+    drawn = drawings_of(shapes, to_numpy(parts["min_zoom"]), style)
     owners, shapes, kinds = (
         np.arange(len(drawn.owners)),
         drawn.shapes,

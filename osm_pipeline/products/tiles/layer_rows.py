@@ -1,6 +1,5 @@
 """Runs a layer's query, and gives its result the form of the engine's rows."""
 
-import hashlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import duckdb
 import numpy as np
 import pyarrow as pa
+import xxhash
 from duckdb.sqltypes import DuckDBPyType
 
 from osm_pipeline._util import arrays
@@ -163,14 +163,13 @@ def keys_of(groups: pa.Table) -> Ints:
     )
 
 
-def _digests(contents: Iterable[bytes]) -> Ints:
-    joined = b"".join([hashlib.md5(each, usedforsecurity=False).digest() for each in contents])
-    return np.frombuffer(joined, "<i8")[::2].astype(np.int64)
-
-
 def _tile_type(kind: DuckDBPyType) -> str:
     if kind.id.endswith(("int", "integer")):
         return "UBIGINT" if kind.id == "ubigint" else "BIGINT"
     return {"boolean": "BOOLEAN", "float": "FLOAT", "double": "DOUBLE", "decimal": "DOUBLE"}.get(
         kind.id, "VARCHAR"
     )
+
+
+def _digests(contents: Iterable[bytes]) -> Ints:
+    return np.fromiter(map(xxhash.xxh3_64_intdigest, contents), np.uint64).view(np.int64)

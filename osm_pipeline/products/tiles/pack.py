@@ -136,10 +136,10 @@ def _lookup_tables(codes: Ints, layers: Ints, count: int) -> tuple[Ints, Ints, I
     return to_numpy(coded.indices) - offsets[layers], listed & 0xFFFFFFFF, offsets
 
 
-def _by_layer(rows: pa.Array, offsets: Ints) -> list[memoryview]:
+def _by_layer(rows: pa.Array, offsets: Ints) -> list[bytes]:
     data, row_offsets = arrays.bytes_of(rows)
-    cuts = row_offsets[offsets].tolist()
-    return [data.data[start:end] for start, end in pairwise(cuts)]
+    cuts, whole = row_offsets[offsets].tolist(), data.tobytes()
+    return [whole[start:end] for start, end in pairwise(cuts)]
 
 
 def field(number: int, contents: pa.Array) -> pa.Array:

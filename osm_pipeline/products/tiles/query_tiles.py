@@ -168,7 +168,7 @@ class QueryTiles(TileWriter):
         for layers in together.values():
             readings = {replace(one, reads=Reads()) for each in layers for one in each.query.readings}
             scope = Groups.of([table for each in layers for table in wanted[each]]).values
-            with tracer.windows(readings, scope, is_reused=len(layers) > 1) as clauses:
+            with tracer.windows(readings, scope) as clauses:
                 for layer in layers:
                     with suppress(Untraceable):  # then it is read whole, below
                         yield layer, *_within(layer, clauses, scope)
