@@ -115,7 +115,7 @@ class Tracer:
                 if table in MEMBERSHIP:
                     rows = self._members(table, keys)
                 else:
-                    # A copy, since DuckDB may put a join on row ids after the query's own, and so scan it all.
+                    # A copy, since DuckDB may join on row ids last, and so scan the whole table.
                     rows = key_table(self._features.of_keys(keys))
                     content = f"FROM main.{FEATURES} WHERE rowid IN (FROM _rows)"
                     if table != FEATURES:  # a view would read the whole table, so its query is repeated
