@@ -94,6 +94,13 @@ class Step:
     # Whether the product is right up to the first change set, and every change since is on record.
     follows_on: bool = field(default=False, compare=False)
 
+    @property
+    def changed_sides(self) -> pa.Table:
+        """For a product whose single edge is a local one from the features."""
+        (selection,) = self.selections
+        assert isinstance(selection, Around)
+        return selection.sides
+
     def as_full(self, why: str) -> Step:
         return replace(self, scope="full", why=why, size=self.product_size, selections=())
 

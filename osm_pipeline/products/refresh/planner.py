@@ -246,7 +246,7 @@ def _carried(edge: Edge, reading: Reading | None, selection: Selection) -> Selec
         values = selection.values.rename_columns([*map(str.lower, selection.values.column_names)])
         if not {*reading.columns} <= {*values.column_names}:
             return None
-        values = values.select(reading.columns).group_by(reading.columns, use_threads=False).aggregate([])
+        values = Groups.of([values.select(reading.columns)]).values
         return _selection(values, reading.keys, reading.route)
     known_by = selection.key if isinstance(selection, Traced | Logged) else "feature_key"
     if reading.columns != (known_by,):

@@ -47,22 +47,22 @@ def edges_of_query(
 
 def widened(declared: Edge, needed: Edge, instead: Edge) -> Edge:
     """`needed` goes by the declared edge's keys, and `instead` takes its place if its rule is too narrow."""
-
-    def first(gaps: Iterator[_Gap]) -> _Gap | None:
-        return next((each for each in gaps if each.is_certain or not declared.trust), None)
-
-    if gap := first(_gaps_in_rule(declared, needed)):
+    if gap := _first(_gaps_in_rule(declared, needed), declared):
         return replace(instead, origin="widened", widened_because=_explained(gap, instead))
     return with_reads_of(needed, declared)
 
 
 def with_reads_of(needed: Edge, declared: Edge) -> Edge:
     """It keeps the rule."""
-    gaps = _gaps_in_reads(declared, needed)
-    if not (gap := next((each for each in gaps if each.is_certain or not declared.trust), None)):
+    if not (gap := _first(_gaps_in_reads(declared, needed), declared)):
         return declared
     edge = replace(declared, reads=declared.reads | needed.reads, origin="widened")
     return replace(edge, widened_because=_explained(gap, edge))
+
+
+def _first(gaps: Iterator[_Gap], declared: Edge) -> _Gap | None:
+    """Trust excuses those that are not certain."""
+    return next((each for each in gaps if each.is_certain or not declared.trust), None)
 
 
 def _explained(gap: _Gap, edge: Edge) -> str:

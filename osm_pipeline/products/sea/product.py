@@ -12,7 +12,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.model.edges import FEATURES, Edge, Reads
 from osm_pipeline.products.base import Built, Column, Product, hash_of
-from osm_pipeline.products.scope import Around, Budget, Groups, Step
+from osm_pipeline.products.scope import Budget, Groups, Step
 from osm_pipeline.products.table import TableProduct
 
 if TYPE_CHECKING:
@@ -76,7 +76,7 @@ class Sea(TableProduct):
         from osm_pipeline.products.sea.writer import SeaWriter
 
         return (
-            len(SeaWriter(store).reached_by(_sides(step)))
+            len(SeaWriter(store).reached_by(step.changed_sides))
             if step.scope == "partial"
             else super().size_of(store, step)
         )
@@ -112,12 +112,6 @@ class Sea(TableProduct):
             if step.scope == "skip":
                 yield Built(step)
                 return
-            cells = SeaWriter(store).refresh(_sides(step))
+            cells = SeaWriter(store).refresh(step.changed_sides)
             done = replace(step, selections=(Groups(pa.table({"cell": cells})),), size=len(cells))
             yield Built(done, warning_for(store, cells))
-
-
-def _sides(step: Step) -> pa.Table:
-    (selection,) = step.selections
-    assert isinstance(selection, Around)
-    return selection.sides

@@ -20,7 +20,7 @@ from osm_pipeline._util.quoting import literal
 from osm_pipeline._util.world import view_of
 from osm_pipeline.config.home import VECTOR_TILES
 from osm_pipeline.products.halo import of_classes
-from osm_pipeline.products.scope import Around, Budget, Step
+from osm_pipeline.products.scope import Budget, Step
 from osm_pipeline.products.tiles import build, cover, grid, metadata
 from osm_pipeline.products.tiles.cut import Cut
 from osm_pipeline.products.tiles.pack import PIECES
@@ -62,7 +62,7 @@ class ClassTiles(TileWriter):
         return estimated(step, budget, self.style)
 
     def count(self, step: Step) -> int:
-        return sum(map(len, cover.tiles(cover.footprints_of(_changed_sides(step), self.style), self.style)))
+        return sum(map(len, cover.tiles(cover.footprints_of(step.changed_sides, self.style), self.style)))
 
     def _all_rows(self) -> Generator[pa.Table, None, None]:
         return self._rows("true")
@@ -75,7 +75,7 @@ class ClassTiles(TileWriter):
         file.note_omissions([], (each[:3] for each in cut.omissions))
 
     def _replace_rows(self, file: TileFile, step: Step) -> tuple[Ints, int]:
-        keys = arrays.distinct(to_numpy(_changed_sides(step)["feature_key"]))
+        keys = arrays.distinct(to_numpy(step.changed_sides["feature_key"]))
         file.note_omissions(keys.tolist(), [])
         if step.redo:
             return self._redo(file, arrays.distinct(self._dirty_slots(step) >> grid.LAYER_BITS), keys)
@@ -106,7 +106,7 @@ class ClassTiles(TileWriter):
         return tiles, file.count() - file.stamp().tiles
 
     def _dirty_slots(self, step: Step) -> Ints:
-        footprints = cover.footprints_of(_changed_sides(step), self.style)
+        footprints = cover.footprints_of(step.changed_sides, self.style)
         return arrays.distinct(arrays.NO_KEYS, *cover.slots(footprints, self.style))
 
     def _pieces(self, file: TileFile, row_ids: Ints, workers: Workers) -> Iterator[pa.Table]:
@@ -159,7 +159,7 @@ class ClassTiles(TileWriter):
 
 def estimated(step: Step, budget: Budget, style: Style) -> Step:
     """Weighs a partial step without listing its tiles, which may be billions."""
-    footprints = cover.footprints_of(_changed_sides(step), style)
+    footprints = cover.footprints_of(step.changed_sides, style)
     if not len(footprints.shapes):
         return replace(step, scope="skip", why="no zoom shows the features that changed", selections=())
     touched, total = cover.estimate(footprints, style), step.product_size
@@ -167,12 +167,6 @@ def estimated(step: Step, budget: Budget, style: Style) -> Step:
         why = f"a partial would cost more: about {touched:,} tiles are touched, and there are {total:,}"
         return step.as_full(why)
     return replace(step, size=touched)
-
-
-def _changed_sides(step: Step) -> pa.Table:
-    (selection,) = step.selections  # the tiles have a single edge
-    assert isinstance(selection, Around)
-    return selection.sides
 
 
 def _chosen(tags: tuple[str, ...]) -> str:
