@@ -76,9 +76,12 @@ class Mapping(Section, frozen=True, omit_defaults=True):
         return hashlib.sha256(msgspec.json.encode(self)).hexdigest()[:16]
 
 
+def mapping_file(home: Home) -> Path:
+    return home.path / (home.settings.mapping or DEFAULT_MAPPING)
+
+
 def mapping_of(home: Home) -> Mapping:
-    chosen = home.settings.mapping
-    return read_mapping(home.path / chosen if chosen else DEFAULT_MAPPING)
+    return read_mapping(mapping_file(home))
 
 
 def read_mapping(path: Path) -> Mapping:

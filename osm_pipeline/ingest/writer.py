@@ -146,12 +146,14 @@ class Writer:
         changes: list[tuple[Change, bool]] = []
         self._uncommitted = changes
         is_committed = False
+        self.store.forget_shared()
         try:
             with self.store.transaction(commit=commit):
                 yield changes
             is_committed = commit
         finally:
             self._uncommitted = None
+            self.store.forget_shared()
             if not is_committed:
                 self.forget()
         if is_committed and self.store.is_live:
@@ -176,14 +178,16 @@ class Writer:
 
     @contextmanager
     def catching_up(self) -> Iterator[None]:
-        """For a run of diffs. The state file follows their position, and gets the rest afterwards."""
+        """For a run of diffs. The state file follows their position, and gets the rest from `finish`."""
         self._is_catching_up = True
         try:
             yield
-        finally:
-            self._is_catching_up = False
+        except BaseException:
             with suppress(duckdb.Error):  # it must not hide a failure that has closed the store
                 self.store.save_state()
+            raise
+        finally:
+            self._is_catching_up = False
 
     def require_mapping(self) -> Mapping:
         """Raises BadInput if the user has changed it, and not yet reclassified."""

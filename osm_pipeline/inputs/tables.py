@@ -41,7 +41,8 @@ _CREDITS = """
 
 def inputs_in_force(db: Database) -> dict[str, dict[str, Any]]:
     """The newest row of `input_version` for each that has a table."""
-    return {row["input"]: row for row in db.records(_IN_FORCE)}
+    has_any = db.value("SELECT true FROM input_version LIMIT 1")  # every diff asks, and this is far quicker
+    return {row["input"]: row for row in db.records(_IN_FORCE)} if has_any else {}
 
 
 def write_input(

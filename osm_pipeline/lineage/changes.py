@@ -58,7 +58,7 @@ class Changes:
     count: int
     problems_changed: bool
     unknown: str | None = None  # why the old state cannot be trusted
-    sides: pa.Table | None = None  # None if there were too many to read
+    sides: pa.Table | None = None  # None if there were too many to read; without any, it has only the keys
     first: int = 1  # change set
     # For members and inputs: a reading's columns in the rows that changed, or else why they are not known.
     rows_of: Callable[[Reading], pa.Table | str] = lambda reading: "its changes were not read"
@@ -67,6 +67,8 @@ class Changes:
         """The sides of those changes that touch something the edge reads."""
         sides = self.sides
         assert sides is not None
+        if not len(sides):
+            return sides
         wanted = ~to_numpy(sides["changed_columns"].is_valid()) | _touches(sides, edge)
         if edge.reads.classes is not None:
             wanted &= _has_any(sides["classes"], set(edge.reads.classes))
@@ -92,6 +94,8 @@ def read_changes(
         unknown = f"change set {reconstructed} is a reconstruction"
     elif recorded < last - first + 1:
         unknown = "the record of a change set is missing"
+    if not count:
+        return Changes(count, problems, unknown, pa.table({"feature_key": arrays.NO_KEYS}), first)
     if count > limit:
         return Changes(count, problems, unknown, first=first)
     content = ["feature_key", "true AS kept", f"{'st_aswkb(geom)' if geometry else 'NULL::BLOB'} AS wkb"]

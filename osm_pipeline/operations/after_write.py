@@ -17,7 +17,7 @@ from osm_pipeline.products.refresh.runner import refresh as refresh_products
 from osm_pipeline.region.notices import warnings_for
 from osm_pipeline.sources.replication.transport import prune_cache
 from osm_pipeline.store import published
-from osm_pipeline.store.state_file import is_due_for_publishing, read_state
+from osm_pipeline.store.state_file import is_due_for_publishing
 
 
 def finish(
@@ -52,16 +52,16 @@ def finish(
     prune_cache(store.home.cache, store.home.settings.housekeeping.keep_diffs)
     writer.compact_if_due()  # last, so that readers do not wait for it
     warnings = store.rows("SELECT warning FROM derivation_edge WHERE warning NOT NULL") if refreshed else []
-    state = read_state(store.home)
+    state = store.save_state()
     finished = Finished(
         refreshed,
         [
             *undelivered,
-            *(each.error for each in (state.inputs.values() if state else ()) if each.error),
+            *(each.error for each in state.inputs.values() if each.error),
             *filter(None, [unsent]),
             *(warning for (warning,) in warnings),
-            *(state.audit_findings.values() if state and refreshed else ()),
-            *(warnings_for(store.home, state) if state else []),
+            *(state.audit_findings.values() if refreshed else ()),
+            *warnings_for(store.home, state),
         ],
     )
     built_by = store.value("SELECT mapping_fingerprint FROM internal.store")

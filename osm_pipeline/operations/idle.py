@@ -10,7 +10,7 @@ from osm_pipeline._util.files import stamp_of
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
-from osm_pipeline.features.mapping import BUILDER_VERSION, DEFAULT_MAPPING, mapping_of
+from osm_pipeline.features.mapping import BUILDER_VERSION, DEFAULT_MAPPING, mapping_file, mapping_of
 from osm_pipeline.lineage.removal_list import unfinished_removal
 from osm_pipeline.operations.outside_changes import changed_files, changed_inputs
 from osm_pipeline.operations.results import Finished
@@ -83,7 +83,7 @@ def _is_pausing(home: Home, settled: Settled) -> bool:
 
 def _circumstances(home: Home) -> str:
     settings = home.settings
-    files = stamp_of(home.path / (settings.mapping or DEFAULT_MAPPING), DEFAULT_MAPPING, *home.tile_files)
+    files = stamp_of(mapping_file(home), DEFAULT_MAPPING, *home.tile_files)
     period = None
     if (days := settings.history.keep_days) is not None:  # time alone makes old rows due for pruning
         period = time.time() // min(_SECONDS_BETWEEN_PRUNING_CHECKS, days * 86_400 or 1e-6)

@@ -6,7 +6,7 @@ Each method imports what it needs, so that `status` and an idle `update` start f
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ from osm_pipeline.operations.results import Notice, Upgraded, WriteResult
 if TYPE_CHECKING:
     from osm_pipeline.ingest.writer import Writer
     from osm_pipeline.lineage.change_sets import Author
+    from osm_pipeline.operations.kept_writer import KeptWriter
     from osm_pipeline.store.live import Store
 
 
@@ -30,6 +31,7 @@ class Session:
     run_id: str | None = None
     is_by_hand: bool = True  # or under Dagster, whose sensors do the polling
     _held: Writer | None = None
+    _kept: KeptWriter | None = None
 
     @property
     def home(self) -> Home:
@@ -51,16 +53,32 @@ class Session:
 
         return Writer(store, Stages(Region, SequenceJudge, covered_by_corrections), self.run_id, self.report)
 
-    @contextmanager
-    def open(self, *, upgrade: bool = True) -> Iterator[Writer]:
+    def open(self, *, upgrade: bool = True) -> AbstractContextManager[Writer]:
         """The live store's writer, once the store is up to this release and has had every removal."""
+        if self._held:
+            return nullcontext(self._held)
+        if self._kept and upgrade:
+            return self._kept.use(self.home, self._opened)
+        return self._opened(upgrade)
+
+    @contextmanager
+    def keeping_open(self) -> Iterator[None]:
+        """Within the block, the store stays open between writes, until someone else wants it."""
+        from osm_pipeline.operations.kept_writer import KeptWriter
+
+        self._kept = kept = KeptWriter()
+        try:
+            yield
+        finally:
+            self._kept = None
+            kept.close()
+
+    @contextmanager
+    def _opened(self, upgrade: bool = True) -> Iterator[Writer]:
         from osm_pipeline.operations import removal
         from osm_pipeline.store.live import open_locked, open_store
         from osm_pipeline.store.published import renew_if_older
 
-        if self._held:
-            yield self._held
-            return
         with open_store(home := self.home) as store, ExitStack() as stack:
             stack.callback(removal.clean_cache, store)
             writer = self.writer_of(store)

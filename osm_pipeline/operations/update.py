@@ -36,7 +36,8 @@ class Update:
 
     def run(self, *, follow: bool) -> UpdateResult:
         if follow:
-            result = self._follow()
+            with self.session.keeping_open():
+                result = self._follow()
             self._mend_if_due()
         else:
             if self.session.is_by_hand:  # that is the way out of a Retry-After that a server sent by mistake

@@ -12,7 +12,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from osm_pipeline.model.edges import Edge, Reading
     from osm_pipeline.products.scope import Budget, Step
     from osm_pipeline.store.live import Store
+
 
 NEVER_BUILT = "it has not been built yet"
 OUTSIDE = "+"  # in a fingerprint, it comes before the hash of what can change without a change set
@@ -44,6 +45,14 @@ class Watermark:
     change_set_id: int = 0
     size: int = 0  # if that is known without counting
     rebuild: str | None = None  # why it must be built in full, whatever changed
+
+
+class Record(NamedTuple):
+    """What the store says of a product."""
+
+    change_set_id: int = 0
+    built_as: str | None = None  # its fingerprint then
+    has_table: bool = False
 
 
 @dataclass(frozen=True)
@@ -89,7 +98,7 @@ class Product(ABC):
         return definition
 
     @abstractmethod
-    def watermark(self, store: Store, fingerprint: str) -> Watermark:
+    def watermark(self, store: Store, fingerprint: str, record: Record) -> Watermark:
         """What is there now, and whether it was built with this fingerprint."""
 
     @abstractmethod

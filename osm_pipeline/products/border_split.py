@@ -23,7 +23,7 @@ _MEASURED = "admin_level IS NULL AND class_key <> 'boundary' AND coalesce(length
 def all_rows(store: Store) -> Iterator[pa.Table]:
     """A load stores neighbours together, so a range of rows meets few areas."""
     stored, end = (
-        FeatureRows(store.index),
+        FeatureRows.of(store),
         store.value("SELECT coalesce(max(rowid), 0) + 1 FROM fact_feature"),
     )
     sql = f"SELECT {_COLUMNS} FROM fact_feature WHERE rowid >= {{}} AND rowid < {{}} AND {_MEASURED}"
@@ -34,7 +34,7 @@ def all_rows(store: Store) -> Iterator[pa.Table]:
 
 
 def rows_for(store: Store, keys: Ints) -> Iterator[pa.Table]:
-    stored, chunks = FeatureRows(store.index), np.split(keys, range(_ROWS_AT_ONCE, len(keys), _ROWS_AT_ONCE))
+    stored, chunks = FeatureRows.of(store), np.split(keys, range(_ROWS_AT_ONCE, len(keys), _ROWS_AT_ONCE))
     return _split(stored, (stored.read_keys(_COLUMNS, chunk, _MEASURED) for chunk in chunks))
 
 

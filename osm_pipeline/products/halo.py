@@ -30,7 +30,7 @@ def _keys_around(store: Store, selection: Around) -> Ints:
     keys = arrays.distinct(to_numpy(selection.sides["feature_key"]))
     if not selection.reaches:
         return keys
-    stored, shapes = FeatureRows(store.index), shapes_of(selection.sides)
+    stored, shapes = FeatureRows.of(store), shapes_of(selection.sides)
     for reach in selection.reaches:
         found = features_near(stored, shapes, reach.radius_m, of_classes(reach.classes))
         keys = arrays.distinct(keys, to_numpy(found["feature_key"]))

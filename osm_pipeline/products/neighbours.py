@@ -49,4 +49,4 @@ class Neighbours(TableProduct):
         from osm_pipeline.store.index.feature_rows import FeatureRows
 
         keys = groups["feature_key"].sort().to_numpy()
-        store.append(self.name, rows_for(FeatureRows(store.index), self.settings, keys))
+        store.append(self.name, rows_for(FeatureRows.of(store), self.settings, keys))

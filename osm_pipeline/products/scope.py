@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
     from osm_pipeline.config.products import RefreshSettings
+    from osm_pipeline.lineage.changes import Changes
     from osm_pipeline.model.edges import Route
 
 # A partial refresh lists its scope in memory. A full one streams.
@@ -91,8 +92,8 @@ class Step:
     redo: bool = False  # some of these change sets were refreshed before
     selections: tuple[Selection, ...] = field(default=(), compare=False, repr=False)
     product_size: int = field(default=0, compare=False)
-    # Whether the product is right up to the first change set, and every change since is on record.
-    follows_on: bool = field(default=False, compare=False)
+    # Given if the product is right up to the first change set, and every change since is on record.
+    changes: Changes | None = field(default=None, compare=False, repr=False)
 
     @property
     def changed_sides(self) -> pa.Table:

@@ -15,6 +15,7 @@ from osm_pipeline.products.scope import Groups, Step
 from osm_pipeline.products.sql import SqlProduct
 
 if TYPE_CHECKING:
+    from osm_pipeline.lineage.changes import Changes
     from osm_pipeline.store.live import Store
 
 STATS, RANKING = "area_stats", "area_ranking"
@@ -58,35 +59,9 @@ _ADJUSTED_STATS = f"""
     FROM term GROUP BY area_key, class_key
 """
 
-_AREAS = "SELECT area_key, parent_key, name, admin_level FROM dim_area"
-# The same without a scan of all features: the areas of the last ranking, and those written since.
-_AREAS_SINCE = """
-    SELECT DISTINCT area_key, parent_key, name, admin_level FROM area_ranking
-    WHERE admin_level IS NOT NULL AND NOT boundary_broken
-      AND area_key NOT IN (SELECT feature_key FROM feature_change WHERE change_set_id >= {first})
-    UNION ALL
-    SELECT feature_key, area_key, name, admin_level FROM fact_feature
-    WHERE snapshot_key >= {first} AND admin_level IS NOT NULL
-"""
-# Whether that list lacks an area with features, as it does if someone has deleted rows of the ranking.
-_LACKS_AN_AREA = """
-    SELECT count(*) > 0 FROM (SELECT DISTINCT area_key FROM area_stats WHERE area_key IS NOT NULL)
-    ANTI JOIN ({areas}) USING (area_key) ANTI JOIN internal.outside_area ON feature_key = area_key
-"""
-
-# Each area with itself and with its ancestors. In a regional store, a parent may be no area of the table.
-ANCESTORS = """
-    area AS MATERIALIZED ({areas}),
-    within (inner_key, outer_key) AS (
-        SELECT area_key, area_key FROM area
-        UNION
-        SELECT inner_key, parent_key FROM within JOIN area ON area_key = outer_key
-        WHERE parent_key IN (SELECT area_key FROM area))
-"""
-
+# It is given `area` and `within`; see `Hierarchy`.
 _RANKING = f"""
-    WITH RECURSIVE {ANCESTORS},
-    term AS (
+    WITH term AS (
         SELECT outer_key AS area_key, class_key, features,
                length_m::DECIMAL(24, 3) AS length_m, area_m2::DECIMAL(24, 3) AS area_m2
         FROM area_stats LEFT JOIN within ON inner_key = area_key
@@ -157,7 +132,7 @@ class Statistics(SqlProduct):
             ),
             _RANKING_COLUMNS,
             settings.enabled and settings.ranking,
-            sql=_RANKING.format(areas=_AREAS),
+            sql=_RANKING,
         )
 
 
@@ -165,30 +140,29 @@ class Statistics(SqlProduct):
 class _Ranking(SqlProduct):
     """It sums `area_stats` through the areas' parents, and keeps a table of the exceptions to that."""
 
-    since: Step | None = None  # the change sets since the last ranking, if it can be built upon
+    changes: Changes | None = None  # since the last ranking, if that can be built upon
 
     @contextmanager
     def build(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:
-        areas, product = _AREAS_SINCE.format(first=step.first_change_set_id), self
-        if step.follows_on and not store.value(_LACKS_AN_AREA.format(areas=areas)):
-            product = replace(self, sql=_RANKING.format(areas=areas), since=step)
-        with SqlProduct.build(product, store, step, fingerprint, progress) as built:
+        with SqlProduct.build(
+            replace(self, changes=step.changes), store, step, fingerprint, progress
+        ) as built:
             yield built
 
     def create(self, store: Store, table: str, *, temporary: bool = False) -> None:
         from osm_pipeline.products import area_exceptions
 
-        if self.since:
-            first, last = self.since.first_change_set_id, self.since.change_set_id
-            area_exceptions.update(store, _AREAS_SINCE.format(first=first), first, last)
-        elif not temporary:
-            area_exceptions.rebuild(store, _AREAS)
-        super().create(store, table, temporary=temporary)
+        if not (hierarchy := self.changes and area_exceptions.update(store, self.changes)):
+            hierarchy = area_exceptions.whole_hierarchy(store)
+            if not temporary:
+                area_exceptions.rebuild(store, hierarchy)
+        create = f"CREATE OR REPLACE {'TEMP' if temporary else ''} TABLE {table} AS {self.sql}"
+        store.execute(create, **hierarchy._asdict())
 
     def compare(self, store: Store, progress: Progress) -> tuple[int, str]:
         from osm_pipeline.products import area_exceptions
 
-        if count := area_exceptions.count_differences(store, _AREAS):
+        if count := area_exceptions.count_differences(store):
             return count, f"features that count in other areas than after a rebuild: {count:,}"
         return super().compare(store, progress)
 

@@ -13,7 +13,16 @@ from osm_pipeline._util.progress import Progress
 from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import BadInput
-from osm_pipeline.products.base import NEVER_BUILT, OUTSIDE, STALE, Built, Product, Watermark, setting_of
+from osm_pipeline.products.base import (
+    NEVER_BUILT,
+    OUTSIDE,
+    STALE,
+    Built,
+    Product,
+    Record,
+    Watermark,
+    setting_of,
+)
 from osm_pipeline.products.scope import Budget, Groups, Step
 
 if TYPE_CHECKING:
@@ -53,11 +62,11 @@ class TableProduct(Product):
         # In the order of the keys, so that replacing a few rows skips most row groups.
         store.execute(f"{create} AS FROM {table} ORDER BY feature_key")
 
-    def watermark(self, store: Store, fingerprint: str) -> Watermark:
-        change_set_id, built_as = self._recorded(store)
+    def watermark(self, store: Store, fingerprint: str, record: Record) -> Watermark:
+        change_set_id, built_as, has_table = record
         if built_as is None:
             return Watermark(rebuild=NEVER_BUILT)
-        if not store.has_table(self.name):
+        if not has_table:
             return Watermark(rebuild="its table is missing")
         if built_as == STALE:
             return Watermark(change_set_id, rebuild="a product that it reads was rebuilt")
@@ -89,18 +98,19 @@ class TableProduct(Product):
         return replace(step, selections=tuple(merged), size=size, unit=unit)
 
     def size_of(self, store: Store, step: Step) -> int:
-        is_there = step.scope == "full" and self._recorded(store)[1] and store.has_table(self.name)
+        is_there = step.scope == "full" and self._was_built(store) and store.has_table(self.name)
         return self._count(store) if is_there else step.size
 
     @contextmanager
     def build(self, store: Store, step: Step, fingerprint: str, progress: Progress) -> Iterator[Built]:
-        is_new = not self.built_in and self._recorded(store)[1] is None
+        is_new = not self.built_in and not self._was_built(store)
         if is_new and store.has_table(self.name):
             fault = "the store already has a table or view of that name"
             raise invalid(store.home.settings_file, f"products.{self.name}", fault, "Choose another name.")
         with store.transaction():
             self.create(store, quoted(self.name))
-            self._check_key_columns(store)
+            if any(edge.key_columns for edge in self.edges):
+                self._check_key_columns(store)
             yield Built(replace(step, size=self._count(store)))
 
     @contextmanager
@@ -139,9 +149,8 @@ class TableProduct(Product):
         parts += [f"rebuilt rows that are not stored: {missing:,}, such as {rebuilt}"] if missing else []
         return max(surplus, missing), "; ".join(parts)
 
-    def _recorded(self, store: Store) -> tuple[int, str | None]:
-        sql = "SELECT change_set_id, definition FROM internal.watermark WHERE product = ?"
-        return next(iter(store.rows(sql, [self.name])), (0, None))
+    def _was_built(self, store: Store) -> bool:
+        return bool(store.value("SELECT definition FROM internal.watermark WHERE product = ?", [self.name]))
 
     def _count(self, store: Store) -> int:
         return int(store.value(f"SELECT count(*) FROM {quoted(self.name)}"))

@@ -70,11 +70,11 @@ class Tracer:
 
     @cached_property
     def _features(self) -> FeatureRows:
-        return FeatureRows(self._store.index)
+        return FeatureRows.of(self._store)
 
     @cached_property
     def _elements(self) -> ElementTables:
-        return ElementTables(self._store)
+        return self._store.shared(ElementTables)
 
     def groups_of(self, selection: Selection) -> pa.Table:
         if isinstance(selection, Groups):

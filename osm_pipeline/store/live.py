@@ -4,16 +4,16 @@ import logging
 import os
 import re
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, TypeVar, cast
 
 import duckdb
 import tenacity
 from msgspec.structs import replace
 
-from osm_pipeline._util.files import atomic_write, is_disk_full
+from osm_pipeline._util.files import atomic_write, is_disk_full, stamp_of
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, DiskFull, TryLater
 from osm_pipeline.store import damage, schema
@@ -21,7 +21,7 @@ from osm_pipeline.store.checkpoints import CheckpointLog
 from osm_pipeline.store.damage import StoreDamaged
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.file_copy import copy_blocks
-from osm_pipeline.store.file_layout import read_checkpoint
+from osm_pipeline.store.file_layout import BLOCKS_START, read_checkpoint
 from osm_pipeline.store.index.files import IndexFiles, discard
 from osm_pipeline.store.lock import WriterLock, busy
 from osm_pipeline.store.rollback_detection import may_know_more, record_if_gone_back
@@ -38,33 +38,29 @@ from osm_pipeline.store.state_file import (
 from osm_pipeline.store.wal import make_room_for_wal
 
 log = logging.getLogger(__name__)
+T = TypeVar("T")
 
 _TURN_WAIT_SECONDS = 3600  # a writer that let another go first waits even for a whole reload
 # Several statements, because DuckDB takes far longer to plan one with all of these subqueries.
 # Change sets lie in the order in which they were written, so the first of an epoch is found without a sort.
 _STATE = (
-    """SELECT store_id, r AS position, features_total AS features, problems_total AS problems
-       FROM internal.store, replication_state AS r LEFT JOIN change_set USING (change_set_id)""",
-    """SELECT (SELECT sequence FROM change_set
-               WHERE epoch = (SELECT epoch FROM replication_state) AND sequence IS NOT NULL
-               LIMIT 1) AS epoch_start,
-              (SELECT list((product, change_set_id, error) ORDER BY product)
-                  FROM internal.watermark) AS products,
-              (SELECT arg_max(detail, noticed_at) FROM internal.rollback
-                  WHERE NOT acknowledged) AS rollback,
-              (SELECT count(*) FROM internal.quarantine_case WHERE closed_by IS NULL) AS open_cases""",
-    """SELECT arg_max(remaining, reconciliation_id) AS discrepancies,
-              count(*) + (SELECT coalesce(max(refresh_id), 0) FROM refresh_log)
-                  + (SELECT change_set_id + format_version + osm_changeset_writes
-                     FROM internal.store, replication_state) AS revision
-       FROM reconciliation""",
-    """SELECT (SELECT {source: source, buffer_km: buffer_km} FROM internal.region_zones) AS region,
-              coalesce(sum(stray_elements), 0) AS stray_elements,
-              coalesce(sum(elements_changed), 0) AS recent_elements
-       FROM change_set
-       WHERE change_set_id > (SELECT change_set_id - 1000 FROM replication_state)
-         AND epoch = (SELECT epoch FROM replication_state) AND reason = 'replication'""",
+    """SELECT store_id, format_version + osm_changeset_writes AS revision,
+              (SELECT {{source: source, buffer_km: buffer_km}} FROM internal.region_zones) AS region,
+              (SELECT sequence FROM change_set WHERE epoch = {epoch} AND sequence NOT NULL LIMIT 1)
+                  AS epoch_start
+       FROM internal.store""",
+    """SELECT any_value(features_total) FILTER (change_set_id = {id}) AS features,
+              any_value(problems_total) FILTER (change_set_id = {id}) AS problems,
+              coalesce(sum(stray_elements) FILTER (is_a_diff), 0) AS stray_elements,
+              coalesce(sum(elements_changed) FILTER (is_a_diff), 0) AS recent_elements
+       FROM (SELECT *, epoch = {epoch} AND reason = 'replication' AS is_a_diff
+             FROM change_set WHERE change_set_id > {id} - 1000)""",
+    "SELECT arg_max(detail, noticed_at) AS rollback FROM internal.rollback WHERE NOT acknowledged",
+    "SELECT count(*) AS open_cases FROM internal.quarantine_case WHERE closed_by IS NULL",
+    "SELECT arg_max(remaining, reconciliation_id) AS discrepancies, count(*) AS reports FROM reconciliation",
+    "SELECT coalesce(max(refresh_id), 0) AS refreshes FROM refresh_log",
 )
+_WATERMARKS = "SELECT product, change_set_id, error FROM internal.watermark"
 _EXTRACT_OF_REGION = """
     SELECT source AS extract, applied_at AS loaded_at,
            (SELECT max(checked_at) FROM reconciliation
@@ -88,6 +84,10 @@ class Store(Database):
 
     def _open_files(self) -> None:
         self._index: IndexFiles | None = None
+        self._shared: dict[Callable[[Store], Any], Any] = {}
+        self._shared_since: bytes | None = None
+        self._read_state: dict[str, dict[str, Any]] = {}  # by the stamp that the files had then
+        self._rest: tuple[str, State] | None = None  # how it left things
         # Closing any descriptor of the file would drop DuckDB's lock, so this one outlives the connection.
         self.raw: BinaryIO = self.path.open("rb", buffering=0)
         self.checkpoints = CheckpointLog(self.index_folder / "checkpoints.json", self.path, self.raw)
@@ -100,34 +100,85 @@ class Store(Database):
         self._index = self._index or IndexFiles(self, self.index_folder, self.home.scratch)
         return self._index
 
-    def checkpoint(self) -> None:
+    def shared(self, read: Callable[["Store"], T]) -> T:
+        """What `read` gives, kept so that each product need not read it again.
+
+        It must depend only on what change sets write, and on row ids, which a checkpoint may move.
+        """
+        if (headers := os.pread(self.raw.fileno(), BLOCKS_START, 0)) != self._shared_since:
+            self._shared, self._shared_since = {}, headers
+        if read not in self._shared:
+            self._shared[read] = read(self)
+        return cast(T, self._shared[read])
+
+    def forget_shared(self) -> None:
+        self._shared = {}
+
+    def checkpoint(self, *, merges: bool = True) -> None:
+        """Without `merges`, small row groups and deleted rows are left for a later one."""
         self.checkpoints.note()  # DuckDB may have made one by itself
-        self.execute("CHECKPOINT")
+        known = self._read_state.pop(database_stamp(self.path), None)
+        try:
+            self.execute("CHECKPOINT" if merges else "SET max_vacuum_tasks = 0; CHECKPOINT")
+        finally:
+            with suppress(duckdb.Error):  # it must not hide a failure that has closed the store
+                self.execute("RESET max_vacuum_tasks")
+        self._read_state = {database_stamp(self.path): known} if known else {}
         self.checkpoints.note()
 
     def close(self) -> None:
         if self.raw.closed:
             return
-        self._index = None  # it refers back to the store, so its files would stay mapped
+        self._index, self._shared = None, {}  # they refer back to the store, so its files would stay mapped
         with self.raw:
+            if is_touched := bool(self._rest and not self._end_rest()):
+                self.execute("PRAGMA disable_checkpoint_on_shutdown")  # the file may be another's by now
             super().close()
-            self.checkpoints.note(is_closed=True)
+            if not is_touched:
+                self.checkpoints.note(is_closed=True)
+
+    def rest(self) -> bool:
+        """Leaves the home as closing would, but stays open. False if it cannot, or another writer waits."""
+        if self.raw.closed or self.lock.is_wanted():
+            return False
+        self.checkpoints.note(is_closed=True)
+        with suppress(OSError):
+            update_state(self.home, store_stamp=database_stamp(self.path))
+            if state := read_state(self.home):
+                self.lock.set_resting(True)
+                self._rest = self._stamp(), state
+        return self._rest is not None
+
+    def wake(self) -> bool:
+        """False if it must be closed instead, as another writer waits or someone has touched its files."""
+        if self.lock.is_wanted() or not self._end_rest():
+            return False
+        self.checkpoints.note()
+        update_state(self.home, settled=None)
+        return True
+
+    def _end_rest(self) -> bool:
+        if self._rest != (self._stamp(), read_state(self.home)):
+            return False
+        self._rest = None
+        self.lock.set_resting(False)
+        with suppress(OSError):
+            update_state(self.home, store_stamp=None)
+        return True
+
+    def _stamp(self) -> str:
+        files = self.home.removals_file, self.home.scratch, *sorted(self.index_folder.glob("*.arrow"))
+        return f"{database_stamp(self.path)} {stamp_of(*files)}"
 
     def position(self) -> Position:
         return Position(**self.records("FROM replication_state")[0])
 
     def save_state(self, **published: Any) -> State:
         """Rewrites the state file. Call it after each commit."""
-        fields = {name: value for sql in _STATE for name, value in self.records(sql)[0].items()}
-        if fields["features"] is None:  # the last change set's record is lost
-            fields |= self.records(f"SELECT {COUNTS}")[0]
-        if fields["region"]:
-            fields["region"] |= next(iter(self.records(_EXTRACT_OF_REGION)), {})
-            fields["region"] = RegionState(**fields["region"], unknown_features=self.value(_UNKNOWN_FEATURES))
-        products = fields.pop("products") or []
-        fields["position"] = Position(**fields["position"])
-        fields["watermarks"] = {product: mark for product, mark, _ in products}
-        fields["failures"] = {product: error for product, _, error in products if error}
+        stamp = database_stamp(self.path)  # each commit changes the file or its log
+        if stamp not in self._read_state or not self.is_live:
+            self._read_state = {stamp: self._state_fields()}
+        fields = self._read_state[stamp]
         before = read_state(self.home)
         if before and before.store_id == fields["store_id"] and before.revision <= fields["revision"]:
             state = replace(before, **fields, **published, store_stamp=None, settled=None)
@@ -138,6 +189,22 @@ class Store(Database):
         if self.is_live:
             write_state(self.home, state)
         return state
+
+    def _state_fields(self) -> dict[str, Any]:
+        position, products = self.position(), sorted(self.rows(_WATERMARKS))
+        queries = (sql.format(id=position.change_set_id, epoch=position.epoch) for sql in _STATE)
+        fields = {name: value for sql in queries for name, value in self.records(sql)[0].items()}
+        fields["revision"] += position.change_set_id + fields.pop("reports") + fields.pop("refreshes")
+        if fields["features"] is None:  # the last change set's record is lost
+            fields |= self.records(f"SELECT {COUNTS}")[0]
+        if fields["region"]:
+            fields["region"] |= next(iter(self.records(_EXTRACT_OF_REGION)), {})
+            fields["region"] = RegionState(**fields["region"], unknown_features=self.value(_UNKNOWN_FEATURES))
+        return fields | {
+            "position": position,
+            "watermarks": {product: mark for product, mark, _ in products},
+            "failures": {product: error for product, _, error in products if error},
+        }
 
     def save_position(self, features: int, problems: int) -> None:
         """A quicker `save_state` for the middle of a catch-up. The other counts wait for its end."""
@@ -235,7 +302,7 @@ def open_locked(
             opened = True
             yield store
     finally:
-        if opened and lock.is_ours:
+        if opened and lock.is_ours and not lock.is_resting():  # the next writer must see what a rest hid
             with suppress(OSError):  # only a shortcut for `status`, which a full disk must not fail
                 update_state(home, store_stamp=database_stamp(home.store_file))
 

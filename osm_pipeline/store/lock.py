@@ -11,6 +11,8 @@ from osm_pipeline._util.files import is_disk_full, is_locked
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, StoreBusy
 
+_TO_CLOSE_SECONDS = 10
+
 
 class WriterLock:
     """Held by the operating system, so it ends with its process however that dies."""
@@ -20,9 +22,12 @@ class WriterLock:
         self._writer = FileLock(self._folder / "writer.lock", thread_local=False)
         # Whoever is next holds this one. A writer that steps aside must queue here too.
         self._queue = FileLock(self._folder / "queue.lock", thread_local=False)
+        self._resting = FileLock(self._folder / "resting.lock", thread_local=False)
         self._holder = self._folder / "writer.pid"
 
     def acquire(self, wait_seconds: float) -> None:
+        if self.is_resting():
+            wait_seconds = max(wait_seconds, _TO_CLOSE_SECONDS)
         deadline = time.monotonic() + wait_seconds
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
@@ -42,6 +47,11 @@ class WriterLock:
 
     def release(self) -> None:
         self._writer.release()
+        self.set_resting(False)
+
+    def set_resting(self, is_resting: bool) -> None:
+        """A resting holder does not count as a writer, since it lets go as soon as the lock is wanted."""
+        self._resting.acquire() if is_resting else self._resting.release()
 
     @property
     def is_ours(self) -> bool:
@@ -52,13 +62,16 @@ class WriterLock:
         return is_locked(Path(self._queue.lock_file))
 
     def is_taken(self) -> bool:
-        return is_locked(Path(self._writer.lock_file))
+        return is_locked(Path(self._writer.lock_file)) and not self.is_resting()
 
     def holder(self) -> int | None:
         try:
             return int(self._holder.read_text())
         except (OSError, ValueError):
             return None
+
+    def is_resting(self) -> bool:
+        return is_locked(Path(self._resting.lock_file))
 
 
 def busy(pid: int | None, waited_seconds: float) -> StoreBusy:

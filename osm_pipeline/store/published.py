@@ -23,6 +23,7 @@ from osm_pipeline.store.state_file import Copy, State, database_stamp, write_sta
 from osm_pipeline.store.wal import wal_files
 
 _VERIFIED_BLOCKS = 32
+_PUBLICATIONS_TO_A_MERGE = 8  # merging after each would write the same rows again and again
 
 
 def publish(store: Store) -> State:
@@ -31,7 +32,7 @@ def publish(store: Store) -> State:
     if state.is_published and not state.damage:
         return state
     file, spare = store.home.published_file, store.home.spare_file
-    store.checkpoint()
+    store.checkpoint(merges=_next_number(state) % _PUBLICATIONS_TO_A_MERGE == 0)
     with atomic_write(file) as new:
         if not (store.home.settings.publish.patch and _patch_spare(store, state, new)):
             spare.unlink(missing_ok=True)

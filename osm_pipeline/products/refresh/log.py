@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Sequence
 from datetime import timedelta
 
 import pyarrow as pa
@@ -30,7 +31,6 @@ _IS_REPEATED = """
     FROM refresh_log WHERE product = $product
 """
 _SLOWEST = "SELECT min(change_set_id) FROM internal.watermark WHERE definition NOT NULL"
-_RECORD = "INSERT INTO internal.refreshed_groups SELECT max(refresh_id), ? FROM refresh_log"
 # A restored store issues the same ids again, so a refresh is named with its time.
 _NAME = "concat(refresh_id, '/', epoch_us(refreshed_at))"
 _SINCE = """
@@ -38,12 +38,16 @@ _SINCE = """
     LEFT JOIN (FROM internal.refreshed_groups WHERE refresh_id > $id) USING (refresh_id)
     WHERE product = $product AND scope <> 'skip' AND error IS NULL
 """
-_LOG = """
-    INSERT INTO refresh_log
-    SELECT (SELECT coalesce(max(refresh_id), 0) + 1 FROM refresh_log), $product, $first_change_set_id,
-           $change_set_id, $scope, $why, $size, $unit, $seconds, $now, $run_id, $error, {tiles},
-           $warning
-"""
+_RUN = pa.struct(dict.fromkeys(("z", "x", "first_y", "last_y"), pa.int32()))
+_ROW = pa.schema(
+    {
+        **dict.fromkeys(("refresh_id", "first_change_set_id", "change_set_id", "size"), pa.int64()),
+        **dict.fromkeys(("product", "scope", "why", "unit", "run_id", "error", "warning"), pa.string()),
+        "seconds": pa.float64(),
+        "refreshed_at": pa.timestamp("us", "UTC"),
+        "tiles": pa.list_(_RUN),
+    }
+)
 _NO_ERROR = "Its text was removed, since it may have quoted what `redact` or `forget` removed."
 
 
@@ -82,10 +86,10 @@ def pruned_through(db: Database) -> int:
     return int(db.value(sql))
 
 
-def record_groups(db: Database, step: Step) -> None:
-    """For the newest row of `refresh_log`, in its transaction."""
+def record_groups(db: Database, refresh_id: int, step: Step) -> None:
     groups = [each.values.to_pydict() for each in step.selections if isinstance(each, Groups)]
-    db.execute(_RECORD, [json.dumps(groups, separators=(",", ":"))])
+    text = json.dumps(groups, separators=(",", ":"))
+    db.append("internal.refreshed_groups", pa.table({"refresh_id": [refresh_id], "groups": [text]}))
 
 
 def newest_refresh(db: Database) -> str:
@@ -139,16 +143,18 @@ def tiles_refreshed(db: Database, product: str, first: int, last: int) -> list[d
     return runs if reached >= last else None
 
 
-def log_refresh(store: Store, built: Built, result: Refreshed, run_id: str | None) -> None:
-    row = built.step.to_data()
-    del row["redo"]
-    row |= {"why": result.why, "seconds": result.seconds, "now": store.clock(), "run_id": run_id}
-    row |= {"error": result.error, "warning": built.warning}
-    if built.tile_runs is None:
-        store.execute(_LOG.format(tiles="NULL"), row)
-    else:
-        runs = "(SELECT list(run ORDER BY run) FROM tile_runs AS run)"
-        store.execute(_LOG.format(tiles=runs), row, tile_runs=built.tile_runs)
+def log_refreshes(store: Store, done: Sequence[tuple[Built, Refreshed]], run_id: str | None) -> int:
+    """Returns the id of the last."""
+    first: int = store.value("SELECT coalesce(max(refresh_id), 0) + 1 FROM refresh_log")
+    rows = [
+        built.step.to_data()
+        | {"refresh_id": refresh_id, "refreshed_at": store.clock(), "run_id": run_id}
+        | {name: getattr(result, name) for name in ("why", "seconds", "error", "warning")}
+        | {"tiles": None if built.tile_runs is None else built.tile_runs.to_pylist()}
+        for refresh_id, (built, result) in enumerate(done, first)
+    ]
+    store.append("refresh_log", pa.Table.from_pylist(rows, _ROW))
+    return first + len(rows) - 1
 
 
 def redact_log(db: Database) -> None:

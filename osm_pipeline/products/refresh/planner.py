@@ -73,11 +73,11 @@ def plan(graph: Graph, backlogs: Mapping[str, Backlog], changes: Mapping[tuple[i
     for product in graph.products:
         if (backlog := backlogs.get(product.name)) is None:
             continue
-        follows_on = False
+        on_record = None
         if backlog.needs_changes:
             since = changes[backlog.first, backlog.last]
             effect = _effect_on(product.name, graph, since)
-            follows_on = not backlog.redo and not since.unknown and since.sides is not None
+            on_record = None if backlog.redo or since.unknown or since.sides is None else since
         elif backlog.rebuild:
             effect = _Effect("full", backlog.rebuild)
         else:
@@ -93,7 +93,7 @@ def plan(graph: Graph, backlogs: Mapping[str, Backlog], changes: Mapping[tuple[i
             redo=backlog.redo,
             selections=effect.selections,
             product_size=backlog.size,
-            follows_on=follows_on,
+            changes=on_record,
         )
         steps.append(step)
     return Plan(tuple(steps), graph.warnings, graph.edges)

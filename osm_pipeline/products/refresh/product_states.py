@@ -16,11 +16,12 @@ from osm_pipeline.inputs.tables import changed_rows
 from osm_pipeline.lineage.changes import read_changes
 from osm_pipeline.lineage.member_changes import changed_members
 from osm_pipeline.model.edges import AREAS, FEATURES, MEMBERSHIP, TAG_PREFIX, Reading
-from osm_pipeline.products.base import OUTSIDE, Product, hash_of
+from osm_pipeline.products.base import OUTSIDE, Product, Record, hash_of
 from osm_pipeline.products.refresh import planner
 from osm_pipeline.products.refresh.graph import graph_of
 from osm_pipeline.products.refresh.observed import observed_edges
 from osm_pipeline.products.refresh.planner import Backlog, Plan
+from osm_pipeline.products.refresh.watermarks import read_records
 from osm_pipeline.products.scope import Budget, Step
 from osm_pipeline.store.live import Store
 
@@ -58,10 +59,12 @@ class ProductStates:
         )[0]
         self.budget = Budget(store.home.settings.refresh, features)
         self._stamps = {file: stamp_of_pattern(file) for file in self.graph.files()}
-        self.fingerprints, self.watermarks = {}, {}
+        self.fingerprints, self.watermarks, records = {}, {}, read_records(store)
         for each in self.graph.products:
             self.fingerprints[each.name] = self._fingerprint(each)
-            self.watermarks[each.name] = each.watermark(store, self.fingerprints[each.name])
+            self.watermarks[each.name] = each.watermark(
+                store, self.fingerprints[each.name], records.get(each.name, Record())
+            )
 
     def is_current(self, name: str) -> bool:
         return self.watermarks[name].change_set_id == self.head and not self.watermarks[name].rebuild

@@ -1,7 +1,7 @@
 """Runs a plan: each product in its own transaction, with its own watermark and a row in `refresh_log`."""
 
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import duckdb
@@ -12,7 +12,7 @@ from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.products.base import Built, Product, setting_of
 from osm_pipeline.products.refresh import audit, watermarks
-from osm_pipeline.products.refresh.log import is_repeated, log_refresh, prune_log, record_groups
+from osm_pipeline.products.refresh.log import is_repeated, log_refreshes, prune_log, record_groups
 from osm_pipeline.products.refresh.observed import note_reads
 from osm_pipeline.products.refresh.product_states import ProductStates
 from osm_pipeline.products.refresh.refreshed import UP_TO_DATE, Refreshed
@@ -58,7 +58,8 @@ def refresh(
         name: states.files_of(name) if name in rounds.results else before.product_files.get(name, {})
         for name in states.graph.names
     }
-    noted = {name: each for name, each in files.items() if each}, audit.findings(store)
+    is_audited = before.audit_findings or any(each.is_audited for each in states.graph.products)
+    noted = {name: each for name, each in files.items() if each}, audit.findings(store) if is_audited else {}
     if noted != (before.product_files, before.audit_findings):
         update_state(store.home, product_files=noted[0], audit_findings=noted[1])
     return [rounds.results[name] for name in states.graph.names if name in rounds.results]
@@ -85,11 +86,12 @@ class _Rounds:
         backlogs = states.pending(self._asked, forced, redo) | states.pending(lagging)
         began, has_learnt = time.perf_counter(), False  # planning counts towards the first product
         to_plan_again: set[str] = set()
+        unrecorded: list[tuple[Built, Refreshed]] = []
         for done, step in enumerate(states.plan(backlogs).steps):
             if step.product in to_plan_again:
                 continue
             self._progress(f"refreshing {step.product}", done, len(backlogs))
-            run = _ProductRun(states, graph.product(step.product), self._run_id, began)
+            run = _ProductRun(states, graph.product(step.product), self._run_id, began, unrecorded)
             parents = [self.results[name] for name in graph.parents(step.product) if name in self.results]
             if failed := [each.product for each in parents if each.error]:
                 result = run.fail(step, f"{failed[0]}, which it reads, failed.\nMend that product first.")
@@ -99,6 +101,9 @@ class _Rounds:
                 self.results[step.product] = result
             began, has_learnt = time.perf_counter(), has_learnt or run.has_learnt
             to_plan_again |= run.outdated
+        if unrecorded:
+            with self._store.transaction():
+                _record(states, unrecorded, self._run_id)
         if has_learnt or to_plan_again:
             self.run(ProductStates(self._store), {})
 
@@ -126,6 +131,7 @@ class _ProductRun:
     product: Product
     run_id: str | None
     began: float
+    unrecorded: list[tuple[Built, Refreshed]]  # the skips of this round, which are recorded together
     has_learnt: bool = False  # that the product reads more than was known
     outdated: set[str] = field(default_factory=set)  # the readers whose plans no longer hold
 
@@ -136,7 +142,7 @@ class _ProductRun:
         fingerprint = states.fingerprints[product.name]
         if step.first_change_set_id > step.change_set_id:
             # A product outside the store commits before its row here does, so a crash can leave that behind.
-            watermarks.mark_current(store, product.name, states.head, fingerprint)
+            watermarks.mark_current(store, states.head, {product.name: fingerprint})
             return self._result(Built(step), states.head)
         try:
             product.prepare(store)
@@ -150,9 +156,15 @@ class _ProductRun:
                     self.outdated = readers
                 if forced or self.outdated:  # a rebuild on request may mend rows that no change accounts for
                     watermarks.mark_stale(store, readers)
-                watermarks.mark_current(store, product.name, states.head, fingerprint)
                 self.has_learnt |= note_reads(store, states.graph, product)
-                return self._log(built, states.head)
+                result = self._result(built, states.head)
+                if built.step.scope != "skip":
+                    refresh_id = _record(states, [(built, result)], self.run_id)
+                    if product.is_table and built.step.scope == "partial":
+                        record_groups(store, refresh_id, built.step)
+            if built.step.scope == "skip":
+                self.unrecorded.append((built, result))
+            return result
         except Exception as error:  # whatever it is, it must not stop the other products
             if is_interruption(error):
                 raise
@@ -171,15 +183,11 @@ class _ProductRun:
                 store, self.states.graph, self.product
             )  # perhaps of a missing table
             watermarks.mark_failed(store, self.product.name, reached, error)
-            if is_repeated(store, self.product.name, step.change_set_id, error):  # readers have no news then
-                return self._result(nothing, reached, error)
-            return self._log(nothing, reached, error)
-
-    def _log(self, built: Built, reached: int, error: str | None = None) -> Refreshed:
-        store, result = self.states.store, self._result(built, reached, error)
-        log_refresh(store, built, result, self.run_id)
-        if self.product.is_table and built.step.scope == "partial" and not error:
-            record_groups(store, built.step)
+            result = self._result(nothing, reached, error)
+            if not is_repeated(
+                store, self.product.name, step.change_set_id, error
+            ):  # or readers have no news
+                log_refreshes(store, [(nothing, result)], self.run_id)
         return result
 
     def _result(self, built: Built, reached: int, error: str | None = None) -> Refreshed:
@@ -188,6 +196,13 @@ class _ProductRun:
         return Refreshed(
             step.product, reached, step.scope, why, step.size, step.unit, seconds, error, built.warning
         )
+
+
+def _record(states: ProductStates, done: Sequence[tuple[Built, Refreshed]], run_id: str | None) -> int:
+    """Within a transaction. Returns the id of the last of these refreshes."""
+    fingerprints = {result.product: states.fingerprints[result.product] for _, result in done}
+    watermarks.mark_current(states.store, states.head, fingerprints)
+    return log_refreshes(states.store, done, run_id)
 
 
 def _explain(error: Exception, product: Product, store: Store) -> str:

@@ -18,7 +18,7 @@ from osm_pipeline.products.refresh.watermarks import products_behind
 from osm_pipeline.products.scope import MAX_FEATURES
 from osm_pipeline.products.tiles import cover, grid, mbtiles
 from osm_pipeline.products.tiles.metadata import box_around
-from osm_pipeline.products.tiles.style import Style, style_of
+from osm_pipeline.products.tiles.style import Style, class_layers, style_of
 from osm_pipeline.store.database import Database
 
 MAX_ZOOM = 20
@@ -59,20 +59,21 @@ def dirty_tiles(
         return _of_tileset(db, home, tileset, first_change_set, last_change_set, wanted)
     # The list may be for someone else's tiles, which draw even the largest features.
     style = replace(
-        style_of(db, home.settings.tiles).at_zooms(wanted[0], wanted[-1]), max_tiles_per_feature=np.inf
+        style_of(class_layers(db), home.settings.tiles).at_zooms(wanted[0], wanted[-1]),
+        max_tiles_per_feature=np.inf,
     )
     return _listed(_footprints(db, home, first_change_set, last_change_set, style), style, wanted)
 
 
 def _footprints(db: Database, home: Home, first: int, last: int, style: Style) -> cover.Footprints:
     changes = read_changes(db, first, last, limit=MAX_FEATURES)
-    if changes.sides is not None and not changes.unknown and not db.value(_RECLASSIFIED, [first, last]):
+    is_on_record = not changes.unknown and not db.value(_RECLASSIFIED, [first, last])
+    if is_on_record and changes.count and changes.sides is not None:
         # With the tiles switched off, the list is for someone else's, which may show any tag.
         edges = declared_graph(home).edges_into(VECTOR_TILES)
         return cover.footprints_of(changes.read_by(edges[0]) if edges else changes.sides, style)
-    boxes = [
-        shapely.box(*np.add(box, (0, 0, 1e-9, 1e-9))) for box in db.rows(_EXTENT, [first]) if None not in box
-    ]
+    extents = [] if is_on_record and not changes.count else db.rows(_EXTENT, [first])
+    boxes = [shapely.box(*np.add(box, (0, 0, 1e-9, 1e-9))) for box in extents if None not in box]
     constants = (style.first_zooms.argmin(), style.first_zooms.min(), style.max_zoom)
     return cover.Footprints(
         grid.projected(np.array(boxes, object)), *(np.full(len(boxes), constant) for constant in constants)

@@ -1,12 +1,12 @@
 """The store's record of the products: the tables `derivation_edge` and `internal.watermark`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
-from osm_pipeline._util.quoting import quoted
+from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.lineage.member_changes import keep_members, prune_members
 from osm_pipeline.model.edges import MEMBERSHIP
-from osm_pipeline.products.base import STALE
+from osm_pipeline.products.base import STALE, Record
 from osm_pipeline.products.refresh.audit import redact_audits
 from osm_pipeline.products.refresh.graph import Graph, configured_products
 from osm_pipeline.products.refresh.log import redact_log
@@ -17,6 +17,17 @@ from osm_pipeline.products.tiles import mbtiles
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.live import Store
 from osm_pipeline.store.state_file import read_state, write_state
+
+_RECORDS = """
+    SELECT product, change_set_id, definition,
+           product IN (SELECT lower(table_name) FROM duckdb_tables()
+                       WHERE database_name = current_database() AND schema_name = 'main')
+    FROM internal.watermark
+"""
+
+
+def read_records(db: Database) -> dict[str, Record]:
+    return {product: Record(*rest) for product, *rest in db.rows(_RECORDS)}
 
 
 def record_graph(store: Store, graph: Graph) -> None:
@@ -48,15 +59,16 @@ def record_graph(store: Store, graph: Graph) -> None:
     store.save_state()
 
 
-def mark_current(store: Store, product: str, head: int, fingerprint: str) -> None:
-    """It writes nothing if the row says so already."""
+def mark_current(store: Store, head: int, fingerprints: Mapping[str, str]) -> None:
+    """For these products. It writes nothing if their rows say so already."""
+    cases = " ".join(f"WHEN {literal(name)} THEN {literal(each)}" for name, each in fingerprints.items())
+    fingerprint = f"CASE product {cases} END"
     store.execute(
+        f"""
+        UPDATE internal.watermark SET change_set_id = {head}, definition = {fingerprint}, error = NULL
+        WHERE {fingerprint} NOT NULL
+          AND (change_set_id <> {head} OR error NOT NULL OR definition IS DISTINCT FROM {fingerprint})
         """
-        UPDATE internal.watermark SET change_set_id = $head, definition = $fingerprint, error = NULL
-        WHERE product = $product AND (change_set_id <> $head OR error IS NOT NULL
-                                      OR definition IS DISTINCT FROM $fingerprint)
-        """,
-        {"product": product, "head": head, "fingerprint": fingerprint},
     )
 
 

@@ -100,7 +100,7 @@ def _were_turned(store: Store, keys: Ints, polygons: Objects) -> Flags:
     """A polygon always runs anticlockwise. If its way does not, the way's second node is its last but one."""
     if not len(keys):
         return np.zeros(0, bool)
-    elements = ElementTables(store)
+    elements = store.shared(ElementTables)
     offsets, refs = arrays.ragged(elements.fetch_refs(keys).sort_by("key")["refs"])
     nodes = elements.locate(to_numpy(refs)[offsets[:-1] + 1])[1]
     second = nodes[:, :2] / UNITS_PER_DEGREE

@@ -64,7 +64,7 @@ class Sea(TableProduct):
     def fingerprint(self, store: Store, definition: str) -> str:
         from osm_pipeline.products.sea.bounds import bounds_of
 
-        return hash_of(definition, bounds_of(store).wkb_hex)
+        return hash_of(definition, store.shared(bounds_of).wkb_hex)
 
     def edge_fault(self, edge: Edge) -> str | None:
         return "the sea takes no edge but its own"

@@ -34,7 +34,7 @@ class SeaWriter:
     def __init__(self, store: Store, table: str = SEA, *, is_on_the_side: bool = False) -> None:
         """On the side, it leaves the record of the cells as it is."""
         self._store, self._table, self._is_on_the_side = store, table, is_on_the_side
-        self._bounds = bounds.bounds_of(store)
+        self._bounds = store.shared(bounds.bounds_of)
         self._cells: dict[int, Cell] = {}  # as far as they have been read or drawn
         self._is_whole = False  # whether that is all of them
         self._drawn: set[int] = set()
@@ -103,7 +103,7 @@ class SeaWriter:
 
     @cached_property
     def _features(self) -> FeatureRows:
-        return FeatureRows(self._store.index)
+        return FeatureRows.of(self._store)
 
     @cached_property
     def _all_cells(self) -> Ints:

@@ -7,11 +7,11 @@ import numpy as np
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.products.tiles import fills, grid
 from osm_pipeline.products.tiles.cut import Block, Cut, cut
-from osm_pipeline.products.tiles.pack import ORDER, PIECES, Packed, pack_tiles
+from osm_pipeline.products.tiles.pack import ORDER, PIECES, Packed, pack_tiles, tiles_of
 from osm_pipeline.products.tiles.style import Style
 from osm_pipeline.products.tiles.workers import Workers
 from osm_pipeline.store.database import Database
@@ -78,11 +78,6 @@ def tiles_from(
         some = alone[start : start + BATCH_ROWS]
         levels = dict(zip(tiles_of(some).tolist(), some["level"].to_pylist(), strict=True))
         yield pack_tiles(some, style)._replace(levels=levels)
-
-
-def tiles_of(pieces: pa.Table) -> Ints:
-    tiles: Ints = to_numpy(pieces["slot"]) >> grid.LAYER_BITS
-    return tiles
 
 
 def _in_blocks(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.Table]:

@@ -23,10 +23,10 @@ from osm_pipeline.products.halo import of_classes
 from osm_pipeline.products.scope import Budget, Step
 from osm_pipeline.products.tiles import build, cover, grid, metadata
 from osm_pipeline.products.tiles.cut import Cut
-from osm_pipeline.products.tiles.pack import PIECES
+from osm_pipeline.products.tiles.pack import PIECES, tiles_of
 from osm_pipeline.products.tiles.rows import ROWS, properties_of
 from osm_pipeline.products.tiles.splice import splice
-from osm_pipeline.products.tiles.style import Style, style_of
+from osm_pipeline.products.tiles.style import Style, class_layers, style_of
 from osm_pipeline.products.tiles.tile_file import Stamp, TileFile
 from osm_pipeline.products.tiles.workers import Workers, workers_for
 from osm_pipeline.products.tiles.writer import THREADS, TileWriter
@@ -56,7 +56,7 @@ _OPENED_AND_CLOSED = f"""
 class ClassTiles(TileWriter):
     def __init__(self, store: Store) -> None:
         super().__init__(store, VECTOR_TILES, store.home.settings.tiles)
-        self.style = style_of(store, store.home.settings.tiles)
+        self.style = style_of(store.shared(class_layers), store.home.settings.tiles)
 
     def resolve(self, step: Step, budget: Budget) -> Step:
         return estimated(step, budget, self.style)
@@ -79,7 +79,7 @@ class ClassTiles(TileWriter):
         file.note_omissions(keys.tolist(), [])
         if step.redo:
             return self._redo(file, arrays.distinct(self._dirty_slots(step) >> grid.LAYER_BITS), keys)
-        row_ids = FeatureRows(self.store.index).of_keys(keys)
+        row_ids = FeatureRows.of(self.store).of_keys(keys)
         with ThreadPoolExecutor(THREADS) as pool:
             dirty = pool.submit(self._dirty_slots, step)
             pieces = pa.concat_tables([PIECES.empty_table(), *self._pieces(file, row_ids, Workers())])
@@ -90,7 +90,7 @@ class ClassTiles(TileWriter):
 
     def _redo(self, file: TileFile, tiles: Ints, changed: Ints) -> tuple[Ints, int]:
         """Builds whole tiles from the store. Unlike a splice, this trusts nothing that they hold."""
-        (zooms, x, y), stored, style = grid.zxy(tiles), FeatureRows(self.store.index), self.style
+        (zooms, x, y), stored, style = grid.zxy(tiles), FeatureRows.of(self.store), self.style
         row_ids = [stored.of_keys(changed)]
         for zoom in arrays.distinct(zooms).tolist():
             windows = np.stack([x, y, x, y], axis=1)[zooms == zoom]
@@ -100,7 +100,7 @@ class ClassTiles(TileWriter):
         file.remove(tiles.tolist())
         with workers_for(self.store.home, len(wanted := arrays.distinct(*row_ids))) as workers:
             found = self._pieces(file, wanted, workers)
-            pieces = (batch.filter(arrays.among(build.tiles_of(batch), tiles)) for batch in found)
+            pieces = (batch.filter(arrays.among(tiles_of(batch), tiles)) for batch in found)
             for packed in build.tiles_from(self.store, pieces, style, workers):
                 file.write(packed)
         return tiles, file.count() - file.stamp().tiles

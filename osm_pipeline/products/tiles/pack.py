@@ -1,19 +1,19 @@
 """Packs pieces into layers, and layers into compressed tiles."""
 
-import zlib
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from isal import isal_zlib
 
 from osm_pipeline._util import arrays, varints
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline.products.tiles import grid
 from osm_pipeline.products.tiles.style import EXTENT, Style
+from osm_pipeline.products.tiles.twins import Twins
 
 PIECES = pa.schema(
     {
@@ -36,7 +36,6 @@ _ID, _TAGS, _TYPE, _GEOMETRY = 0x08, 0x12, 0x18, 0x22
 
 GZIP = 31  # zlib's word for it
 NOTHING = pa.scalar(b"", pa.large_binary())
-_COMPRESSION_LEVEL = 3
 _ENDING = bytes([LAYER_EXTENT]) + varints.encode_one(EXTENT) + bytes([VERSION, 2])
 
 
@@ -48,20 +47,36 @@ class Packed(NamedTuple):
 
 def pack_tiles(pieces: pa.Table, style: Style) -> Packed:
     """`pieces` are in their order, and make up whole tiles."""
+    twins = Twins(contents_of(pieces))
+    pieces = arrays.only(pieces, arrays.among(tiles_of(pieces), twins.firsts))
     by_tile = groupby(pack_layers(pieces, style).items(), lambda item: item[0] >> grid.LAYER_BITS)
     tiles = {tile: compressed(layer for _, layer in layers) for tile, layers in by_tile}
-    return Packed(tiles, pack_keys(pieces, style))
+    return Packed(twins.by_tile(tiles), twins.by_slot(pack_keys(pieces, style)))
+
+
+def tiles_of(pieces: pa.Table) -> Ints:
+    tiles: Ints = to_numpy(pieces["slot"]) >> grid.LAYER_BITS
+    return tiles
+
+
+def contents_of(pieces: pa.Table) -> dict[int, bytes]:
+    """For each tile, bytes that are another tile's only if its pieces are. `pieces` are in their order."""
+    commands, properties = (
+        arrays.contiguous(pieces[name]).cast(pa.large_binary()) for name in PIECES.names[-2:]
+    )
+    numbers = [to_numpy(pieces["slot"]) & grid.LAYER_MASK, to_numpy(pieces["sort_key"]).view(np.int64)]
+    numbers += map(to_numpy, (pieces["key"], pieces["kind"], *map(pc.binary_length, (commands, properties))))
+    heads = arrays.binary_of(
+        np.stack(numbers, axis=1).view(np.uint8), np.arange(len(pieces) + 1) * 8 * len(numbers)
+    )
+    starts = np.flatnonzero(arrays.starts_of_runs(tiles := tiles_of(pieces)))
+    contents = _joined_between(joined(heads, commands, properties), np.append(starts, len(pieces)))
+    return dict(zip(tiles[starts].tolist(), contents, strict=True))
 
 
 def compressed(layers: Iterable[bytes]) -> bytes:
     message = b"".join(part for layer in layers for part in (heading(LAYER, len(layer)), layer))
-    return _gzipped_once(message) if len(message) < 100 else zlib.compress(message, _COMPRESSION_LEVEL, GZIP)
-
-
-@lru_cache(maxsize=64)
-def _gzipped_once(message: bytes) -> bytes:
-    """Open sea is the same tile again and again."""
-    return zlib.compress(message, _COMPRESSION_LEVEL, GZIP)
+    return isal_zlib.compress(message, wbits=GZIP)
 
 
 def pack_keys(pieces: pa.Table, style: Style) -> dict[int, bytes]:
@@ -91,9 +106,9 @@ def pack_layers(pieces: pa.Table, style: Style) -> dict[int, bytes]:
     tags, tables = np.empty(len(codes), np.int64), []
     for half in (0, 1):  # keys, and then values
         tags[half::2], listed, offsets = _lookup_tables(codes[half::2], layer_of_pair, layers)
-        tables.append(_by_layer(words.take(listed), offsets))
+        tables.append(_joined_between(words.take(listed), offsets))
     features = _features(pieces, varints.encode(tags, word_offsets), style)
-    sections = _by_layer(features, np.append(np.flatnonzero(starts), len(slots))), *tables
+    sections = _joined_between(features, np.append(np.flatnonzero(starts), len(slots))), *tables
     openings = [heading(NAME, len(name.encode())) + name.encode() for name in style.names]
     return {
         slot: b"".join((openings[slot & grid.LAYER_MASK], *parts, _ENDING))
@@ -136,7 +151,7 @@ def _lookup_tables(codes: Ints, layers: Ints, count: int) -> tuple[Ints, Ints, I
     return to_numpy(coded.indices) - offsets[layers], listed & 0xFFFFFFFF, offsets
 
 
-def _by_layer(rows: pa.Array, offsets: Ints) -> list[bytes]:
+def _joined_between(rows: pa.Array, offsets: Ints) -> list[bytes]:
     data, row_offsets = arrays.bytes_of(rows)
     cuts, whole = row_offsets[offsets].tolist(), data.tobytes()
     return [whole[start:end] for start, end in pairwise(cuts)]

@@ -11,7 +11,7 @@ from osm_pipeline._util.progress import Progress
 from osm_pipeline.config.home import VECTOR_TILES, Home
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.model.edges import FEATURES, Edge, Reads
-from osm_pipeline.products.base import Built, Product, Watermark, hash_of
+from osm_pipeline.products.base import Built, Product, Record, Watermark, hash_of
 from osm_pipeline.products.scope import Budget, Step
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class TileProduct(Product):
     def fingerprint(self, store: Store, definition: str) -> str:
         return hash_of(definition, self.writer(store).style.fingerprint)
 
-    def watermark(self, store: Store, fingerprint: str) -> Watermark:
+    def watermark(self, store: Store, fingerprint: str, record: Record) -> Watermark:
         return self.writer(store).watermark(fingerprint)
 
     def resolve(self, store: Store, step: Step, budget: Budget) -> Step:

@@ -1,21 +1,22 @@
 """Replaces the changed rows' pieces in existing tiles. No other row is read or cut again."""
 
-import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+from isal import isal_zlib
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline.products.tiles import grid, pack, unpack
 from osm_pipeline.products.tiles.style import Style
 from osm_pipeline.products.tiles.tile_file import Damaged, TileFile
+from osm_pipeline.products.tiles.twins import Twins
 from osm_pipeline.products.tiles.workers import Workers
 
-_TILES_AT_ONCE = 64
+_TILES_AT_ONCE, _BYTES_IN_A_BATCH = 2048, 1 << 19
 
 
 class _Batch(NamedTuple):
@@ -33,31 +34,51 @@ def splice(
     different, and how many more tiles there are now.
     """
     pieces = pieces.sort_by([(name, "ascending") for name in pack.ORDER])
-    piece_slots = to_numpy(pieces["slot"])
+    piece_slots, altered, added = to_numpy(pieces["slot"]), list[int](), 0
     tile_starts = np.flatnonzero(arrays.starts_of_runs(slots >> grid.LAYER_BITS))
-    shares = iter(np.split(slots, tile_starts[_TILES_AT_ONCE::_TILES_AT_ONCE]) if len(slots) else ())
-
-    def next_batch() -> _Batch | None:
-        if (share := next(shares, None)) is None:
-            return None
+    # The file is read and written while no worker runs, since each of its rows would wait for Python's lock.
+    for share in np.split(slots, tile_starts[_TILES_AT_ONCE::_TILES_AT_ONCE]) if len(slots) else ():
         start, end = np.searchsorted(piece_slots, [share[0], share[-1] + 1])
         tiles = file.read(arrays.distinct(share >> grid.LAYER_BITS).tolist())
-        return _Batch(
-            share,
-            pack.Packed(tiles, {} if style.has_ids else file.read_keys(share.tolist())),
-            pieces[start:end],
+        stored = pack.Packed(tiles, {} if style.has_ids else file.read_keys(share.tolist()))
+        twins = _twins_in(whole := _Batch(share, stored, pieces[start:end]))
+        batches = _batches(whole, twins.firsts, workers.count)
+        results = [*workers.run(partial(_spliced, style, keys), partial(next, batches, None))]
+        new = twins.by_tile({tile: data for each in results for tile, data in each.tiles.items()})
+        new_keys = twins.by_slot({slot: data for each in results for slot, data in each.keys.items()})
+        file.write(pack.Packed({tile: data for tile, data in new.items() if data}, new_keys))
+        added += len(new.keys() - tiles.keys()) - file.remove(
+            [tile for tile, data in new.items() if not data]
         )
-
-    altered, added = list[int](), 0
-    for packed, created in workers.run(partial(_spliced, style, keys), next_batch):
-        file.write(packed._replace(tiles={tile: data for tile, data in packed.tiles.items() if data}))
-        added += created - file.remove([tile for tile, data in packed.tiles.items() if not data])
-        altered += packed.tiles
+        altered += new
     return np.array(altered, np.int64), added
 
 
-def _spliced(style: Style, keys: Mapping[int, Ints], batch: _Batch) -> tuple[pack.Packed, int]:
-    """What comes out different, empty if nothing is left of it, and how many of those tiles are new."""
+def _twins_in(batch: _Batch) -> Twins:
+    dirty: dict[int, list[object]] = {}
+    for slot in batch.slots.tolist():
+        dirty.setdefault(slot >> grid.LAYER_BITS, []).append(
+            (slot & grid.LAYER_MASK, batch.stored.keys.get(slot))
+        )
+    old, new = batch.stored.tiles, pack.contents_of(batch.pieces)
+    return Twins({tile: (old.get(tile), new.get(tile), *layers) for tile, layers in dirty.items()})
+
+
+def _batches(whole: _Batch, tiles: Ints, fewest: int) -> Iterator[_Batch]:
+    """The work on these tiles, in parts of about equal size."""
+    sizes = np.cumsum([len(whole.stored.tiles.get(tile, b"")) for tile in tiles.tolist()])
+    count = max(fewest, sizes[-1] // _BYTES_IN_A_BATCH)
+    for some in filter(len, np.split(tiles, np.searchsorted(sizes, np.arange(1, count) * sizes[-1] / count))):
+        stored = {tile: whole.stored.tiles[tile] for tile in some.tolist() if tile in whole.stored.tiles}
+        yield _Batch(
+            whole.slots[arrays.among(whole.slots >> grid.LAYER_BITS, some)],
+            whole.stored._replace(tiles=stored),
+            whole.pieces.filter(arrays.among(pack.tiles_of(whole.pieces), some)),
+        )
+
+
+def _spliced(style: Style, keys: Mapping[int, Ints], batch: _Batch) -> pack.Packed:
+    """What comes out different, empty if nothing is left of it."""
     slots, stored, names = batch.slots.tolist(), batch.stored, style.names
     try:
         old = {
@@ -67,7 +88,7 @@ def _spliced(style: Style, keys: Mapping[int, Ints], batch: _Batch) -> tuple[pac
         }
         dirty = {slot: old[slot] for slot in slots if slot in old}
         others = unpack.pieces_of(dirty, None if style.has_ids else [stored.keys[slot] for slot in dirty])
-    except (zlib.error, ValueError, LookupError) as error:
+    except (isal_zlib.error, ValueError, LookupError) as error:
         raise Damaged from error
     layers, is_kept = to_numpy(others["slot"]) & grid.LAYER_MASK, np.ones(len(others), bool)
     for number in arrays.distinct(layers).tolist():
@@ -84,4 +105,4 @@ def _spliced(style: Style, keys: Mapping[int, Ints], batch: _Batch) -> tuple[pac
             by_tile[slot >> grid.LAYER_BITS].append(layer)
     tiles = {tile: pack.compressed(each) if each else b"" for tile, each in by_tile.items()}
     rekeyed = {slot: new_keys.get(slot, b"") for slot in slots if new_keys.get(slot) != stored.keys.get(slot)}
-    return pack.Packed(tiles, rekeyed), len(tiles.keys() - stored.tiles.keys())
+    return pack.Packed(tiles, rekeyed)

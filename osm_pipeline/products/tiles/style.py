@@ -86,10 +86,14 @@ class Style:
         return replace(self, min_zoom=first, max_zoom=last)
 
 
-def style_of(db: Database, settings: TileSettings) -> Style:
+def class_layers(db: Database) -> tuple[Layer, ...]:
     layers = db.rows("SELECT class_key, min_zoom, min_zoom_by_subclass FROM dim_class ORDER BY position")
+    return tuple(Layer(name, zoom, zooms or {OTHER_SUBCLASSES: zoom}) for name, zoom, zooms in layers)
+
+
+def style_of(layers: tuple[Layer, ...], settings: TileSettings) -> Style:
     return Style(
-        tuple(Layer(name, zoom, zooms or {OTHER_SUBCLASSES: zoom}) for name, zoom, zooms in layers),
+        layers,
         settings.min_zoom,
         settings.max_zoom,
         settings.buffer,

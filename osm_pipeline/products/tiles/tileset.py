@@ -16,7 +16,7 @@ from osm_pipeline.config.products import TilesetSettings, ViewSettings
 from osm_pipeline.config.toml_file import invalid, read_text
 from osm_pipeline.errors import BadInput
 from osm_pipeline.model.edges import Edge, Reading
-from osm_pipeline.products.base import NEVER_BUILT, STALE, Built, Product, Watermark
+from osm_pipeline.products.base import NEVER_BUILT, STALE, Built, Product, Record, Watermark
 from osm_pipeline.products.query.analysis import Analysis
 from osm_pipeline.products.query.catalog import Catalog
 from osm_pipeline.products.query.tree import tables_of, with_views
@@ -92,10 +92,10 @@ class Tileset(TileProduct):
 
         return QueryTiles(store, self)
 
-    def watermark(self, store: Store, fingerprint: str) -> Watermark:
+    def watermark(self, store: Store, fingerprint: str, record: Record) -> Watermark:
         """The file cannot know that a product which it reads was rebuilt, or was emptied by a removal."""
-        own = super().watermark(store, fingerprint)
-        why = {None: NEVER_BUILT, STALE: "a product that it reads was rebuilt"}.get(self._built_as(store))
+        own = super().watermark(store, fingerprint, record)
+        why = {None: NEVER_BUILT, STALE: "a product that it reads was rebuilt"}.get(record.built_as)
         return replace(own, rebuild=own.rebuild or why)
 
     def prepare(self, store: Store) -> None:

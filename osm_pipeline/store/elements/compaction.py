@@ -50,6 +50,7 @@ def compact(store: Store, unneeded: Ints = arrays.NO_KEYS) -> None:
         clear_recent(store)
         set_metadata(store, compacted_through=change_set_id)
     store.checkpoint()
+    store.forget_shared()
     BaseIndex(store.index)  # builds it now, so that the next diff does not wait for it
 
 

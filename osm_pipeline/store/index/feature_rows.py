@@ -21,6 +21,7 @@ from osm_pipeline.store.boxes import BBOX, box_tree_of, boxes_of
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.index import box_tree
 from osm_pipeline.store.index.files import IndexFiles, Part, left_unmerged
+from osm_pipeline.store.live import Store
 
 TAIL_ROWS = 4096  # up to so many new rows are read from the store each time, and more go into a file
 PART_ROWS = 1 << 21
@@ -56,6 +57,11 @@ class FeatureRows:
         ]
         if len(tail):
             self._parts.append((_for_look_ups(_content(tail, end)), end, tail["row"][-1].as_py() + 1))
+
+    @staticmethod
+    def of(store: Store) -> "FeatureRows":
+        """For the products, which share one."""
+        return store.shared(_read)
 
     def of_keys(self, keys: Ints) -> Ints:
         """The ids of the rows of these ascending, unique keys, and of some deleted rows."""
@@ -147,6 +153,10 @@ class FeatureRows:
             if start == parts[-1].first:
                 parts, step = parts[:-1], PROBED_ROWS
         return [], 0
+
+
+def _read(store: Store) -> FeatureRows:
+    return FeatureRows(store.index)
 
 
 def _for_look_ups(content: Arrays) -> _Content:

@@ -296,7 +296,7 @@ Pipeline(sys.argv[1]).refresh(product=sys.argv[3:])
     [
         ("describe", "vector_tiles", "partial"),  # tiles written, not committed
         ("mark_current", "vector_tiles", "skip"),  # tiles committed, the store not told
-        ("_log", "area_stats", "partial"),  # rows and watermark written, not committed
+        ("log_refreshes", "area_stats", "partial"),  # rows and watermark written, not committed
     ],
 )
 def test_a_crash_between_the_stores_commit_and_a_products_loses_nothing(
