@@ -27,7 +27,7 @@ from benchmarks.source import monaco
 from osm_pipeline.config.home import Home
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline_tests.command import start, wait_until
-from osm_pipeline_tests.town import START, announce, contents, load, write_osm
+from osm_pipeline_tests.town import START, announce, contents, load, stamp, write_osm
 
 LIMIT = 1.1
 _HOUR, _DAY, _MINUTES_TO_AN_EDIT = 60, 1440, 20
@@ -70,14 +70,15 @@ class Follower:
         assert self.process.stdout
         process, resident = psutil.Process(self.process.pid), []
         written, began = process.io_counters().write_bytes, time.monotonic()
-        for self.minute in range(self.minute + 1, self.minute + _HOUR + 1):
+        for _ in range(_HOUR):
+            self.minute += 1
             announce(
                 self.feed,
                 self.minute,
                 self.edits.get(self.minute, []),
                 START + timedelta(minutes=self.minute),
             )
-            while not (line := self.process.stdout.readline()).startswith(f"Sequence {self.minute}"):
+            while not (line := self.process.stdout.readline()).startswith("Change set"):
                 if not line or line.startswith(("Error", "Waiting")):
                     raise SystemExit(f"The follower stopped at minute {self.minute}. {line}")
             resident.append(process.memory_info().rss / 1e6)
@@ -107,7 +108,8 @@ def of_a_day(hours: list[Cost]) -> Cost:
 def main(days: int) -> bool:
     with tempfile.TemporaryDirectory() as name, ExitStack() as stack:
         folder, extract = Path(name), Path(name, "before.osm.pbf")
-        subprocess.run(["osmium", "cat", monaco().extract, "-o", extract], check=True)  # drops its feed
+        header = f"--output-header=osmosis_replication_timestamp={stamp(START)}"
+        subprocess.run(["osmium", "cat", monaco().extract, header, "-o", extract], check=True)
         edits = edits_by_minute(extract, days * _DAY)
         month = stack.enter_context(following(folder / "month", extract, edits))
         for day in range(1, days):
