@@ -16,8 +16,8 @@ from osm_pipeline.store.database import Database
 # osm2pgsql does not mend rings, follow nested relations or keep parts of cut lines alike.
 MIN_AGREEMENT = 0.995
 _UPDATE = """
-from osm_pipeline._util.processes import tune_for_diffs
-tune_for_diffs()
+from osm_pipeline._util.processes import tune_own_process
+tune_own_process()
 from osm_pipeline import cli
 from osm_pipeline.lineage.element_edits import Versions
 {}

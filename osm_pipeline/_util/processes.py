@@ -17,7 +17,7 @@ class _RefusePandas:
             raise ModuleNotFoundError("This process does without pandas.", name=name)
 
 
-def tune_for_diffs() -> None:
+def tune_own_process() -> None:
     """Call it before NumPy and pyarrow are imported, and `allow_pandas` before any code of the user's."""
     sys.meta_path.insert(0, _RefusePandas())  # pyarrow imports it if it can, which takes longer than a diff
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin, and nothing here needs them

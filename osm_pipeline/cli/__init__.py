@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from osm_pipeline._util.interruption import is_interruption, stop_on_signals
-from osm_pipeline._util.processes import tune_for_diffs
+from osm_pipeline._util.processes import tune_own_process
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.repeats import refuse_repeats
@@ -99,8 +99,8 @@ def cli(home: Path | None) -> None:
     4 gap, wrong feed or expired diffs, 5 try again later.
     """
     context = click.get_current_context()
-    if context.obj is _OWN_PROCESS and context.invoked_subcommand == "update":
-        tune_for_diffs()
+    if context.obj is _OWN_PROCESS and context.invoked_subcommand in ("load", "update", "refresh"):
+        tune_own_process()
 
 
 def main() -> None:

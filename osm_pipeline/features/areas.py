@@ -16,6 +16,7 @@ from osm_pipeline.store.index.feature_rows import FeatureRows
 _INDEX = pa.schema(map(FEATURES.field, ("feature_key", "admin_level", "area_m2", *BBOX)))
 _NOT_AN_AREA = 1000  # a level below every real one
 _MOST_KEPT_BYTES = 24 << 20
+_CELLS_A_DEGREE = 256  # a power of two, so that the corners are exact
 
 
 class OtherAreas(Protocol):
@@ -114,7 +115,7 @@ class Areas:
 
     def _candidates(self, features: pa.Table, places: Floats) -> tuple[Ints, Ints]:
         """Pairs of a feature's row and the rank of an area above it whose box holds its point."""
-        self._read_areas(places)
+        self._read_areas(_gathered(places))
         points, ranks = self._tree.query(shapely.points(places[:, :2]))
         above = (
             to_numpy(self._rows["admin_level"])[ranks]
@@ -181,6 +182,13 @@ class Areas:
 def _points_of(features: pa.Table) -> Floats:
     """The point that decides each feature's area, as a box."""
     return np.stack([to_numpy(features[name], np.nan) for name in ("point_lon", "point_lat")] * 2, axis=1)
+
+
+def _gathered(places: Floats) -> Floats:
+    """Fewer boxes that hold the same points: those of a grid's cells."""
+    cells = np.floor(places[~np.isnan(places[:, 0]), :2] * _CELLS_A_DEGREE)
+    corners = np.unique(cells.view(np.complex128)).view(np.float64).reshape(-1, 2)
+    return np.hstack([corners, corners + 1]) / _CELLS_A_DEGREE
 
 
 def box_of_changed_edges(old: shapely.Geometry, new: shapely.Geometry) -> Floats:

@@ -1,6 +1,7 @@
 """Cuts rows into pieces. A worker runs this on a block of rows, and needs nothing else."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -167,10 +168,12 @@ class _Cutter:
         self._style, self._rows, self._kinds = style, rows, kinds
         self._layers = to_numpy(rows["layer"])
         self._buffers = style.buffers[self._layers]
-        self._may_fill = (kinds == POLYGON) & (not style.has_ids)
+        self._may_fill = kinds == POLYGON
         # The slack keeps a line that runs along a tile's edge, even without a buffer.
         self._margins = (self._buffers + _SLACK) / EXTENT
-        self._reaches = np.where(self._may_fill, (self._buffers - _SLACK) / EXTENT, self._margins)
+        self._reaches = np.where(
+            self._may_fill & (not style.has_ids), (self._buffers - _SLACK) / EXTENT, self._margins
+        )
         self._drawn: list[tuple[Ints, Ints, Ints, pa.Array]] = []  # owners, tiles, levels and commands
         self._left_over: list[Block] = []
 
@@ -186,8 +189,9 @@ class _Cutter:
             )
             columns = [slots, *own[:3], kinds, levels.astype(np.int8), pa.concat_arrays(commands), own[3]]
             pieces = pa.table(columns, schema=PIECES)
-        groups = None if self._style.has_ids else groups_of(rows, pieces)
-        return Cut(pieces, self._left_over, omissions, groups, extent)
+        if self._style.has_ids:  # its file has no fills
+            return Cut(fills.spelt_out(pieces), self._left_over, omissions, None, extent)
+        return Cut(pieces, self._left_over, omissions, groups_of(rows, pieces), extent)
 
     def descend(self, parts: _Parts, zoom: int) -> None:
         """Quarters each part until it is in one tile, so a long geometry is never clipped whole twice."""
@@ -225,10 +229,11 @@ class _Cutter:
         is_filling[is_filling] = (
             np.abs(boxed - shapely.area(parts.shapes[is_filling])) < (_SLACK / (EXTENT << zoom)) ** 2
         )
+        if self._style.has_ids:  # so that its tiles are just those that clipping would give
+            is_filling[is_filling] = shapely.get_num_coordinates(parts.shapes[is_filling]) == 5
         owners = parts.owners[is_filling]
-        commands = pa.array(
-            map(geometry_commands.whole_tile, self._buffers[owners].tolist()), pa.large_binary()
-        )
+        whole_tile = partial(geometry_commands.whole_tile, as_clipped=self._style.has_ids)
+        commands = pa.array(map(whole_tile, self._buffers[owners].tolist()), pa.large_binary())
         levels = np.frexp(sides[is_filling])[1] - 1
         self._drawn.append((owners, grid.tile_ids(zoom, x, y)[is_filling], levels, commands))
         return parts[~is_filling]

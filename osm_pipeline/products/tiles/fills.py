@@ -24,6 +24,8 @@ def slots_under(slots: Ints, levels: Ints) -> tuple[Ints, Ints]:
 
 def spelt_out(pieces: pa.Table) -> pa.Table:
     """With a piece for each tile in place of each fill."""
+    if not to_numpy(pieces["level"]).any():
+        return pieces
     return _placed(pieces, *slots_under(to_numpy(pieces["slot"]), to_numpy(pieces["level"])))
 
 

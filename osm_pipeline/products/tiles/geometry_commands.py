@@ -26,12 +26,15 @@ def draw(
 
     `shapes` are all of one kind, in the world's square. `corners` has the x and y of each one's tile.
     """
-    scale = float(EXTENT << zoom)
+    scales = np.full(len(shapes), scale := float(EXTENT << zoom))
     if kind == POLYGON:
-        shapes, scale = _rounded_and_valid(shapes, scale, snaps), 1
+        shapes, doubtful = shapes.copy(), ~_round_to_convex(shapes, scale)
+        shapes[doubtful], scales[doubtful] = _rounded_and_valid(shapes[doubtful], scale, snaps), 1
     paths, owners, outer = _paths_of(shapes, kind)
     counts = shapely.get_num_coordinates(paths).astype(np.int64)
-    points = np.rint(shapely.get_coordinates(paths) * scale).astype(np.int64)
+    points = np.rint(shapely.get_coordinates(paths) * np.repeat(scales[owners], counts)[:, None]).astype(
+        np.int64
+    )
     x = points[:, 0] - np.repeat(corners[owners, 0] * EXTENT, counts)
     y = points[:, 1] - np.repeat(corners[owners, 1] * EXTENT, counts)
 
@@ -49,11 +52,27 @@ def draw(
 
 
 @cache
-def whole_tile(buffer: int) -> bytes:
-    """The commands of a polygon that covers a tile and its buffer."""
-    square = shapely.box(*(np.array([[-buffer, -buffer, EXTENT + buffer, EXTENT + buffer]]).T / EXTENT))
+def whole_tile(buffer: int, *, as_clipped: bool) -> bytes:
+    """The commands of a polygon that covers a tile and its buffer. Clipping starts at another corner."""
+    box = np.array([-buffer, -buffer, EXTENT + buffer, EXTENT + buffer]) / EXTENT
+    square = [
+        shapely.clip_by_rect(shapely.box(*box * 2 + (-1, -1, 0, 0)), *box)
+        if as_clipped
+        else shapely.box(*box)
+    ]
     commands: bytes = draw(np.asarray(square), POLYGON, 0, np.zeros((1, 2), np.int64))[1][0].as_py()
     return commands
+
+
+def _round_to_convex(polygons: Objects, scale: float) -> Flags:
+    """Those that become a triangle or a convex quadrangle. Most do, and GEOS need not check them."""
+    counts, are_convex = shapely.get_num_coordinates(polygons), np.zeros(len(polygons), bool)
+    for count in (4, 5):  # too few for a hole or a second part
+        corners = np.rint(shapely.get_coordinates(polygons[counts == count]) * scale).astype(np.int64)
+        x, y = np.diff(corners.reshape(-1, count, 2), axis=1).T
+        turns = x * np.roll(y, 1, axis=0) - y * np.roll(x, 1, axis=0)
+        are_convex[counts == count] = (turns > 0).all(axis=0) | (turns < 0).all(axis=0)
+    return are_convex
 
 
 def _rounded_and_valid(polygons: Objects, scale: float, snaps: bool) -> Objects:

@@ -1,6 +1,7 @@
 """Packs pieces into layers, and layers into compressed tiles."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from itertools import groupby, pairwise
 from typing import NamedTuple
 
@@ -75,7 +76,7 @@ def contents_of(pieces: pa.Table) -> dict[int, bytes]:
 
 
 def compressed(layers: Iterable[bytes]) -> bytes:
-    message = b"".join(part for layer in layers for part in (heading(LAYER, len(layer)), layer))
+    message = b"".join([heading(LAYER, len(layer)) + layer for layer in layers])
     return isal_zlib.compress(message, wbits=GZIP)
 
 
@@ -161,6 +162,7 @@ def field(number: int, contents: pa.Array) -> pa.Array:
     return joined(varints.encode_rows(number, to_numpy(pc.binary_length(contents))), contents)
 
 
+@lru_cache(maxsize=4096)
 def heading(number: int, size: int) -> bytes:
     return bytes([number]) + varints.encode_one(size)
 

@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -161,7 +162,7 @@ class TileFile:
         self._run(f"DELETE FROM row_groups WHERE {_among(layer, keys)}")
 
     def _put(self, tiles: Mapping[int, bytes | None]) -> None:
-        rows = ((*address, data) for address, data in zip(_addresses(tiles), tiles.values(), strict=True))
+        rows = _addresses(tiles, tiles.values())
         table = "drawn_tiles" if self._has_fills else "tiles"
         self.connection.executemany(f"INSERT OR REPLACE INTO {table} VALUES (?, ?, ?, ?)", rows)
 
@@ -193,7 +194,7 @@ def _among(layer: int, keys: Ints | None) -> str:
     )
 
 
-def _addresses(tiles: Iterable[int]) -> Iterator[tuple[int, int, int]]:
-    """MBTiles counts rows from the south."""
+def _addresses(tiles: Iterable[int], *more: Iterable[object]) -> Iterator[tuple[Any, ...]]:
+    """Zoom, column and row, which MBTiles counts from the south, and then a value from each of `more`."""
     zoom, x, y = grid.zxy(np.fromiter(tiles, np.int64))
-    return zip(zoom.tolist(), x.tolist(), ((1 << zoom) - 1 - y).tolist(), strict=True)
+    return zip(zoom.tolist(), x.tolist(), ((1 << zoom) - 1 - y).tolist(), *more, strict=True)

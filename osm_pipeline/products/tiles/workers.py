@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TypeVar
 
+from osm_pipeline._util.processes import tune_own_process
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import TryLater
@@ -121,6 +122,7 @@ def _cluster(home: Home, address: str) -> Iterator[Workers]:
 def _follow_parent() -> None:
     """Leaves Ctrl-C to the parent, and ends this worker if the parent is killed."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    tune_own_process()
 
     def wait_and_exit() -> None:
         if parent := multiprocessing.parent_process():

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from osm_pipeline._util.processes import start_module, tune_for_diffs
+from osm_pipeline._util.processes import start_module, tune_own_process
 from osm_pipeline.config.settings import Limits
 from osm_pipeline.errors import TryLater
 from osm_pipeline.sources.files.change_file import read_changes
@@ -53,7 +53,7 @@ def parser_for(files: int) -> Iterator[Callable[[Path, str, Limits], pa.Table]]:
 
 
 def main() -> None:
-    tune_for_diffs()
+    tune_own_process()
     os.nice(5)  # it works ahead, so the parent's threads come first
     with suppress(EOFError, BrokenPipeError):
         while request := pickle.load(sys.stdin.buffer):
