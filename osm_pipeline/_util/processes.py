@@ -6,6 +6,7 @@ import gc
 import os
 import subprocess
 import sys
+from functools import cache
 from typing import Any
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
@@ -17,6 +18,7 @@ class _RefusePandas:
             raise ModuleNotFoundError("This process does without pandas.", name=name)
 
 
+@cache
 def tune_own_process() -> None:
     """Call it before NumPy and pyarrow are imported, and `allow_pandas` before any code of the user's."""
     sys.meta_path.insert(0, _RefusePandas())  # pyarrow imports it if it can, which takes longer than a diff

@@ -15,6 +15,7 @@ from osm_pipeline.errors import UsageError
 VECTOR_TILES = "vector_tiles"
 HOME_VARIABLE = "OSM_PIPELINE_HOME"
 DAGSTER_URL_VARIABLE, MAP_URL_VARIABLE = "OSM_PIPELINE_DAGSTER_URL", "OSM_PIPELINE_MAP_URL"
+STOP_FILE_VARIABLE = "OSM_PIPELINE_STOP_FILE"  # `up` makes that file when it begins to stop
 # What DuckDB and SQLite keep beside a database.
 _SIDE_FILES = (".wal", ".wal.checkpoint", ".wal.recovery", "-wal", "-shm", "-journal")
 
@@ -93,6 +94,11 @@ class Home:
         return self.path / "pseudonym.key"
 
     @property
+    def dagster_name_file(self) -> Path:
+        """The region's name in Dagster, if it has one. The map needs it for its links."""
+        return self.path / "dagster-name.txt"
+
+    @property
     def hold_file(self) -> Path:
         return self.path / "hold.json"
 
@@ -166,6 +172,7 @@ class Home:
             self.credentials_file,
             self.pseudonym_file,
             self.hold_file,
+            self.dagster_name_file,
             self.removals_file,
             self.backup_list_file,
             self.cache,

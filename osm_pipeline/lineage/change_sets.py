@@ -264,7 +264,4 @@ def forget_names(db: Database, names: Names) -> None:
 
 def require_actor(author: Author, what: str) -> None:
     if not (author.actor or "").strip():
-        raise UsageError(
-            f"{what} needs --actor, which is recorded on the change set.",
-            "Add --actor NAME. In Dagster, fill in `actor` in the run's configuration.",
-        )
+        raise UsageError(f"{what} needs --actor, which is recorded on the change set.", "Add --actor NAME.")

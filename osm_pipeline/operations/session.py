@@ -30,8 +30,8 @@ class Session:
     progress: Progress = silent
     run_id: str | None = None
     is_by_hand: bool = True  # or under Dagster, whose sensors do the polling
+    kept: KeptWriter | None = None
     _held: Writer | None = None
-    _kept: KeptWriter | None = None
 
     @property
     def home(self) -> Home:
@@ -57,8 +57,8 @@ class Session:
         """The live store's writer, once the store is up to this release and has had every removal."""
         if self._held:
             return nullcontext(self._held)
-        if self._kept and upgrade:
-            return self._kept.use(self.home, self._opened)
+        if self.kept and upgrade:
+            return self.kept.use(self.home, self._opened)
         return self._opened(upgrade)
 
     @contextmanager
@@ -66,11 +66,11 @@ class Session:
         """Within the block, the store stays open between writes, until someone else wants it."""
         from osm_pipeline.operations.kept_writer import KeptWriter
 
-        self._kept = kept = KeptWriter()
+        self.kept = kept = KeptWriter()
         try:
             yield
         finally:
-            self._kept = None
+            self.kept = None
             kept.close()
 
     @contextmanager

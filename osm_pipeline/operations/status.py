@@ -106,8 +106,9 @@ def status(
     home: Home, ask_feed: bool = True, state: State | None = None, *, with_changesets: bool = True
 ) -> Status:
     """Given a `state`, it never opens the store."""
-    busy = home.scratch.exists() and WriterLock(home).is_taken()
-    state = state or current_state(home, writer_died=home.scratch.exists() and not busy)
+    is_open = home.scratch.exists() and not WriterLock(home).is_resting()
+    busy = is_open and WriterLock(home).is_taken()
+    state = state or current_state(home, writer_died=is_open and not busy)
     position = state.position
     head, feed_error = _head(home, state) if ask_feed else (None, None)
     lag = max(0, head.sequence - position.sequence) if head and position.sequence is not None else None

@@ -2,11 +2,15 @@
 
 import os
 import re
+from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
+from osm_pipeline._util import markdown
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import UsageError
+from osm_pipeline.errors import PipelineError, UsageError
+from osm_pipeline.features.rows import FEATURES
 from osm_pipeline.orchestration.defs.maintenance.alerts import alert_definitions
 from osm_pipeline.orchestration.defs.maintenance.housekeeping import housekeeping_definitions
 from osm_pipeline.orchestration.defs.postgis.assets import postgis_definitions
@@ -23,7 +27,7 @@ from osm_pipeline.orchestration.defs.replication.sensor import replication_senso
 from osm_pipeline.orchestration.defs.stewardship.changesets import changeset_sensor
 from osm_pipeline.orchestration.defs.stewardship.corrections import correction_jobs
 from osm_pipeline.orchestration.defs.stewardship.holds import hold_jobs
-from osm_pipeline.orchestration.names import REPLICATION_JOB
+from osm_pipeline.orchestration.names import PUBLISHED, REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import StoreResource
 from osm_pipeline.products.refresh.graph import graph_of
@@ -38,14 +42,30 @@ def build_definitions(home: str | os.PathLike[str] | None, name: str | None = No
             `[name, "fact_feature"]`, and partitions, jobs, ops, sensors and resources start with `NAME_`.
 
     Raises:
-        PipelineError: If Dagster cannot use the name, or the home's settings cannot work.
+        PipelineError: If Dagster cannot use the name, or if there is none and the settings cannot work. With
+            a name, the region's sensor reports that instead, so that the other regions go on.
     """
     if name is not None and not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
         raise UsageError(
             f"{name!r} cannot name a region.", "Use letters, digits and underscores, and start with a letter."
         )
-    graph = graph_of(Home.at(home))
     region = Region(Home.at(home).path, name)
+    try:
+        return _definitions(region)
+    except PipelineError as error:
+        if name is None:
+            raise
+        return _stopped(region, error)
+
+
+def standalone_definitions(home: Home, stop_file: Path | None = None) -> dg.Definitions:
+    """For a code location of our own, where runs from the UI may use our executor too."""
+    own = _definitions(Region(home.path, stop_file=stop_file))
+    return dg.Definitions.merge(own, dg.Definitions(executor=dg.in_process_executor))
+
+
+def _definitions(region: Region) -> dg.Definitions:
+    graph = graph_of(region.home)
     assets = [diff_asset(region), feature_assets(region, graph), published_store_asset(region, graph)]
     if graph.products:
         assets.append(product_assets(region, graph))
@@ -70,9 +90,24 @@ def build_definitions(home: str | os.PathLike[str] | None, name: str | None = No
         postgis_definitions(region, graph),
     )
     checked = dg.Definitions.merge(core, *downstream)
-    return dg.Definitions.merge(checked, alert_definitions(region, checked), housekeeping_definitions(region))
+    steps = (*(checked.assets or ()), *(checked.asset_checks or ()))
+    checks = sorted(key for each in steps if isinstance(each, dg.AssetsDefinition) for key in each.check_keys)
+    return dg.Definitions.merge(
+        checked, alert_definitions(region, checks), housekeeping_definitions(region, checks)
+    )
 
 
-def standalone_definitions(home: Home) -> dg.Definitions:
-    """For a code location of our own, where runs from the UI may use our executor too."""
-    return dg.Definitions.merge(build_definitions(home.path), dg.Definitions(executor=dg.in_process_executor))
+def _stopped(region: Region, error: PipelineError) -> dg.Definitions:
+    """It keeps the assets that others depend on, and a sensor whose every tick fails."""
+    why = region.worded(f"Stopped: {error.cause} {error.remedy} Then reload the definitions.")
+    described: dict[str, Any] = {
+        "description": markdown.escape(why, 2000),
+        "group_name": region.named("store"),
+    }
+
+    @dg.sensor(**region.sensor("replication_sensor", 60, why))
+    def sensor() -> None:
+        raise dg.Failure(why)
+
+    assets = [dg.AssetSpec(region.key(name), **described) for name in (FEATURES, PUBLISHED)]
+    return dg.Definitions(assets=assets, sensors=[sensor])

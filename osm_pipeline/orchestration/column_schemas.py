@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import dagster as dg
 
+from osm_pipeline.orchestration.region import Region
 from osm_pipeline.products.base import Column
 
 FEATURE_COLUMNS = (
@@ -50,7 +51,7 @@ RECONCILIATION_COLUMNS = (
 )
 
 
-def table_metadata(table: str, columns: Iterable[Column]) -> dict[str, str | dg.TableSchema]:
+def table_metadata(region: Region, table: str, columns: Iterable[Column]) -> dict[str, str | dg.TableSchema]:
     described = [dg.TableColumn(column.name, column.type, column.description) for column in columns]
     schema = {"dagster/column_schema": dg.TableSchema(described)} if described else {}
-    return {"dagster/table_name": table, **schema}
+    return {"dagster/table_name": region.table(table), **schema}

@@ -3,6 +3,9 @@
 import hashlib
 import os
 import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
 import dagster as dg
@@ -13,6 +16,7 @@ from osm_pipeline.errors import PipelineError
 from osm_pipeline.orchestration import private_api
 
 _MISREAD_IN_URLS = re.compile("[?%]")
+_SQLITE_FILES = ("history/runs.db", "history/runs/index.db", "schedules/schedules.db")
 _TEMPLATE = Path(__file__).with_name("dagster.yaml")
 
 
@@ -44,3 +48,12 @@ def open_instance(home: Home) -> dg.DagsterInstance:
     except Exception as error:  # a mistake in dagster.yaml can surface as an error of any library
         cause = " ".join(str(error).split())[:500]
         raise PipelineError(f"Dagster did not start: {cause}", f"Check {folder / _TEMPLATE.name}.") from None
+
+
+@contextmanager
+def sqlite_kept_open(home: Home) -> Iterator[None]:
+    """Dagster connects anew for each statement. The last to close a file must first merge and sync its log."""
+    with ExitStack() as stack:
+        for file in filter(Path.exists, (instance_file(home).parent / each for each in _SQLITE_FILES)):
+            stack.enter_context(closing(sqlite3.connect(file))).execute("PRAGMA schema_version").fetchall()
+        yield

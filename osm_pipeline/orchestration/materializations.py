@@ -8,12 +8,15 @@ import dagster as dg
 from osm_pipeline.inputs.tables import inputs_in_force
 from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.orchestration import metadata, partitions, private_api
-from osm_pipeline.orchestration.names import DIFF, FEATURES, GUARDS, INPUT_READ, PUBLISHED
+from osm_pipeline.orchestration.names import DIFF, FEATURES, PUBLISHED
 from osm_pipeline.orchestration.region import Region
+from osm_pipeline.orchestration.store_checks import StoreChecks, input_read, product_lag
 from osm_pipeline.store.live import Store
+from osm_pipeline.store.published import name_of_content
 from osm_pipeline.store.state_file import State
 
-_COPY = "published_copy"  # remembers the copy that `published_store` shows
+# These remember the last copy that was looked at, and the content that `published_store` shows.
+_COPY, _CONTENT = "published_copy", "published_content"
 _MOST_REPORTED = 200  # after a wipe or a long absence, a backfill can report the older ones
 
 Context = dg.AssetExecutionContext | dg.OpExecutionContext
@@ -30,8 +33,8 @@ def is_behind(instance: dg.DagsterInstance, region: Region, state: State) -> boo
 
 
 def reported_copy(instance: dg.DagsterInstance, region: Region) -> str | None:
-    """Names the copy that `published_store` shows."""
-    return region.recall(instance, _COPY)
+    """Names the content that `published_store` shows."""
+    return region.recall(instance, _CONTENT)
 
 
 class Reporter:
@@ -45,8 +48,20 @@ class Reporter:
         for product, mark in self.state.watermarks.items():
             self.refreshes(product, mark)
             self._rebuild(product, mark)
-        self._emptied_quarantine()
         self.published_copy()
+        self.checks()
+
+    def checks(self) -> None:
+        """Dagster hides an asset's checks at each materialization, until they have new results."""
+        region, state = self.region, self.state
+        for each in (
+            *StoreChecks(self.instance, region, self.store).results(),
+            *(product_lag(region, state, name) for name in state.watermarks),
+            *(input_read(region, state, name) for name in state.inputs),
+        ):
+            assert each.asset_key and each.check_name
+            evaluation = each.asset_key, each.check_name, each.passed, each.metadata
+            private_api.log_check(self.context, dg.AssetCheckEvaluation(*evaluation, severity=each.severity))
 
     def change_sets(self, last: int) -> None:
         """Reports the change sets up to `last` that Dagster has not seen."""
@@ -63,12 +78,22 @@ class Reporter:
             self._log(product, values, missed[change_set_id])
 
     def published_copy(self) -> None:
-        if _has_new_copy(self.instance, self.region, self.state):
+        if self.has_news_for_readers():
             self._log(PUBLISHED, self.describe_copy())
+
+    def has_news_for_readers(self) -> bool:
+        """A reconciliation or a failed refresh gives a new copy too, but no reason to read it."""
+        if not _has_new_copy(self.instance, self.region, self.state):
+            return False
+        is_news = reported_copy(self.instance, self.region) != name_of_content(self.store, self.state)
+        if not is_news:
+            self.region.remember(self.instance, _COPY, _copy_of(self.state))
+        return is_news
 
     def describe_copy(self) -> metadata.Metadata:
         """The metadata for `published_store`. The copy counts as reported afterwards."""
         self.region.remember(self.instance, _COPY, _copy_of(self.state))
+        self.region.remember(self.instance, _CONTENT, name_of_content(self.store, self.state))
         return {
             "path": dg.MetadataValue.path(self.store.home.published_file),
             "sequence": self.state.published_sequence,
@@ -81,13 +106,6 @@ class Reporter:
         version = inputs_in_force(self.store).get(name)
         return metadata.of_input(self.store, version) if version else None
 
-    def input_check(self, name: str) -> dg.AssetCheckResult:
-        error = self.state.inputs[name].error if name in self.state.inputs else None
-        found = {"finding": error} if error else {}
-        return dg.AssetCheckResult(
-            asset_key=self.region.key(name), check_name=INPUT_READ, passed=not error, metadata=found
-        )
-
     def set_reported(self, asset: str, last: int) -> None:
         newest = max(last, _reported(self.instance, self.region, self.state, asset))
         self.region.remember(self.instance, f"reported/{self.state.store_id}/{asset}", str(newest))
@@ -98,14 +116,9 @@ class Reporter:
 
     def _inputs(self) -> None:
         for name, read in self.state.inputs.items():
-            if self.region.recall(self.instance, f"input/{name}") != _version_of(self.state, name):
-                if (values := self.describe_input(name)) and not read.error:
-                    self._log(name, values)
-                check = self.input_check(name)
-                evaluation = dg.AssetCheckEvaluation(
-                    self.region.key(name), INPUT_READ, check.passed, check.metadata
-                )
-                self.instance.report_runless_asset_event(evaluation)
+            is_new = self.region.recall(self.instance, f"input/{name}") != _version_of(self.state, name)
+            if is_new and (values := self.describe_input(name)) and not read.error:
+                self._log(name, values)
 
     def _rebuild(self, product: str, mark: int) -> None:
         """Reports a refresh that no new change set called for, such as one with `full` or new settings."""
@@ -117,14 +130,6 @@ class Reporter:
             for _, partition in self._with_partitions(mark, mark):
                 for values in metadata.of_refreshes(self.store, product, [mark]).values():
                     self._log(product, values, partition)
-
-    def _emptied_quarantine(self) -> None:
-        """The check would otherwise go on failing until the feed has another diff."""
-        check = dg.AssetCheckKey(self.region.key(FEATURES), GUARDS)
-        if not self.state.open_cases and "open_cases" in private_api.last_check_metadata(
-            self.instance, check
-        ):
-            self.instance.report_runless_asset_event(dg.AssetCheckEvaluation(check.asset_key, GUARDS, True))
 
     def _log(self, asset: str, values: metadata.Metadata, partition: str | None = None) -> None:
         values = values | self.size_of(asset)
@@ -160,7 +165,7 @@ def _version_of(state: State, name: str) -> str:
 
 
 def _has_new_copy(instance: dg.DagsterInstance, region: Region, state: State) -> bool:
-    return state.is_published and _copy_of(state) != reported_copy(instance, region)
+    return state.is_published and _copy_of(state) != region.recall(instance, _COPY)
 
 
 def _copy_of(state: State) -> str:

@@ -32,7 +32,7 @@ def of_change_set(store: Store, change_set: ChangeSet, *, illustrated: bool) -> 
         note=change_set.note,
         source=change_set.source,
         guards=". ".join(change_set.guard_findings or ()) or None,
-        map=_map_link(store.home, f"change-sets/{change_set.change_set_id}"),
+        map=map_link(store.home, f"change-sets/{change_set.change_set_id}"),
     )
     counts = change_set.by_action
     features: Metadata = {
@@ -74,10 +74,12 @@ def of_input(store: Store, version: dict[str, Any]) -> Metadata:
     )
 
 
-def of_cases(cases: Sequence[Case]) -> Metadata:
+def of_cases(home: Home, cases: Sequence[Case]) -> Metadata:
     rows = (
         (
-            str(case.case_id),
+            f"[{case.case_id}]({home.map_url}/quarantine/{case.case_id})"
+            if home.map_url
+            else str(case.case_id),
             element_link(parse_reference(case.feature)),
             *map(
                 markdown.escape, (case.name, case.change, ", ".join(case.mappers), " / ".join(case.comments))
@@ -87,7 +89,8 @@ def of_cases(cases: Sequence[Case]) -> Metadata:
         for case in cases[-_CASES_SHOWN:]
     )
     table = markdown.table(("case", "feature", "name", "upstream", "by", "comment", "guard"), rows)
-    return {"open_cases": len(cases), **({"cases": dg.MetadataValue.md(table)} if cases else {})}
+    link = map_link(home, f"quarantine/{cases[0].case_id}" if len(cases) == 1 else "quarantine")
+    return _present(open_cases=len(cases), cases=dg.MetadataValue.md(table) if cases else None, map=link)
 
 
 def _osm_changesets(uploads: list[dict[str, Any]]) -> dg.MarkdownMetadataValue:
@@ -115,7 +118,7 @@ def illustrations(store: Store, change_set_id: int, total: int) -> Metadata:
             markdown.escape(class_key),
             markdown.escape(name, 60),
             markdown.escape(", ".join(changed or ()), 80),
-            f"[history]({link.url})" if (link := _map_link(store.home, f"features/{label(key)}")) else "",
+            f"[history]({link.url})" if (link := map_link(store.home, f"features/{label(key)}")) else "",
         )
         for key, action, class_key, name, changed in preview_of(store, change_set_id, _PREVIEW_ROWS)
     ]
@@ -152,7 +155,7 @@ def of_refreshes(store: Store, product: str, change_sets: Sequence[int]) -> dict
                 seconds=round(row["seconds"], 3),
                 change_sets=str(last) if first == last else f"{first} to {last}",
                 where=dg.MetadataValue.md(picture) if picture else None,
-                map=_map_link(store.home, f"change-sets/{last}"),
+                map=map_link(store.home, f"change-sets/{last}"),
             )
             found |= dict.fromkeys(covered, values)
     return found
@@ -162,7 +165,7 @@ def element_link(key: int) -> str:
     return f"[{label(key)}](https://www.openstreetmap.org/{label(key)})"
 
 
-def _map_link(home: Home, path: str) -> dg.UrlMetadataValue | None:
+def map_link(home: Home, path: str) -> dg.UrlMetadataValue | None:
     return dg.MetadataValue.url(f"{home.map_url}/{path}") if home.map_url else None
 
 

@@ -93,11 +93,15 @@ def sync(instance: dg.DagsterInstance, region: Region, state: State, head: int =
         region.remember(instance, _FEED, feed)
 
 
-def trim(instance: dg.DagsterInstance, region: Region, state: State) -> int:
-    """Removes the oldest partitions beyond the window, and says how many. Pending ones stay."""
+def trim(instance: dg.DagsterInstance, region: Region, state: State, through: str) -> int:
+    """Removes the partitions beyond the window and those up to `through`, and says how many. Pending ones stay."""
     home, name = region.home, region.partitions_name
     with _lock(home):
-        keys = instance.get_dynamic_partitions(name)[: -home.settings.housekeeping.keep_partitions]
+        present = instance.get_dynamic_partitions(name)
+        keys = {
+            *present[: -home.settings.housekeeping.keep_partitions],
+            *(key for key in present if key <= through),
+        }
         old = [key for key in keys if not _is_key(key) or int(key) < (state.position.sequence or 0)]
         private_api.delete_partitions(instance, name, old)
     return len(old)

@@ -2,17 +2,45 @@
 
 import shutil
 from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from multiprocessing.context import BaseContext
 from pathlib import Path
 from typing import Any
 
 import dagster as dg
+import sqlalchemy
+from alembic.script import ScriptDirectory
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecord
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as CheckStatus
 from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
 from dagster._core.storage.event_log.schema import AssetCheckExecutionsTable, DynamicPartitionsTable
+from dagster._core.storage.event_log.sqlite import sqlite_event_log
+from dagster._core.storage.runs.sqlite import sqlite_run_storage
+from dagster._core.storage.schedules.sqlite import sqlite_schedule_storage
+from dagster._grpc.server import DagsterApiServer
 
 DAEMON_MODULE = "dagster._daemon"  # the command `dagster-daemon`, which need not be on the PATH
-_KEYS_IN_A_STATEMENT = 10_000
+_KEYS_IN_A_STATEMENT, _MOST_ENGINES = 10_000, 32
+
+
+@cache
+def reuse_sqlite_engines() -> None:
+    """For a process of our own. Dagster would compile each statement, and read its migrations, every time."""
+    engines: dict[str, sqlalchemy.Engine] = {}
+
+    def engine_for(url: str, **options: Any) -> sqlalchemy.Engine:
+        if len(engines) > _MOST_ENGINES:  # each run has a file of its own
+            engines.clear()
+        return engines.get(url) or engines.setdefault(url, sqlalchemy.create_engine(url, **options))
+
+    for module in (sqlite_event_log, sqlite_run_storage, sqlite_schedule_storage):
+        vars(module)["create_engine"] = engine_for
+    ScriptDirectory.from_config = cache(ScriptDirectory.from_config)  # type: ignore[method-assign]
+
+
+def start_runs_by(context: BaseContext) -> None:
+    """For a code server of our own, which would start a new interpreter for each run."""
+    DagsterApiServer._mp_ctx = property(lambda server: context, lambda server, its_own: None)  # type: ignore[assignment]
 
 
 def open_instance(folder: Path) -> dg.DagsterInstance:
@@ -59,9 +87,30 @@ def assets_of_run(job: dg.JobDefinition) -> Collection[dg.AssetKey]:
     return job.asset_layer.selected_asset_keys
 
 
+def log_check(context: Any, evaluation: dg.AssetCheckEvaluation) -> None:
+    """The method takes one, though its signature does not say so."""
+    context.log_event(evaluation)
+
+
 def last_check_metadata(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> Mapping[str, Any]:
-    last = instance.get_latest_asset_check_evaluation_record(check)
-    return last.evaluation.metadata if last and last.evaluation else {}
+    """The plain values of its last result."""
+    ended = {CheckStatus.SUCCEEDED, CheckStatus.FAILED}
+    found = instance.event_log_storage.get_asset_check_execution_history(check, 1, None, ended)
+    last = found[0].evaluation if found else None
+    return {name: each.value for name, each in last.metadata.items()} if last else {}
+
+
+def all_have_results(instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckKey]) -> bool:
+    latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(checks)
+    return all(each in latest and latest[each].status != CheckStatus.PLANNED for each in checks)
+
+
+def runs_on_show(instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckKey]) -> set[str]:
+    """The runs that hold these checks' latest results."""
+    return {
+        each.run_id
+        for each in instance.event_log_storage.get_latest_asset_check_execution_by_key(checks).values()
+    }
 
 
 def latest_check_result(

@@ -9,8 +9,10 @@ import dagster as dg
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid
+from osm_pipeline.errors import UsageError
 from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.names import BY_SEQUENCE, POSTGIS, PRIORITY_TAG, PUBLISHED, REPORT, STORE_TAG
+from osm_pipeline.orchestration.wording import in_dagsters_words
 from osm_pipeline.products.refresh.graph import declared_graph
 
 _UI_JOB = "__ASSET_JOB"  # what the UI runs to materialize or backfill a selection
@@ -20,6 +22,8 @@ _UI_JOB = "__ASSET_JOB"  # what the UI runs to materialize or backfill a selecti
 class Region:
     path: Path
     name: str | None = None
+    # Under `up`, where no other team's sensors wait behind ours, a tick may wait for news until this exists.
+    stop_file: Path | None = None
 
     @property
     def home(self) -> Home:
@@ -28,6 +32,17 @@ class Region:
 
     def named(self, name: str) -> str:
         return f"{self.name}_{name}" if self.name else name
+
+    def worded(self, text: str) -> str:
+        """For every message that Dagster shows."""
+        return in_dagsters_words(text, self.named(""), self.path)
+
+    def skip(self, text: str) -> dg.SkipReason:
+        return dg.SkipReason(self.worded(text))
+
+    def table(self, name: str) -> str:
+        """Dagster takes assets with the same table name for one table."""
+        return f"{self.name}.{name}" if self.name else name
 
     def key(self, asset: str) -> dg.AssetKey:
         return dg.AssetKey([self.name, asset] if self.name else asset)
@@ -60,17 +75,19 @@ class Region:
     def owns(self, run: dg.DagsterRun) -> bool:
         return run.tags.get(STORE_TAG) in self.tag_values
 
+    def asset_keys(self) -> set[dg.AssetKey]:
+        graph = declared_graph(self.home)
+        return {*map(self.key, (*BY_SEQUENCE, PUBLISHED, REPORT, POSTGIS, *graph.names, *graph.inputs))}
+
     def may_claim(self, run: dg.DagsterRun) -> bool:
         """Whether the UI launched it for this region's assets alone. Such a run starts without the tag."""
         if run.job_name != _UI_JOB:
             return False
-        graph = declared_graph(self.home)
-        own = map(self.key, (*BY_SEQUENCE, PUBLISHED, REPORT, POSTGIS, *graph.names, *graph.inputs))
         selected = {
             *(run.asset_selection or ()),
             *(check.asset_key for check in run.asset_check_selection or ()),
         }
-        return bool(selected) and selected <= set(own)
+        return bool(selected) and selected <= self.asset_keys()
 
     def recall(self, instance: dg.DagsterInstance, key: str) -> str | None:
         """What the instance has been told about the store is kept in it, so a wipe forgets that too."""
@@ -96,12 +113,14 @@ class Region:
         return {"name": self.named(name), "description": description, "tags": tags, **options}
 
     def single_op_job(
-        self, name: str, description: str, *, urgent: bool = False
+        self, name: str, description: str, *, urgent: bool = False, signed: bool = False
     ) -> Callable[[Callable[..., Any]], dg.JobDefinition]:
-        """A decorator that makes a function the one op of a job."""
+        """A decorator that makes a function the one op of a job. One that is `signed` needs an actor."""
 
         def define(function: Callable[..., Any]) -> dg.JobDefinition:
             op = dg.op(**self.step(function.__name__))(function)
+            if signed:  # Dagster maps a configuration before it accepts the launch
+                op = op.configured(_with_an_actor, op.name, op.config_schema.as_field())
 
             def steps() -> None:
                 op()
@@ -131,3 +150,9 @@ class Region:
         except dg.DagsterInvalidDefinitionError:
             remedy = 'Write minute, hour, day, month and weekday, such as "30 3 * * *".'
             raise invalid(self.home.settings_file, setting, f"{cron!r} is no cron schedule", remedy) from None
+
+
+def _with_an_actor(config: dict[str, Any]) -> dict[str, Any]:
+    if not (config.get("dry_run") or (config.get("actor") or "").strip()):
+        raise UsageError("This job needs `actor`, which goes on the record.", "Fill in your name.")
+    return config

@@ -90,19 +90,26 @@ def in_flight(instance: dg.DagsterInstance, region: Region) -> list[dg.DagsterRu
     return alive
 
 
+def cancel_starting_runs(instance: dg.DagsterInstance, why: str) -> None:
+    """Outright, since a process that finds its run merely "canceling" ends at once, which counts as a crash."""
+    for run in _launched_here(instance, Status.STARTING):
+        private_api.cancel_run(instance, run, why)
+
+
 @contextmanager
 def canceling_active_runs(instance: dg.DagsterInstance, why: str) -> Iterator[None]:
     """Around the end of the process that executes the runs. Those that do not finish are canceled."""
-
-    def runs_that_are(*statuses: Status) -> list[dg.DagsterRun]:
-        return [record.dagster_run for record in instance.get_run_records(dg.RunsFilter(statuses=statuses))]
-
-    are_ours = private_api.launches_runs_here(instance)
-    for run in runs_that_are(Status.STARTING, Status.STARTED) if are_ours else ():
+    cancel_starting_runs(instance, why)
+    for run in _launched_here(instance, Status.STARTED):
         private_api.announce_cancellation(instance, run, why)
     yield
-    for run in runs_that_are(Status.STARTING, Status.STARTED, Status.CANCELING) if are_ours else ():
+    for run in _launched_here(instance, Status.STARTING, Status.STARTED, Status.CANCELING):
         private_api.cancel_run(instance, run, why)
+
+
+def _launched_here(instance: dg.DagsterInstance, *statuses: Status) -> list[dg.DagsterRun]:
+    records = instance.get_run_records(dg.RunsFilter(statuses=statuses))
+    return [each.dagster_run for each in records] if private_api.launches_runs_here(instance) else []
 
 
 def is_fault(run: dg.DagsterRun) -> bool:

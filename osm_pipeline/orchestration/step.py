@@ -9,12 +9,14 @@ import dagster as dg
 import duckdb
 from dagster_duckdb import DuckDBResource
 from filelock import FileLock
-from pydantic import Field
+from pydantic import Field, PrivateAttr
 
 from osm_pipeline._util.files import is_locked
 from osm_pipeline._util.quoting import quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import OnHold, PipelineError
+from osm_pipeline.features.rows import FEATURES
+from osm_pipeline.operations.kept_writer import KeptWriter
 from osm_pipeline.operations.polling import place_of
 from osm_pipeline.operations.session import Session
 from osm_pipeline.orchestration import private_api
@@ -40,8 +42,8 @@ class AuthorConfig(dg.Config):
 class StepPipeline(Pipeline):
     """It records the run on what it writes. A step may hold its `session` across several calls."""
 
-    def __init__(self, home: Path, run_id: str | None = None) -> None:
-        self._session = self.session = Session(Home.at(home).path, run_id=run_id, is_by_hand=False)
+    def __init__(self, home: Path, run_id: str | None = None, kept: KeptWriter | None = None) -> None:
+        self._session = self.session = Session(Home.at(home).path, run_id=run_id, is_by_hand=False, kept=kept)
 
 
 @contextmanager
@@ -50,7 +52,8 @@ def pipeline_for(context: Context, region: Region, *, wait_for_turn: bool = True
 
     The steps of one store take turns, however many runs or processes the instance allows at once.
     """
-    database = Path(getattr(context.resources, region.resource_key).database)
+    resource: StoreResource = getattr(context.resources, region.resource_key)
+    database = Path(resource.database)
     turn = FileLock(database.parent / "locks" / "dagster_step.lock")
     try:
         if region.may_claim(context.run):
@@ -59,7 +62,7 @@ def pipeline_for(context: Context, region: Region, *, wait_for_turn: bool = True
             if is_locked(Path(turn.lock_file)):
                 context.log.info("Waiting for another step that is using this store.")
             turn.acquire()
-        yield StepPipeline(database.parent, context.run.run_id)
+        yield StepPipeline(database.parent, context.run.run_id, resource.kept)
     except PipelineError as error:
         raise failure(context, region, error) from None
     finally:
@@ -85,11 +88,23 @@ def failure(
     if run and region.owns(run):
         tags = {ERROR_TAG: type(error).__name__, INCIDENT_TAG: incident or incident_of(region.home, error)}
         private_api.add_run_tags(context.instance, run, tags)
-    return dg.Failure(str(error), {"remedy": error.remedy, **metadata}, allow_retries=False)
+    return dg.Failure(
+        region.worded(str(error)), {"remedy": region.worded(error.remedy), **metadata}, allow_retries=False
+    )
 
 
 class StoreResource(DuckDBResource):
     """The live store, under the writer's lock. To read, use an ordinary resource on the published copy."""
+
+    _kept: KeptWriter = PrivateAttr(default_factory=KeptWriter)
+
+    @property
+    def kept(self) -> KeptWriter:
+        """Keeps the store open from one step of a run to the next."""
+        return self._kept
+
+    def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
+        self._kept.close()
 
     @contextmanager
     def get_connection(self) -> Iterator[duckdb.DuckDBPyConnection]:
@@ -98,3 +113,9 @@ class StoreResource(DuckDBResource):
             for name, value in self.connection_config.items():
                 store.execute(f"SET {quoted(name)} = ?", [value])
             yield store.connection
+
+
+def show(context: dg.OpExecutionContext, region: Region, outcome: str, details: dict[str, Any]) -> None:
+    """The run's page leaves out an observation's description, so the outcome is in its log and metadata too."""
+    context.log.info(outcome)
+    context.log_event(dg.AssetObservation(region.key(FEATURES), outcome, {"outcome": outcome, **details}))

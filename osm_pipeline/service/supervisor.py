@@ -13,11 +13,17 @@ import requests
 from filelock import FileLock, Timeout
 
 from osm_pipeline._util.files import writing_in
-from osm_pipeline.config.home import DAGSTER_URL_VARIABLE, HOME_VARIABLE, MAP_URL_VARIABLE, Home
+from osm_pipeline.config.home import (
+    DAGSTER_URL_VARIABLE,
+    HOME_VARIABLE,
+    MAP_URL_VARIABLE,
+    STOP_FILE_VARIABLE,
+    Home,
+)
 from osm_pipeline.errors import PipelineError, TryLater
-from osm_pipeline.orchestration.instance import dagster_home, open_instance
+from osm_pipeline.orchestration.instance import dagster_home, open_instance, sqlite_kept_open
 from osm_pipeline.orchestration.private_api import DAEMON_MODULE
-from osm_pipeline.orchestration.runs import canceling_active_runs
+from osm_pipeline.orchestration.runs import cancel_starting_runs, canceling_active_runs
 from osm_pipeline.service.child_process import ChildProcess, stop_all, stop_signals
 from osm_pipeline.service.ports import HOST, Ports
 from osm_pipeline.service.settings_watch import SettingsWatch
@@ -25,6 +31,8 @@ from osm_pipeline.service.watchdog import GRACE_SECONDS
 
 LOCATION = "osm_pipeline"  # Dagster keeps the state of the sensors under this name
 _POLL_SECONDS = 0.3
+_STOPPED = "The service was stopped. What was committed stays."
+_DAGSTER_PROCESS = "osm_pipeline.service.dagster_process"
 _QUIETLY = ("--log-level", "warning")
 
 
@@ -51,6 +59,7 @@ def serve(home: Home, ports: Ports, say: Callable[[str], None]) -> None:
     with (
         open_instance(home) as instance,  # this creates its tables, for which the children would race
         tempfile.TemporaryDirectory(prefix="osm-pipeline-") as folder,  # a socket's path must be short
+        sqlite_kept_open(home),
         stop_signals() as stopping,
     ):
         processes = _Processes(Home(home.path), ports, Path(folder), say)  # a load leaves time for edits
@@ -61,21 +70,26 @@ def serve(home: Home, ports: Ports, say: Callable[[str], None]) -> None:
             say(f"Stopping. A run that does not end within {GRACE_SECONDS} s is canceled.")
         finally:
             try:
+                processes.stop_file.touch()
+                cancel_starting_runs(instance, _STOPPED)
                 stop_all(processes.daemon, processes.webserver, processes.viewer)
-                with canceling_active_runs(instance, "The service was stopped. What was committed stays."):
+                with canceling_active_runs(instance, _STOPPED):
                     stop_all(processes.code)
             finally:
-                stop_all(processes.code)  # even if Dagster's storage is out of reach
+                # Even if Dagster's storage is out of reach.
+                stop_all(processes.daemon, processes.webserver, processes.viewer, processes.code)
 
 
 class _Processes:
     def __init__(self, home: Home, ports: Ports, folder: Path, say: Callable[[str], None]) -> None:
         self._home, self._ports, self._say, self._watch = home, ports, say, SettingsWatch(home, say)
         self._origin, self._map_url = f"http://{HOST}:{ports.dagster}", f"http://{HOST}:{ports.map}"
+        self.stop_file = folder / "stop"
         self._environment = {
             **os.environ,
             "DAGSTER_HOME": str(dagster_home(home)),
             "PYTHONWARNINGS": "ignore",  # Dagster's notices to its own developers
+            STOP_FILE_VARIABLE: str(self.stop_file),
             HOME_VARIABLE: str(home.path),
             DAGSTER_URL_VARIABLE: self._origin,  # for links while there is no public URL, and so no prefix
             MAP_URL_VARIABLE: self._map_url,
@@ -85,10 +99,10 @@ class _Processes:
         workspace.write_text(json.dumps({"load_from": [{"grpc_server": server}]}))
         self._shared = ["--workspace", str(workspace), *_QUIETLY]
         start = ["dagster", "code-server", "start", "--socket", str(self._socket), *_QUIETLY]
-        location = ["-m", "osm_pipeline.definitions", "--location-name", LOCATION]
+        location = ["-m", "osm_pipeline.service.location", "--location-name", LOCATION]
         self.code = ChildProcess("Dagster's code server", [*start, *location], self._environment)
         self.daemon = ChildProcess(
-            "Dagster's daemon", [DAEMON_MODULE, "run", *self._shared], self._environment
+            "Dagster's daemon", [_DAGSTER_PROCESS, DAEMON_MODULE, "run", *self._shared], self._environment
         )
         self._define_interfaces()
         self._has_started = self._must_reload = False
@@ -119,7 +133,9 @@ class _Processes:
         self._url = self._origin + prefix
         address = ["--host", HOST, "--port", str(self._ports.dagster), "--path-prefix", prefix]
         self.webserver = ChildProcess(
-            "Dagster's webserver", ["dagster_webserver", *address, *self._shared], self._environment
+            "Dagster's webserver",
+            [_DAGSTER_PROCESS, "dagster_webserver", *address, *self._shared],
+            self._environment,
         )
         self.viewer = ChildProcess(
             "The map",

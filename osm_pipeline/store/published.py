@@ -98,3 +98,12 @@ def renew_if_older(store: Store) -> None:
         is_older = schema.format_of(db) < schema.newest_format()
     if is_older:
         publish(store)
+
+
+def name_of_content(store: Store, state: State) -> str:
+    """Differs once a table that readers want may differ. After a restore, only the time tells."""
+    written = store.rows(
+        """SELECT format_version, osm_changeset_writes, (SELECT max(refresh_id) FROM refresh_log WHERE error IS NULL)
+           FROM internal.store"""
+    )
+    return f"{state.position.change_set_id} {state.position.applied_at} {written[0]} {[*state.watermarks]}"

@@ -2,11 +2,14 @@
 
 import json
 import shlex
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import quote
 
 from starlette.requests import Request
+
+from osm_pipeline.config.home import Home
 
 REVERTIBLE = ("replication", "reuse_override")  # the reasons of the change sets that apply a sequence
 
@@ -63,6 +66,8 @@ def _command(request: Request, title: str, words: list[str], op: str, config: di
         f"      {name}: {json.dumps(value, ensure_ascii=False)}\n" for name, value in config.items()
     )
     fields = fields.replace('      actor: ""\n', '      actor: ""  # fill in your name\n')
+    with suppress(FileNotFoundError):
+        op = f"{Home(site.home_path).dagster_name_file.read_text()}_{op}"
     yaml = quote(f"ops:\n  {op}:\n    config:\n{fields}", safe="")
     url = f"{site.dagster_url}/guess/{op}_job/playground/setup?config={yaml}"
     return Command(title, line, url if site.dagster_url else None)

@@ -28,6 +28,7 @@ from osm_pipeline.stewardship.holds import (
 from osm_pipeline.stewardship.keep_whole import keep_whole
 from osm_pipeline.stewardship.overlay import Overlay
 
+QUARANTINED = "Quarantined"  # how such a finding begins
 _BOUNDARIES = f"""
     SELECT DISTINCT {key_sql("cause_type", "cause_id")}
     FROM (FROM feature_change_cause WHERE change_set_id = ? AND feature_key IN (SELECT unnest(?))
@@ -77,7 +78,7 @@ class Judge:
         opened = "SELECT feature_key FROM internal.quarantine_case WHERE change_set_id = ?"
         cases = {key for (key,) in draft.store.rows(opened, [draft.id])} if self._suspects else set()
         draft.guard_findings += [
-            f"Quarantined: {each}" for each in self._suspects if not cases.isdisjoint(each.features)
+            f"{QUARANTINED}: {each}" for each in self._suspects if not cases.isdisjoint(each.features)
         ]
         draft.guard_findings += [f"Alert: {each}" for each in findings if each.action == "alert"]
         self.reasons_to_hold = [str(each) for each in findings if each.action == "hold"]

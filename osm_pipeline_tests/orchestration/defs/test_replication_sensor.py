@@ -8,8 +8,8 @@ import dagster as dg
 import pytest
 
 from osm_pipeline.orchestration import runs
-from osm_pipeline.orchestration.defs.replication.checks import LAG
 from osm_pipeline.orchestration.headless import headless
+from osm_pipeline.orchestration.store_checks import LAG
 from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.clock import Clock
 from osm_pipeline_tests.feed_server import ALWAYS, Fault, feed_path, serve

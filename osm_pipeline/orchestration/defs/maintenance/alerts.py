@@ -20,10 +20,7 @@ _NO_WEBHOOK = "No webhook: set alerts.webhook."
 _NEWS_FOR_SECONDS = 24 * 3600
 
 
-def alert_definitions(region: Region, watched: dg.Definitions) -> dg.Definitions:
-    steps = (*(watched.assets or ()), *(watched.asset_checks or ()))
-    checks = sorted(key for each in steps if isinstance(each, dg.AssetsDefinition) for key in each.check_keys)
-
+def alert_definitions(region: Region, checks: Sequence[dg.AssetCheckKey]) -> dg.Definitions:
     def failed_runs(context: dg.RunFailureSensorContext) -> None:
         home, run = region.home, context.dagster_run
         if region.owns(run) and home.settings.alerts.webhook and not runs.was_interrupted(run):

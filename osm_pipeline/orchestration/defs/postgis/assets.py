@@ -50,7 +50,7 @@ def postgis_definitions(region: Region, graph: Graph) -> dg.Definitions:
                 raise failure(context, region, error, incident) from None
         region.remember(context.instance, _SYNCED, wanted)
         for warning in result.warnings:
-            context.log.warning(warning)
+            context.log.warning(region.worded(warning))
         tables = [
             (markdown.escape(each.name), f"{each.rows:,}", markdown.escape(each.describe()))
             for each in result.tables
@@ -72,7 +72,7 @@ def postgis_definitions(region: Region, graph: Graph) -> dg.Definitions:
         try:
             return _decide(context.instance, region)
         except PipelineError as error:
-            return dg.SkipReason(f"Stopped: {error.cause} {error.remedy}")
+            return region.skip(f"Stopped: {error.cause} {error.remedy}")
 
     job = region.job(POSTGIS_JOB, "Brings the tables in PostGIS up to the published change set.")
     return dg.Definitions(
@@ -83,17 +83,17 @@ def postgis_definitions(region: Region, graph: Graph) -> dg.Definitions:
 def _decide(instance: dg.DagsterInstance, region: Region) -> dg.RunRequest | dg.SkipReason:
     home = region.home
     if not home.settings.postgis.url:
-        return dg.SkipReason("No database: set postgis.url.")
+        return region.skip("No database: set postgis.url.")
     if not reported_copy(instance, region):
-        return dg.SkipReason("No published copy yet.")
+        return region.skip("No published copy yet.")
     if region.recall(instance, _SYNCED) == _wanted(instance, region):
-        return dg.SkipReason("Up to date.")
+        return region.skip("Up to date.")
     if any(run.job_name == region.named(POSTGIS_JOB) for run in runs.in_flight(instance, region)):
-        return dg.SkipReason("A sync is in flight.")
+        return region.skip("A sync is in flight.")
     attempts = runs.Attempts.at(instance, region, f"sync {_settings_fingerprint(region)}")
     if wait := attempts.seconds_to_wait(home.settings.sensor):
         run_id = attempts.failures[0].dagster_run.run_id
-        return dg.SkipReason(f"Backing off: see run {run_id}; the next attempt is in {wait:.0f} s.")
+        return region.skip(f"Backing off: see run {run_id}; the next attempt is in {wait:.0f} s.")
     return dg.RunRequest(attempts.run_key, tags=attempts.tags)
 
 

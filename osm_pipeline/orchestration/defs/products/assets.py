@@ -11,17 +11,18 @@ from osm_pipeline.ingest.writer import Writer
 from osm_pipeline.model.edges import Edge
 from osm_pipeline.operations.after_write import finish
 from osm_pipeline.orchestration import column_schemas, metadata
-from osm_pipeline.orchestration.defs.products.published_store import publish_unless_later
+from osm_pipeline.orchestration.defs.products.published_store import comes_later
+from osm_pipeline.orchestration.latest import newest_last
 from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import FEATURES, LINEAGE, PUBLISHED
 from osm_pipeline.orchestration.partitions import change_sets_of, sequences_of
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import Context, Results, failure, pipeline_for
+from osm_pipeline.orchestration.store_checks import PRODUCT_LAG, incident_of_product, product_lag
 from osm_pipeline.products.base import Product
 from osm_pipeline.products.refresh.graph import Graph
 from osm_pipeline.store.state_file import State
 
-PRODUCT_LAG = "product_lag"
 _LINEAGE_TABLES = ("change_set", "feature_change", "feature_change_cause", "feature_history")
 
 
@@ -40,31 +41,22 @@ def product_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
         chosen = [name for name in graph.names if region.key(name) in context.selected_asset_keys]
         with pipeline_for(context, region) as pipeline, pipeline.session.holding() as writer:
             store = writer.store
-            ids = _refresh(writer, chosen, sequences_of(context), config.full) if chosen else {}
+            keys = sequences_of(context) if chosen else {}
+            ids = _refresh(writer, chosen, keys, config.full) if chosen else {}
+            finish(writer, refresh=False, publish="if due")  # first, so that readers wait for no event
             reporter = Reporter(context, region, store)
             failed = [name for name in chosen if name in reporter.state.failures]
             results = [_describe(context, reporter, name, ids) for name in chosen if name not in failed]
-            # Dagster skips the steps after a failed one, and a failed product must not hold up the readers.
-            publish_unless_later(reporter, writer, [] if failed else [PUBLISHED])
-        yield from results
+            # Dagster skips the steps after a failed one.
+            if failed or not comes_later(context, region, [PUBLISHED]):
+                reporter.published_copy()
+        with newest_last(context, region, keys):
+            yield from results
         for check in sorted(context.selected_asset_check_keys):
-            yield lag_of(region, reporter.state, check.asset_key.path[-1])
+            yield product_lag(region, reporter.state, check.asset_key.path[-1])
         fail_if_any_failed(context, region, reporter.state, chosen)
 
     return products
-
-
-def lag_of(region: Region, state: State, product: str) -> dg.AssetCheckResult:
-    behind = state.position.change_set_id - state.watermarks.get(product, 0)
-    error, audited = state.failures.get(product), state.audit_findings.get(product)
-    found = {"finding": error, "incident": _incident(state, product)} if error else {}
-    return dg.AssetCheckResult(
-        asset_key=region.key(product),
-        check_name=PRODUCT_LAG,
-        passed=not (behind or error or audited),
-        severity=dg.AssetCheckSeverity.ERROR if error else dg.AssetCheckSeverity.WARN,
-        metadata={"change_sets_behind": behind} | (found or ({"finding": audited} if audited else {})),
-    )
 
 
 def fail_if_any_failed(context: Context, region: Region, state: State, products: Sequence[str]) -> None:
@@ -73,12 +65,7 @@ def fail_if_any_failed(context: Context, region: Region, state: State, products:
             "\n".join(f"{name} failed: {state.failures[name]}" for name in failed),
             "Nothing else waits for it, and product_sensor tries again.",
         )
-        raise failure(context, region, error, _incident(state, failed[0]))
-
-
-def _incident(state: State, product: str) -> str:
-    """Products that fail together, as one does with those that read it, are one incident."""
-    return f"products/{state.store_id[:8]}/{state.watermarks.get(product, 0)}"
+        raise failure(context, region, error, incident_of_product(state, failed[0]))
 
 
 def _spec(region: Region, graph: Graph, product: Product) -> dg.AssetSpec:
@@ -93,7 +80,7 @@ def _spec(region: Region, graph: Graph, product: Product) -> dg.AssetSpec:
     if warnings := [edge.warning for edge in edges if edge.warning]:
         values["warning"] = " ".join(warnings)
     if product.is_table:
-        values |= column_schemas.table_metadata(product.name, product.columns)
+        values |= column_schemas.table_metadata(region, product.name, product.columns)
     description = product.description if product.built_in else markdown.escape(product.description, 2000)
     return dg.AssetSpec(
         region.key(product.name),

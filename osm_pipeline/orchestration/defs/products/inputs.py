@@ -9,14 +9,15 @@ from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import INPUT_READ
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import Results, pipeline_for
+from osm_pipeline.orchestration.store_checks import input_read
 
 
 def input_assets(region: Region) -> dg.AssetsDefinition:
     specs = [
         dg.AssetSpec(
             region.key(name),
-            description=f"The rows of {markdown.escape(each.file, 500)}, which product_sensor watches.",
-            metadata=column_schemas.table_metadata(name, ()),
+            description=f"The rows of {markdown.escape(each.file, 500)}, which {region.named('product_sensor')} watches.",
+            metadata=column_schemas.table_metadata(region, name, ()),
             group_name=region.named("inputs"),
             kinds={"duckdb"},
             skippable=True,
@@ -38,6 +39,6 @@ def input_assets(region: Region) -> dg.AssetsDefinition:
             dg.MaterializeResult(asset_key=key, metadata=values) for key, values in found.items() if values
         )
         for check in sorted(context.selected_asset_check_keys):
-            yield reporter.input_check(check.asset_key.path[-1])
+            yield input_read(region, reporter.state, check.asset_key.path[-1])
 
     return inputs

@@ -4,7 +4,6 @@ from collections.abc import Collection, Iterator
 
 import dagster as dg
 
-from osm_pipeline.ingest.writer import Writer
 from osm_pipeline.operations.after_write import finish
 from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.materializations import Reporter
@@ -31,18 +30,16 @@ def published_store_asset(region: Region, graph: Graph) -> dg.AssetsDefinition:
         with pipeline_for(context, region) as pipeline, pipeline.session.holding() as writer:
             store = writer.store
             # The settings can hold back only a sensor's run. Whoever asks for a copy gets one.
-            finish(writer, refresh=False, publish="if due" if GOAL_TAG in context.run.tags else True)
+            is_asked_for = GOAL_TAG not in context.run.tags
+            finish(writer, refresh=False, publish=is_asked_for or "if due")
             reporter = Reporter(context, region, store)
-            values = reporter.describe_copy() if reporter.state.is_published else None
+            values = reporter.describe_copy() if is_asked_for or reporter.has_news_for_readers() else None
         if values:
             yield dg.MaterializeResult(asset_key=spec.key, metadata=values)
 
     return publish
 
 
-def publish_unless_later(reporter: Reporter, writer: Writer, assets: Collection[str]) -> None:
-    """For a step that writes. It publishes, unless one of these assets comes later in the run and will."""
-    context, region = reporter.context, reporter.region
-    if not any(region.key(name) in private_api.assets_of_run(context.job_def) for name in assets):
-        finish(writer, refresh=False, publish="if due")
-        Reporter(context, region, reporter.store).published_copy()
+def comes_later(context: dg.AssetExecutionContext, region: Region, assets: Collection[str]) -> bool:
+    """Whether the run has a step for one of these assets, which will publish or report the copy."""
+    return any(region.key(name) in private_api.assets_of_run(context.job_def) for name in assets)

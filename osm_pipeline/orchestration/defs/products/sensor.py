@@ -1,6 +1,5 @@
 """The job and the sensor that catch up lagging products, unreported change sets and the readers' copy."""
 
-from collections.abc import Iterator
 from datetime import UTC, datetime
 
 import dagster as dg
@@ -16,11 +15,12 @@ from osm_pipeline.lineage.removal_list import unfinished_removal
 from osm_pipeline.operations.after_write import finish
 from osm_pipeline.operations.outside_changes import changed_files, changed_inputs, outside_stamp
 from osm_pipeline.orchestration import materializations, runs
-from osm_pipeline.orchestration.defs.products.assets import PRODUCT_LAG, fail_if_any_failed, lag_of
+from osm_pipeline.orchestration.defs.products.assets import fail_if_any_failed
 from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import REFRESH_JOB
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import pipeline_for
+from osm_pipeline.orchestration.store_checks import lacks_a_result
 from osm_pipeline.products.base import hash_of
 from osm_pipeline.products.refresh.graph import Graph, graph_of
 from osm_pipeline.store.lock import WriterLock
@@ -37,7 +37,7 @@ class CatchUpConfig(dg.Config):
 
 def refresh_job(region: Region) -> dg.JobDefinition:
     @region.single_op_job(REFRESH_JOB, "Brings the products up to the last change set, and publishes.")
-    def refresh(context: dg.OpExecutionContext, config: CatchUpConfig) -> Iterator[object]:
+    def refresh(context: dg.OpExecutionContext, config: CatchUpConfig) -> None:
         with pipeline_for(context, region) as pipeline, pipeline.session.holding() as writer:
             store = writer.store
             graph = graph_of(store.home)
@@ -48,12 +48,7 @@ def refresh_job(region: Region) -> dg.JobDefinition:
             reporter.everything()
             settings = _settings_fingerprint(store.home, graph)
             region.remember(context.instance, _SETTINGS, settings)
-        for name in chosen:
-            lag = lag_of(region, reporter.state, name)
-            evaluation = (region.key(name), PRODUCT_LAG, lag.passed, lag.metadata)
-            yield dg.AssetCheckEvaluation(*evaluation, severity=lag.severity)
         fail_if_any_failed(context, region, reporter.state, chosen)
-        yield dg.Output(None)
 
     return refresh
 
@@ -71,19 +66,19 @@ def product_sensor(region: Region) -> dg.SensorDefinition:
         try:
             return _decide(context.instance, region, region.home)
         except PipelineError as error:
-            return dg.SkipReason(f"Stopped: {error.cause} {error.remedy}")
+            return region.skip(f"Stopped: {error.cause} {error.remedy}")
 
     return sensor
 
 
 def _decide(instance: dg.DagsterInstance, region: Region, home: Home) -> dg.RunRequest | dg.SkipReason:
     if not home.store_file.exists():
-        return dg.SkipReason("No store yet.")
+        return region.skip("No store yet.")
     in_flight = runs.in_flight(instance, region)
     if any(run.job_name == region.named(REFRESH_JOB) for run in in_flight):
-        return dg.SkipReason("A refresh is in flight.")
+        return region.skip("A refresh is in flight.")
     if not in_flight and WriterLock(home).is_taken():
-        return dg.SkipReason("Store busy: its writer refreshes the products itself.")
+        return region.skip("Store busy: its writer refreshes the products itself.")
     graph, state = graph_of(home), read_state(home)
     settings = _settings_fingerprint(home, graph)
     failed = failed_products(graph, state) if state else set()
@@ -104,7 +99,7 @@ def _decide(instance: dg.DagsterInstance, region: Region, home: Home) -> dg.RunR
             )
         run_id = attempts.failures[0].dagster_run.run_id
         waits.append(f"Backing off: {why}. See run {run_id}; the next attempt is in {wait:.0f} s.")
-    return dg.SkipReason(" ".join(waits) or ("A run is in flight." if in_flight else "Up to date."))
+    return region.skip(" ".join(waits) or ("A run is in flight." if in_flight else "Up to date."))
 
 
 def _undone(
@@ -133,6 +128,8 @@ def _undone(
         return "the products' settings are new"
     if materializations.is_behind(instance, region, state):
         return "change sets were written outside Dagster"
+    if lacks_a_result(instance, region, state):
+        return "some checks have no result"
     if has_news(home):
         return "comments of OSM changesets have arrived"
     if (

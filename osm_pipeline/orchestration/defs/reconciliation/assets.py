@@ -7,11 +7,11 @@ from osm_pipeline._util import markdown
 from osm_pipeline.operations.after_write import finish
 from osm_pipeline.operations.results import ReconcileResult
 from osm_pipeline.orchestration import column_schemas, metadata
-from osm_pipeline.orchestration.defs.replication.checks import verdict
 from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import FEATURES, LINEAGE, REPORT
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import AuthorConfig, Results, pipeline_for
+from osm_pipeline.orchestration.store_checks import verdict
 
 _REPAIR_JOB = "repair_job"
 _SHOWN = 50
@@ -28,7 +28,9 @@ def reconciliation_definitions(region: Region) -> dg.Definitions:
         region.key(REPORT),
         deps=[region.key(FEATURES), region.key(LINEAGE)],
         description="Whether the record is still true: the whole table, checked against its own history.",
-        metadata=column_schemas.table_metadata("reconciliation", column_schemas.RECONCILIATION_COLUMNS),
+        metadata=column_schemas.table_metadata(
+            region, "reconciliation", column_schemas.RECONCILIATION_COLUMNS
+        ),
         group_name=region.named("audit"),
         kinds={"duckdb"},
     )
@@ -51,7 +53,7 @@ def reconciliation_definitions(region: Region) -> dg.Definitions:
             reporter.published_copy()
         yield dg.MaterializeResult(asset_key=spec.key, metadata=_metadata(result))
         if check.key in context.selected_asset_check_keys:
-            yield verdict(check.key, result.remaining, result.rollback)
+            yield verdict(region, check.key, result.remaining, result.rollback)
 
     checking = region.job("reconciliation_job", "Checks the whole table against its history.")
     repairing = region.job(_REPAIR_JOB, "Reconciles, and mends what it finds in new change sets.")

@@ -32,15 +32,15 @@ def mend_definitions(region: Region) -> dg.Definitions:
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         home = region.home
         if not (state := read_state(home)) or not (found := mend_status(home, state)) or not found.due_at:
-            return dg.SkipReason("There is no store with a region, or mend.every_days is 0.")
+            return region.skip("There is no store with a region, or mend.every_days is 0.")
         if not is_due(home, state, is_held=bool(active_holds(home))):
             when = (
                 f"It is due at {found.due_at:%Y-%m-%d %H:%M} UTC, if the store follows a feed without a hold."
             )
-            return dg.SkipReason(" ".join(filter(None, [found.failure, when])))
+            return region.skip(" ".join(filter(None, [found.failure, when])))
         # It queues behind any other run: beside a minutely feed, it might never find the store idle.
         if any(run.job_name == region.named(_JOB) for run in runs.in_flight(context.instance, region)):
-            return dg.SkipReason("The region is being mended.")
+            return region.skip("The region is being mended.")
         return dg.RunRequest(tags=region.run_tags)
 
     return dg.Definitions(jobs=[mend], sensors=[sensor])

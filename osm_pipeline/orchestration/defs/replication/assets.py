@@ -8,9 +8,11 @@ from pydantic import Field
 
 from osm_pipeline.errors import OnHold, TryLater
 from osm_pipeline.ingest.store_feed import feed_of
+from osm_pipeline.operations.after_write import finish
 from osm_pipeline.orchestration import column_schemas, metadata
-from osm_pipeline.orchestration.defs.products.published_store import publish_unless_later
+from osm_pipeline.orchestration.defs.products.published_store import comes_later
 from osm_pipeline.orchestration.defs.stewardship.holds import preview_if_possible
+from osm_pipeline.orchestration.latest import newest_last
 from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import DIFF, FEATURES, LINEAGE, PUBLISHED
 from osm_pipeline.orchestration.partitions import change_sets_of, require_no_gap, sequences_of
@@ -33,7 +35,7 @@ def diff_asset(region: Region) -> dg.AssetsDefinition:
     )
 
     @dg.multi_asset(specs=[spec], **region.step_by_sequence(DIFF, "feed"))
-    def fetch(context: dg.AssetExecutionContext) -> dg.MaterializeResult[None]:
+    def fetch(context: dg.AssetExecutionContext) -> Iterator[dg.MaterializeResult[None]]:
         with pipeline_for(context, region) as pipeline:
             keys, home = sequences_of(context), pipeline.session.home
             position = current_state(home).position
@@ -50,7 +52,8 @@ def diff_asset(region: Region) -> dg.AssetsDefinition:
                     found[diff.sequence] = metadata.of_source(diff.source, diff.sha256, diff.timestamp) | size
         for sequence, key in keys.items():
             context.add_asset_metadata(found[sequence], spec.key, key)
-        return dg.MaterializeResult(asset_key=spec.key)
+        with newest_last(context, region, keys):
+            yield dg.MaterializeResult(asset_key=spec.key)
 
     return fetch
 
@@ -62,7 +65,7 @@ def feature_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
         deps=[region.key(DIFF)],
         description="Every current feature, with its geometry and tags. A sequence rebuilds the rows that it "
         "affects and no others. An applied sequence changes nothing, and reports what it did then.",
-        metadata=column_schemas.table_metadata(FEATURES, column_schemas.FEATURE_COLUMNS),
+        metadata=column_schemas.table_metadata(region, FEATURES, column_schemas.FEATURE_COLUMNS),
         freshness_policy=dg.FreshnessPolicy.time_window(fresh_within, warn_window=fresh_within * 0.75),
         kinds={"duckdb"},
         skippable=True,
@@ -72,7 +75,7 @@ def feature_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
         deps=[region.key(DIFF)],
         description="Why each feature changed: `change_set`, `feature_change`, its causes and the "
         "superseded rows, written in the same transaction as the features.",
-        metadata=column_schemas.table_metadata("change_set", column_schemas.CHANGE_SET_COLUMNS),
+        metadata=column_schemas.table_metadata(region, "change_set", column_schemas.CHANGE_SET_COLUMNS),
         kinds={"duckdb"},
         skippable=True,
     )
@@ -86,19 +89,22 @@ def feature_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
                 try:
                     _apply(context, pipeline, config, max(keys))
                 except OnHold as error:
-                    raise failure(context, region, error, **preview_if_possible(pipeline)) from None
+                    raise failure(context, region, error, **preview_if_possible(pipeline, region)) from None
+            if not comes_later(context, region, graph.names):
+                finish(writer, refresh=False, publish="if due")
             reporter = Reporter(context, region, store)
             _describe(context, reporter, keys)
-            publish_unless_later(reporter, writer, [*graph.names, PUBLISHED])
-        for key in sorted(context.selected_asset_keys):
-            yield dg.MaterializeResult(asset_key=key, metadata=reporter.size_of(key.path[-1]))
+            if not comes_later(context, region, [*graph.names, PUBLISHED]):
+                reporter.published_copy()
+        with newest_last(context, region, keys):
+            for key in sorted(context.selected_asset_keys):
+                yield dg.MaterializeResult(asset_key=key, metadata=reporter.size_of(key.path[-1]))
 
     return apply
 
 
 def _apply(context: Context, pipeline: StepPipeline, config: ApplyConfig, last: int) -> None:
     now = pipeline.update(until=last, no_refresh=True, no_publish=True, **config.keywords())
-    context.log.info(f"The store is at sequence {now.sequence} of {now.head}.")
     if (now.sequence or 0) < last:
         raise TryLater(f"The feed ends at sequence {now.head}, before {last}.", "Try again later.")
 

@@ -50,16 +50,16 @@ def load_sensor(region: Region, first_load: LoadConfig) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         home = region.home
         if home.store_file.exists():
-            return dg.SkipReason("The home has a store, which stays as it is.")
+            return region.skip("The home has a store, which stays as it is.")
         if home.published_file.exists():  # a new load would start its history again
-            return dg.SkipReason("The store is gone. Run `osm-pipeline restore`, or launch the load job.")
+            return region.skip("The store is gone. Run `osm-pipeline restore`, or launch load_job.")
         if runs.in_flight(context.instance, region) or WriterLock(home).is_taken():
-            return dg.SkipReason("A load may be under way.")
+            return region.skip("A load may be under way.")
         attempts = runs.Attempts.at(context.instance, region, f"load {hash_of(first_load.model_dump())}")
         if attempts.lasting >= home.settings.sensor.max_attempts:
-            return dg.SkipReason(f"Gave up. Look at run {attempts.newest_run_id}, then launch the load job.")
+            return region.skip(f"Gave up. Look at run {attempts.newest_run_id}, then launch load_job.")
         if wait := attempts.seconds_to_wait(home.settings.sensor):
-            return dg.SkipReason(f"Run {attempts.newest_run_id} failed. The next attempt is in {wait:.0f} s.")
+            return region.skip(f"Run {attempts.newest_run_id} failed. The next attempt is in {wait:.0f} s.")
         return dg.RunRequest(
             attempts.run_key, dg.RunConfig({region.named("load"): first_load}), attempts.tags
         )

@@ -1,23 +1,27 @@
 """The sensor that asks for the store's next sequence. It keeps no position of its own: the store has that."""
 
+import math
+import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import dagster as dg
 import msgspec
 
 from osm_pipeline import errors
+from osm_pipeline._util.files import atomic_write, stamp_of
 from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.store_feed import check_fit, feed_of
 from osm_pipeline.operations.polling import Poll, place_of
 from osm_pipeline.orchestration import names, partitions, runs
 from osm_pipeline.orchestration.defining_settings import defining_settings
 from osm_pipeline.orchestration.defs.products.sensor import failed_products
-from osm_pipeline.orchestration.defs.replication.checks import LAG
 from osm_pipeline.orchestration.names import PUBLISHED
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import incident_of
+from osm_pipeline.orchestration.store_checks import LAG
 from osm_pipeline.products.refresh.graph import Graph
 from osm_pipeline.stewardship.holds import active_hold, active_holds
 from osm_pipeline.store.lock import WriterLock, describe_process
@@ -32,6 +36,7 @@ _HEADINGS: dict[type[errors.PipelineError], str] = {
     errors.OnHold: "On hold",
 }
 _HOLD_REMEDY = "preview_job shows what the next sequence would do, and release_job lets it through."
+_LONGEST_TICK_SECONDS, _BUSY_SECONDS, _LOOK_SECONDS = 10, 1, 0.1
 _RELOAD = "The settings have changed, and some apply only after you reload the definitions."
 
 
@@ -50,15 +55,39 @@ def replication_sensor(region: Region, graph: Graph) -> dg.SensorDefinition:
 
     @dg.sensor(job_name=region.named(names.REPLICATION_JOB), **options)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
+        deadline = time.monotonic() + _LONGEST_TICK_SECONDS
         home = region.home
-        if state := read_state(home):
-            return _Tick(context, region, home, graph, defined_by, state).result()
-        runs.in_flight(context.instance, region)  # a killed first load must not block
-        if home.store_file.exists():
-            return dg.SensorResult(skip_reason="The state file is missing. product_sensor writes it again.")
-        return dg.SensorResult(skip_reason="No store yet: launch load_job, or run `osm-pipeline load`.")
+        if not (state := read_state(home)):
+            runs.in_flight(context.instance, region)  # a killed first load must not block
+            why = "The state file is missing. product_sensor writes it again."
+            why = why if home.store_file.exists() else "No store yet: launch load_job."
+            return dg.SensorResult(skip_reason=region.worded(why))
+        _note_name(region)
+        tick = _Tick(context, region, home, graph, defined_by, state, _cursor_of(context))
+        result = tick.result()
+        # The daemon comes by only every few seconds. Waiting here starts a run sooner, with fewer ticks.
+        while not (result.run_requests or result.asset_events) and (state := tick.wait_for_news(deadline)):
+            tick = replace(tick, home=region.home, state=state)
+            result = tick.result()
+        return result
 
     return sensor
+
+
+def _cursor_of(context: dg.SensorEvaluationContext) -> _Cursor:
+    try:
+        return msgspec.json.decode(context.cursor or "{}", type=_Cursor)
+    except msgspec.DecodeError:
+        return _Cursor()
+
+
+def _note_name(region: Region) -> None:
+    file = region.home.dagster_name_file
+    if not region.name:
+        file.unlink(missing_ok=True)
+    elif not file.exists() or file.read_text() != region.name:
+        with atomic_write(file, durable=False) as temporary:
+            temporary.write_text(region.name)
 
 
 @dataclass
@@ -69,6 +98,7 @@ class _Tick:
     graph: Graph
     defined_by: object
     state: State
+    cursor: _Cursor
 
     def __post_init__(self) -> None:
         self.now = datetime.now(UTC)
@@ -76,21 +106,36 @@ class _Tick:
         self.next = (self.state.position.sequence or 0) + 1
         self.place = place_of(self.state)
         self.evaluations: list[dg.AssetCheckEvaluation] = []
-        try:
-            self.cursor = msgspec.json.decode(self.context.cursor or "{}", type=_Cursor)
-        except msgspec.DecodeError:
-            self.cursor = _Cursor()
+        self.is_busy, self.stamp = False, self._stamp()
+
+    def wait_for_news(self, deadline: float) -> State | None:
+        """The state, once another look may give another answer. None if the tick should end instead."""
+        stop_file, poll, began = self.region.stop_file, self.cursor.poll, time.monotonic()
+        look_again_at = began + (_BUSY_SECONDS if self.is_busy else math.inf)
+        if poll.is_remote and poll.pause and not self.is_busy:
+            look_again_at = began + max(poll.asked_at + poll.pause - time.time(), _BUSY_SECONDS)
+        while stop_file and not stop_file.exists() and (now := time.monotonic()) < deadline:
+            if now >= look_again_at or self._stamp() != self.stamp:
+                return read_state(self.home)
+            time.sleep(_LOOK_SECONDS)
+        return None
+
+    def _stamp(self) -> str:
+        feed = self.state.position.feed or ""
+        head = [] if "://" in feed else [Path(feed, "state.txt")]
+        return stamp_of(self.home.settings_file, self.home.hold_file, *head)
 
     def result(self) -> dg.SensorResult:
         try:
-            outcome = self._wait_for_others() or self._consult_feed()
+            self.is_busy = bool(others := self._wait_for_others())
+            outcome = others or self._consult_feed()
             if isinstance(outcome, str):
                 outcome = " ".join([outcome, *(each for each in self._reminders() if each not in outcome)])
         except errors.PipelineError as error:
             outcome = self._stuck(error)
         return dg.SensorResult(
             run_requests=None if isinstance(outcome, str) else [outcome],
-            skip_reason=outcome if isinstance(outcome, str) else None,
+            skip_reason=self.region.worded(outcome) if isinstance(outcome, str) else None,
             cursor=msgspec.json.encode(self.cursor).decode(),
             asset_events=self.evaluations,
         )
@@ -165,8 +210,8 @@ class _Tick:
             reason = (
                 f"Gave up on sequence {self.next} after {attempts.lasting} attempts. "
                 f"Look at run {run.run_id}: {why} "
-                f"When that is mended, materialize partition {partitions.key_of(self.next)} or run "
-                "`osm-pipeline update`, and the sensor goes on."
+                f"When that is mended, materialize partition {partitions.key_of(self.next)}, "
+                "and the sensor goes on."
             )
             self._fail_lag_check(reason, run.tags.get(names.INCIDENT_TAG, attempts.goal))
             return reason
@@ -216,7 +261,7 @@ class _Tick:
         """While it is stuck there are no runs, so the sensor must say so itself."""
         if self.cursor.incident != incident:
             self.cursor.incident = incident
-            self._evaluate_lag({"finding": finding, "incident": incident})
+            self._evaluate_lag({"finding": self.region.worded(finding), "incident": incident})
 
     def _unstuck(self, *, report: bool) -> None:
         if report and self.cursor.incident:

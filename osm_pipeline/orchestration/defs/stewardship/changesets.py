@@ -11,7 +11,7 @@ def changeset_sensor(region: Region) -> dg.SensorDefinition:
     def sensor(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         home = region.home
         if not home.settings.changesets.feed:
-            return dg.SkipReason("No feed of OSM changesets: set changesets.feed.")
-        return dg.SkipReason(" ".join(poll_briefly(home)) or "The feed was read.")
+            return region.skip("No feed of OSM changesets: set changesets.feed.")
+        return region.skip(" ".join(poll_briefly(home)) or "The feed was read.")
 
     return sensor

@@ -1,23 +1,26 @@
 """Reverts, edits, withdrawals and decisions on cases, from the UI."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import dagster as dg
 from pydantic import Field
 
 from osm_pipeline._util import markdown
+from osm_pipeline._util.plurals import counted
 from osm_pipeline.model.keys import parse_reference
+from osm_pipeline.operations.results import RevertResult
 from osm_pipeline.orchestration import metadata
 from osm_pipeline.orchestration.materializations import Reporter
-from osm_pipeline.orchestration.names import FEATURES
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.step import AuthorConfig, StepPipeline, pipeline_for
+from osm_pipeline.orchestration.step import AuthorConfig, StepPipeline, pipeline_for, show
 
 _ROWS_SHOWN = 200
 
 
 class RevertConfig(AuthorConfig):
+    actor: str | None = Field(None, description="Who is responsible. Only a dry run needs none.")
     sequence: int | None = Field(None, description="Undo this sequence of the feed.")
     osm_changeset: int | None = Field(None, description="Or undo this OSM changeset.")
     mapper: str | None = Field(None, description="Or undo every recorded edit by this mapper.")
@@ -58,16 +61,18 @@ class DecisionConfig(SignedConfig):
 
 
 def correction_jobs(region: Region) -> list[dg.JobDefinition]:
+    signed_job = partial(region.single_op_job, signed=True)
+
     def run(context: dg.OpExecutionContext, method: Callable[..., Any], config: AuthorConfig) -> Any:
         with pipeline_for(context, region) as pipeline, pipeline.session.holding() as writer:
             store = writer.store
             result = method(pipeline, **config.keywords())
             Reporter(context, region, store).everything()
         for warning in result.warnings:
-            context.log.warning(warning)
+            context.log.warning(region.worded(warning))
         return result
 
-    @region.single_op_job("revert_job", "Puts back what sequences, OSM changesets or mappers changed.")
+    @signed_job("revert_job", "Puts back what sequences, OSM changesets or mappers changed.")
     def revert(context: dg.OpExecutionContext, config: RevertConfig) -> None:
         result = run(context, StepPipeline.revert, config)
         features = [(each.feature, each.action, each.class_key, each.name) for each in result.features]
@@ -78,32 +83,42 @@ def correction_jobs(region: Region) -> list[dg.JobDefinition]:
             "features": _table(("feature", "action", "class", "name"), features),
             "conflicts": _table(("element", "is left alone because"), conflicts),
         }
-        what = "A dry run of a revert. Nothing has changed." if result.dry_run else "A revert."
-        context.log_event(dg.AssetObservation(region.key(FEATURES), what, found))
+        show(context, region, _outcome(result), found)
 
-    @region.single_op_job("edit_job", "Corrects one element's tags, or deletes it.")
+    @signed_job("edit_job", "Corrects one element's tags, or deletes it.")
     def edit(context: dg.OpExecutionContext, config: EditConfig) -> None:
-        run(context, StepPipeline.edit, config)
+        if not run(context, StepPipeline.edit, config).change_sets:
+            show(context, region, "There was nothing to do: the element is like that already.", {})
 
-    @region.single_op_job("withdraw_job", "Takes a correction back, and shows what it replaced.")
+    @signed_job("withdraw_job", "Takes a correction back, and shows what it replaced.")
     def withdraw(context: dg.OpExecutionContext, config: WithdrawConfig) -> None:
         run(context, StepPipeline.withdraw, config)
 
     @region.single_op_job("quarantine_job", "Lists the open cases in quarantine. Changes nothing.")
     def quarantine(context: dg.OpExecutionContext) -> None:
         with pipeline_for(context, region) as pipeline:
-            found = metadata.of_cases(pipeline.quarantine())
-        context.log_event(dg.AssetObservation(region.key(FEATURES), "The open cases in quarantine.", found))
+            found = metadata.of_cases(region.home, pipeline.quarantine())
+        show(context, region, f"The quarantine has {counted(found['open_cases'], 'open case')}.", found)
 
-    @region.single_op_job("accept_job", "Lets the edits of some cases in quarantine through.")
+    @signed_job("accept_job", "Lets the edits of some cases in quarantine through.")
     def accept(context: dg.OpExecutionContext, config: DecisionConfig) -> None:
         run(context, StepPipeline.accept, config)
 
-    @region.single_op_job("reject_job", "Keeps the last good state of some cases, as a correction.")
+    @signed_job("reject_job", "Keeps the last good state of some cases, as a correction.")
     def reject(context: dg.OpExecutionContext, config: DecisionConfig) -> None:
         run(context, StepPipeline.reject, config)
 
     return [revert, edit, withdraw, quarantine, accept, reject]
+
+
+def _outcome(result: RevertResult) -> str:
+    elements = counted(result.elements, "element")
+    if result.dry_run:
+        return f"A dry run. Nothing has changed; the revert would put back {elements}."
+    if result.elements:
+        return f"The revert put back {elements}."
+    why = "every edit is in conflict" if result.conflicts else "those edits are undone already"
+    return f"There was nothing to do: {why}."
 
 
 def _table(headings: tuple[str, ...], rows: list[Any]) -> dg.MarkdownMetadataValue:

@@ -9,9 +9,8 @@ from osm_pipeline.errors import PipelineError
 from osm_pipeline.ingest.store_feed import check_fit, feed_of
 from osm_pipeline.model.keys import parse_reference
 from osm_pipeline.orchestration import metadata
-from osm_pipeline.orchestration.names import FEATURES
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.step import AuthorConfig, StepPipeline, pipeline_for
+from osm_pipeline.orchestration.step import AuthorConfig, StepPipeline, pipeline_for, show
 from osm_pipeline.stewardship.holds import active_holds, describe_holds
 from osm_pipeline.store.state_file import current_state
 
@@ -60,19 +59,19 @@ def _preview(pipeline: StepPipeline) -> metadata.Metadata:
     }
 
 
-def preview_if_possible(pipeline: StepPipeline) -> metadata.Metadata:
+def preview_if_possible(pipeline: StepPipeline, region: Region) -> metadata.Metadata:
     """For a run that a hold has stopped, whose failure must still be the hold."""
     try:
         found = _preview(pipeline)
     except PipelineError as error:
         found = {"no_preview": error.cause}
-    return {**found, "to_release": "Launch release_job with your name and a note."}
+    return {**found, "to_release": region.worded("Launch release_job with your name and a note.")}
 
 
 def hold_jobs(region: Region) -> list[dg.JobDefinition]:
     def show_holds(context: dg.OpExecutionContext, home: Home) -> None:
         holds = describe_holds(active_holds(home)) or "Nothing is on hold."
-        context.log_event(dg.AssetObservation(region.key(FEATURES), "The holds in force.", {"holds": holds}))
+        show(context, region, "These holds are in force.", {"holds": holds})
 
     @region.single_op_job(
         "hold_job", "Stops upstream changes, for the sensor and the command line alike.", urgent=True
@@ -88,10 +87,13 @@ def hold_jobs(region: Region) -> list[dg.JobDefinition]:
     def preview(context: dg.OpExecutionContext) -> None:
         with pipeline_for(context, region) as pipeline:
             found = _preview(pipeline)
-        context.log_event(dg.AssetObservation(region.key(FEATURES), "A dry run. Nothing has changed.", found))
+        show(context, region, "A dry run. Nothing has changed.", found)
 
     @region.single_op_job(
-        "release_job", "Lifts the holds on the earliest held sequence. The sensor then goes on.", urgent=True
+        "release_job",
+        "Lifts the holds on the earliest held sequence. The sensor then goes on.",
+        urgent=True,
+        signed=True,
     )
     def release(context: dg.OpExecutionContext, config: ReleaseConfig) -> None:
         with pipeline_for(context, region, wait_for_turn=False) as pipeline:
