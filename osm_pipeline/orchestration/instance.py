@@ -52,7 +52,7 @@ def open_instance(home: Home) -> dg.DagsterInstance:
 
 @contextmanager
 def sqlite_kept_open(home: Home) -> Iterator[None]:
-    """Dagster connects anew for each statement. The last to close a file must first merge and sync its log."""
+    """Dagster connects anew for each statement. The last to close a file must merge and sync its log."""
     with ExitStack() as stack:
         for file in filter(Path.exists, (instance_file(home).parent / each for each in _SQLITE_FILES)):
             stack.enter_context(closing(sqlite3.connect(file))).execute("PRAGMA schema_version").fetchall()

@@ -12,7 +12,7 @@ from osm_pipeline.store.state_file import read_state
 
 @contextmanager
 def newest_last(context: dg.AssetExecutionContext, region: Region, keys: Mapping[int, str]) -> Iterator[None]:
-    """Around a step's results. After a range or an old partition, it logs the newest materialization again."""
+    """Around a step's results. After a range or an old partition, it logs the newest one again."""
     if len(keys) == 1 and GOAL_TAG in context.run.tags:  # the sensor's next sequence
         yield
         return

@@ -94,7 +94,7 @@ def sync(instance: dg.DagsterInstance, region: Region, state: State, head: int =
 
 
 def trim(instance: dg.DagsterInstance, region: Region, state: State, through: str) -> int:
-    """Removes the partitions beyond the window and those up to `through`, and says how many. Pending ones stay."""
+    """Removes the partitions beyond the window or up to `through`, and counts them. Pending ones stay."""
     home, name = region.home, region.partitions_name
     with _lock(home):
         present = instance.get_dynamic_partitions(name)

@@ -121,6 +121,10 @@ def latest_check_result(
     return found[0] if found else None
 
 
+def built_partitions(instance: dg.DagsterInstance, asset: dg.AssetKey) -> set[str]:
+    return instance.get_materialized_partitions(asset)
+
+
 def delete_partitions(instance: dg.DagsterInstance, name: str, keys: Sequence[str]) -> None:
     """The public method commits once for each key, so that 10,000 would outlast a sensor's tick."""
     events, table = instance.event_log_storage, DynamicPartitionsTable

@@ -91,7 +91,7 @@ def in_flight(instance: dg.DagsterInstance, region: Region) -> list[dg.DagsterRu
 
 
 def cancel_starting_runs(instance: dg.DagsterInstance, why: str) -> None:
-    """Outright, since a process that finds its run merely "canceling" ends at once, which counts as a crash."""
+    """Outright. A process that finds its run "canceling" ends at once, which counts as a crash."""
     for run in _launched_here(instance, Status.STARTING):
         private_api.cancel_run(instance, run, why)
 

@@ -15,12 +15,11 @@ from osm_pipeline._util.files import is_locked
 from osm_pipeline._util.quoting import quoted
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import OnHold, PipelineError
-from osm_pipeline.features.rows import FEATURES
 from osm_pipeline.operations.kept_writer import KeptWriter
 from osm_pipeline.operations.polling import place_of
 from osm_pipeline.operations.session import Session
 from osm_pipeline.orchestration import private_api
-from osm_pipeline.orchestration.names import ERROR_TAG, INCIDENT_TAG
+from osm_pipeline.orchestration.names import ERROR_TAG, FEATURES, INCIDENT_TAG
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.pipeline import Pipeline
 from osm_pipeline.stewardship.holds import Hold, active_hold
@@ -116,6 +115,6 @@ class StoreResource(DuckDBResource):
 
 
 def show(context: dg.OpExecutionContext, region: Region, outcome: str, details: dict[str, Any]) -> None:
-    """The run's page leaves out an observation's description, so the outcome is in its log and metadata too."""
+    """The run's page leaves out an observation's description, so the outcome is logged and listed too."""
     context.log.info(outcome)
     context.log_event(dg.AssetObservation(region.key(FEATURES), outcome, {"outcome": outcome, **details}))

@@ -1,4 +1,4 @@
-"""What the checks say of the store as it is now. Each costs in proportion to the newest change, not the store."""
+"""What the checks say of the store as it is now. Each costs what the newest change costs."""
 
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
@@ -92,7 +92,7 @@ class StoreChecks:
         return self._warning(UNBUILDABLE, finding, largest_jump=jump, map=link)
 
     def _guards(self, first: int) -> dg.AssetCheckResult:
-        """Each new finding is an incident of its own, so that it is announced even while older cases are open."""
+        """Each new finding is an incident of its own, so it is announced while older cases are open too."""
         store, cases = self._store, self._state.open_cases
         said = [
             f"Sequence {sequence}: {finding}."

@@ -103,7 +103,7 @@ def renew_if_older(store: Store) -> None:
 def name_of_content(store: Store, state: State) -> str:
     """Differs once a table that readers want may differ. After a restore, only the time tells."""
     written = store.rows(
-        """SELECT format_version, osm_changeset_writes, (SELECT max(refresh_id) FROM refresh_log WHERE error IS NULL)
-           FROM internal.store"""
+        """SELECT format_version, osm_changeset_writes, refresh_id
+           FROM internal.store, (SELECT max(refresh_id) AS refresh_id FROM refresh_log WHERE error IS NULL)"""
     )
     return f"{state.position.change_set_id} {state.position.applied_at} {written[0]} {[*state.watermarks]}"

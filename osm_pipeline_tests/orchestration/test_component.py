@@ -54,7 +54,7 @@ run_coordinator: {module: dagster.core.run_coordinator, class: DefaultRunCoordin
 
 
 @pytest.mark.slow
-def test_the_example_keeps_two_regions_current_beside_an_unrelated_job(tmp_path):
+def test_the_example_keeps_two_regions_current_beside_an_unrelated_job_and_a_typo(tmp_path):
     project = shutil.copytree(EXAMPLE, tmp_path / "project", ignore=shutil.ignore_patterns("var"))
     towns = {name: Town(tmp_path / name) for name in ("andorra", "monaco")}
     for name, town in towns.items():
@@ -65,6 +65,10 @@ def test_the_example_keeps_two_regions_current_beside_an_unrelated_job(tmp_path)
         assert "://" not in file.read_text()
         (project / "var" / name).mkdir(parents=True)
         (project / "var" / name / "osm_pipeline.toml").write_text(NO_PRODUCTS)
+    broken = shutil.copytree(file.parent, file.parent.with_name("broken")) / "defs.yaml"
+    broken.write_text(re.sub("(name: |var/)monaco", r"\1broken", broken.read_text()))
+    (project / "var" / "broken").mkdir()
+    (project / "var" / "broken" / "osm_pipeline.toml").write_text("tiles.max_zom = 3")
     (project / "osm_regions" / "defs" / "unrelated.py").write_text(UNRELATED)
     (project / "osm_regions" / "defs" / "executor.py").write_text(ONE_PROCESS)
     (tmp_path / "dagster.yaml").write_text(INSTANCE + NO_CAPTURE)
@@ -105,6 +109,7 @@ def test_the_example_keeps_two_regions_current_beside_an_unrelated_job(tmp_path)
         (project / "enough").touch()
         wait_until(lambda: all(run.is_finished for run in instance.get_runs()), log=log)
         assert all(run.is_success for run in instance.get_runs()), log.read_text()[-5000:]
+        assert re.search("Stopped: .*max_zom.*Then reload the definitions", log.read_text())
         replications = instance.get_run_records(
             dg.RunsFilter(job_name="andorra_replication_job"), ascending=True
         )

@@ -1,19 +1,24 @@
 """Two regions and somebody else's job in one Dagster instance."""
 
+import re
 import shutil
 import threading
+from urllib.parse import unquote
 
 import dagster as dg
 import pytest
+import yaml
 from dagster_duckdb import DuckDBResource
 from filelock import FileLock
+from starlette.testclient import TestClient
 
 from osm_pipeline import Pipeline, PipelineError, build_definitions
 from osm_pipeline.orchestration import runs
 from osm_pipeline.orchestration.headless import Headless
 from osm_pipeline.orchestration.names import STORE_TAG
+from osm_pipeline.web.app import create_app
 from osm_pipeline_tests.command import wait_until
-from osm_pipeline_tests.orchestration.conftest import NO_CAPTURE, NO_PRODUCTS, shop, values
+from osm_pipeline_tests.orchestration.conftest import NO_CAPTURE, NO_PRODUCTS, failure_of, shop, values
 from osm_pipeline_tests.orchestration.hook_server import webhook
 from osm_pipeline_tests.town import Town, announce
 
@@ -59,6 +64,12 @@ def test_a_name_prefixes_everything_and_nothing_is_imposed(tmp_path):
     } == {"east"}
     assert dg.AssetKey(["east", "fact_feature"]) in east.resolve_all_asset_keys()
     assert {spec.partitions_def.name for spec in specs if spec.partitions_def} == {"east_osm_sequence"}
+    tables = [
+        spec.metadata["dagster/table_name"]
+        for spec in (*specs, *west.resolve_all_asset_specs())
+        if "dagster/table_name" in spec.metadata
+    ]
+    assert "east.fact_feature" in tables and len(tables) == len({*tables})
     names = [*(each.name for each in (*east.jobs, *east.sensors, *east.schedules)), *east.resources]
     assert len(names) == 27 and all(name.startswith("east_") for name in names)
     others = {job.name: job.run_tags[STORE_TAG] for job in east.jobs if job.run_tags != {STORE_TAG: "east"}}
@@ -88,7 +99,34 @@ def test_a_feed_switch_and_housekeeping_leave_the_other_region_and_other_runs_al
         assert sorted(map(int, found)) == materialized
 
     tidy = dagster.run("east_housekeeping_job")
-    assert instance.get_run_ids() == [tidy.run_id, kept.run_id, theirs.run_id]
+    assert instance.get_run_ids() == [tidy.run_id, kept.run_id, old.run_id, theirs.run_id]
+    dagster.tick("east_replication_sensor")  # its run now holds all that is on show
+    tidy = dagster.run("east_housekeeping_job")
+    assert instance.get_run_ids()[2:] == [kept.run_id, theirs.run_id]
+
+
+@pytest.mark.slow
+def test_advice_and_links_name_the_regions_own_jobs(tmp_path, instance):
+    east, definitions = region(tmp_path, "east", 'public_url.dagster = "http://localhost:1"')
+    dagster = sharing(instance, definitions)
+
+    def remedy(op, **config):
+        run = dagster.run(f"east_{op}_job", {"ops": {f"east_{op}": {"config": {"actor": "me", **config}}}})
+        return values(failure_of(run).metadata)["remedy"]
+
+    assert remedy("accept", cases=[7]) == "east_quarantine_job lists the cases."
+    assert remedy("revert").startswith("Give one of `sequence`, `osm_changeset` and `mapper`")
+    assert remedy("revert", sequence=5).startswith(f"`osm-pipeline changes --home {east.home.path}` lists")
+    east.pipeline.hold(actor="me")
+    assert "east_release_job lets it through" in dagster.requests("east_replication_sensor")[1]
+
+    east.pipeline.refresh()
+    with TestClient(create_app(east.home), base_url="http://127.0.0.1") as client:
+        link = re.search(
+            r'http://localhost:1/guess/(\w+)/playground/setup\?config=([^"]+)', client.get("/health").text
+        )
+    config = yaml.safe_load(unquote(link[2]).replace('actor: ""', "actor: me"))
+    assert dagster.run(link[1], config).success and not east.pipeline.status().hold
 
 
 def test_other_runs_neither_block_the_sensor_nor_are_ended_or_alerted_on(tmp_path, instance, monkeypatch):

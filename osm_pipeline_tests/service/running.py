@@ -16,7 +16,8 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.service.supervisor import LOCATION
 from osm_pipeline.store.state_file import read_state
 
-_LAUNCH = "mutation($run: ExecutionParams!) { launchRun(executionParams: $run) { __typename } }"
+_LAUNCH = """mutation($run: ExecutionParams!) { launchRun(executionParams: $run) {
+    __typename ... on PythonError { errorChain { error { message } } } } }"""
 
 
 def free_port():
@@ -99,7 +100,7 @@ class Service:
         selector = {"repositoryLocationName": LOCATION, "repositoryName": "__repository__", "jobName": job}
         config = {"ops": {op: {"config": values} for op, values in ops.items()}}
         launched = self.ask(_LAUNCH, run={"selector": selector, "runConfigData": config})
-        assert launched["launchRun"]["__typename"] == "LaunchRunSuccess"
+        assert launched["launchRun"]["__typename"] == "LaunchRunSuccess", launched
 
     def wait_to_say(self, text):
         self.wait_for(lambda: text in self.log.read_text())

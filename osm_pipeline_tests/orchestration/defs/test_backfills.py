@@ -40,8 +40,14 @@ def test_pending_sequences_apply_and_applied_ones_report(town, start):
     assert steward.backfill(1, 2, STORE).success
     assert steward.backfill(0, 0, ["fact_feature"]).success
     assert everything_in(town.home) == applied
-    newest = steward.metadata("fact_feature")
-    assert (newest["features_after"], newest["dagster/row_count"]) == (1, 3)
+    oldest = steward.metadata("fact_feature", 0)
+    assert (oldest["features_after"], oldest["dagster/row_count"]) == (1, 3)
+    assert steward.metadata("fact_feature") == steward.metadata("fact_feature", 2)
+    town.correct(shop(1, "Mine"))
+    steward.dagster.tick("product_sensor")
+    assert steward.backfill(1, 2, STORE).success
+    assert steward.metadata("fact_feature")["reason"] == "correction"
+    assert steward.metadata("osm_diff") == steward.metadata("osm_diff", 2)
     lineage = steward.metadata("change_set_lineage", 1)
     assert (lineage["actor"], lineage["note"], lineage["applied_by_run"]) == (
         "steward",

@@ -1,6 +1,7 @@
+import dagster as dg
 import pytest
 
-from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, checks_of, failure_of, observed, shop
+from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, checks_of, observed, shop
 from osm_pipeline_tests.stewardship.edits import by
 from osm_pipeline_tests.stewardship.test_osm_changesets import FIRST, announce_changesets, comments, xml
 
@@ -12,9 +13,22 @@ def test_a_revert_an_edit_and_a_withdrawal(town, start):
     town.apply(*by("vandal", 7, "n1 v2 dD"))
     trial = observed(steward.launch("revert_job", "revert", mapper="vandal", classes=["shop"], dry_run=True))
     assert "restored" in trial["features"] and town.features() == []
-    assert "--actor" in failure_of(steward.launch("revert_job", "revert", sequence=1)).description
+    assert trial["outcome"].startswith("A dry run.")
+    unsigned = {
+        "revert": {"sequence": 1},
+        "withdraw": {"correction": 1, "actor": " "},
+        "release": {"actor": ""},
+    }
+    for op, config in unsigned.items():
+        with pytest.raises(dg.DagsterError) as refusal:
+            dg.validate_run_config(
+                steward.dagster.repository.get_job(f"{op}_job"), {"ops": {op: {"config": config}}}
+            )
+        assert "needs `actor`" in str(refusal.value.__cause__)
     steward.launch("revert_job", "revert", osm_changeset=7, actor="me")
     assert steward.metadata("fact_feature")["note"] == "Reverts OSM changeset 7"
+    again = steward.launch("revert_job", "revert", osm_changeset=7, actor="me")
+    assert observed(again)["outcome"] == "There was nothing to do: those edits are undone already."
     steward.launch("edit_job", "edit", element="n1", set={"name": "Mine"}, actor="me")
     assert town.get("node/1", "name") == "Mine"
     steward.launch("withdraw_job", "withdraw", correction=4, actor="me")

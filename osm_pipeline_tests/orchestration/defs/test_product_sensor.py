@@ -1,5 +1,6 @@
 from datetime import UTC, datetime, timedelta
 
+import dagster as dg
 import pytest
 
 from osm_pipeline.config.service import PublishSettings
@@ -34,6 +35,10 @@ def test_a_failed_product_holds_nothing_up_and_is_retried_with_backoff(town, sta
     assert town.rows("FROM counted") == [(3,)]
     (retry,) = steward.dagster.tick("product_sensor")
     assert not retry.success
+    shown = steward.instance.get_latest_materialization_event(dg.AssetKey("published_store")).run_id
+    assert retry.run_id != shown
+    for job in ("refresh_job", "reconciliation_job"):
+        assert ("published_store", None) not in materialized(steward.dagster.run(job))
     assert f"Backing off: numbered failed. See run {retry.run_id}" in steward.skip("product_sensor")
 
     town.correct(shop(2, "2"))

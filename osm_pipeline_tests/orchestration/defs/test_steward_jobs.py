@@ -1,3 +1,5 @@
+import gzip
+
 import dagster as dg
 import pytest
 
@@ -52,7 +54,7 @@ def test_reconciliation_finds_a_hand_edit_and_repair_mends_it(town, start):
     assert facts["discrepancies"] == 1 and "node/1" in facts["details"]
 
     repair = steward.launch("repair_job", "reconciliation_report", actor="steward")
-    assert checks_of(repair) == {"reconciliation_report:no_discrepancies": True}
+    assert checks_of(repair)["reconciliation_report:no_discrepancies"] and all(checks_of(repair).values())
     assert town.get("node/1", "name") == "Shop"
     facts = steward.metadata("fact_feature")
     assert (facts["reason"], facts["actor"]) == ("reconstruction", "steward")
@@ -119,7 +121,8 @@ def test_housekeeping_keeps_a_window_and_the_lineage(town, start):
     town.announce(shop(2))
     old = steward.tick()
     town.apply()
-    town.apply()
+    town.announce()
+    on_show = steward.tick()
     town.announce()
     steward.request()
     kept = steward.dagster.run("hold_job")
@@ -130,13 +133,40 @@ def test_housekeeping_keeps_a_window_and_the_lineage(town, start):
     assert list(town.home.path.rglob(f"{old.run_id}*"))
 
     tidy = steward.dagster.run("housekeeping_job")
-    assert steward.instance.get_run_ids() == [tidy.run_id, kept.run_id]
+    assert steward.instance.get_run_ids() == [tidy.run_id, kept.run_id, on_show.run_id]
     assert not list(town.home.path.rglob(f"{old.run_id}*"))
     check = dg.AssetCheckKey(dg.AssetKey("fact_feature"), "replication_lag")
-    assert not steward.instance.event_log_storage.get_asset_check_execution_history(check, limit=1)
+    results = steward.instance.event_log_storage.get_asset_check_execution_history(check, limit=9)
+    assert [each.run_id for each in results] == [on_show.run_id]
     assert steward.partitions() == [2, 3, 4]
     assert len(list(cached.iterdir())) == 1
     assert town.rows("SELECT count(*) FROM change_set") == [(4,)]
+
+
+def test_housekeeping_leaves_nothing_looking_unbuilt(town, start):
+    steward = start(NO_PRODUCTS + "housekeeping.keep_runs = 1")
+    for number in (2, 3):
+        town.announce(shop(number))
+        steward.tick()
+    steward.dagster.run("reconciliation_job")
+    steward.launch("edit_job", "edit", element="n1", set={"name": "Mine"}, actor="me")
+    steward.dagster.run("housekeeping_job")
+    for asset in ("osm_diff", "fact_feature", "published_store", "reconciliation_report"):
+        assert steward.metadata(asset), asset
+    assert steward.partitions() == [2] and steward.metadata("fact_feature", 2)
+    assert steward.passes("guards_quiet")
+
+
+def test_checks_that_a_failed_run_left_without_a_result_get_one(town, start):
+    steward = start(NO_PRODUCTS + "sensor.max_attempts = 1")
+    steward.dagster.tick("product_sensor")
+    town.announce(shop(2)).write_bytes(gzip.compress(b"<osmChange>"))
+    assert not steward.tick().success
+    assert steward.skip().startswith("Gave up")
+    assert steward.request("product_sensor").tags["osm_pipeline/why"] == "some checks have no result"
+    steward.dagster.tick("product_sensor")
+    assert steward.passes("guards_quiet") and not steward.passes("replication_lag")
+    assert steward.skip("product_sensor") == "Up to date."
 
 
 def test_a_backup_folder_turns_the_schedule_on(town, start):

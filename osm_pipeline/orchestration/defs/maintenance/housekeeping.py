@@ -28,14 +28,14 @@ def housekeeping_definitions(region: Region, checks: Sequence[dg.AssetCheckKey])
             home = pipeline.session.home
             instance, state = context.instance, read_state(home)
             by_sequence = [*map(region.key, (*BY_SEQUENCE, *(state.watermarks if state else ())))]
-            before = [instance.get_materialized_partitions(each) for each in by_sequence]
+            before = [private_api.built_partitions(instance, each) for each in by_sequence]
             on_show = _runs_on_show(instance, region, state) | private_api.runs_on_show(instance, checks)
             removed = {
                 "runs": delete_old_runs(instance, region, home.settings.housekeeping.keep_runs, on_show),
                 "cached_diffs": prune_cache(home.cache, home.settings.housekeeping.keep_diffs),
             }
             if state:  # a partition that has lost its run would look as if it had never been applied
-                after = map(instance.get_materialized_partitions, by_sequence)
+                after = [private_api.built_partitions(instance, each) for each in by_sequence]
                 lost = (key for old, new in zip(before, after, strict=True) for key in old - new)
                 removed["partitions"] = partitions.trim(
                     instance, region, state, through=max(lost, default="")

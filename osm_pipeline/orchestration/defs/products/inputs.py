@@ -16,7 +16,8 @@ def input_assets(region: Region) -> dg.AssetsDefinition:
     specs = [
         dg.AssetSpec(
             region.key(name),
-            description=f"The rows of {markdown.escape(each.file, 500)}, which {region.named('product_sensor')} watches.",
+            description=f"The rows of {markdown.escape(each.file, 500)}, "
+            + region.worded("which product_sensor watches."),
             metadata=column_schemas.table_metadata(region, name, ()),
             group_name=region.named("inputs"),
             kinds={"duckdb"},
