@@ -11,13 +11,26 @@ import click
 import psutil
 
 import osm_pipeline
-from benchmarks import exports, postgis, products, regions, roads, spatial, updates, whole_path, workload
+from benchmarks import (
+    arrivals,
+    exports,
+    postgis,
+    products,
+    regions,
+    roads,
+    spatial,
+    updates,
+    whole_path,
+    workload,
+)
 from benchmarks.commands import Commands
 from benchmarks.peer import running_peer
 from benchmarks.source import Source, default_source
 
 PARTS = (
     "release",
+    "load",
+    "arrivals",
     "idle",
     "edits",
     "peer",
@@ -82,6 +95,10 @@ def main(
             scratch.mkdir()
             if part == "release":
                 updates.against_the_release(scratch, work, rounds)
+            elif part == "load":
+                updates.load_against_the_release(scratch, work, rounds)
+            elif part == "arrivals":
+                arrivals.against_the_release(scratch, tenth)
             elif part == "idle":
                 updates.idle_against_the_release(scratch, work)
             elif part == "edits":

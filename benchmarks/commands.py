@@ -66,7 +66,7 @@ class Sequence:
 
 
 def follow_one(home: Path, sequence: int) -> Sequence:
-    """What `update --follow` does for one sequence: open the store, apply, refresh, publish and close."""
+    """One `update` of one sequence: open the store, apply, refresh, publish and close."""
     process = psutil.Process()
     started, cpu, written = time.perf_counter(), time.process_time(), process.io_counters().write_bytes
     result = Pipeline(home).update(until=sequence)

@@ -1,5 +1,6 @@
 """Loads and diffs, against the release, osm2pgsql and a smaller store. The sides take turns."""
 
+import shutil
 import subprocess
 import sys
 from collections import defaultdict
@@ -48,6 +49,19 @@ def against_the_release(scratch: Path, work: Workload, rounds: int) -> None:
     heading("ours", "release")
     for name, (ours, theirs) in runs.items():
         row(name, typical(ours).seconds, typical(theirs).seconds, "s", typical(ours).peak_mb)
+
+
+def load_against_the_release(scratch: Path, work: Workload, rounds: int) -> None:
+    """With the default products and the published copy."""
+    sides, runs = (Commands(scratch / "ours"), Commands(scratch / "release", of_release=True)), []
+    for _ in range(rounds):
+        runs.append([side.run("load", work.extract, "--feed", work.feed()) for side in sides])
+        for side in sides:
+            shutil.rmtree(side.home)
+    ours, theirs = (typical([*each]) for each in zip(*runs, strict=True))
+    heading("ours", "release")
+    row("load, with the default products", ours.seconds, theirs.seconds, "s", ours.peak_mb)
+    print(runs[-1][0].output, runs[-1][1].output, sep="")
 
 
 def cost_of_the_edits(scratch: Path, work: Workload, rounds: int) -> None:

@@ -10,7 +10,6 @@ import dagster as dg
 from osm_pipeline._util import markdown
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import PipelineError, UsageError
-from osm_pipeline.features.rows import FEATURES
 from osm_pipeline.orchestration.defs.maintenance.alerts import alert_definitions
 from osm_pipeline.orchestration.defs.maintenance.housekeeping import housekeeping_definitions
 from osm_pipeline.orchestration.defs.postgis.assets import postgis_definitions
@@ -27,7 +26,7 @@ from osm_pipeline.orchestration.defs.replication.sensor import replication_senso
 from osm_pipeline.orchestration.defs.stewardship.changesets import changeset_sensor
 from osm_pipeline.orchestration.defs.stewardship.corrections import correction_jobs
 from osm_pipeline.orchestration.defs.stewardship.holds import hold_jobs
-from osm_pipeline.orchestration.names import PUBLISHED, REPLICATION_JOB
+from osm_pipeline.orchestration.names import FEATURES, PUBLISHED, REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import StoreResource
 from osm_pipeline.products.refresh.graph import graph_of

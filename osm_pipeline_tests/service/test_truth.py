@@ -45,12 +45,11 @@ class Shown:
 
     @property
     def not_passed(self):
-        statuses = {
+        return {
             name: each["status"] if each else "not evaluated"
             for (_, name), each in self.checks.items()
             if not each or each["status"] != "SUCCEEDED"
         }
-        return statuses
 
     @property
     def partitions(self):
