@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
@@ -22,7 +23,7 @@ from osm_pipeline.model.elements import NOT_IN_XML, TAGS
 from osm_pipeline.model.keys import examples, label
 from osm_pipeline.stewardship.corrections import flagged, standing
 from osm_pipeline.stewardship.keep_whole import keep_as_asked
-from osm_pipeline.stewardship.overlay import Overlay
+from osm_pipeline.stewardship.overlay import Overlay, are_redacted
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +36,16 @@ def apply_correction(
     """Lays the file's elements over upstream's, without moving the sequence."""
     require_actor(author, f"A {reason}")
     file = read_file(writer.store, path, strict=True)
+    if len(
+        redacted := file.changes.filter(are_redacted(writer.store.home, file.changes)).filter(
+            pc.field("visible")
+        )
+    ):
+        raise BadInput(
+            f"{path} starts from version {redacted['version'][0]} of {label(redacted['key'][0].as_py())}, "
+            "which was redacted, so it may hold what was removed.",
+            "Make the correction again from the element's present version.",
+        )
     with writer.change_set(reason, author, file.source) as change:
         (overlay := Overlay(change)).correct(file.changes, str(path))
         named = arrays.distinct(to_numpy(file.changes["key"]))

@@ -6,6 +6,7 @@ import pyarrow.compute as pc
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Flags, Ints, to_numpy
+from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.members import parts_of
 from osm_pipeline.ingest.element_writer import ElementWriter, shape_differs, substance_differs
@@ -189,19 +190,25 @@ class Overlay:
         return written | corrected & accepted
 
 
+def are_redacted(home: Home, changes: pa.Table) -> Flags:
+    versions, keys = versions_in(read_removals(home).removals), to_numpy(changes["key"])
+    is_redacted, numbers = (
+        arrays.among(keys, np.array(sorted(versions), np.int64)),
+        to_numpy(changes["version"]),
+    )
+    for row in np.flatnonzero(is_redacted).tolist():
+        is_redacted[row] = numbers[row] in versions[keys[row]]
+    return is_redacted
+
+
 def _without_redacted(elements: ElementWriter, changes: pa.Table) -> pa.Table:
     """For a diff that is applied again, as after a restore. A delete stays, without its contents.
 
     Only a replaced version can be redacted, so the feed always brings a later one.
     """
-    if not (versions := versions_in(read_removals(elements.draft.store.home).removals)):
+    if not (is_redacted := are_redacted(elements.draft.store.home, changes)).any():
         return changes
-    keys, numbers, visible = (to_numpy(changes[name]) for name in ("key", "version", "visible"))
-    is_redacted = arrays.among(keys, np.array(sorted(versions), np.int64))
-    for row in np.flatnonzero(is_redacted).tolist():
-        is_redacted[row] = numbers[row] in versions[keys[row]]
-    if not is_redacted.any():
-        return changes
+    keys, visible = to_numpy(changes["key"]), to_numpy(changes["visible"])
     # The version before stays in the store, so the delete of a part that only it used would pass for an edit.
     skipped = changes.filter(is_redacted & visible)
     before = elements.tables.current(arrays.distinct(to_numpy(skipped["key"])))

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from osm_pipeline import Pipeline
+from osm_pipeline import Pipeline, PipelineError
 from osm_pipeline.config.home import Home
 from osm_pipeline.operations.reading import open_published
 from osm_pipeline.store.database import Database
@@ -84,6 +84,12 @@ def test_so_does_a_load_of_an_extract_that_has_the_text(cleaned, is_lost):
     extract = cleaned.extract(BAD[0], TOWN[1], BAD[1], *TOWN[3:])
     cleaned.pipeline.load(extract, feed=cleaned.feed)
     assert_catches_up_without_the_text(cleaned)
+
+
+def test_a_correction_file_cannot_bring_a_redacted_version_back(cleaned):
+    with pytest.raises(PipelineError, match="version 2 of node/1, which was redacted"):
+        cleaned.correct(*BAD)
+    assert traces(cleaned.home, *GONE) == set()
 
 
 def test_a_replayed_diff_still_deletes_what_only_the_version_before_had_used(town, tmp_path):

@@ -1,12 +1,12 @@
 """Replaces the changed rows' pieces in existing tiles. No other row is read or cut again."""
 
+import zlib
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
-from isal.igzip_lib import IsalError
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
@@ -88,7 +88,7 @@ def _spliced(style: Style, keys: Mapping[int, Ints], batch: _Batch) -> pack.Pack
         }
         dirty = {slot: old[slot] for slot in slots if slot in old}
         others = unpack.pieces_of(dirty, None if style.has_ids else [stored.keys[slot] for slot in dirty])
-    except (IsalError, ValueError, LookupError) as error:
+    except (zlib.error, ValueError, LookupError) as error:
         raise Damaged from error
     layers, is_kept = to_numpy(others["slot"]) & grid.LAYER_MASK, np.ones(len(others), bool)
     for number in arrays.distinct(layers).tolist():

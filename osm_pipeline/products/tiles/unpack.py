@@ -1,10 +1,10 @@
 """Takes our own tiles apart again, into the pieces that they were packed from."""
 
+import zlib
 from collections.abc import Mapping
 
 import numpy as np
 import pyarrow as pa
-from isal import isal_zlib
 
 from osm_pipeline._util import arrays, varints
 from osm_pipeline._util.arrays import Ints
@@ -14,7 +14,7 @@ from osm_pipeline.products.tiles import pack
 
 def layers_of(tile: bytes) -> dict[str, bytes]:
     """A compressed tile's layers, by name."""
-    data, layers, end = isal_zlib.decompress(tile, pack.GZIP), {}, 0
+    data, layers, end = zlib.decompress(tile, pack.GZIP), {}, 0
     while end < len(data):
         size, start = varints.read_one(data, end + 1)
         name_size, name_start = varints.read_one(data, start + 1)
