@@ -184,7 +184,7 @@ def _reuse_refused(origin: str, key: int, version: int, deleted_version: int) ->
         f"{origin} reuses an identifier: {label(key)} was deleted at version {deleted_version}, "
         f"and comes back later at version {version}.",
         "OSM never does that, so check the feed. To accept it, on the record: "
-        "`osm-pipeline update --allow-reuse --actor NAME`.",
+        "`osm-pipeline update --allow-reuse --actor NAME`. `osm-pipeline apply` takes the same flags.",
     )
 
 

@@ -10,9 +10,11 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.features.mapping import mapping_file
 from osm_pipeline.ingest.writer import Writer
 from osm_pipeline.operations import removal
+from osm_pipeline.store.wal import wal_files
 
 _LOOK_SECONDS = 0.05
 _LONGEST_REST_SECONDS = 300  # a daily feed gains nothing from the memory that an open store takes
+_REST_WITH_A_LOG_SECONDS = 1  # enough for a run's next step. Someone may copy the file without its log.
 _MOST_USES = 60  # opening it anew empties its caches, which would otherwise grow for months
 
 
@@ -41,15 +43,18 @@ class KeptWriter:
                 if self._uses < _MOST_USES and writer.store.rest():
                     writer.reported, writer.warnings = [], []
                     self._writer, self._stack = writer, self._stack.pop_all()
-                    threading.Thread(target=self._watch, args=(self._stack,), daemon=True).start()
+                    seconds = (
+                        _REST_WITH_A_LOG_SECONDS if wal_files(home.store_file) else _LONGEST_REST_SECONDS
+                    )
+                    threading.Thread(target=self._watch, args=(self._stack, seconds), daemon=True).start()
 
     def close(self) -> None:
         with self._turn:
             self._close()
 
-    def _watch(self, stack: ExitStack) -> None:
+    def _watch(self, stack: ExitStack, seconds: float) -> None:
         """Until the rest that began with this stack is over."""
-        deadline = time.monotonic() + _LONGEST_REST_SECONDS
+        deadline = time.monotonic() + seconds
         while True:
             time.sleep(_LOOK_SECONDS)
             with self._turn:

@@ -2,13 +2,13 @@
 
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import dagster as dg
 
-from osm_pipeline._util import markdown
 from osm_pipeline.config.home import Home
+from osm_pipeline.config.settings import Settings
 from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.orchestration.defs.maintenance.alerts import alert_definitions
 from osm_pipeline.orchestration.defs.maintenance.housekeeping import housekeeping_definitions
@@ -26,10 +26,11 @@ from osm_pipeline.orchestration.defs.replication.sensor import replication_senso
 from osm_pipeline.orchestration.defs.stewardship.changesets import changeset_sensor
 from osm_pipeline.orchestration.defs.stewardship.corrections import correction_jobs
 from osm_pipeline.orchestration.defs.stewardship.holds import hold_jobs
-from osm_pipeline.orchestration.names import FEATURES, PUBLISHED, REPLICATION_JOB
+from osm_pipeline.orchestration.names import POSTGIS, REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import StoreResource
 from osm_pipeline.products.refresh.graph import graph_of
+from osm_pipeline.store.state_file import read_state
 
 
 def build_definitions(home: str | os.PathLike[str] | None, name: str | None = None) -> dg.Definitions:
@@ -97,16 +98,24 @@ def _definitions(region: Region) -> dg.Definitions:
 
 
 def _stopped(region: Region, error: PipelineError) -> dg.Definitions:
-    """It keeps the assets that others depend on, and a sensor whose every tick fails."""
+    """It has every name that others may use, but no schedule, and one sensor whose every tick fails."""
     why = region.worded(f"Stopped: {error.cause} {error.remedy} Then reload the definitions.")
-    described: dict[str, Any] = {
-        "description": markdown.escape(why, 2000),
-        "group_name": region.named("store"),
+    default, state = replace(region, settings=Settings()), read_state(region.home)
+    names = {POSTGIS, *((*state.watermarks, *state.inputs) if state else ())} - {
+        *graph_of(default.home).names
     }
+    specs = [dg.AssetSpec(region.key(name), skippable=True) for name in sorted(names)]
+
+    @dg.multi_asset(specs=specs, name=region.named("stopped"), can_subset=True)
+    def others() -> None:
+        raise dg.Failure(why)
 
     @dg.sensor(**region.sensor("replication_sensor", 60, why))
     def sensor() -> None:
         raise dg.Failure(why)
 
-    assets = [dg.AssetSpec(region.key(name), **described) for name in (FEATURES, PUBLISHED)]
-    return dg.Definitions(assets=assets, sensors=[sensor])
+    usual = _definitions(default)
+    assets = [*(usual.assets or ()), others]
+    return dg.Definitions(
+        assets, None, [sensor], usual.jobs, usual.resources, asset_checks=usual.asset_checks
+    )

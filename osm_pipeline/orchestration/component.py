@@ -47,7 +47,7 @@ class OsmPipelineComponent(dg.Component, dg.Model, dg.Resolvable):
                 "`feed`, `sequence`, `region` and `buffer_km` describe an extract, and none is given.",
                 "Add `extract`.",
             )
-        if not self.extract or not definitions.jobs:  # a region whose settings do not work has none
+        if not self.extract or not definitions.schedules:  # a region whose settings do not work has none
             return definitions
         first_load = LoadConfig.model_validate({"extract": located(self.extract), **of_extract})
         return dg.Definitions.merge(

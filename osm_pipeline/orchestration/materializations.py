@@ -8,9 +8,10 @@ import dagster as dg
 from osm_pipeline.inputs.tables import inputs_in_force
 from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.orchestration import metadata, partitions, private_api
+from osm_pipeline.orchestration.latest import newest_of
 from osm_pipeline.orchestration.names import DIFF, FEATURES, PUBLISHED
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.store_checks import StoreChecks, input_read, product_lag
+from osm_pipeline.orchestration.store_checks import StoreChecks, input_read, last_reconciliation, product_lag
 from osm_pipeline.store.live import Store
 from osm_pipeline.store.published import name_of_content
 from osm_pipeline.store.state_file import State
@@ -58,6 +59,7 @@ class Reporter:
             *StoreChecks(self.instance, region, self.store).results(),
             *(product_lag(region, state, name) for name in state.watermarks),
             *(input_read(region, state, name) for name in state.inputs),
+            *([] if state.discrepancies is None else [last_reconciliation(self.instance, region, state)]),
         ):
             assert each.asset_key and each.check_name
             evaluation = each.asset_key, each.check_name, each.passed, each.metadata
@@ -65,12 +67,18 @@ class Reporter:
 
     def change_sets(self, last: int) -> None:
         """Reports the change sets up to `last` that Dagster has not seen."""
-        for change_set, partition in self._unreported(FEATURES, last):
+        if not (unreported := [*self._unreported(FEATURES, last)]):
+            return
+        fetched = newest_of(self.instance, self.region.key(DIFF))
+        for change_set, partition in unreported:
             illustrated = change_set.change_set_id > last - metadata.ILLUSTRATED
             by_asset = metadata.of_change_set(self.store, change_set, illustrated=illustrated)
             for asset, values in by_asset.items():
                 if partition or asset != DIFF:
                     self._log(asset, values, partition)
+        # This run has begun with a later diff, which must stay the latest.
+        if fetched and fetched.run_id == self.context.run.run_id and fetched.asset_materialization:
+            self.context.log_event(fetched.asset_materialization)
 
     def refreshes(self, product: str, last: int) -> None:
         missed = {each.change_set_id: partition for each, partition in self._unreported(product, last)}

@@ -101,8 +101,29 @@ def last_check_metadata(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -
 
 
 def all_have_results(instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckKey]) -> bool:
-    latest = instance.event_log_storage.get_latest_asset_check_execution_by_key(checks)
-    return all(each in latest and latest[each].status != CheckStatus.PLANNED for each in checks)
+    """By the UI's rule, which hides a result that is older than its asset's latest materialization."""
+    results = instance.event_log_storage.get_latest_asset_check_execution_by_key(checks)
+    entries = (
+        each.asset_entry for each in instance.get_asset_records([*{each.asset_key for each in checks}])
+    )
+    latest = {each.asset_key: each.last_materialization_record for each in entries}
+
+    def is_shown(check: dg.AssetCheckKey) -> bool:
+        result, built = results.get(check), latest.get(check.asset_key)
+        if not result or result.status == CheckStatus.PLANNED or not result.evaluation:
+            return False
+        if not built or built.run_id == result.run_id:
+            return True
+        target = result.evaluation.target_materialization_data
+        return target.storage_id == built.storage_id if target else built.timestamp < result.create_timestamp
+
+    return all(map(is_shown, checks))
+
+
+def is_stopped(instance: dg.DagsterInstance, sensor: str) -> bool:
+    return any(
+        each.instigator_name == sensor and not each.is_running for each in instance.all_instigator_state()
+    )
 
 
 def runs_on_show(instance: dg.DagsterInstance, checks: Sequence[dg.AssetCheckKey]) -> set[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import dagster as dg
 
 from osm_pipeline.config.home import Home
+from osm_pipeline.config.settings import Settings
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import UsageError
 from osm_pipeline.orchestration import private_api
@@ -24,11 +25,15 @@ class Region:
     name: str | None = None
     # Under `up`, where no other team's sensors wait behind ours, a tick may wait for news until this exists.
     stop_file: Path | None = None
+    settings: Settings | None = None  # in place of a file that cannot be read
 
     @property
     def home(self) -> Home:
         """A new one each time, so that edited settings take effect."""
-        return Home(self.path)
+        home = Home(self.path)
+        if self.settings:
+            vars(home)["settings"] = self.settings
+        return home
 
     def named(self, name: str) -> str:
         return f"{self.name}_{name}" if self.name else name

@@ -12,7 +12,7 @@ from osm_pipeline.errors import OnHold
 from osm_pipeline.lineage.checks import Discrepancy, recent_faults, recent_sequence_faults
 from osm_pipeline.operations.status import Status, status
 from osm_pipeline.orchestration import metadata, private_api
-from osm_pipeline.orchestration.names import FEATURES, GUARDS, INPUT_READ, LINEAGE
+from osm_pipeline.orchestration.names import FEATURES, GUARDS, INPUT_READ, LINEAGE, REPORT
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import incident_of_hold
 from osm_pipeline.stewardship.cases import cases_in
@@ -23,7 +23,7 @@ from osm_pipeline.store.state_file import State
 
 INTERVALS, AGREEMENT = "interval_continuity", "sequence_agreement"
 LAG, UNBUILDABLE = "replication_lag", "unbuildable_features"
-REGION, PRODUCT_LAG = "region_complete", "product_lag"
+REGION, PRODUCT_LAG, RECONCILED = "region_complete", "product_lag", "no_discrepancies"
 STORE_CHECKS = {
     INTERVALS: (LINEAGE, "Each touched feature's versions abut, and a live one has one open row."),
     AGREEMENT: (LINEAGE, "Each epoch's sequences are contiguous, and end at `replication_state`."),
@@ -161,12 +161,23 @@ def input_read(region: Region, state: State, name: str) -> dg.AssetCheckResult:
     )
 
 
+def last_reconciliation(instance: dg.DagsterInstance, region: Region, state: State) -> dg.AssetCheckResult:
+    """It may have run outside Dagster, where only its count is known."""
+    check, count = dg.AssetCheckKey(region.key(REPORT), RECONCILED), state.discrepancies
+    last, finding = private_api.last_check_metadata(instance, check), None
+    if count:
+        finding = f"The last reconciliation left {count:,} discrepancies. repair_job mends the record."
+        finding = last.get("finding", finding) if last.get("discrepancies") == count else finding
+    return _result(region, check, finding, dg.AssetCheckSeverity.ERROR, {"discrepancies": count})
+
+
 def lacks_a_result(instance: dg.DagsterInstance, region: Region, state: State) -> bool:
-    """A run that fails or is canceled leaves the checks that it had planned without one."""
+    """A run leaves checks without one if it fails, is canceled, or was launched without them."""
     checks = [(asset, name) for name, (asset, _) in STORE_CHECKS.items()]
     checks += [(each, PRODUCT_LAG) for each in state.watermarks] + [
         (each, INPUT_READ) for each in state.inputs
     ]
+    checks += [] if state.discrepancies is None else [(REPORT, RECONCILED)]
     return not private_api.all_have_results(
         instance, [dg.AssetCheckKey(region.key(asset), name) for asset, name in checks]
     )

@@ -29,7 +29,7 @@ def in_dagsters_words(text: str, prefix: str, home: Path) -> str:
             return f"`{_key(flag)}`"
         if not command or "--home" in rest:
             return found[0]
-        if command not in _JOBS or "--until" in rest:
+        if command not in _JOBS or "--until" in rest or text.startswith(" by hand", found.end()):
             return f"`osm-pipeline {command}{rest} --home {shlex.quote(str(home))}`"
         keys = [] if command == "impact" else [f"`{_key(each)}`" for each in re.findall(r"--([\w-]+)", rest)]
         return _JOBS[command] + (f" with {' and '.join(keys)}" if keys else "")

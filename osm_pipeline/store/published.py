@@ -106,4 +106,5 @@ def name_of_content(store: Store, state: State) -> str:
         """SELECT format_version, osm_changeset_writes, refresh_id
            FROM internal.store, (SELECT max(refresh_id) AS refresh_id FROM refresh_log WHERE error IS NULL)"""
     )
-    return f"{state.position.change_set_id} {state.position.applied_at} {written[0]} {[*state.watermarks]}"
+    built = [name for name, mark in state.watermarks.items() if mark]
+    return f"{state.position.change_set_id} {state.position.applied_at} {written[0]} {built}"

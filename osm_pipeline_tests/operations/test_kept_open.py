@@ -9,6 +9,7 @@ import pytest
 from osm_pipeline import Pipeline, PipelineError, Reader
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.state_file import read_state
+from osm_pipeline.store.wal import wal_files
 from osm_pipeline_tests.command import wait_until
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, shop
 
@@ -16,13 +17,13 @@ SETTINGS = "feed.poll_seconds = 0.02\nstore.lock_wait_seconds = 0\n"
 
 
 @contextmanager
-def following(town, diffs):
+def following(town, diffs, **options):
     """Gives a function that has one diff applied. The block must call it so many times."""
     failures = []
 
     def follow():
         try:
-            Pipeline(town.home.path).update(follow=True, until=until)
+            Pipeline(town.home.path).update(follow=True, until=until, **options)
         except PipelineError as error:
             failures.append(error)
 
@@ -35,7 +36,8 @@ def following(town, diffs):
             raise failures[0]
 
     def has_published():
-        return read_state(town.home).published_sequence == town.sequence
+        state = read_state(town.home)
+        return (state.position.sequence if options else state.published_sequence) == town.sequence
 
     until, follower = town.sequence + diffs, threading.Thread(target=follow, daemon=True)
     follower.start()
@@ -61,6 +63,17 @@ def test_other_commands_get_their_turn_and_it_sees_what_they_did(town):
         deliver()
     assert names(town) == ["Shop", "Mine", "Second", "Third"] and town.rows("FROM counted") == [(4,)]
     assert town.pipeline.reconcile(deep=True).passed and Reader(town.home.path).sequence == 4
+
+
+def test_without_publishing_it_soon_leaves_a_file_that_is_whole_by_itself(town):
+    town.configure(SETTINGS + NO_PRODUCTS)
+    town.load(shop(1))
+    with following(town, 2, no_publish=True) as deliver:
+        town.announce(shop(2))
+        wait_until(
+            lambda: read_state(town.home).position.sequence == 1 and not wal_files(town.home.store_file), 60
+        )
+        deliver()
 
 
 def test_it_notices_a_changed_mapping(town):

@@ -78,6 +78,22 @@ def test_a_name_prefixes_everything_and_nothing_is_imposed(tmp_path):
         build_definitions(tmp_path, "east-1")
 
 
+def test_a_typo_in_one_region_leaves_loadable_what_names_that_region(tmp_path):
+    (tmp_path / "east").mkdir()
+    (tmp_path / "east" / "osm_pipeline.toml").write_text("tiles.max_zom = 3")
+
+    @dg.asset(deps=[["east", "published_store"]], required_resource_keys={"east_store"})
+    def theirs():
+        pass
+
+    job = dg.define_asset_job("audit", dg.AssetSelection.assets(["east", "reconciliation_report"], "theirs"))
+    regions = (build_definitions(tmp_path / name, name) for name in ("east", "west"))
+    merged = dg.Definitions.merge(*regions, dg.Definitions(assets=[theirs], jobs=[job]))
+    dg.Definitions.validate_loadable(merged)
+    with pytest.raises(dg.Failure, match="max_zom"):
+        merged.resolve_sensor_def("east_replication_sensor")()
+
+
 @pytest.mark.slow
 def test_a_feed_switch_and_housekeeping_leave_the_other_region_and_other_runs_alone(tmp_path, instance):
     east, east_definitions = region(tmp_path, "east", "housekeeping.keep_runs = 1")

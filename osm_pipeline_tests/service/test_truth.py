@@ -25,6 +25,7 @@ SHOWN = """{ assetNodes {
     assetChecksOrError { ... on AssetChecks { checks { name executionForLatestMaterialization {
         status evaluation { metadataEntries { label ... on UrlMetadataEntry { url } } } } } } }
 } }"""
+STOP = "mutation($id: String!) { stopSensor(id: $id) { __typename } }"
 BACKFILL = """mutation($params: LaunchBackfillParams!) {
     launchPartitionBackfill(backfillParams: $params) { __typename } }"""
 
@@ -118,6 +119,23 @@ def test_it_shows_the_store_as_it_is_after_every_kind_of_work(town):
         )
         service.wait_for(lambda: service.has_settled_at(13))
         assert ((shown := Shown(service)).partitions, shown.not_passed) == ({"000000013"}, {})
+
+        def ticks():
+            (state,) = (
+                each
+                for each in service.instance.all_instigator_state()
+                if each.instigator_name == "replication_sensor"
+            )
+            return state, service.instance.get_ticks(state.instigator_origin_id, state.selector_id, limit=1)[
+                0
+            ]
+
+        # Stopping the sensor also stops the tick that is waiting for news.
+        state, _ = service.wait_for(lambda: (found := ticks())[1].status.name == "STARTED" and found)
+        service.ask(STOP, id=f"{state.instigator_origin_id}::{state.selector_id}")
+        town.announce(shop(99))
+        service.wait_for(lambda: ticks()[1].status.name != "STARTED")
+        assert ticks()[1].status.name == "SKIPPED"
 
 
 def test_ctrl_c_cancels_a_run_that_is_starting(town):

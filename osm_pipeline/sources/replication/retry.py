@@ -116,7 +116,7 @@ class RetryAfter:
         if seconds := self.seconds_left():
             error = FeedUnreachable(
                 f"{feed} has asked for no requests until {_in(seconds):%Y-%m-%d %H:%M:%S} UTC.",
-                "Wait until then, or run `osm-pipeline update` to ask it anyway.",
+                "Wait until then, or run `osm-pipeline update` by hand to ask it anyway.",
             )
             raise FailedAttempt(error, retry_after_seconds=seconds)
 

@@ -28,7 +28,7 @@ def test_a_revert_an_edit_and_a_withdrawal(town, start):
     steward.launch("revert_job", "revert", osm_changeset=7, actor="me")
     assert steward.metadata("fact_feature")["note"] == "Reverts OSM changeset 7"
     again = steward.launch("revert_job", "revert", osm_changeset=7, actor="me")
-    assert observed(again)["outcome"] == "There was nothing to do: those edits are undone already."
+    assert observed(again)["outcome"] == "There was nothing to do: no edit is left to undo."
     steward.launch("edit_job", "edit", element="n1", set={"name": "Mine"}, actor="me")
     assert town.get("node/1", "name") == "Mine"
     steward.launch("withdraw_job", "withdraw", correction=4, actor="me")

@@ -169,6 +169,35 @@ def test_checks_that_a_failed_run_left_without_a_result_get_one(town, start):
     assert steward.skip("product_sensor") == "Up to date."
 
 
+def test_checks_follow_what_happens_without_the_sensor_or_outside_dagster(town, start):
+    steward = start()
+    steward.launch("hold_job", "hold", actor="me")
+    steward.launch("edit_job", "edit", element="n1", set={"name": "Mine"}, actor="me")
+    assert not steward.passes("replication_lag")
+    steward.launch("release_job", "release", actor="me")
+    steward.skip()
+    assert steward.passes("replication_lag")
+
+    town.rows("UPDATE fact_feature SET name = 'Edited'")
+    assert not all(checks_of(steward.dagster.run("reconciliation_job")).values())
+    town.pipeline.reconcile(repair=True)
+    assert checks_of(steward.dagster.tick("product_sensor")[0])["reconciliation_report:no_discrepancies"]
+    assert not steward.launch("reconciliation_job", "reconciliation_report", against="nowhere.pbf").success
+    assert checks_of(steward.dagster.tick("product_sensor")[0])["reconciliation_report:no_discrepancies"]
+    assert steward.skip("product_sensor") == "Up to date."
+
+    steward.instance.report_runless_asset_event(dg.AssetMaterialization("fact_feature"))
+    assert steward.request("product_sensor").tags["osm_pipeline/why"] == "some checks have no result"
+
+
+def test_the_newest_diff_stays_the_latest_when_its_run_reports_earlier_ones(town, start):
+    steward = start()
+    town.apply(shop(2))
+    town.announce(shop(3))
+    steward.tick()
+    assert steward.metadata("osm_diff", 1) and steward.metadata("osm_diff") == steward.metadata("osm_diff", 2)
+
+
 def test_a_backup_folder_turns_the_schedule_on(town, start):
     steward = start(NO_PRODUCTS + 'backup = {folder = "copies", keep = 1}')
     schedule = steward.dagster.repository.get_schedule_def("backup_schedule")

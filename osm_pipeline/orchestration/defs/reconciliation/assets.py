@@ -11,7 +11,7 @@ from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import FEATURES, LINEAGE, REPORT
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import AuthorConfig, Results, pipeline_for
-from osm_pipeline.orchestration.store_checks import verdict
+from osm_pipeline.orchestration.store_checks import RECONCILED, verdict
 
 _REPAIR_JOB = "repair_job"
 _SHOWN = 50
@@ -35,7 +35,7 @@ def reconciliation_definitions(region: Region) -> dg.Definitions:
         kinds={"duckdb"},
     )
     description = "The rows are what the change sets imply, intervals abut, and sequences are contiguous."
-    check = dg.AssetCheckSpec("no_discrepancies", asset=spec.key, description=description)
+    check = dg.AssetCheckSpec(RECONCILED, asset=spec.key, description=description)
 
     @dg.multi_asset(specs=[spec], check_specs=[check], **region.step(REPORT))
     def report(context: dg.AssetExecutionContext, config: ReconcileConfig) -> Results:

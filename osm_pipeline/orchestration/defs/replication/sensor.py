@@ -15,7 +15,7 @@ from osm_pipeline._util.files import atomic_write, stamp_of
 from osm_pipeline.config.home import Home
 from osm_pipeline.ingest.store_feed import check_fit, feed_of
 from osm_pipeline.operations.polling import Poll, place_of
-from osm_pipeline.orchestration import names, partitions, runs
+from osm_pipeline.orchestration import names, partitions, private_api, runs
 from osm_pipeline.orchestration.defining_settings import defining_settings
 from osm_pipeline.orchestration.defs.products.sensor import failed_products
 from osm_pipeline.orchestration.names import PUBLISHED
@@ -69,6 +69,8 @@ def replication_sensor(region: Region, graph: Graph) -> dg.SensorDefinition:
         while not (result.run_requests or result.asset_events) and (state := tick.wait_for_news(deadline)):
             tick = replace(tick, home=region.home, state=state)
             result = tick.result()
+            if private_api.is_stopped(context.instance, options["name"]):  # the daemon would not ask again
+                return dg.SensorResult(skip_reason="The sensor was stopped.")
         return result
 
     return sensor
@@ -264,7 +266,11 @@ class _Tick:
             self._evaluate_lag({"finding": self.region.worded(finding), "incident": incident})
 
     def _unstuck(self, *, report: bool) -> None:
-        if report and self.cursor.incident:
+        check = dg.AssetCheckKey(self.region.key(names.FEATURES), LAG)
+        # A job may have recorded a hold that was lifted before the sensor saw it.
+        if report and (
+            self.cursor.incident or "incident" in private_api.last_check_metadata(self.instance, check)
+        ):
             self._evaluate_lag({})
         self.cursor.stuck_since = self.cursor.incident = None
 

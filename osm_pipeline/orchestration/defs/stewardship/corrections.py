@@ -117,7 +117,7 @@ def _outcome(result: RevertResult) -> str:
         return f"A dry run. Nothing has changed; the revert would put back {elements}."
     if result.elements:
         return f"The revert put back {elements}."
-    why = "every edit is in conflict" if result.conflicts else "those edits are undone already"
+    why = "every edit is in conflict" if result.conflicts else "no edit is left to undo"
     return f"There was nothing to do: {why}."
 
 
