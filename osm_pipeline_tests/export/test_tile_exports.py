@@ -69,3 +69,6 @@ def test_consecutive_ranges_list_every_change_once(town, export, out):
     assert listed() == around(4)
     assert listed("--since", 4) == []
     assert listed("--since", 1, "--zoom", "14-15") == around(1, 2, 3, 4) + around(1, 2, 3, 4, zoom=15)
+    town.apply()
+    publish(town.home)
+    assert listed() == []

@@ -166,6 +166,34 @@ def test_text_and_large_keys_survive_exactly(town):
     assert decoded(tiles_in(town.home)[tile])["amenity"][0]["properties"]["other"] == "yz"
 
 
+def test_tiles_that_are_alike_part_and_meet_again_as_their_polygons_change(town):
+    town.configure(ONLY_TILES + "min_zoom = 12\nmax_zoom = 12")
+    west, east = (
+        polygon(n, f"landuse=forest,name={name}", x, 1, 1)
+        for n, name, x in ((1, "West", 1), (2, "East", 1.5))
+    )
+    town.load(*in_order(*west, *east))
+
+    def names():
+        """In two tiles each of the west alone, of both, and of the east alone."""
+        assert checked(town)["vector_tiles"].scope == ("partial" if town.sequence else "full")
+        tiles = tiles_in(town.home)
+        found = ([tiles.get(tile_at(x, y, 12)) for y in (1.3, 1.7)] for x in (1.25, 1.75, 2.25))
+        return [
+            {
+                tuple(each["properties"]["name"] for each in decoded(data)["landuse"]) if data else ()
+                for data in pair
+            }
+            for pair in found
+        ]
+
+    assert names() == [{("West",)}, {("West", "East")}, {("East",)}]
+    town.apply(east[-1].replace("v1", "v2").replace("East", "Other"))
+    assert names() == [{("West",)}, {("West", "Other")}, {("Other",)}]
+    town.apply("w1 v2 dD")
+    assert names() == [{()}, {("Other",)}, {("Other",)}]
+
+
 def test_a_pattern_chooses_tags(town):
     town.configure(ONLY_TILES + 'tags = ["name:*", "a.b"]')
     town.load("n1 v1 Tshop=tea,name:de=Tee,old_name:de=Alt,axb=1 x9 y47")
