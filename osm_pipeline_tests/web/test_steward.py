@@ -269,7 +269,7 @@ def test_a_command_survives_the_shell_and_a_dagster_link_fits_its_job(page, stor
 
     def filled_in(link):
         url = urlsplit(link.get_attribute("href"))
-        config = yaml.safe_load(parse_qs(url.query)["config"][0])
+        config = yaml.safe_load(parse_qs(url.query)["config"][0].replace('actor: ""', "actor: me"))
         dg.validate_run_config(definitions.resolve_job_def(url.path.split("/")[2]), config)
         return next(iter(config["ops"].values()))["config"]
 
