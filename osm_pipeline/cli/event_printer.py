@@ -36,6 +36,7 @@ class Printer(ExitStack):
         self._home, self._as_json = home, as_json
         self._has_updated, self._last_notice = False, ""
         self._errors: dict[str, str | None] = {}  # of the latest refresh
+        self._warnings: list[str] = []  # likewise
         self._bars: Progress | None = None
 
     def _print(self, event: object) -> None:
@@ -96,8 +97,10 @@ class Printer(ExitStack):
 
     def _print_refreshes(self, finished: Finished) -> None:
         self.product_failed = bool(finished.failures)
+        standing, self._warnings = self._warnings, finished.warnings
         for warning in finished.warnings:
-            say(f"Warning: {warning}", err=True)
+            if warning not in standing:  # while following, each poll has it
+                say(f"Warning: {warning}", err=True)
         told, self._errors = self._errors, {each.product: each.error for each in finished.failures}
         for each in finished.refreshed:
             if each.error and each.error != told.get(each.product):  # while following, each poll has it

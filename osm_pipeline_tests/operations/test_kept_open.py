@@ -10,7 +10,7 @@ from osm_pipeline import Pipeline, PipelineError, Reader
 from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline.store.wal import wal_files
-from osm_pipeline_tests.command import wait_until
+from osm_pipeline_tests.command import run, wait_until
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, shop
 
 SETTINGS = "feed.poll_seconds = 0.02\nstore.lock_wait_seconds = 0\n"
@@ -74,6 +74,13 @@ def test_without_publishing_it_soon_leaves_a_file_that_is_whole_by_itself(town):
             lambda: read_state(town.home).position.sequence == 1 and not wal_files(town.home.store_file), 60
         )
         deliver()
+
+
+def test_a_standing_warning_is_printed_once_and_not_at_each_poll(town):
+    town.configure(SETTINGS + NO_PRODUCTS + 'inputs.gone.file = "gone.csv"')
+    town.load(shop(1))
+    threading.Timer(1, town.announce).start()
+    assert run(town.home, "update", "--follow", "--until", 1).output.count("There is no file") == 1
 
 
 def test_it_notices_a_changed_mapping(town):
