@@ -14,7 +14,8 @@ from osm_pipeline.errors import UsageError
 from osm_pipeline.lineage.forgetting import LIST_OF_TEXTS, TEXT, remove_mentions
 from osm_pipeline.lineage.mappers import Names
 from osm_pipeline.store.database import Database
-from osm_pipeline.store.live import COUNTS, Store
+from osm_pipeline.store.live import Store
+from osm_pipeline.store.state_fields import COUNTS
 from osm_pipeline.store.state_file import Position
 
 ROW_HASH_VERSION = 2

@@ -147,6 +147,9 @@ class Product(ABC):
         """Why it cannot take this edge."""
         return None
 
+    def _was_built(self, store: Store) -> bool:
+        return bool(store.value("SELECT definition FROM internal.watermark WHERE product = ?", [self.name]))
+
 
 def setting_of(home: Home, product: Product) -> str:
     """The key that defines a product, for messages."""

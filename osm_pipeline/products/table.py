@@ -149,9 +149,6 @@ class TableProduct(Product):
         parts += [f"rebuilt rows that are not stored: {missing:,}, such as {rebuilt}"] if missing else []
         return max(surplus, missing), "; ".join(parts)
 
-    def _was_built(self, store: Store) -> bool:
-        return bool(store.value("SELECT definition FROM internal.watermark WHERE product = ?", [self.name]))
-
     def _count(self, store: Store) -> int:
         return int(store.value(f"SELECT count(*) FROM {quoted(self.name)}"))
 

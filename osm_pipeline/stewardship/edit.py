@@ -8,7 +8,6 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
@@ -36,11 +35,8 @@ def apply_correction(
     """Lays the file's elements over upstream's, without moving the sequence."""
     require_actor(author, f"A {reason}")
     file = read_file(writer.store, path, strict=True)
-    if len(
-        redacted := file.changes.filter(are_redacted(writer.store.home, file.changes)).filter(
-            pc.field("visible")
-        )
-    ):
+    is_redacted = are_redacted(writer.store.home, file.changes) & to_numpy(file.changes["visible"])
+    if len(redacted := file.changes.filter(is_redacted)):
         raise BadInput(
             f"{path} starts from version {redacted['version'][0]} of {label(redacted['key'][0].as_py())}, "
             "which was redacted, so it may hold what was removed.",

@@ -25,10 +25,10 @@ from osm_pipeline.store.file_layout import BLOCKS_START, read_checkpoint
 from osm_pipeline.store.index.files import IndexFiles, discard
 from osm_pipeline.store.lock import WriterLock, busy
 from osm_pipeline.store.rollback_detection import may_know_more, record_if_gone_back
+from osm_pipeline.store.state_fields import state_fields
 from osm_pipeline.store.state_file import (
     Copy,
     Position,
-    RegionState,
     State,
     database_stamp,
     read_state,
@@ -41,34 +41,6 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _TURN_WAIT_SECONDS = 3600  # a writer that let another go first waits even for a whole reload
-# Several statements, because DuckDB takes far longer to plan one with all of these subqueries.
-# Change sets lie in the order in which they were written, so the first of an epoch is found without a sort.
-_STATE = (
-    """SELECT store_id, format_version + osm_changeset_writes AS revision,
-              (SELECT {{source: source, buffer_km: buffer_km}} FROM internal.region_zones) AS region,
-              (SELECT sequence FROM change_set WHERE epoch = {epoch} AND sequence NOT NULL LIMIT 1)
-                  AS epoch_start
-       FROM internal.store""",
-    """SELECT any_value(features_total) FILTER (change_set_id = {id}) AS features,
-              any_value(problems_total) FILTER (change_set_id = {id}) AS problems,
-              coalesce(sum(stray_elements) FILTER (is_a_diff), 0) AS stray_elements,
-              coalesce(sum(elements_changed) FILTER (is_a_diff), 0) AS recent_elements
-       FROM (SELECT *, epoch = {epoch} AND reason = 'replication' AS is_a_diff
-             FROM change_set WHERE change_set_id > {id} - 1000)""",
-    "SELECT arg_max(detail, noticed_at) AS rollback FROM internal.rollback WHERE NOT acknowledged",
-    "SELECT count(*) AS open_cases FROM internal.quarantine_case WHERE closed_by IS NULL",
-    "SELECT arg_max(remaining, reconciliation_id) AS discrepancies, count(*) AS reports FROM reconciliation",
-    "SELECT coalesce(max(refresh_id), 0) AS refreshes FROM refresh_log",
-)
-_WATERMARKS = "SELECT product, change_set_id, error FROM internal.watermark"
-_EXTRACT_OF_REGION = """
-    SELECT source AS extract, applied_at AS loaded_at,
-           (SELECT max(checked_at) FROM reconciliation
-            WHERE against NOT NULL AND remaining = 0) AS reconciled_at
-    FROM change_set WHERE change_set_id = (SELECT max(change_set_id) FROM internal.region)
-"""
-_UNKNOWN_FEATURES = "SELECT count(*) FROM feature_problem WHERE starts_with(problem, 'unknown_')"
-COUNTS = "(SELECT count(*) FROM fact_feature) AS features, (SELECT count(*) FROM feature_problem) AS problems"
 
 
 class Store(Database):
@@ -177,7 +149,7 @@ class Store(Database):
         """Rewrites the state file. Call it after each commit."""
         stamp = database_stamp(self.path)  # each commit changes the file or its log
         if stamp not in self._read_state or not self.is_live:
-            self._read_state = {stamp: self._state_fields()}
+            self._read_state = {stamp: state_fields(self, self.position())}
         fields = self._read_state[stamp]
         before = read_state(self.home)
         if before and before.store_id == fields["store_id"] and before.revision <= fields["revision"]:
@@ -189,22 +161,6 @@ class Store(Database):
         if self.is_live:
             write_state(self.home, state)
         return state
-
-    def _state_fields(self) -> dict[str, Any]:
-        position, products = self.position(), sorted(self.rows(_WATERMARKS))
-        queries = (sql.format(id=position.change_set_id, epoch=position.epoch) for sql in _STATE)
-        fields = {name: value for sql in queries for name, value in self.records(sql)[0].items()}
-        fields["revision"] += position.change_set_id + fields.pop("reports") + fields.pop("refreshes")
-        if fields["features"] is None:  # the last change set's record is lost
-            fields |= self.records(f"SELECT {COUNTS}")[0]
-        if fields["region"]:
-            fields["region"] |= next(iter(self.records(_EXTRACT_OF_REGION)), {})
-            fields["region"] = RegionState(**fields["region"], unknown_features=self.value(_UNKNOWN_FEATURES))
-        return fields | {
-            "position": position,
-            "watermarks": {product: mark for product, mark, _ in products},
-            "failures": {product: error for product, _, error in products if error},
-        }
 
     def save_position(self, features: int, problems: int) -> None:
         """A quicker `save_state` for the middle of a catch-up. The other counts wait for its end."""

@@ -184,9 +184,8 @@ class _ProductRun:
             )  # perhaps of a missing table
             watermarks.mark_failed(store, self.product.name, reached, error)
             result = self._result(nothing, reached, error)
-            if not is_repeated(
-                store, self.product.name, step.change_set_id, error
-            ):  # or readers have no news
+            # A repeated failure is no news for readers.
+            if not is_repeated(store, self.product.name, step.change_set_id, error):
                 log_refreshes(store, [(nothing, result)], self.run_id)
         return result
 

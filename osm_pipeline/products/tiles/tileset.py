@@ -110,7 +110,7 @@ class Tileset(TileProduct):
         from osm_pipeline.products.tiles.mbtiles import read_stamp
 
         file, has_a_table = store.home.tileset_file(self.name), store.has_table(self.name)
-        if not self._built_as(store):
+        if not self._was_built(store):
             if has_a_table:
                 fault = "the store has a table or view of that name"
                 raise invalid(
@@ -134,12 +134,6 @@ class Tileset(TileProduct):
 
     def edge_fault(self, edge: Edge) -> str | None:
         return "a tileset takes its edges from the queries of its layers"
-
-    def _built_as(self, store: Store) -> str | None:
-        definition: str | None = store.value(
-            "SELECT definition FROM internal.watermark WHERE product = ?", [self.name]
-        )
-        return definition
 
     def _with_its_queries(self, home: Home) -> Tileset:
         def text_of(key: str, query: ViewSettings) -> str:
