@@ -8,6 +8,7 @@ from osm_pipeline.inputs.tables import prune_inputs
 from osm_pipeline.lineage.change_sets import SERVICE, SMALL_CLOCK_STEP, Author
 from osm_pipeline.lineage.element_edits import has_edits_through, prune_edits
 from osm_pipeline.lineage.old_rows import count_prunable, prune_rows
+from osm_pipeline.lineage.watched_changes import prune_watched
 from osm_pipeline.store.live import Store
 
 # A product that lags still needs the old geometry of what it has not seen.
@@ -40,6 +41,7 @@ def prune(writer: Writer, author: Author = SERVICE, now: datetime | None = None)
         prune_edits(store, horizon)
         prune_inputs(store, horizon)
         prune_rows(store, horizon)
+        prune_watched(store, horizon)
 
 
 def prune_if_due(writer: Writer) -> bool:

@@ -13,6 +13,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import OnHold
 from osm_pipeline.ingest.stages import Diff
 from osm_pipeline.ingest.writer import Change, Redo
+from osm_pipeline.lineage.watched_changes import record_watched
 from osm_pipeline.model.keys import key_sql
 from osm_pipeline.stewardship.guards.limits import Finding, large_removals, limit_findings
 from osm_pipeline.stewardship.guards.watches import Watches
@@ -81,6 +82,9 @@ class Judge:
             f"{QUARANTINED}: {each}" for each in self._suspects if not cases.isdisjoint(each.features)
         ]
         draft.guard_findings += [f"Alert: {each}" for each in findings if each.action == "alert"]
+        for each in findings:
+            if each.is_watch and each.action == "alert":
+                record_watched(draft, each.guard, each.features)
         self.reasons_to_hold = [str(each) for each in findings if each.action == "hold"]
 
 

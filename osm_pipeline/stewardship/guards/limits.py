@@ -65,6 +65,7 @@ class Finding:
     action: Action
     what: str
     features: Sequence[int]
+    is_watch: bool = False
 
     def __str__(self) -> str:
         return f"{self.what} ({examples(self.features)})"

@@ -58,9 +58,8 @@ class Watches:
             if len(keys):
                 name = watch.name or f"guards.watch[{number}]"
                 what = f"the diff would change {counted(len(keys), 'feature')} under the guard {name}"
-                yield Finding(
-                    name, watch.action or self._store.home.settings.guards.action, what, keys.tolist()
-                )
+                action = watch.action or self._store.home.settings.guards.action
+                yield Finding(name, action, what, keys.tolist(), is_watch=True)
 
     def _hit(self, watch: Watch, outline: shapely.Geometry | None, changed: Differences) -> Ints:
         if not len(changed.keys):

@@ -12,7 +12,7 @@ from msgspec import structs
 from osm_pipeline.ingest.changesets import deliver
 from osm_pipeline.ingest.rebuild import rebuild
 from osm_pipeline.ingest.writer import Change
-from osm_pipeline.lineage import causes, change_sets, element_edits
+from osm_pipeline.lineage import causes, change_sets, element_edits, watched_changes
 from osm_pipeline.lineage.forgetting import mappers_in
 from osm_pipeline.lineage.mappers import Names
 from osm_pipeline.lineage.removal_list import Removal, versions_in
@@ -106,6 +106,7 @@ class Work:
             rebuild(change)
         store.execute("UPDATE internal.removal SET is_purged = false")
         held_since = self.empty_history()
+        watched_changes.forget_names(store, Names(store.home, self._removals))  # format 2 has no such table
         rows = [{**structs.asdict(each), "is_purged": False} for each in self._new]
         store.append("internal.removal", pa.Table.from_pylist(rows))
         return Applied(held_since, warnings)

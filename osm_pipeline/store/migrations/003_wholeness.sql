@@ -202,3 +202,12 @@ CREATE TABLE internal.sea_cell (
     faults    STRUCT(problem VARCHAR, feature_key BIGINT, lon DOUBLE, lat DOUBLE)[] NOT NULL
 );
 CREATE VIEW coastline_problem AS SELECT unnest(faults, recursive := true) FROM internal.sea_cell;
+
+-- ---------------------------------------------------------------- watches
+
+-- The changes that a watch with the action `alert` has let through.
+CREATE TABLE internal.watched_change (
+    change_set_id BIGINT NOT NULL,
+    feature_key   BIGINT NOT NULL,
+    guard         VARCHAR NOT NULL
+);
