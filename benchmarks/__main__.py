@@ -15,9 +15,9 @@ from benchmarks import (
     arrivals,
     exports,
     postgis,
+    presets,
     products,
     regions,
-    roads,
     spatial,
     updates,
     whole_path,
@@ -25,7 +25,7 @@ from benchmarks import (
 )
 from benchmarks.commands import Commands
 from benchmarks.peer import running_peer
-from benchmarks.source import Source, default_source
+from benchmarks.source import Source, default_source, shared_source
 
 PARTS = (
     "release",
@@ -41,6 +41,7 @@ PARTS = (
     "sync",
     "pbf",
     "roads",
+    "quality",
     "products",
 )
 _EXISTING = click.Path(exists=True, path_type=Path)
@@ -51,6 +52,7 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 @click.option(
     "--rounds", default=3, show_default=True, help="The real and the tiny diffs are timed this often."
 )
+@click.option("--data", type=click.Choice(["andorra", "maldives", "monaco"]), help="Copy this shared data set.")
 @click.option("--extract", type=_EXISTING, help="Copy this one; give --feed too.")
 @click.option("--feed", type=_EXISTING, help="A folder of the diffs that follow it.")
 @click.option(
@@ -62,6 +64,7 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 def main(
     copies: int,
     rounds: int,
+    data: str | None,
     extract: Path | None,
     feed: Path | None,
     folder: Path,
@@ -74,7 +77,10 @@ def main(
     compileall.compile_dir(osm_pipeline.__path__[0], quiet=1)  # as pip does for the release
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.absolute()) as name:
-        source = Source(extract.name, extract, feed) if extract and feed else default_source(Path(name))
+        if extract and feed:
+            source = Source(extract.name, extract, feed)
+        else:
+            source = shared_source(data) if data else default_source(Path(name))
         work, tenth = (
             workload.build(
                 source.extract,
@@ -115,8 +121,8 @@ def main(
             elif part == "spatial":
                 with running_peer("psql") as peer:  # it needs the database alone
                     spatial.report(scratch, work, tenth, peer, rounds)
-            elif part == "roads":
-                roads.report(scratch, work, tenth)
+            elif part in ("roads", "quality"):
+                presets.report(scratch, work, tenth, part)
             elif part == "pbf":
                 exports.pbf_against_a_load(scratch, work)
             elif part == "sync":

@@ -8,6 +8,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -20,6 +21,7 @@ from osm_pipeline.operations.arguments import (
     Location,
     listed,
     valid_actor,
+    valid_day,
     valid_numbers,
     valid_region,
     valid_sequence,
@@ -44,6 +46,7 @@ if TYPE_CHECKING:
     from osm_pipeline.operations.results import ReconcileResult
     from osm_pipeline.operations.status import Status
     from osm_pipeline.stewardship.cases import Case
+    from osm_pipeline.stewardship.findings import Finding
     from osm_pipeline.stewardship.holds import Hold
 
 
@@ -507,6 +510,52 @@ class Pipeline:
         with self._session.open() as writer:
             chosen = chosen_cases(writer.store, valid_numbers(cases, "a case"), valid_sequence(sequence), all)
             reject(writer, chosen, author)
+            return self._session.finish(writer, no_refresh, no_publish)
+
+    def findings(
+        self,
+        *,
+        kind: str | Collection[str] = (),
+        status: str | Collection[str] = (),
+        area: str | Collection[str] = (),
+        since: date | str | None = None,
+        until: date | str | None = None,
+    ) -> list[Finding]:
+        """What the checks have found, newest first, as the published copy has it.
+
+        Args:
+            status: `new`, `open`, `mended` or `dismissed`.
+            area: An administrative area's name, or `relation/ID`.
+            since: The first day on which a change brought the finding, by the data's date in UTC.
+        """
+        from osm_pipeline.operations.reading import open_published
+        from osm_pipeline.stewardship.findings import Choice, checks_of, findings_where
+
+        checks_of(home := self._session.home, listed(kind))
+        choice = Choice(listed(kind), listed(status), listed(area), valid_day(since), valid_day(until))
+        with open_published(home) as db:
+            return findings_where(db, *choice.condition(db))
+
+    def dismiss(
+        self,
+        findings: int | Collection[int],
+        *,
+        undo: bool = False,
+        actor: str | None = None,
+        note: str | None = None,
+        no_refresh: bool = False,
+        no_publish: bool = False,
+    ) -> WriteResult:
+        """Marks findings as no fault, or with `undo` opens them again. It needs `actor`.
+
+        Raises:
+            PipelineError: If one of them is unknown, mended, or so already.
+        """
+        from osm_pipeline.stewardship.findings import dismiss
+
+        author = self._session.author(actor, note)
+        with self._session.open() as writer:
+            dismiss(writer, valid_numbers(findings, "a finding"), author, undo=undo)
             return self._session.finish(writer, no_refresh, no_publish)
 
     def changesets(

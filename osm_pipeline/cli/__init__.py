@@ -16,8 +16,8 @@ from osm_pipeline.errors import PipelineError
 SECTIONS = {
     "Run": ["demo", "up", "serve", "init", "sample"],
     "Change the store": ["load", "update", "apply", "reclassify", "switch-feed", "prune", "refresh"],
-    "Look": ["status", "sql", "history", "changes", "corrections", "export", "sync"],
-    "Undo and decide": ["revert", "edit", "withdraw", "quarantine", "accept", "reject"],
+    "Look": ["status", "sql", "history", "changes", "corrections", "findings", "export", "sync"],
+    "Undo and decide": ["revert", "edit", "withdraw", "quarantine", "accept", "reject", "dismiss"],
     "Keep the record": ["changesets", "redact", "forget"],
     "Verify and recover": ["impact", "reconcile", "hold", "resume", "backup", "restore"],
 }

@@ -184,6 +184,20 @@ def reject(pipeline: Pipeline, **options: Any) -> None:
 
 
 @click.command()
+@click.argument("findings", nargs=-1, type=int, required=True)
+@click.option("--undo", is_flag=True, help="Open them again.")
+@recorded_write
+def dismiss(pipeline: Pipeline, **options: Any) -> None:
+    """Mark findings as no fault.
+
+    \b
+    Example:
+      osm-pipeline dismiss 12 13 --actor data-team --note "The path starts at the lift"
+    """
+    pipeline.dismiss(**options)
+
+
+@click.command()
 @click.argument("file", required=False)
 @no_refresh
 @no_publish

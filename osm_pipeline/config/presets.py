@@ -33,7 +33,7 @@ def with_presets(home: Path, settings: Settings) -> Settings:
         folder = preset_folder(home, name)
         preset = read_toml(folder / PRESET_FILE, Preset)
         for product, each in preset.products.items():
-            place = {each.key: str(folder / getattr(each, each.key))} if each.file else {}
+            place = {each.defined_by: str(folder / getattr(each, each.defined_by))} if each.file else {}
             products[product] = replace(each, **place)
         for tileset, own in preset.tilesets.items():
             tilesets[tileset] = replace(

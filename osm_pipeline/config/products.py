@@ -182,8 +182,27 @@ class QuerySettings(Section, frozen=True):
     python: Annotated[Text | None, "A function, as `FILE.py:FUNCTION` or `MODULE:FUNCTION`."] = None
     description: Annotated[str, "What Dagster shows for the asset."] = ""
     enabled: Annotated[bool, "Whether it is built."] = True
+    history: Annotated[bool, "Whether `product_history` records when each row came and went, and why."] = (
+        False
+    )
+    key: Annotated[
+        Text | tuple[Text, ...],
+        "For its history, the columns that tell its rows apart. A check's is `feature_key` unless set.",
+    ] = ()
+    check: Annotated[
+        bool, "Whether each row is a finding in `quality_finding`. It needs `feature_key`, and has history."
+    ] = False
+    inside_only: Annotated[
+        bool, "For a check: a row that reaches beyond the edge of the extract or the region is no finding."
+    ] = False
 
     def __post_init__(self) -> None:
+        if self.history and not (self.key or self.check):
+            raise ValueError("`history` needs a `key`, the column that tells the rows apart")
+        if self.key and not (self.history or self.check):
+            raise ValueError("`key` has no use without `history = true`")
+        if self.inside_only and not self.check:
+            raise ValueError("`inside_only` has no use without `check = true`")
         if sum(map(bool, (self.sql, self.sql_file, self.python))) != 1:
             raise ValueError("a product needs exactly one of `sql`, `sql_file` and `python`")
         if self.sql and re.fullmatch(r"\S+\.sql", self.sql):
@@ -192,7 +211,13 @@ class QuerySettings(Section, frozen=True):
             raise ValueError('`python` is written as "FILE.py:FUNCTION" or "MODULE:FUNCTION"')
 
     @property
-    def key(self) -> str:
+    def history_key(self) -> tuple[str, ...]:
+        """Empty if it has no history."""
+        given = (self.key,) if isinstance(self.key, str) else self.key
+        return tuple(dict.fromkeys(map(str.lower, given or ["feature_key"] * self.check)))
+
+    @property
+    def defined_by(self) -> str:
         """The setting that defines it."""
         return "sql" if self.sql else "sql_file" if self.sql_file else "python"
 

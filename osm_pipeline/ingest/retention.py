@@ -8,6 +8,7 @@ from osm_pipeline.inputs.tables import prune_inputs
 from osm_pipeline.lineage.change_sets import SERVICE, SMALL_CLOCK_STEP, Author
 from osm_pipeline.lineage.element_edits import has_edits_through, prune_edits
 from osm_pipeline.lineage.old_rows import count_prunable, prune_rows
+from osm_pipeline.lineage.product_rows import has_rows_to_prune, prune_product_rows
 from osm_pipeline.lineage.watched_changes import prune_watched
 from osm_pipeline.store.live import Store
 
@@ -32,7 +33,8 @@ def prune(writer: Writer, author: Author = SERVICE, now: datetime | None = None)
             "History is kept for ever.", f"Set keep_days under [history] in {store.home.settings_file}."
         )
     horizon = store.value(_HORIZON, {"cutoff": (now or store.clock()) - timedelta(days=days)})
-    if not (count := count_prunable(store, horizon)) and not has_edits_through(store, horizon):
+    count = count_prunable(store, horizon)
+    if not (count or has_edits_through(store, horizon) or has_rows_to_prune(store, horizon)):
         return
     summary = f"Pruned the contents of {count:,} versions closed by change set {horizon} or earlier"
     with writer.change_set(
@@ -41,6 +43,7 @@ def prune(writer: Writer, author: Author = SERVICE, now: datetime | None = None)
         prune_edits(store, horizon)
         prune_inputs(store, horizon)
         prune_rows(store, horizon)
+        prune_product_rows(store, horizon)
         prune_watched(store, horizon)
 
 

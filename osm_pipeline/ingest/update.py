@@ -34,6 +34,7 @@ def catch_up(
     until: int | None,
     author: Author,
     allow_reuse: bool,
+    before_each: Callable[[], None] = lambda: None,
 ) -> FeedState:
     """Applies the feed's diffs up to its head, or to `until`, and returns that head.
 
@@ -49,6 +50,7 @@ def catch_up(
         sequences, unchecked = range((position.sequence or 0) + 1, last + 1), 0
         with read_diffs(store.home, feed, sequences) as diffs, writer.catching_up():
             for diff in diffs:
+                before_each()
                 apply_sequence(writer, replace(diff, allow_reuse=allow_reuse), author)
                 allow_reuse, unchecked = False, unchecked + len(diff.changes)
                 if diff.sequence == last:

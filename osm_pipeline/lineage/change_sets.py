@@ -46,6 +46,7 @@ Reason = Literal[
     "quarantine_rejected",
     "redaction",
     "input",
+    "dismissal",
 ]
 _OF_A_DIFF = ("replication", "reuse_override", "correction", "survey", "history", "input")
 _START = """

@@ -11,6 +11,7 @@ Origin = Literal["declared", "derived", "widened"]
 
 FEATURES, AREAS, PROBLEMS = "fact_feature", "dim_area", "feature_problem"
 WAY_NODES, RELATION_MEMBERS, RELATIONS = "way_node", "relation_member", "osm_relation"
+SCOPE_FEATURES, SCOPE_WAY_NODES = "scope_feature", "scope_way_node"  # of a product in Python
 MEMBERSHIP = {
     WAY_NODES: ("way_id", "position", "node_id"),
     RELATION_MEMBERS: ("relation_id", "position", "member_type", "member_id", "role"),
@@ -145,6 +146,11 @@ class Edge:
         if self.rule in ("local", "halo"):
             return ("feature_key",)
         return tuple(key.removeprefix(TAG_PREFIX) for key in self.keys)
+
+    @property
+    def is_by_any_class(self) -> bool:
+        """Whether its groups may go by a class other than a feature's first."""
+        return "subclass" in self.keys or self.reads.columns is None or "classes" in self.reads.columns
 
     @property
     def rule_in_words(self) -> str:

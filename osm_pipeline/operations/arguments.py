@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection
+from datetime import date, datetime
 from numbers import Integral
 from typing import Any
 
@@ -19,6 +20,14 @@ def valid_actor(actor: str | None) -> str | None:
     if actor is not None and not (isinstance(actor, str) and actor.strip()):
         raise UsageError(f"{actor!r} cannot be an actor.", "Give --actor a name, or leave it out.")
     return actor
+
+
+def valid_day(day: date | str | None) -> date | None:
+    try:
+        day = date.fromisoformat(day.strip()) if isinstance(day, str) else day
+    except ValueError:
+        raise UsageError(f"{day!r} is no date.", "Write it as in 2024-12-31.") from None
+    return day.date() if isinstance(day, datetime) else day
 
 
 def valid_region(region: Location | None) -> str | None:

@@ -51,7 +51,7 @@ _WAIT_SECONDS = 900  # a full tile build or a deep reconciliation must not cost 
 _STAMP = "%Y%m%dT%H%M%S.%fZ"
 _DECISIONS = """
     SELECT change_set_id, applied_at FROM change_set
-    WHERE reason IN ('correction', 'survey', 'quarantine_accepted', 'quarantine_rejected')
+    WHERE reason IN ('correction', 'survey', 'quarantine_accepted', 'quarantine_rejected', 'dismissal')
 """
 _KNOWS_MORE = "The backup {} may hold corrections that this store lacks."
 

@@ -98,12 +98,16 @@ class Update:
     def _catch_up(self, head_for: Callable[[Position], FeedState], allow_reuse: bool) -> UpdateResult:
         from osm_pipeline.ingest.update import catch_up
         from osm_pipeline.operations.inputs import read_inputs
+        from osm_pipeline.products.history.between_diffs import BetweenDiffs
 
         session, author = self.session, self.session.author(self.actor, self.note)
         with session.open() as writer:
             read_inputs(writer, author)  # first, since a guard may watch their zones
+            # Dagster refreshes in later steps, which would be too late for these.
+            is_refreshed = not (self.no_refresh and session.is_by_hand)
+            between = BetweenDiffs(writer.store, writer.run_id) if is_refreshed else lambda: None
             try:
-                head = catch_up(writer, head_for, self.until, author, allow_reuse)
+                head = catch_up(writer, head_for, self.until, author, allow_reuse, between)
             except PipelineError as error:
                 # Good sequences and changed files must not stay unpublished behind a bad sequence.
                 has_news = writer.reported or ((state := read_state(session.home)) and changed_files(state))

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from osm_pipeline.store.live import Store
 
 
-NEVER_BUILT = "it has not been built yet"
+NEVER_BUILT, REDEFINED = "it has not been built yet", "its definition changed"
 OUTSIDE = "+"  # in a fingerprint, it comes before the hash of what can change without a change set
 STALE = "stale"  # stands in for a fingerprint once an upstream product was rebuilt on request
 
@@ -55,6 +55,14 @@ class Record(NamedTuple):
     has_table: bool = False
 
 
+class History(NamedTuple):
+    """How the comings and goings of a product's rows are recorded."""
+
+    key: tuple[str, ...]
+    is_check: bool
+    is_inside_only: bool
+
+
 @dataclass(frozen=True)
 class Built:
     step: Step  # as it was carried out, with its true size
@@ -77,6 +85,7 @@ class Product(ABC):
         tuple[str, str], ...
     ] = ()  # the files that define it, with their stamps when they were read
     fault: BadInput | None = None  # why its definition cannot be used; that fails this product alone
+    history: History | None = None
 
     unit: ClassVar[str] = "rows"  # what its size counts
     storage: ClassVar[str] = "duckdb"
@@ -156,7 +165,7 @@ def setting_of(home: Home, product: Product) -> str:
     if product.name in home.settings.tilesets:
         return f"tilesets.{product.name}"
     own = home.settings.products.get(product.name)
-    return f"products.{product.name}.{own.key}" if own else product.name
+    return f"products.{product.name}.{own.defined_by}" if own else product.name
 
 
 def hash_of(*parts: object) -> str:

@@ -156,16 +156,22 @@ class PythonProduct(TableProduct):
 
     def _compute(self, store: Store, scope: pa.Table | None, table: str, temporary: bool) -> None:
         from osm_pipeline.products.python_io import ReadOnlyConnection, rows_of
+        from osm_pipeline.products.surroundings import Surroundings
         from osm_pipeline.spatial.binding import add_macros
+
+        def note(sql: str) -> None:
+            self._queries.append(sql)
+            surroundings.add_for(sql)
 
         assert self.function
         with store.cursor() as reader:
+            surroundings = Surroundings(store, reader, self.edges, scope)
             add_macros(reader)
             if scope is not None:
                 reader.connection.register("scope", scope)
             with running_user_code(self.place):
                 rows, columns = rows_of(
-                    self.function(scope, ReadOnlyConnection(reader, store.home.path, self._queries)), scope
+                    self.function(scope, ReadOnlyConnection(reader, store.home.path, note)), scope
                 )
         kind = "TEMP" if temporary else ""
         store.execute(

@@ -29,9 +29,9 @@ class ReadOnlyConnection:
     It shares the writer's database, so it cannot change a setting either. That guards against mistakes only.
     """
 
-    def __init__(self, db: Database, folder: Path, queries: list[str]) -> None:
-        """Relative paths start at `folder`. It adds a query to `queries` for all that is read through it."""
-        self._connection, self._folder, self._queries = db.connection, folder, queries
+    def __init__(self, db: Database, folder: Path, note: Callable[[str], None]) -> None:
+        """Relative paths start at `folder`. Before each read, `note` gets a query that stands for it."""
+        self._connection, self._folder, self._note = db.connection, folder, note
         self._connection.execute("BEGIN TRANSACTION READ ONLY")
 
     def __getattr__(self, name: str) -> Any:
@@ -55,7 +55,8 @@ class ReadOnlyConnection:
             if statement.type.name in _REFUSED:
                 raise duckdb.PermissionException(f"the connection is read-only: {statement.query.strip()}")
         queries = [with_files_from(self._folder, each.query) for each in statements]
-        self._queries += queries
+        for query in queries:
+            self._note(query)
         return sql if queries == [each.query for each in statements] else "\n;".join(queries)
 
     def _note_files(self, parameters: object) -> None:
@@ -64,7 +65,7 @@ class ReadOnlyConnection:
             for each in parameters.values() if isinstance(parameters, dict) else parameters[:_MOST_FILES]:
                 self._note_files(each)
         elif isinstance(parameters, str) and _FILE.fullmatch(parameters) and glob.glob(parameters):  # noqa: PTH207
-            self._queries.append(f"FROM read_blob({literal(Path(parameters).absolute())})")
+            self._note(f"FROM read_blob({literal(Path(parameters).absolute())})")
 
     def _guarded(self, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         def call(*arguments: Any, **options: Any) -> Any:
@@ -74,12 +75,13 @@ class ReadOnlyConnection:
                 self._note_files([*arguments[1:], *options.values()])
             elif name in ("table", "view", "table_function"):
                 table = arguments[0] if arguments else next(iter(options.values()))
-                self._queries.append(f"FROM {table}{'()' if name == 'table_function' else ''}")
+                self._note(f"FROM {table}{'()' if name == 'table_function' else ''}")
             elif name in _READING_FILES and arguments and isinstance(arguments[0], str | Path | list):
                 given = arguments[0] if isinstance(arguments[0], list) else arguments[:1]
                 paths = [str(each if "://" in str(each) else self._folder / each) for each in given]
                 arguments = (paths, *arguments[1:])
-                self._queries += (f"FROM read_blob({literal(path)})" for path in paths)
+                for path in paths:
+                    self._note(f"FROM read_blob({literal(path)})")
             result = method(*arguments, **options)
             return self if result is self._connection else result
 

@@ -16,6 +16,7 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.products.base import (
     NEVER_BUILT,
     OUTSIDE,
+    REDEFINED,
     STALE,
     Built,
     Product,
@@ -71,7 +72,7 @@ class TableProduct(Product):
         if built_as == STALE:
             return Watermark(change_set_id, rebuild="a product that it reads was rebuilt")
         if built_as.partition(OUTSIDE)[0] != fingerprint.partition(OUTSIDE)[0]:
-            return Watermark(change_set_id, rebuild="its definition changed")
+            return Watermark(change_set_id, rebuild=REDEFINED)
         why = "a file or table that it reads has changed without a change set"
         return Watermark(change_set_id, rebuild=None if built_as == fingerprint else why)
 

@@ -51,7 +51,7 @@ class Untraceable(Exception):
 
 
 @dataclass(frozen=True)
-class _Shapes:
+class Shapes:
     shapes: Objects
     radius_m: float = 0
 
@@ -59,7 +59,7 @@ class _Shapes:
         return len(self.shapes)
 
 
-Values: TypeAlias = pa.Array | _Shapes
+Values: TypeAlias = pa.Array | Shapes
 
 
 class Tracer:
@@ -86,13 +86,13 @@ class Tracer:
                 raise Untraceable(f"any row of {selection.product} may have changed")
             return logged[0] if logged else pa.table({selection.key: arrays.NO_KEYS})
         assert isinstance(selection, Traced)
-        values = _values(self.groups_of(selection.start)[selection.column])
+        values = values_of(self.groups_of(selection.start)[selection.column])
         for step in reversed(selection.route):
             if isinstance(step, Hop):
                 values = self._through(step.rows, step.leave, _without_null(values), step.enter)
             else:
-                values = _moved(values, step, backwards=True)
-        if isinstance(values, _Shapes):
+                values = moved_by(values, step, backwards=True)
+        if isinstance(values, Shapes):
             raise Untraceable(f"its rows cannot be found by the shapes in {selection.key}")
         return pa.table({selection.key: values})
 
@@ -133,7 +133,7 @@ class Tracer:
         is_indexed = rows.upstream in (FEATURES, AREAS) and {*reading.columns[:1]} <= {*_INDEXED}
         if not (reading.keys and reading.keys[0] in names and (is_indexed or rows.table in MEMBERSHIP)):
             raise Untraceable
-        values = self._ahead(_values(groups[names.index(reading.keys[0])]), reading.route)
+        values = self._ahead(values_of(groups[names.index(reading.keys[0])]), reading.route)
         if rows.table in MEMBERSHIP:
             return self._owners(rows, reading.columns[0], values)
         return self._feature_keys(rows, reading.columns[0], values)
@@ -143,30 +143,37 @@ class Tracer:
             if isinstance(step, Hop):
                 values = _without_null(self._through(step.rows, step.enter, values, step.leave))
             else:
-                values = _moved(values, step, backwards=False)
+                values = moved_by(values, step, backwards=False)
         return values
 
     def _through(self, rows: Rows, column: str, values: Values, wanted: str) -> Values:
         """The values of `wanted` in the rows whose `column` has one of these, or lies near one."""
         if not len(values):
             return pa.nulls(0)
-        if rows.table in MEMBERSHIP:
-            members = self._members(rows.table, self._owners(rows, column, values))
-            found = members.filter(pc.is_in(members[column], _like(members[column].type, values)))
-            if rows.types:
-                found = found.filter(pc.is_in(found["member_type"], pa.array(rows.types)))
-            result = _values(found[wanted])
-        elif rows.upstream in (FEATURES, AREAS) and column in _INDEXED:
-            keys, expression = self._feature_keys(rows, column, values), _expression(rows, wanted)
-            read = self._features.read_keys(f"feature_key, {expression} AS value", keys, _condition(rows))
-            result = _values(read["value"])
-        else:
-            result = self._scanned(rows, column, values, wanted)
+        result = values_of(self.pairs(rows, column, values, wanted, with_found=False)["value"])
         if len(result) > self._most:
             raise Untraceable(
                 f"a partial would cost more: the changes reach {len(result):,} rows of {rows.table}"
             )
         return result
+
+    def pairs(
+        self, rows: Rows, column: str, values: Values, wanted: str, with_found: bool = True
+    ) -> pa.Table:
+        """At least those rows, with `wanted` as `value`, and `column` as `found`."""
+        if rows.table in MEMBERSHIP:
+            members = self._members(rows.table, self._owners(rows, column, values))
+            found = members.filter(pc.is_in(members[column], _like(members[column].type, values)))
+            if rows.types:
+                found = found.filter(pc.is_in(found["member_type"], pa.array(rows.types)))
+            return pa.table({"found": found[column], "value": found[wanted]})
+        if rows.upstream in (FEATURES, AREAS) and column in _INDEXED:
+            columns = f"feature_key, {_expression(rows, wanted)} AS value"
+            columns += f", {_expression(rows, column)} AS found" * with_found
+            return self._features.read_keys(
+                columns, self._feature_keys(rows, column, values), _condition(rows)
+            )
+        return self._scanned(rows, column, values, wanted)
 
     def _feature_keys(self, rows: Rows, column: str, values: Values) -> Ints:
         if not len(values):
@@ -178,7 +185,7 @@ class Tracer:
                 if column == "feature_key"
                 else arrays.distinct(*(make_key(each, ids) for each in _types(rows)))
             )
-        if not isinstance(values, _Shapes):
+        if not isinstance(values, Shapes):
             raise Untraceable(_OTHER_TYPES)
         found = features_near(self._features, values.shapes, values.radius_m, _condition(rows))
         return arrays.distinct(to_numpy(found["feature_key"]))
@@ -195,22 +202,22 @@ class Tracer:
             return self._elements.possible_relations(
                 arrays.distinct(*(make_key(each, ids) for each in _types(rows)))
             )
-        keys: Ints = make_key(
-            kind, _ids(values if column == owner else self._scanned(rows, column, values, owner))
-        )
+        if column != owner:
+            values = values_of(self._scanned(rows, column, values, owner)["value"])
+        keys: Ints = make_key(kind, _ids(values))
         return keys
 
     def _members(self, table: str, keys: Ints) -> pa.Table:
         fetch = self._elements.fetch_refs if table == WAY_NODES else self._elements.fetch
         return rows_of_members(table, fetch(keys))
 
-    def _scanned(self, rows: Rows, column: str, values: Values, wanted: str) -> Values:
+    def _scanned(self, rows: Rows, column: str, values: Values, wanted: str) -> pa.Table:
         table = FEATURES if rows.upstream in (FEATURES, AREAS) else quoted(rows.table)
         select = f"""SELECT {_expression(rows, column)} AS found, {_expression(rows, wanted)} AS value
                      FROM {table} WHERE {_condition(rows)}"""
         types = {name: kind.partition("(")[0] for name, kind, *_ in self._store.rows(f"DESCRIBE {select}")}
         value = "ST_AsWKB(value)" if types["value"] == "GEOMETRY" else "value"
-        if isinstance(values, _Shapes):
+        if isinstance(values, Shapes):
             if types["found"] not in ("GEOMETRY", "BLOB"):
                 raise Untraceable(_OTHER_TYPES)
             boxes = shapely.box(*widened(shapely.bounds(values.shapes), values.radius_m)[1].T)
@@ -219,14 +226,11 @@ class Tracer:
                       WHERE found && ST_GeomFromWKB(?)"""
             near = self._store.arrow(sql, [extent])
             hits = shapely.STRtree(np.asarray(boxes)).query(shapely.from_wkb(to_numpy(near["found"])))[0]
-            return _values(near["value"].take(arrays.distinct(hits)))
+            return near.take(arrays.distinct(hits))
         given = pa.table({"wanted": _like(arrow_type(types["found"]), values)})
         condition = "found IN (FROM given)" + (" OR found IS NULL" if values.null_count else "")
-        return _values(
-            self._store.arrow(
-                f"SELECT DISTINCT {value} AS value FROM ({select}) WHERE {condition}", given=given
-            )["value"]
-        )
+        sql = f"SELECT DISTINCT found, {value} AS value FROM ({select}) WHERE {condition}"
+        return self._store.arrow(sql, given=given)
 
 
 _OTHER_TYPES = "it compares values that are not all whole numbers, all texts or all shapes"
@@ -245,7 +249,7 @@ def fitted(groups: pa.Table, types: dict[str, str]) -> pa.Table:
 
 
 def _like(kind: pa.DataType, values: Values) -> pa.Array:
-    if not isinstance(values, _Shapes):
+    if not isinstance(values, Shapes):
         are_numbers = pa.types.is_integer(kind) and pa.types.is_integer(values.type)
         are_texts = pa.types.is_string(kind) and values.type in (pa.string(), pa.large_string())
         with suppress(pa.ArrowInvalid):  # a number that is too large
@@ -259,11 +263,11 @@ def _ids(values: Values) -> Ints:
     return arrays.distinct(ids[(ids >= 0) & (ids < 1 << 59)])
 
 
-def _values(column: pa.ChunkedArray) -> Values:
+def values_of(column: pa.ChunkedArray) -> Values:
     """Bytes are shapes."""
     if column.type in (pa.binary(), pa.large_binary()):
         shapes = shapely.from_wkb(to_numpy(column.unique().drop_null()), on_invalid="ignore")
-        return _Shapes(shapes[~(shapely.is_missing(shapes) | shapely.is_empty(shapes))])
+        return Shapes(shapes[~(shapely.is_missing(shapes) | shapely.is_empty(shapes))])
     if pa.types.is_nested(column.type):
         raise Untraceable(_OTHER_TYPES)
     return column.unique()
@@ -271,14 +275,14 @@ def _values(column: pa.ChunkedArray) -> Values:
 
 def _without_null(values: Values) -> Values:
     """NULL equals nothing, so it crosses no join."""
-    return values if isinstance(values, _Shapes) else values.drop_null()
+    return values if isinstance(values, Shapes) else values.drop_null()
 
 
-def _moved(values: Values, step: Near | ToKey, *, backwards: bool) -> Values:
+def moved_by(values: Values, step: Near | ToKey, *, backwards: bool) -> Values:
     if not len(values):
         return values
     if isinstance(step, Near):
-        if not isinstance(values, _Shapes):
+        if not isinstance(values, Shapes):
             raise Untraceable(_OTHER_TYPES)
         shapes = (
             shapely.box(*(shapely.bounds(values.shapes) + np.array([0, 0, 1e-9, 1e-9])).T)

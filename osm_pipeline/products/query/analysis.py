@@ -121,6 +121,9 @@ class Analysis:
         edges = [
             _summary(product, [each for each in readings if each.rows.upstream == name]) for name in upstreams
         ]
+        for table in sorted(self.tables):
+            for name in self._catalog[table].written_with:
+                edges.append(Edge(name, product, "global", origin="derived", reason=f"it reads {table}"))
         for file in self.files:
             reason = "nothing tells which of a file's rows have changed"
             edges.append(Edge(FILE_PREFIX + file, product, "global", origin="derived", reason=reason))

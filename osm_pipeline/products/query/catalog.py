@@ -49,6 +49,11 @@ class Table:
     is_open: bool = False  # it may have more columns, in any order
     classes: tuple[str, ...] | None = None
     known_by: frozenset[str] | None = None  # the only columns by which its changed rows are known
+    written_with: tuple[str, ...] = ()  # the products whose refreshes change it too
+
+    @property
+    def upstreams(self) -> tuple[str, ...]:
+        return self.upstream, *self.written_with
 
     def column(self, name: str) -> Column:
         return self.columns.get(name) or Column((name,), name)

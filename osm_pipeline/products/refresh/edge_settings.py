@@ -17,6 +17,7 @@ from osm_pipeline.model.edges import (
     SOURCES,
     TAG_PREFIX,
     UNTRACKED,
+    WAY_NODES,
     Edge,
     Reads,
 )
@@ -68,7 +69,8 @@ def _faults(
         yield "keys", "two of them name the same column", "Remove one."
     if edge.upstream in (PROBLEMS, *UNTRACKED) and edge.rule not in ("global", None):
         yield "rule", f"changes to {edge.upstream} are not recorded by row", 'Use rule = "global".'
-    if edge.upstream in MEMBERSHIP:
+    by_place = edge.upstream == WAY_NODES and edge.rule in ("local", "halo")
+    if edge.upstream in MEMBERSHIP and not by_place:
         columns = MEMBERSHIP[edge.upstream][: 1 if edge.upstream == RELATIONS else None]
         if unknown := [each for each in edge.key_columns if each not in columns]:
             yield (
@@ -77,7 +79,7 @@ def _faults(
                 f"Key it by {' or '.join(columns)}.",
             )
     if edge.upstream not in (FEATURES, AREAS):
-        for key in ("classes", "columns", "tags"):
+        for key in ("columns", "tags") if by_place else ("classes", "columns", "tags"):
             if getattr(edge.reads, key) is not None:
                 yield key, "only an edge from fact_feature or dim_area takes it", "Remove it."
         return

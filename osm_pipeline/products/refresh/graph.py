@@ -10,7 +10,7 @@ from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import mapping_of
 from osm_pipeline.model.edges import FEATURES, SOURCES, Edge
-from osm_pipeline.products.base import Product, hash_of, setting_of
+from osm_pipeline.products.base import History, Product, hash_of, setting_of
 from osm_pipeline.products.feature_in_area import FeatureInArea
 from osm_pipeline.products.neighbours import Neighbours
 from osm_pipeline.products.python import PythonProduct
@@ -26,6 +26,7 @@ from osm_pipeline.products.tiles.product import VectorTiles
 from osm_pipeline.products.tiles.tileset import Tileset
 
 _OTHER_ASSETS = ("osm_diff", "change_set_lineage", "reconciliation_report", "published_store")
+_OF_HISTORY = ("product_history", "product_history_cause", "quality_finding")
 KINDS: list[type[Product]] = [
     VectorTiles,
     Neighbours,
@@ -88,7 +89,8 @@ class Graph:
         """A hash of the product's recipe, its edges and the products that it reads."""
         parents = [self.definition(parent) for parent in self.parents(name)]
         edges = [edge.as_row() for edge in self.edges_into(name) if edge.origin == "declared"]
-        return hash_of(*self.product(name).recipe(), edges, parents)
+        product = self.product(name)
+        return hash_of(*product.recipe(), edges, parents, *(product.history or ()))
 
 
 def graph_of(home: Home, observed: Callable[[Product], list[Edge]] = lambda product: []) -> Graph:
@@ -106,7 +108,7 @@ def graph_of(home: Home, observed: Callable[[Product], list[Edge]] = lambda prod
         return Graph(tuple(_in_order(home, products, {})), declared.inputs)
     catalog, done = catalog_of(home, declared), []
     named = {
-        name: {catalog[table].upstream for sql in each for table in tables_of(sql, catalog)}
+        name: {up for sql in each for table in tables_of(sql, catalog) for up in catalog[table].upstreams}
         for name, each in queries.items()
     }
     for product in _in_order(home, products, named):
@@ -165,6 +167,9 @@ def catalog_of(home: Home, graph: Graph) -> Catalog:
     catalog = store_catalog(mapping_of(home).classes)
     if RANKING not in graph.names:
         del catalog["covering_area"]
+    recorded = tuple(each.name for each in graph.products if each.history)
+    for name in _OF_HISTORY:
+        catalog[name] = replace(catalog[name], written_with=recorded)
     for name, each in home.settings.inputs.items():
         catalog[name] = plain_table(name, filter(None, [each.key]), is_open=True)
     for product in (each for each in graph.products if each.is_table):
@@ -228,6 +233,8 @@ def configured_products(home: Home) -> dict[str, Product]:
     products: dict[str, Product] = {}
     for product in (product for kind in KINDS for product in kind.configured(home)):
         _check_name(home, "tilesets" if isinstance(product, Tileset) else "products", product.name, products)
+        if (given := home.settings.products.get(product.name)) and given.history_key:
+            product = replace(product, history=History(given.history_key, given.check, given.inside_only))
         products[product.name] = product
     own = (each for each in products.values() if each.enabled and not each.built_in)
     if home.settings.sea.enabled is None and any(SEA in str(each.recipe()).lower() for each in own):
@@ -241,5 +248,8 @@ def _check_name(home: Home, section: str, name: str, products: Collection[str]) 
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         remedy = "Use lower-case letters, digits and underscores, starting with a letter."
         raise invalid(home.settings_file, f"{section}.{name}", "that cannot name a table", remedy)
-    if name in (*products, *SOURCES, *_OTHER_ASSETS) or (section, name) == ("tilesets", "tiles"):
+    if name in (*products, *SOURCES, *_OTHER_ASSETS, *_OF_HISTORY) or (section, name) == (
+        "tilesets",
+        "tiles",
+    ):
         raise invalid(home.settings_file, f"{section}.{name}", "that name is taken", "Choose another.")

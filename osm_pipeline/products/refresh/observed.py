@@ -2,8 +2,17 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
-from osm_pipeline.model.edges import ANY_OTHER, Edge, Reads
+from osm_pipeline.model.edges import (
+    ANY_OTHER,
+    FEATURES,
+    SCOPE_FEATURES,
+    SCOPE_WAY_NODES,
+    WAY_NODES,
+    Edge,
+    Reads,
+)
 from osm_pipeline.products.base import Product, hash_of
 from osm_pipeline.products.query.analysis import Analysis
 from osm_pipeline.products.query.catalog import Catalog
@@ -37,6 +46,9 @@ def note_reads(store: Store, graph: Graph, product: Product) -> bool:
         return False
     before = {edge.upstream: edge.reads for edge in observed_edges(store, product)}
     now, catalog = dict(before), catalog_of(store.home, graph)
+    classes = next((each.reads.classes for each in product.edges if each.upstream == FEATURES), None)
+    catalog.setdefault(SCOPE_FEATURES, replace(catalog[FEATURES], name=SCOPE_FEATURES, classes=classes))
+    catalog.setdefault(SCOPE_WAY_NODES, catalog[WAY_NODES])
     for edge in (each for sql in dict.fromkeys(queries) for each in _edges_of(store, sql, catalog)):
         if edge.upstream != product.name:
             now[edge.upstream] = now.get(edge.upstream, edge.reads) | edge.reads

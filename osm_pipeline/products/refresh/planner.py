@@ -15,12 +15,14 @@ from osm_pipeline.model.edges import (
     FEATURES,
     MEMBERSHIP,
     PROBLEMS,
+    WAY_NODES,
     Edge,
     Hop,
     Near,
     Reading,
     Route,
     Rows,
+    Rule,
 )
 from osm_pipeline.model.keys import TYPE_NAMES, type_of
 from osm_pipeline.products.refresh.graph import Graph
@@ -146,17 +148,17 @@ def _along(edge: Edge, graph: Graph, changes: Changes) -> Iterator[_Effect]:
         if (upstream := _effect_on(edge.upstream, graph, changes)).scope != "skip":
             if key := graph.product(edge.upstream).logged_key:
                 upstream = replace(upstream, selections=(Logged(edge.upstream, key, changes.first),))
-            yield from (_from_product(edge, each, upstream) for each in _readings(edge))
+            yield from (_from_product(edge, each, upstream) for each in readings_of(edge))
     elif edge.upstream in (FEATURES, AREAS):
-        yield from (_from_features(edge, each, changes) for each in _readings(edge))
+        yield from (_from_features(edge, each, changes) for each in readings_of(edge))
     elif edge.upstream in (*MEMBERSHIP, *graph.inputs):
-        yield from (_from_rows(edge, each or _declared_reading(edge), changes) for each in _readings(edge))
+        yield from (_from_rows(edge, each or declared_reading(edge), changes) for each in readings_of(edge))
     else:
         why = f", because {edge.reason}" if edge.reason else f": any change set may change {edge.upstream}"
         yield _Effect("full", f"global{why}")
 
 
-def _readings(edge: Edge) -> list[Reading | None]:
+def readings_of(edge: Edge) -> list[Reading | None]:
     """None stands for the edge's own rule."""
     return [*edge.readings] if edge.is_summary else [None, *edge.readings]
 
@@ -164,20 +166,7 @@ def _readings(edge: Edge) -> list[Reading | None]:
 def _from_features(edge: Edge, reading: Reading | None, changes: Changes) -> _Effect:
     if changes.sides is None:
         return _Effect("full", f"a partial would cost more: {changes.count:,} features changed")
-    own = edge
-    if reading:
-        own = Edge(
-            edge.upstream,
-            edge.downstream,
-            "keyed" if reading.keys else "global",
-            None,
-            reading.columns,
-            reading.reads,
-        )
-    sides = changes.read_by(own)
-    if reading and reading.rows.types:
-        types = [number for number, name in enumerate(TYPE_NAMES) if name in reading.rows.types]
-        sides = sides.filter(np.isin(type_of(arrays.to_numpy(sides["feature_key"])), types))
+    own, sides = sides_read(edge, reading, changes)
     if not len(sides):
         return _Effect("skip", "")
     count = len(arrays.distinct(arrays.to_numpy(sides["feature_key"])))
@@ -192,10 +181,21 @@ def _from_features(edge: Edge, reading: Reading | None, changes: Changes) -> _Ef
         return _Effect("partial", why, (Around(sides),))
     if lacks_values(sides, own.keys):
         return _Effect("full", f"the old {', '.join(own.keys)} of a changed feature was not kept")
-    by_any_class = "subclass" in own.keys or own.reads.columns is None or "classes" in own.reads.columns
-    return _Effect(
-        "partial", why, (_selection(values_in(sides, own.keys, by_any_class=by_any_class), keys, route),)
-    )
+    values = values_in(sides, own.keys, by_any_class=own.is_by_any_class)
+    return _Effect("partial", why, (_selection(values, keys, route),))
+
+
+def sides_read(edge: Edge, reading: Reading | None, changes: Changes) -> tuple[Edge, pa.Table]:
+    """The rule for one reading of the features, and the sides of the changes that it sees."""
+    if not reading:
+        return edge, changes.read_by(edge)
+    rule: Rule = "keyed" if reading.keys else "global"
+    own = Edge(edge.upstream, edge.downstream, rule, None, reading.columns, reading.reads)
+    sides = changes.read_by(own)
+    if reading.rows.types:
+        types = [number for number, name in enumerate(TYPE_NAMES) if name in reading.rows.types]
+        sides = sides.filter(np.isin(type_of(arrays.to_numpy(sides["feature_key"])), types))
+    return own, sides
 
 
 def _from_rows(edge: Edge, reading: Reading, changes: Changes) -> _Effect:
@@ -208,11 +208,14 @@ def _from_rows(edge: Edge, reading: Reading, changes: Changes) -> _Effect:
     return _Effect("partial", why, (_selection(values, reading.keys, reading.route),))
 
 
-def _declared_reading(edge: Edge) -> Reading:
+def declared_reading(edge: Edge) -> Reading:
     rows, keys = Rows(edge.upstream, edge.upstream), tuple(map(str.lower, edge.key_columns))
     if edge.rule not in ("local", "halo"):
         return Reading(rows, keys=keys, columns=keys)
-    route = Hop(Rows(FEATURES, FEATURES), "feature_key", "geom"), Near(edge.radius_m or 0)
+    route = Hop(Rows(FEATURES, FEATURES, edge.reads.classes), "feature_key", "geom"), Near(edge.radius_m or 0)
+    if edge.upstream == WAY_NODES:  # a way lies where its feature does
+        ways = Hop(Rows(FEATURES, FEATURES, edge.reads.classes, ("way",)), "geom", "osm_id")
+        return Reading(rows, keys=keys, columns=("way_id",), route=(*route, ways))
     return Reading(rows, keys=keys, columns=("geom",), route=route)
 
 
@@ -241,7 +244,7 @@ def _carried(edge: Edge, reading: Reading | None, selection: Selection) -> Selec
         if not isinstance(selection, Around):
             return None
         return Around(selection.sides, (*selection.reaches, Reach(edge.radius_m or 0, None)))
-    reading = reading or _declared_reading(edge)
+    reading = reading or declared_reading(edge)
     if isinstance(selection, Groups):
         values = selection.values.rename_columns([*map(str.lower, selection.values.column_names)])
         if not {*reading.columns} <= {*values.column_names}:

@@ -13,7 +13,7 @@ from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import UsageError
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.inputs.tables import changed_rows
-from osm_pipeline.lineage.changes import read_changes
+from osm_pipeline.lineage.changes import Changes, read_changes
 from osm_pipeline.lineage.member_changes import changed_members
 from osm_pipeline.model.edges import AREAS, FEATURES, MEMBERSHIP, TAG_PREFIX, Reading
 from osm_pipeline.products.base import OUTSIDE, Product, Record, hash_of
@@ -58,6 +58,7 @@ class ProductStates:
                FROM internal.store, replication_state LEFT JOIN change_set USING (change_set_id)"""
         )[0]
         self.budget = Budget(store.home.settings.refresh, features)
+        self._changes: dict[tuple[int, int], Changes] = {}
         self._stamps = {file: stamp_of_pattern(file) for file in self.graph.files()}
         self.fingerprints, self.watermarks, records = {}, {}, read_records(store)
         for each in self.graph.products:
@@ -120,19 +121,21 @@ class ProductStates:
         return backlogs
 
     def plan(self, backlogs: dict[str, Backlog]) -> Plan:
+        ranges = {(backlog.first, backlog.last) for backlog in backlogs.values() if backlog.needs_changes}
+        return planner.plan(self.graph, backlogs, {span: self.changes(*span) for span in ranges})
+
+    def changes(self, first: int, last: int) -> Changes:
+        if (first, last) in self._changes:
+            return self._changes[first, last]
         edges = [edge for edge in self.graph.edges if edge.upstream in (FEATURES, AREAS)]
         keys = {key for edge in edges if not edge.is_summary for key in edge.keys}
         keys |= {column for edge in edges for each in edge.readings for column in each.columns}
         keys |= {TAG_PREFIX + key for edge in edges for key, _ in edge.tagged}
-        ranges = {(backlog.first, backlog.last) for backlog in backlogs.values() if backlog.needs_changes}
-        changes = {
-            span: replace(
-                read_changes(self.store, *span, limit=self.budget.features, keys=keys),
-                rows_of=cache(partial(self._changed_rows, *span)),
-            )
-            for span in ranges
-        }
-        return planner.plan(self.graph, backlogs, changes)
+        self._changes[first, last] = changes = replace(
+            read_changes(self.store, first, last, limit=self.budget.features, keys=keys),
+            rows_of=cache(partial(self._changed_rows, first, last)),
+        )
+        return changes
 
     def resolved(self, step: Step) -> Step:
         if step.scope != "partial":

@@ -11,6 +11,7 @@ from osm_pipeline._util.interruption import is_interruption
 from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.products.base import Built, Product, setting_of
+from osm_pipeline.products.history.recorder import Recorder
 from osm_pipeline.products.refresh import audit, watermarks
 from osm_pipeline.products.refresh.log import is_repeated, log_refreshes, prune_log, record_groups
 from osm_pipeline.products.refresh.observed import note_reads
@@ -150,7 +151,9 @@ class _ProductRun:
             if step.scope == "full":
                 states.check_classes(product)
             carry_out = product.build if step.scope == "full" else product.refresh
+            recorder = Recorder(states, product, step)
             with carry_out(store, step, fingerprint, progress) as built:
+                recorder.record(built.step)
                 readers = states.graph.with_downstream([product.name]) - {product.name}
                 if (step.scope, built.step.scope) == ("partial", "full"):  # its types may have changed
                     self.outdated = readers

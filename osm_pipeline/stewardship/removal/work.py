@@ -12,7 +12,7 @@ from msgspec import structs
 from osm_pipeline.ingest.changesets import deliver
 from osm_pipeline.ingest.rebuild import rebuild
 from osm_pipeline.ingest.writer import Change
-from osm_pipeline.lineage import causes, change_sets, element_edits, watched_changes
+from osm_pipeline.lineage import causes, change_sets, element_edits, product_rows, watched_changes
 from osm_pipeline.lineage.forgetting import mappers_in
 from osm_pipeline.lineage.mappers import Names
 from osm_pipeline.lineage.removal_list import Removal, versions_in
@@ -118,6 +118,8 @@ class Work:
             empty_versions(store, contents, each.upstream, self._new_versions.get(each.key, ()))
             for each, contents in self._elements
         ]
+        if firsts:
+            product_rows.redact_product_rows(store, min(firsts))
         if (names := Names(store.home, self._removals)).forgotten:
             first = _forget_names(store, names)
             firsts += [first] if not firsts or not names.forgotten.isdisjoint(self._new) else []
@@ -131,7 +133,7 @@ def mark_purged(store: Store) -> None:
 
 def _forget_names(store: Store, names: Names) -> int:
     """Returns the first change set that had one of them."""
-    firsts = [owner.forget_names(store, names) for owner in (element_edits, causes)]
+    firsts = [owner.forget_names(store, names) for owner in (product_rows, element_edits, causes)]
     for owner in (change_sets, deliver, quarantine):
         owner.forget_names(store, names)
     return min(filter(None, firsts), default=1)

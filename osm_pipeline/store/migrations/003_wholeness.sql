@@ -211,3 +211,71 @@ CREATE TABLE internal.watched_change (
     feature_key   BIGINT NOT NULL,
     guard         VARCHAR NOT NULL
 );
+
+-- ---------------------------------------------------------------- products with history
+
+INSERT INTO dim_reason VALUES ('dismissal', 'A steward dismissed findings, or took that back');
+
+-- Each stay of a row in a product; see product_rows.py. It came in one of the change sets `came_from` to
+-- `came_in`. `came_from` is NULL if a new definition brought it, and the same holds for its going.
+CREATE TABLE internal.product_row (
+    row_id       BIGINT NOT NULL,
+    product      VARCHAR NOT NULL,
+    is_finding   BOOLEAN NOT NULL,
+    identity     UUID,  -- a hash of its key, and `digest` one of all of it, until it goes
+    digest       UUID,
+    feature_key  BIGINT,
+    content      VARCHAR,
+    geom         GEOMETRY,
+    area_key     BIGINT,
+    lon          DOUBLE,
+    lat          DOUBLE,
+    came_from    BIGINT,
+    came_in      BIGINT NOT NULL,
+    went_from    BIGINT,
+    went_in      BIGINT,
+    dismissed_in BIGINT
+);
+
+CREATE TABLE product_history_cause (
+    row_id        BIGINT NOT NULL,
+    event         VARCHAR NOT NULL,
+    rank          INTEGER NOT NULL,
+    change_set_id BIGINT NOT NULL,
+    feature_key   BIGINT NOT NULL,
+    cause_type    VARCHAR NOT NULL,
+    cause_id      BIGINT NOT NULL,
+    effect        VARCHAR NOT NULL,
+    osm_changeset BIGINT,
+    mapper        VARCHAR,
+    edited_at     TIMESTAMPTZ
+);
+
+CREATE VIEW product_history AS
+SELECT row_id, product, feature_key, content, geom, came_from, came_in, went_from, went_in
+FROM internal.product_row SEMI JOIN internal.watermark USING (product);
+
+CREATE VIEW quality_finding AS
+WITH dated AS (SELECT change_set_id, coalesce(source_time, applied_at) AS time FROM change_set),
+present AS (SELECT coalesce(arg_max(source_time, change_set_id), max(applied_at)) FROM change_set),
+likeliest AS (FROM product_history_cause WHERE rank = 1)
+SELECT own.row_id AS finding_id, product AS kind,
+       CASE WHEN went_in NOT NULL THEN 'mended'
+            WHEN dismissed_in NOT NULL THEN 'dismissed'
+            WHEN came_from NOT NULL AND found.time > (FROM present) - INTERVAL 168 HOUR THEN 'new'
+            ELSE 'open' END AS status,
+       own.feature_key, json_extract_string(content, '$.detail') AS detail, geom, lon, lat, area_key,
+       came_from AS found_from, came_in AS found_in, found.time AS found_at,
+       came.osm_changeset, came.mapper,
+       went_from AS mended_from, went_in AS mended_in, mended.time AS mended_at,
+       went.osm_changeset AS mending_osm_changeset, went.mapper AS mending_mapper, dismissed_in
+FROM internal.product_row AS own
+SEMI JOIN internal.watermark USING (product)
+LEFT JOIN dated AS found ON found.change_set_id = came_in
+LEFT JOIN dated AS mended ON mended.change_set_id = went_in
+LEFT JOIN likeliest AS came ON came.row_id = own.row_id AND came.event = 'came'
+LEFT JOIN likeliest AS went ON went.row_id = own.row_id AND went.event = 'went'
+WHERE is_finding AND (went_in IS NULL OR went_from NOT NULL);
+
+-- Where the store lacks nothing, as it was worked out after that load; see known_area.py.
+CREATE TABLE internal.known_area (loaded_in BIGINT NOT NULL, outline BLOB NOT NULL);

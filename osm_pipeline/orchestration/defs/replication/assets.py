@@ -104,6 +104,7 @@ def feature_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
 
 
 def _apply(context: Context, pipeline: StepPipeline, config: ApplyConfig, last: int) -> None:
+    """Between two sequences, it also refreshes the products with history."""
     now = pipeline.update(until=last, no_refresh=True, no_publish=True, **config.keywords())
     if (now.sequence or 0) < last:
         raise TryLater(f"The feed ends at sequence {now.head}, before {last}.", "Try again later.")

@@ -1,0 +1,110 @@
+"""The command `findings`."""
+
+from __future__ import annotations
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from osm_pipeline._util.plurals import counted
+from osm_pipeline.cli.formatting import one_line, print_json, say
+from osm_pipeline.cli.options import as_json, with_home
+from osm_pipeline.config.home import Home
+from osm_pipeline.pipeline import Pipeline
+
+if TYPE_CHECKING:
+    from osm_pipeline.stewardship.findings import Edit, Finding
+
+_SHOWN = 20
+
+
+@click.command()
+@click.option("--kind", multiple=True, help="Only this check, such as road_island. May be repeated.")
+@click.option(
+    "--status",
+    type=click.Choice(["new", "open", "mended", "dismissed"]),
+    multiple=True,
+    help="Only those that are so. May be repeated.",
+)
+@click.option("--area", multiple=True, help="Only in this area, by name or as relation/ID. May be repeated.")
+@click.option("--since", metavar="DATE", help="Only those that a change brought on this day or later.")
+@click.option("--until", metavar="DATE", help="Only those found on this day or earlier.")
+@click.option(
+    "--limit", type=click.IntRange(1), help=f"Only the newest so many.  [default: {_SHOWN}, or all as JSON]"
+)
+@as_json
+@with_home
+def findings(home: Home, as_json: bool, limit: int | None, **choice: Any) -> None:
+    """List what the checks have found, and the edits behind it.
+
+    \b
+    Example:
+      osm-pipeline findings --kind road_island --since 2024-01-01
+      osm-pipeline findings --status new --status open --area Encamp
+    """
+    from osm_pipeline.stewardship.findings import checks_of
+
+    found = Pipeline(home.path).findings(**choice)
+    if as_json:
+        print_json([_as_data(each) for each in found[:limit]])
+        return
+    for each in (shown := found[: limit or _SHOWN]):
+        say("\n  ".join(map(one_line, _lines(home, each))))
+    if not checks_of(home):
+        say(f'No check is switched on. Set presets = ["quality"] in {home.settings_file}, and run `refresh`.')
+        return
+    counts = ", ".join(f"{count:,} {status}" for status, count in Counter(f.status for f in found).items())
+    say(f"{counted(len(found), 'finding')}: {counts}." if found else "There are no such findings.")
+    if len(shown) < len(found):
+        say(f"These were the newest {len(shown):,}. --limit shows more.")
+
+
+def _as_data(finding: Finding) -> dict[str, Any]:
+    data = {name: value for name, value in asdict(finding).items() if name != "wkb"}
+    return data | {"revert": finding.causes[0].revert if finding.causes else None}
+
+
+def _lines(home: Home, finding: Finding) -> Iterator[str]:
+    title = " ".join(filter(None, [finding.kind, finding.feature, finding.name]))
+    yield f"Finding {finding.finding_id}, {finding.status}: {title}"
+    yield from filter(None, [finding.detail])
+    if finding.lat is not None:
+        yield f"at {finding.lat:.6f}, {finding.lon:.6f}" + (f" in {finding.area}" if finding.area else "")
+    if finding.found_from is None:
+        yield "It was there when the check first ran."
+    else:
+        yield f"found {finding.found_at:%Y-%m-%d}, in {_span(finding.found_from, finding.found_in)}"
+        yield from _edit("because", finding.causes)
+    if finding.mended_from and finding.mended_in:
+        yield f"mended {finding.mended_at:%Y-%m-%d}, in {_span(finding.mended_from, finding.mended_in)}"
+        yield from _edit("when", finding.mended_by)
+    elif finding.dismissed_by:
+        yield f"dismissed by {finding.dismissed_by}: {finding.dismissal_note}"
+    elif finding.causes and (options := finding.causes[0].revert):
+        words = (
+            f"--{name.replace('_', '-')} {own[0] if isinstance(own, list) else own}"
+            for name, own in options.items()
+        )
+        where = f"--home {shlex.quote(str(home.path))}"
+        yield f"to undo that: osm-pipeline revert {' '.join(words)} --actor NAME {where}"
+
+
+def _span(first: int, last: int) -> str:
+    return f"change set {last}" if first == last else f"one of the change sets {first} to {last}"
+
+
+def _edit(word: str, edits: list[Edit]) -> Iterator[str]:
+    for edit in edits[:1]:
+        author = [
+            edit.mapper and f"by {edit.mapper}",
+            edit.osm_changeset and f"in OSM changeset {edit.osm_changeset}",
+        ]
+        who = " ".join(map(str, filter(None, author)))
+        yield f"{word} {edit.text}" + (f" ({who})" if who else "")
+        yield from [f'comment: "{edit.comment}"'] if edit.comment else []
+        if others := {each.osm_changeset for each in edits} - {edit.osm_changeset}:
+            yield f"{counted(len(others), 'other upload')} may have had a part, which --json lists"

@@ -1,0 +1,26 @@
+WITH piece AS (FROM small_road_piece),
+road AS NOT MATERIALIZED (
+    SELECT feature_key, geom FROM all_highway WHERE osm_type = 'way' AND subclass NOT IN ('proposed', 'planned')
+),
+coast AS NOT MATERIALIZED (
+    SELECT feature_key, geom FROM all_natural WHERE osm_type = 'way' AND subclass = 'coastline'
+),
+by_the_sea AS (SELECT left_key AS feature_key FROM nearby('piece', 'coast', 500)),
+beside_a_larger AS (
+    SELECT own.feature_key
+    FROM piece AS own
+    JOIN nearby('piece', 'road', 50) ON left_key = own.feature_key
+    LEFT JOIN piece AS other ON other.feature_key = right_key
+    WHERE other.piece IS NULL OR other.across_m > own.across_m
+)
+SELECT feature_key, piece,
+       if(ways = 1, 'It meets no other road', format('Its {} ways meet no other road', ways))
+           || format(', and the piece is {:.0f} m across.', across_m) AS detail,
+       geom
+FROM piece
+LEFT JOIN (SELECT DISTINCT feature_key, true AS is_by_the_sea FROM by_the_sea) USING (feature_key)
+LEFT JOIN (SELECT DISTINCT feature_key, true AS is_beside FROM beside_a_larger) USING (feature_key)
+SEMI JOIN (SELECT feature_key FROM all_highway WHERE area_m2 IS NULL AND subclass NOT IN (
+    'construction', 'disused', 'raceway', 'corridor', 'elevator', 'via_ferrata')) USING (feature_key)
+-- The roads of a real island meet no others either.
+WHERE is_by_the_sea IS NULL OR is_beside

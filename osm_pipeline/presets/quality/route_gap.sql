@@ -1,0 +1,44 @@
+WITH member AS NOT MATERIALIZED (
+    SELECT relation_id, position, member_id AS way_id
+    FROM relation_member
+    SEMI JOIN (FROM osm_relation WHERE tags['type'] = 'route') USING (relation_id)
+    WHERE member_type = 'way' AND role IN ('', 'forward', 'backward', 'main', 'route')
+),
+passed AS (
+    SELECT relation_id, node_id, min(way_id) AS way_id, count(DISTINCT (way_id, way_node.position)) AS times,
+           min(way_node.position) AS position
+    FROM member JOIN way_node USING (way_id) GROUP BY relation_id, node_id
+),
+size AS (SELECT way_id, max(position) AS nodes FROM way_node GROUP BY way_id),
+-- The ends of ways at which no other way of the route goes on.
+loose AS (
+    SELECT relation_id, way_id,
+           list({node_id: node_id, point: if(position = 1, ST_StartPoint(geom), ST_EndPoint(geom))}) AS ends
+    FROM passed JOIN size USING (way_id) JOIN fact_feature ON feature_key = way_id * 10 + 2
+    WHERE times = 1 AND position IN (1, nodes) AND area_m2 IS NULL AND ST_NPoints(geom) = nodes
+    GROUP BY relation_id, way_id
+),
+listed AS (
+    SELECT relation_id, way_id, ends, lead(way_id) OVER along AS next_way, lead(ends) OVER along AS next_ends
+    FROM member LEFT JOIN loose USING (relation_id, way_id)
+    WINDOW along AS (PARTITION BY relation_id ORDER BY position)
+),
+-- The members may be in no order, so both sides of a gap must be loose. Its ends are the closest two.
+pair AS (
+    SELECT relation_id, way_id, next_way, one, unnest(next_ends) AS other
+    FROM (SELECT *, unnest(ends) AS one FROM listed WHERE next_way <> way_id AND next_ends NOT NULL)
+),
+gap AS (
+    SELECT relation_id, way_id, next_way, struct_extract(one, 'node_id') AS node_id,
+           struct_extract(other, 'node_id') AS next_node,
+           struct_extract(one, 'point') AS here, struct_extract(other, 'point') AS there,
+           ST_Distance_m(here, there) AS metres
+    FROM pair
+    QUALIFY row_number() OVER (PARTITION BY relation_id, way_id, next_way ORDER BY metres, node_id, next_node) = 1
+)
+SELECT relation_id, relation_id * 10 + 3 AS feature_key, least(node_id, next_node) AS node_id,
+       format('It stops at the end of way/{}, and goes on {:.0f} m away with way/{}.', way_id, metres, next_way)
+           AS detail,
+       ST_Collect([here, there]) AS geom
+FROM gap WHERE metres <= 2000
+QUALIFY row_number() OVER (PARTITION BY relation_id, least(gap.node_id, next_node) ORDER BY metres, way_id) = 1

@@ -1,0 +1,81 @@
+"""Finds the small pieces of the road network. A change can alter only those that lie near it."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import shapely
+
+from osm_pipeline import product
+
+ACROSS_M = 1000
+_METRES_A_DEGREE = 111_700  # the longest, so that no piece is larger than it is taken to be
+
+_ROADS = """
+    SELECT feature_key, osm_id AS way_id, west, south, east, north, ST_NPoints(geom) AS vertices, geom
+    FROM scope_feature
+    WHERE osm_type = 'way' AND subclasses[list_position(classes, 'highway')] NOT IN (
+        'proposed', 'planned', 'abandoned', 'razed', 'platform', 'bus_stop', 'rest_area', 'services')
+"""
+# A way that lacks a node may go on anywhere.
+_BOXES = f"""
+    SELECT way_id, west, south, east, north, vertices < nodes AS is_cut
+    FROM ({_ROADS}) JOIN (SELECT way_id, count(*) AS nodes FROM scope_way_node GROUP BY way_id) USING (way_id)
+    ORDER BY way_id
+"""
+_LINKS = f"""
+    SELECT DISTINCT unnest(ways) AS one, ways[1] AS other
+    FROM (SELECT list(way_id) AS ways FROM scope_way_node SEMI JOIN ({_ROADS}) USING (way_id)
+          GROUP BY node_id HAVING count(*) > 1)
+"""
+_SHAPES = f"""
+    SELECT ST_AsWKB(geom) AS wkb FROM ({_ROADS}) WHERE way_id IN (SELECT unnest(?::BIGINT[])) ORDER BY way_id
+"""
+_NEAR = {"rule": "halo", "radius_m": ACROSS_M, "classes": ["highway"]}
+
+
+@product(edges=[{**_NEAR, "columns": ["geom", "subclass"]}, {**_NEAR, "upstream": "way_node"}])
+def small_road_piece(scope: pa.Table | None, connection: Any) -> pa.Table:
+    """Each road or path whose piece of the network is at most 1 km across. `geom` is that whole piece."""
+    roads, links = connection.sql(_BOXES).fetchnumpy(), connection.sql(_LINKS).fetchnumpy()
+    ids = roads["way_id"]
+    pieces = _pieces(len(ids), np.searchsorted(ids, links["one"]), np.searchsorted(ids, links["other"]))
+    west, south = (-_most(pieces, -roads[side]) for side in ("west", "south"))
+    east, north, is_cut = (_most(pieces, roads[name]) for name in ("east", "north", "is_cut"))
+    widest = np.cos(np.radians(np.clip(0, south, north)))
+    across = _METRES_A_DEGREE * np.hypot((east - west) * widest, north - south)
+    small = np.flatnonzero((across <= ACROSS_M) & (is_cut == 0))
+    found = connection.sql(_SHAPES, params=[ids[small].tolist()]).to_arrow_table()
+    shapes = np.asarray(shapely.from_wkb(found["wkb"].to_pylist()), dtype=object)
+    lines = np.where(shapely.get_dimensions(shapes) == 2, shapely.boundary(shapes), shapes)
+    parts, owners = shapely.get_parts(lines, return_index=True)
+    _, numbers, counts = np.unique(pieces[small], return_inverse=True, return_counts=True)
+    order = np.argsort(numbers[owners], kind="stable")
+    wholes = shapely.multilinestrings(parts[order], indices=numbers[owners][order]) if len(small) else parts
+    return pa.table(
+        {
+            "feature_key": pa.array(ids[small] * 10 + 2, pa.int64()),
+            "piece": pa.array(ids[pieces[small]], pa.int64()),
+            "ways": pa.array(counts[numbers], pa.int64()),
+            "across_m": pa.array(across[small].round(), pa.float64()),
+            "geom": pa.array(shapely.to_wkb(wholes)[numbers], pa.binary()),
+        }
+    )
+
+
+def _pieces(count: int, one: Any, other: Any) -> Any:
+    """For each road, the first of those that it is connected to."""
+    first = np.arange(count)
+    while (apart := first[one] != first[other]).any():
+        one, other = one[apart], other[apart]
+        np.minimum.at(first, np.maximum(first[one], first[other]), np.minimum(first[one], first[other]))
+        while (first[first] != first).any():
+            first = first[first]
+    return first
+
+
+def _most(pieces: Any, values: Any) -> Any:
+    """For each road, the greatest value in its piece."""
+    most = np.full(len(pieces), -np.inf)
+    np.maximum.at(most, pieces, values)
+    return most[pieces]

@@ -1,0 +1,170 @@
+"""Compares a product's rows after a refresh with those before it, and records the difference."""
+
+import numpy as np
+import pyarrow as pa
+import shapely
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline._util.quoting import quoted
+from osm_pipeline.config.toml_file import invalid
+from osm_pipeline.errors import BadInput
+from osm_pipeline.lineage.product_rows import ProductRows, Span
+from osm_pipeline.products.base import NEVER_BUILT, REDEFINED, Product
+from osm_pipeline.products.history.causes import causes_of
+from osm_pipeline.products.history.known_area import known_area
+from osm_pipeline.products.history.places import areas_at, shapes_of_elements
+from osm_pipeline.products.refresh.product_states import ProductStates
+from osm_pipeline.products.scope import Groups, Step
+from osm_pipeline.products.table import in_groups
+from osm_pipeline.store.database import Database
+
+# The change sets of a range, without those at its ends that did nothing to the data.
+_SPAN = """
+    SELECT coalesce(min(change_set_id), $first), coalesce(max(change_set_id), $last) FROM change_set
+    WHERE change_set_id BETWEEN $first AND $last AND reason NOT IN ('retention', 'dismissal')
+      AND (elements_changed > 0 OR reason <> 'replication')
+"""
+_ROWS = """
+    SELECT md5(to_json(row({key})))::UUID AS identity, {feature_key}::BIGINT AS feature_key,
+           to_json(struct_pack({fields}))::VARCHAR AS _content, {geom}::GEOMETRY AS _geom,
+           to_json(row({key}))::VARCHAR AS _key
+    FROM {table} AS own WHERE {condition}
+"""
+_DIGESTED = """
+    SELECT identity, md5(_content || coalesce(md5(ST_AsWKB(_geom)), ''))::UUID AS digest, feature_key,
+           _content AS content, _geom AS geom, _key AS key,
+           NULL::BIGINT AS area_key, NULL::DOUBLE AS lon, NULL::DOUBLE AS lat
+    FROM ({rows})
+"""
+_PLACED = """
+    CREATE OR REPLACE TEMP TABLE _fresh AS
+    SELECT _fresh.* REPLACE (ST_GeomFromWKB(wkb) AS geom, place.area_key AS area_key, place.lon AS lon,
+                             place.lat AS lat)
+    FROM _fresh JOIN place ON place.identity = _fresh.identity::VARCHAR
+"""
+
+
+def span_of(db: Database, first: int, last: int) -> Span:
+    return Span(*db.rows(_SPAN, {"first": first, "last": last})[0])
+
+
+class Recorder:
+    """Make it before the refresh, and call `record` within the refresh's transaction."""
+
+    def __init__(self, states: ProductStates, product: Product, step: Step) -> None:
+        self._states, self._store, self._product = states, states.store, product
+        self._before = None
+        if product.history and step.scope == "partial":
+            found = [
+                self._store.arrow(
+                    f"SELECT identity::VARCHAR AS was, digest::VARCHAR AS as_ FROM ({sql})", **scope
+                )
+                for sql, scope in self._queries(step)
+            ]
+            self._before = pa.concat_tables(found) if found else None
+
+    def record(self, step: Step) -> None:
+        store, product, history = self._store, self._product, self._product.history
+        if product.built_in or step.scope == "skip" or (step.scope == "partial" and self._before is None):
+            return
+        watermark, head = self._states.watermarks[product.name], self._states.head
+        first = watermark.change_set_id + 1
+        is_redefined = watermark.rebuild in (NEVER_BUILT, REDEFINED) or not watermark.change_set_id
+        span = Span(None, head) if is_redefined else span_of(store, min(first, head), head)
+        rows = ProductRows(store, product.name, span)
+        if is_redefined:
+            rows.redefine(has_history=bool(history), is_finding=bool(history and history.is_check))
+        if not history:
+            return
+        if self._compare(step, rows):
+            if history.is_check:
+                self._place(history.is_inside_only)
+            rows.write("_fresh", "_gone", is_finding=history.is_check)
+            if not is_redefined and first <= head and len(events := rows.events()):
+                rows.add_causes(causes_of(self._states, product, events, first))
+        store.execute("DROP TABLE _now; DROP TABLE _fresh; DROP TABLE _gone")
+
+    def _compare(self, step: Step, rows: ProductRows) -> bool:
+        """Makes `_fresh` of the new and changed rows, and `_gone`. Returns whether there are any."""
+        store, open_rows = self._store, rows.open_rows
+        for number, (sql, scope) in enumerate(self._queries(step)):
+            # A row may be in the groups of two selections.
+            more = f"INSERT INTO _now FROM ({sql}) ANTI JOIN _now USING (identity, digest)"
+            store.execute(more if number else f"CREATE OR REPLACE TEMP TABLE _now AS {sql}", **scope)
+        before, tables = open_rows, {}
+        if step.scope == "partial":
+            before, tables = (
+                "SELECT was::UUID AS identity, as_::UUID AS digest FROM _old",
+                {"_old": self._before},
+            )
+        make = "CREATE OR REPLACE TEMP TABLE"
+        store.execute(f"{make} _fresh AS FROM _now ANTI JOIN ({before}) USING (identity, digest)", **tables)
+        store.execute(f"{make} _gone AS FROM ({before}) ANTI JOIN _now USING (identity)", **tables)
+        repeated = "SELECT min(key) FROM _now GROUP BY identity HAVING count(*) > 1"
+        if step.scope == "partial":  # or a row outside the scope has it
+            elsewhere = f"({open_rows}) ANTI JOIN ({before}) USING (identity)"
+            repeated += f" UNION ALL SELECT key FROM _fresh SEMI JOIN (FROM {elsewhere}) USING (identity)"
+        if key := store.value(f"{repeated} LIMIT 1", **tables):
+            raise self._refusal(
+                f"several rows have the key {key[:200]}", "Add a column to the key, or group by it."
+            )
+        return bool(store.value("SELECT EXISTS (FROM _fresh) OR EXISTS (FROM _gone)"))
+
+    def _place(self, is_inside_only: bool) -> None:
+        """Gives each fresh finding a place. One beyond the edge counts as gone."""
+        store = self._store
+        fresh = store.arrow(
+            "SELECT identity::VARCHAR AS identity, feature_key, ST_AsWKB(geom) AS wkb FROM _fresh"
+        )
+        shapes = np.asarray(shapely.from_wkb(to_numpy(fresh["wkb"], None)), dtype=object)
+        lacking = shapely.is_missing(shapes) | shapely.is_empty(shapes)
+        shapes[lacking] = shapes_of_elements(store, to_numpy(fresh["feature_key"])[lacking])
+        points = shapely.point_on_surface(shapes)
+        place = arrays.with_columns(
+            fresh,
+            wkb=pa.array(shapely.to_wkb(shapes), pa.binary()),
+            area_key=areas_at(store, points),
+            lon=pa.array(shapely.get_x(points), from_pandas=True),
+            lat=pa.array(shapely.get_y(points), from_pandas=True),
+        )
+        if is_inside_only and len(place):
+            is_inside = shapely.covers(known_area(store), shapes) | shapely.is_missing(shapes)
+            store.execute(
+                "INSERT INTO _gone (identity) SELECT identity FROM beyond", beyond=place.filter(~is_inside)
+            )
+            place = place.filter(is_inside)
+        store.execute(_PLACED, place=place)
+
+    def _queries(self, step: Step) -> list[tuple[str, dict[str, pa.Table]]]:
+        """For the rows in the step's scope, each with the table that it reads."""
+        history, table = self._product.history, quoted(self._product.name)
+        assert history
+        types = {name.lower(): kind for name, kind, *_ in self._store.rows(f"DESCRIBE {table}")}
+        for column in (*history.key, *["feature_key"] * history.is_check):
+            if column not in types:
+                raise self._refusal(f"it has no column {column}", f"Select it. It has {', '.join(types)}.")
+        has_geom = types.get("geom", "").startswith("GEOMETRY")
+        fields = [quoted(name) for name in types if not (has_geom and name == "geom")]
+        has_feature = types.get("feature_key", "").endswith(("INT", "INTEGER"))
+        if history.is_check and not has_feature:
+            raise self._refusal("its feature_key is no whole number", "Select the feature's own feature_key.")
+        parts = {
+            "table": table,
+            "key": ", ".join(f"own.{quoted(name)}" for name in history.key),
+            "fields": ", ".join(f"{name} := own.{name}" for name in fields) or "geom := NULL",
+            "geom": "own.geom" if has_geom else "NULL",
+            "feature_key": "own.feature_key" if has_feature else "NULL",
+        }
+        scopes = [
+            (in_groups(each.values), {"refresh_scope": each.values})
+            for each in step.selections
+            if isinstance(each, Groups)
+        ]
+        return [
+            (_DIGESTED.format(rows=_ROWS.format(**parts, condition=condition)), scope)
+            for condition, scope in (scopes if step.scope == "partial" else [("true", {})])
+        ]
+
+    def _refusal(self, fault: str, remedy: str) -> BadInput:
+        return invalid(self._store.home.settings_file, f"products.{self._product.name}.key", fault, remedy)

@@ -1,0 +1,58 @@
+"""The views `scope_feature` and `scope_way_node`, which give a Python product only the rows that it needs."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+import pyarrow as pa
+import shapely
+
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline.lineage.member_changes import rows_of_members
+from osm_pipeline.model.edges import FEATURES, SCOPE_FEATURES, SCOPE_WAY_NODES, WAY_NODES, Edge
+from osm_pipeline.model.keys import WAY, type_of
+from osm_pipeline.products.halo import features_near, of_classes
+from osm_pipeline.store.database import Database
+from osm_pipeline.store.elements.tables import ElementTables
+from osm_pipeline.store.index.feature_rows import FeatureRows
+from osm_pipeline.store.live import Store
+
+
+class Surroundings:
+    """The features of the edge's classes that lie within its distance of the scope, or else all of them."""
+
+    def __init__(self, store: Store, reader: Database, edges: Iterable[Edge], scope: pa.Table | None) -> None:
+        self._store, self._reader, self._scope = store, reader, scope
+        self._edge = next((each for each in edges if each.upstream == FEATURES), Edge(FEATURES, "", "global"))
+        self._wanted, self._lacking = of_classes(self._edge.reads.classes), [SCOPE_FEATURES, SCOPE_WAY_NODES]
+
+    def add_for(self, sql: str) -> None:
+        """Those that a query names."""
+        for name in [each for each in self._lacking if each in sql.lower()]:
+            self._lacking.remove(name)
+            if self._keys is None:
+                self._reader.execute(f"CREATE TEMP VIEW {name} AS {self._all(name)}")
+            else:
+                self._reader.connection.register(name, self._some(name, self._keys))
+
+    def _all(self, name: str) -> str:
+        features = f"FROM {FEATURES} WHERE {self._wanted}"
+        ways = f"FROM {WAY_NODES} WHERE way_id IN (SELECT osm_id {features} AND osm_type = 'way')"
+        return features if name == SCOPE_FEATURES else ways
+
+    def _some(self, name: str, keys: Ints) -> pa.Table:
+        if name == SCOPE_FEATURES:
+            return FeatureRows.of(self._store).read_keys("*", keys)
+        ways = self._store.shared(ElementTables).fetch_refs(keys[type_of(keys) == WAY])
+        return rows_of_members(WAY_NODES, ways)
+
+    @cached_property
+    def _keys(self) -> Ints | None:
+        if self._scope is None or self._edge.key_columns != ("feature_key",):
+            return None
+        stored, keys = FeatureRows.of(self._store), arrays.distinct(to_numpy(self._scope["feature_key"]))
+        rows = stored.read_keys("feature_key, ST_AsWKB(geom) AS wkb", keys, self._wanted)
+        if len(rows) and self._edge.rule != "keyed":
+            shapes = shapely.from_wkb(to_numpy(rows["wkb"]))
+            rows = features_near(stored, shapes, self._edge.radius_m or 0, self._wanted)
+        return arrays.distinct(to_numpy(rows["feature_key"]))

@@ -1,0 +1,161 @@
+"""Products with history, and checks of the user's own."""
+
+import json
+
+import pytest
+
+from osm_pipeline import PipelineError
+from osm_pipeline_tests.clock import clock_off_by
+from osm_pipeline_tests.command import run
+from osm_pipeline_tests.products.outputs import checked, refreshed
+from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, by
+from osm_pipeline_tests.stewardship.traces import NAME, SECRET, traces
+
+RIVERSIDE = f"""{NO_PRODUCTS}
+[products.riverside]
+history = true
+key = "feature_key"
+sql = "SELECT DISTINCT left_key AS feature_key FROM nearby('all_shop', 'all_waterway', 100)"
+"""
+NAMELESS = f"""{NO_PRODUCTS}
+[products.nameless]
+check = true
+sql = "SELECT feature_key, 'It sells ' || subclass AS detail FROM all_shop WHERE name IS NULL"
+"""
+SHOPS = "n1 v1 Tshop=tea,name=Cha x0 y0", "n2 v1 Tshop=wine,name=Vin x1 y0", "n3 v1 Tshop=hats x2 y0"
+RIVER = "n8 v1 x0.01 y-1", "n9 v1 x0.01 y1", "w1 v1 Twaterway=river Nn8,n9"
+STAYS = "SELECT feature_key, came_from, came_in, went_from, went_in FROM product_history ORDER BY row_id"
+CAUSES = """
+    SELECT row_id, event, cause_type || '/' || cause_id, osm_changeset, mapper
+    FROM product_history_cause ORDER BY row_id, event, rank
+"""
+
+
+def started(town, settings):
+    town.configure(settings)
+    town.load(*SHOPS, *RIVER)
+    town.once(settings, lambda: checked(town) and None)
+    return town
+
+
+def move_the_river(mapper, changeset, version, lon):
+    return by(mapper, changeset, f"n8 v{version} x{lon} y-1", f"n9 v{version} x{lon} y1")
+
+
+def test_a_catch_up_gives_each_row_its_own_diff_and_the_edit_of_another_feature(town):
+    started(town, RIVERSIDE)
+    town.announce(*move_the_river("ann", 11, 2, 0), *by("bob", 12, "n2 v2 Tshop=wine x1 y0.001"))
+    town.announce()
+    town.announce(*move_the_river("cat", 13, 3, 2))
+    town.pipeline.update(no_publish=True)
+    assert town.rows(STAYS) == [(11, 2, 2, 4, 4), (31, 4, 4, None, None)]
+    assert [(row, event, *who) for row, event, _, *who in town.rows(CAUSES)] == [
+        (1, "came", 11, "ann"),
+        (1, "went", 13, "cat"),
+        (2, "came", 13, "cat"),
+    ]
+
+
+def test_a_late_refresh_gives_the_range_without_the_empty_diffs_at_its_ends(town):
+    started(town, RIVERSIDE)
+    town.apply()
+    town.apply(*move_the_river("ann", 11, 2, 0))
+    town.apply(*by("bob", 12, "n2 v2 Tshop=wine x1 y0.001"))
+    town.apply()
+    checked(town)
+    assert town.rows(STAYS) == [(11, 3, 4, None, None)]
+    assert town.rows("SELECT change_set_id, mapper FROM product_history_cause") == [(3, "ann")]
+
+
+def test_groups_have_history_through_a_product_and_through_a_full_rebuild(town):
+    settings = f"""{NO_PRODUCTS}
+        products.shop.sql = "SELECT feature_key, subclass FROM all_shop"
+        products.kind = {{ sql = "SELECT subclass, count(*) AS n FROM all_shop GROUP BY 1", history = true, key = "subclass" }}
+        products.first = {{ sql = "FROM shop ORDER BY subclass LIMIT 1", history = true, key = "feature_key" }}
+        products.told.sql = "SELECT count(*) AS stays FROM product_history"
+    """
+    started(town, settings)
+    town.apply(*by("ann", 11, "n4 v1 Tshop=art x3 y0"), *by("bob", 12, "n5 v1 Tshop=tea x4 y0"))
+    checked(town)
+    sql = """SELECT product, content, event, mapper FROM product_history JOIN product_history_cause USING (row_id)
+             WHERE rank = 1 AND event = 'came' ORDER BY ALL"""
+    assert town.rows(sql) == [
+        ("first", '{"feature_key":41,"subclass":"art"}', "came", "ann"),
+        ("kind", '{"subclass":"art","n":1}', "came", "ann"),
+    ]
+    assert town.rows("SELECT came_in FROM product_history WHERE content LIKE '%tea\",\"n\":2%'") == [(1,)]
+    assert town.rows("FROM told") == [(6,)]
+
+
+def test_a_repeated_key_fails_the_product_and_leaves_its_history(town):
+    sql = "SELECT feature_key, subclass FROM all_shop"
+    started(town, f'{NO_PRODUCTS}products.kind = {{ sql = "{sql}", history = true, key = "subclass" }}')
+    before = town.rows(STAYS)
+    town.apply("n4 v1 Tshop=tea x3 y0")
+    assert "several rows have the key" in (error := refreshed(town)["kind"].error) and "tea" in error
+    assert town.rows(STAYS) == before
+
+
+@pytest.mark.parametrize(
+    ("given", "fault"),
+    [
+        ("history = true", "needs a `key`"),
+        ('key = "a"', "no use without `history"),
+        ("inside_only = true", "no use without `check"),
+    ],
+)
+def test_settings_that_make_no_sense_are_refused(town, given, fault):
+    town.configure(f'[products.own]\nsql = "SELECT 1 AS a"\n{given}')
+    with pytest.raises(PipelineError, match=fault):
+        town.load(*SHOPS)
+
+
+def test_a_check_is_one_query_and_its_findings_are_listed_and_dismissed(town):
+    started(town, NAMELESS)
+    town.announce(*by("ann", 11, "n1 v2 Tshop=tea x0 y0"))
+    town.pipeline.update()
+    new, old = town.pipeline.findings()
+    assert (new.status, new.feature, new.detail, new.lon, new.causes[0].mapper) == (
+        "new", "node/1", "It sells tea", 0, "ann"
+    )
+    assert (old.status, old.found_from, old.causes) == ("open", None, [])
+    said = run(town.home, "findings", "--since", "2024-01-02").output
+    assert "revert --osm-changeset 11" in said and "node/3" not in said
+    assert json.loads(run(town.home, "findings", "--until", "2023-12-31", "--json").output) == []
+    assert "There is no check 'typo'" in run(town.home, "findings", "--kind", "typo", code=2).output
+
+    run(town.home, "dismiss", new.finding_id, "--actor", "steward", "--note", "A kiosk")
+    assert "dismissed by steward: A kiosk" in run(town.home, "findings", "--status", "dismissed").output
+    with pytest.raises(PipelineError, match="is dismissed"):
+        town.pipeline.dismiss([old.finding_id, new.finding_id], actor="steward")
+    # It lasts through a change of the row and of the query, which drops what it no longer finds.
+    town.configure(NAMELESS.replace("IS NULL", "IS NULL AND subclass <> 'hats'"))
+    town.announce("n1 v3 Tshop=coffee x0 y0")
+    town.pipeline.update()
+    assert [(each.status, each.detail) for each in town.pipeline.findings()] == [("dismissed", "It sells coffee")]
+    town.pipeline.dismiss(new.finding_id, undo=True, actor="steward", no_publish=True)
+    assert town.rows("SELECT status, mapper FROM quality_finding") == [("new", "ann")]
+
+
+def test_retention_empties_the_rows_that_have_gone(town):
+    started(town, f"history.keep_days = 1\n{NAMELESS}")
+    town.apply("n3 v2 Tshop=hats,name=Hut x2 y0", "n1 v2 Tshop=tea x0 y0")
+    checked(town)
+    with clock_off_by(3):
+        town.pipeline.prune(no_publish=True)
+    sql = "SELECT feature_key, status, detail, geom NOT NULL FROM quality_finding ORDER BY 1"
+    assert town.rows(sql) == [(11, "new", "It sells tea", True), (31, "mended", None, False)]
+
+
+@pytest.mark.slow
+def test_removals_reach_the_history(town):
+    started(town, NAMELESS)
+    town.announce(*by(NAME, 11, f"n1 v2 Tshop={SECRET} x0 y0"))
+    town.announce(*by("bob", 12, "n1 v3 Tshop=tea,name=Cha x0 y0"))
+    town.pipeline.update()
+    assert "osm.duckdb:product_row" in traces(town.home, SECRET)
+    town.pipeline.redact("node/1", version=2, actor="steward")
+    town.pipeline.forget(mapper=NAME, actor="steward")
+    assert traces(town.home, SECRET, NAME) == set()
+    found = [(each.status, each.detail, each.found_in) for each in town.pipeline.findings()]
+    assert found == [("mended", None, 2), ("open", "It sells hats", 1)]
