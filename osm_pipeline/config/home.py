@@ -103,6 +103,10 @@ class Home:
         return self.path / "hold.json"
 
     @property
+    def alerts_file(self) -> Path:
+        return self.path / "alerts.json"
+
+    @property
     def removals_file(self) -> Path:
         """What `redact` and `forget` have removed. A restore leaves it in place."""
         return self.path / "removals.json"
@@ -172,6 +176,7 @@ class Home:
             self.credentials_file,
             self.pseudonym_file,
             self.hold_file,
+            self.alerts_file,
             self.dagster_name_file,
             self.removals_file,
             self.backup_list_file,
@@ -179,7 +184,7 @@ class Home:
             self.index,
             self.scratch,
             *self.product_files,
-            *(self.path / name for name in ("alerts.json", "backups", "locks", "dagster", "wal", *chosen)),
+            *(self.path / name for name in ("backups", "locks", "dagster", "wal", *chosen)),
         ]
 
     def owns(self, path: Path) -> bool:

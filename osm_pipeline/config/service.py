@@ -11,6 +11,7 @@ _Count = Annotated[int, Meta(gt=0)]
 _Amount = Annotated[float, Meta(ge=0, le=10**8)]
 _PublicUrl = Annotated[str, Meta(pattern=r"^https?://[\w.-]+(:[0-9]+)?(/[\w.~-]+)*/?$")]
 AlertFormat = Literal["json", "slack", "discord", "teams"]
+EventKind = Literal["findings", "cases", "watches"]
 
 
 class SensorSettings(Section, frozen=True):
@@ -83,7 +84,7 @@ class BackupSettings(Section, frozen=True):
 
 
 class AlertSettings(Section, frozen=True):
-    """Where Dagster reports failed runs and failed checks."""
+    """Where failures, failed checks and chosen events are posted."""
 
     webhook: Annotated[
         Annotated[str, Meta(pattern=r"^https?://\S+$")] | None, "Setting it turns alerts on."
@@ -91,6 +92,11 @@ class AlertSettings(Section, frozen=True):
     format: Annotated[
         AlertFormat | None, "The form of the message. Unset, the webhook's address decides."
     ] = None
+    events: Annotated[
+        tuple[EventKind, ...],
+        "What else to post, with the features and their old and new values: new `findings`, new `cases`, and "
+        "the changes that `watches` let through.",
+    ] = ()
 
 
 class PostgisSettings(Section, frozen=True):

@@ -1,10 +1,11 @@
-"""What follows every write: refresh the products, prune if due, and publish."""
+"""What follows every write: refresh the products, note the alerts, prune if due, and publish."""
 
 from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Literal
 
 from osm_pipeline._util.progress import Progress, silent
+from osm_pipeline.alerts.collect import collect
 from osm_pipeline.ingest.changesets.deliver import deliver
 from osm_pipeline.ingest.retention import prune_if_due
 from osm_pipeline.ingest.writer import Writer
@@ -42,8 +43,9 @@ def finish(
         refreshed = refresh_products(
             store, products=products, full=full, redo=redo, run_id=run_id, progress=progress
         )
-        if prune and prune_if_due(writer):
-            refresh_products(store, products=products, run_id=run_id)  # moves the watermarks past the pruning
+    unnoted = collect(store)  # before pruning takes the old values
+    if refresh and prune and prune_if_due(writer):
+        refresh_products(store, products=products, run_id=run_id)  # moves the watermarks past the pruning
     if publish == "if due":
         publish = is_due_for_publishing(store.save_state(), store.home.settings.publish, datetime.now(UTC))
     if publish:
@@ -57,6 +59,7 @@ def finish(
         refreshed,
         [
             *undelivered,
+            *unnoted,
             *(each.error for each in state.inputs.values() if each.error),
             *filter(None, [unsent]),
             *(warning for (warning,) in warnings),

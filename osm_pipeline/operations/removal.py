@@ -11,6 +11,7 @@ from pathlib import Path
 import duckdb
 
 from osm_pipeline._util.plurals import counted
+from osm_pipeline.alerts.collect import clean_outbox
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, PipelineError, UsageError
 from osm_pipeline.ingest.changesets.inbox import remove_waiting_names
@@ -175,6 +176,7 @@ def _clean_the_rest(store: Store, removals: Collection[Removal]) -> None:
     extend_outgoing_feed(store)
     removal_files.drop_cached_diffs(home)
     removal_files.drop_leftovers(home)
+    clean_outbox(store, removals)
     if versions := versions_in(removals):
         removal_files.clean_outgoing_diffs(store, versions)
     if any(each.kind != "version" for each in removals):

@@ -31,7 +31,9 @@ class Session:
     run_id: str | None = None
     is_by_hand: bool = True  # or under Dagster, whose sensors do the polling
     kept: KeptWriter | None = None
+    posts_alerts: bool = True  # after each write by hand; `update` sees to that itself
     _held: Writer | None = None
+    _has_finished: bool = False
 
     @property
     def home(self) -> Home:
@@ -59,7 +61,7 @@ class Session:
             return nullcontext(self._held)
         if self.kept and upgrade:
             return self.kept.use(self.home, self._opened)
-        return self._opened(upgrade)
+        return self._opened_once(upgrade)
 
     @contextmanager
     def keeping_open(self) -> Iterator[None]:
@@ -74,7 +76,19 @@ class Session:
             kept.close()
 
     @contextmanager
+    def _opened_once(self, upgrade: bool) -> Iterator[Writer]:
+        """Alerts are posted once the lock is free, so that no other writer waits for the webhook."""
+        from osm_pipeline.alerts.courier import post_briefly
+
+        self._has_finished = False
+        with self._opened(upgrade) as writer:
+            yield writer
+        if self._has_finished and self.is_by_hand and self.posts_alerts:
+            self.notice(post_briefly(writer.store.home))
+
+    @contextmanager
     def _opened(self, upgrade: bool = True) -> Iterator[Writer]:
+        from osm_pipeline.alerts.collect import collect
         from osm_pipeline.operations import removal
         from osm_pipeline.store.live import open_locked, open_store
         from osm_pipeline.store.published import renew_if_older
@@ -83,6 +97,7 @@ class Session:
             stack.callback(removal.clean_cache, store)
             writer = self.writer_of(store)
             stack.callback(lambda: writer.forget())  # or the index would stay mapped
+            self.notice(collect(store))
             if upgrade:
                 self.reclassify_if_due(writer)
             if upgrade and removal.is_due(store):
@@ -132,6 +147,7 @@ class Session:
             progress=self.progress,
         )
         change_sets, writer.reported = change_sets + writer.reported, []  # those of the inputs
+        self._has_finished = True
         self.report(finished)
         now = writer.store.position()
         return WriteResult(

@@ -14,6 +14,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import DiskFull, PipelineError, StoreBusy, TryLater
 from osm_pipeline.ingest.store_feed import check_fit, feed_of, forget_retry_after
 from osm_pipeline.operations.idle import nothing_refreshed, settled_state
+from osm_pipeline.operations.lookout import Lookout
 from osm_pipeline.operations.outside_changes import changed_files
 from osm_pipeline.operations.polling import Poll
 from osm_pipeline.operations.results import Finished, UpdateResult
@@ -35,18 +36,20 @@ class Update:
     no_publish: bool
 
     def run(self, *, follow: bool) -> UpdateResult:
-        if follow:
-            with self.session.keeping_open():
-                result = self._follow()
-            self._mend_if_due()
-        else:
-            if self.session.is_by_hand:  # that is the way out of a Retry-After that a server sent by mistake
-                forget_retry_after(self.session.home)
-            result = self._once(is_following=False)
-        warnings = self._poll_changesets(math.inf)  # to the end, as the next update may be a day away
+        with Lookout(self.session, is_following=follow) as lookout:
+            if follow:
+                with self.session.keeping_open():
+                    result = self._follow(lookout)
+                self._mend_if_due()
+            else:
+                if self.session.is_by_hand:  # the way out of a Retry-After that a server sent by mistake
+                    forget_retry_after(self.session.home)
+                result = self._once(is_following=False)
+                lookout.found(result.head)
+            warnings = self._poll_changesets(math.inf)  # to the end, as the next update may be a day away
         return replace(result, warnings=[*result.warnings, *warnings])
 
-    def _follow(self) -> UpdateResult:
+    def _follow(self, lookout: Lookout) -> UpdateResult:
         """Returns only once `until` is reached. It waits out passing failures, and reports each one once."""
         applied, last_cause, poll = [], None, Poll()
         while True:
@@ -54,6 +57,7 @@ class Update:
             poll.begin(home, read_state(home))
             try:
                 result = self._once(is_following=True)
+                lookout.found(result.head)
                 state, sequence = read_state(home) or current_state(home), result.sequence or 0
                 if self.until is not None:
                     applied += result.change_sets
@@ -68,6 +72,7 @@ class Update:
                 if error.cause != last_cause:
                     self.session.report(error)
                 last_cause = error.cause
+                lookout.failed(error)
                 poll.failed(home, error)
             poll.sleep(home)
 

@@ -1,13 +1,14 @@
 """Materializations for what no asset's own step did: loads, corrections and the command line's work."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import dagster as dg
 
 from osm_pipeline.inputs.tables import inputs_in_force
 from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.orchestration import metadata, partitions, private_api
+from osm_pipeline.orchestration.findings import with_history
 from osm_pipeline.orchestration.latest import newest_of
 from osm_pipeline.orchestration.names import DIFF, FEATURES, PUBLISHED
 from osm_pipeline.orchestration.region import Region
@@ -82,7 +83,7 @@ class Reporter:
 
     def refreshes(self, product: str, last: int) -> None:
         missed = {each.change_set_id: partition for each, partition in self._unreported(product, last)}
-        for change_set_id, values in sorted(metadata.of_refreshes(self.store, product, list(missed)).items()):
+        for change_set_id, values in sorted(self.describe_refreshes(product, list(missed)).items()):
             self._log(product, values, missed[change_set_id])
 
     def published_copy(self) -> None:
@@ -107,6 +108,10 @@ class Reporter:
             "sequence": self.state.published_sequence,
             "change_set": self.state.published_change_set_id,
         }
+
+    def describe_refreshes(self, product: str, change_sets: Sequence[int]) -> dict[int, metadata.Metadata]:
+        refreshes = metadata.of_refreshes(self.store, product, change_sets)
+        return with_history(self.region, self.store, product, refreshes)
 
     def describe_input(self, name: str) -> metadata.Metadata | None:
         """None if it has no table. It counts as reported afterwards."""
@@ -136,7 +141,7 @@ class Reporter:
         # A time in the future, from a clock that was ahead, would otherwise be news at every look.
         if built and (not shown or shown.timestamp < built.timestamp() <= time.time()):
             for _, partition in self._with_partitions(mark, mark):
-                for values in metadata.of_refreshes(self.store, product, [mark]).values():
+                for values in self.describe_refreshes(product, [mark]).values():
                     self._log(product, values, partition)
 
     def _log(self, asset: str, values: metadata.Metadata, partition: str | None = None) -> None:

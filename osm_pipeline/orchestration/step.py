@@ -13,6 +13,7 @@ from pydantic import Field, PrivateAttr
 
 from osm_pipeline._util.files import is_locked
 from osm_pipeline._util.quoting import quoted
+from osm_pipeline.alerts.incidents import incident_of_hold
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import OnHold, PipelineError
 from osm_pipeline.operations.kept_writer import KeptWriter
@@ -22,7 +23,7 @@ from osm_pipeline.orchestration import private_api
 from osm_pipeline.orchestration.names import ERROR_TAG, FEATURES, INCIDENT_TAG
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.pipeline import Pipeline
-from osm_pipeline.stewardship.holds import Hold, active_hold
+from osm_pipeline.stewardship.holds import active_hold
 from osm_pipeline.store.state_file import read_state
 
 Context = dg.AssetExecutionContext | dg.OpExecutionContext | dg.AssetCheckExecutionContext
@@ -73,10 +74,6 @@ def incident_of(home: Home, error: PipelineError) -> str:
     if isinstance(error, OnHold) and (hold := active_hold(home)):
         return incident_of_hold(hold)
     return f"{type(error).__name__}/{place_of(read_state(home)) or 'empty'}"
-
-
-def incident_of_hold(hold: Hold) -> str:
-    return f"{OnHold.__name__}/{hold.since.isoformat()}"
 
 
 def failure(

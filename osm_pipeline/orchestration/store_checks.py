@@ -8,15 +8,15 @@ import dagster as dg
 import msgspec
 
 from osm_pipeline._util.plurals import counted
+from osm_pipeline.alerts.incidents import incident_of_guards, incident_of_hold, incident_of_product
+from osm_pipeline.alerts.recent_changes import guards_said, jump_in_problems, last_guarded
 from osm_pipeline.errors import OnHold
 from osm_pipeline.lineage.checks import Discrepancy, recent_faults, recent_sequence_faults
 from osm_pipeline.operations.status import Status, status
 from osm_pipeline.orchestration import metadata, private_api
 from osm_pipeline.orchestration.names import FEATURES, GUARDS, INPUT_READ, LINEAGE, REPORT
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.step import incident_of_hold
 from osm_pipeline.stewardship.cases import cases_in
-from osm_pipeline.stewardship.guards.judges import QUARANTINED
 from osm_pipeline.stewardship.holds import active_hold
 from osm_pipeline.store.live import Store
 from osm_pipeline.store.state_file import State
@@ -37,14 +37,6 @@ STORE_CHECKS = {
     ),
 }
 _EXAMPLES, _MOST_CHANGE_SETS = 5, 2000
-# A jump counts only as far as it has not been undone since.
-_LARGEST_JUMP = """
-    SELECT coalesce(max(jump), 0), arg_max(change_set_id, jump)
-    FROM (SELECT now.change_set_id, least(now.problems_total, $problems) - before.problems_total AS jump
-          FROM change_set AS now JOIN change_set AS before ON before.change_set_id = now.change_set_id - 1
-          WHERE now.change_set_id >= $first)
-"""
-_FINDINGS = "SELECT sequence, unnest(guard_findings) FROM change_set WHERE change_set_id >= ?"
 
 
 class _Checked(msgspec.Struct):
@@ -80,33 +72,21 @@ class StoreChecks:
         ]
 
     def _unbuildable(self, first: int) -> dg.AssetCheckResult:
-        jump, change_set_id = self._store.rows(
-            _LARGEST_JUMP, {"first": first, "problems": self._state.problems}
-        )[0]
-        finding = None
-        if jump > self._store.home.settings.checks.max_new_problems:
-            finding = (
-                f"Change set {change_set_id} left {jump:,} more features unbuildable. See feature_problem."
-            )
+        jump, finding = jump_in_problems(self._store, self._state, first)
         link = metadata.map_link(self._store.home, "problems") if finding else None
         return self._warning(UNBUILDABLE, finding, largest_jump=jump, map=link)
 
     def _guards(self, first: int) -> dg.AssetCheckResult:
-        """Each new finding is an incident of its own, so it is announced while older cases are open too."""
         store, cases = self._store, self._state.open_cases
-        said = [
-            f"Sequence {sequence}: {finding}."
-            for sequence, finding in store.rows(_FINDINGS, [first])
-            if cases or not finding.startswith(QUARANTINED)
-        ][:_EXAMPLES]
+        said = guards_said(store, self._state, first)
         if not (said or cases):
             return self._warning(GUARDS, None)
-        newest = store.value("SELECT max(change_set_id) FROM change_set WHERE guard_findings NOT NULL")
+        newest = last_guarded(store)
         details: dict[str, Any] = {"map": metadata.map_link(store.home, f"change-sets/{newest}")}
         if cases:
             said.append(f"The quarantine has {counted(cases, 'open case')}; see quarantine_job.")
             details = metadata.of_cases(store.home, cases_in(store))
-        incident = f"guards/{self._state.store_id[:8]}/{newest}"
+        incident = incident_of_guards(self._state, newest)
         return self._warning(GUARDS, " ".join(said), **details, incident=incident)
 
     def _lag(self, now: Status, has_moved: bool) -> dg.AssetCheckResult:
@@ -147,11 +127,6 @@ def product_lag(region: Region, state: State, product: str) -> dg.AssetCheckResu
     }
     severity = dg.AssetCheckSeverity.ERROR if error else dg.AssetCheckSeverity.WARN
     return _result(region, dg.AssetCheckKey(region.key(product), PRODUCT_LAG), finding, severity, figures)
-
-
-def incident_of_product(state: State, product: str) -> str:
-    """Products that fail together, as one does with those that read it, are one incident."""
-    return f"products/{state.store_id[:8]}/{state.watermarks.get(product, 0)}"
 
 
 def input_read(region: Region, state: State, name: str) -> dg.AssetCheckResult:

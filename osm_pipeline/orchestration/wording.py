@@ -10,7 +10,7 @@ _JOBS = {
     "resume": "release_job",
     "reconcile": "reconciliation_job",
     **{each: f"{each}_job" for each in ("load", "refresh", "hold", "revert", "edit", "withdraw")},
-    **{each: f"{each}_job" for each in ("quarantine", "accept", "reject")},
+    **{each: f"{each}_job" for each in ("quarantine", "accept", "reject", "findings", "dismiss")},
 }
 _KEYS = (
     "actor|note|sequence|osm-changeset|mapper|feature|class|all|set|unset|delete|allow-reuse|held-by|"

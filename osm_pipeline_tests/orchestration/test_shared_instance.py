@@ -18,8 +18,8 @@ from osm_pipeline.orchestration.headless import Headless
 from osm_pipeline.orchestration.names import STORE_TAG
 from osm_pipeline.web.app import create_app
 from osm_pipeline_tests.command import wait_until
+from osm_pipeline_tests.hook_server import webhook
 from osm_pipeline_tests.orchestration.conftest import NO_CAPTURE, NO_PRODUCTS, failure_of, shop, values
-from osm_pipeline_tests.orchestration.hook_server import webhook
 from osm_pipeline_tests.town import Town, announce
 
 

@@ -20,8 +20,8 @@ from osm_pipeline.service import watchdog
 from osm_pipeline.store.state_file import read_state
 from osm_pipeline_tests import needs
 from osm_pipeline_tests.feed_server import Fault, feed_path, serve
+from osm_pipeline_tests.hook_server import webhook
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, shop
-from osm_pipeline_tests.orchestration.hook_server import webhook
 from osm_pipeline_tests.service.running import free_port, has_settled, is_alive, running, wait_until
 from osm_pipeline_tests.town import announce, contents, load
 

@@ -8,8 +8,8 @@ import requests
 from playwright.sync_api import expect
 
 from osm_pipeline_tests.browser import browser_page
+from osm_pipeline_tests.hook_server import webhook
 from osm_pipeline_tests.orchestration.conftest import shop
-from osm_pipeline_tests.orchestration.hook_server import webhook
 from osm_pipeline_tests.service.running import running
 from osm_pipeline_tests.stewardship.edits import by
 

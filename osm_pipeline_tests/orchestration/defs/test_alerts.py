@@ -1,7 +1,7 @@
 import pytest
 
+from osm_pipeline_tests.hook_server import webhook
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, shop
-from osm_pipeline_tests.orchestration.hook_server import webhook
 
 pytestmark = pytest.mark.slow
 

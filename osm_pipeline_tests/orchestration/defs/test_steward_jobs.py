@@ -5,6 +5,7 @@ import pytest
 
 from osm_pipeline.orchestration.step import StoreResource
 from osm_pipeline.store.lock import WriterLock
+from osm_pipeline_tests.hook_server import webhook
 from osm_pipeline_tests.orchestration.conftest import (
     NO_PRODUCTS,
     checks_of,
@@ -13,7 +14,6 @@ from osm_pipeline_tests.orchestration.conftest import (
     shop,
     values,
 )
-from osm_pipeline_tests.orchestration.hook_server import webhook
 from osm_pipeline_tests.town import announce, everything_in
 
 pytestmark = pytest.mark.slow

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Sequence
 
 import dagster as dg
 
+from osm_pipeline.alerts import webhook
+from osm_pipeline.alerts.alert import Alert
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import TryLater
 from osm_pipeline.orchestration import private_api, runs
-from osm_pipeline.orchestration.defs.maintenance import webhook
-from osm_pipeline.orchestration.defs.maintenance.alert_bodies import Alert
 from osm_pipeline.orchestration.names import GOAL_TAG, INCIDENT_TAG, REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
 
@@ -28,7 +28,9 @@ def alert_definitions(region: Region, checks: Sequence[dg.AssetCheckKey]) -> dg.
             incident = _incident_of(context.instance, region, run)
             context.log.info(_post(home, [_alert(home, incident, "run_failure", text, run.run_id)]))
 
-    description = "Posts a failed check to `alerts.webhook` once, and sends what is still undelivered."
+    description = (
+        "Posts a failed check to `alerts.webhook` once, and sends the events and whatever else waits."
+    )
 
     @dg.sensor(**region.sensor("check_alert_sensor", 15, description))
     def failed_checks(context: dg.SensorEvaluationContext) -> dg.SkipReason:
@@ -44,7 +46,7 @@ def alert_definitions(region: Region, checks: Sequence[dg.AssetCheckKey]) -> dg.
 
 def _post(home: Home, alerts: list[Alert]) -> str:
     try:
-        posted = webhook.post(home, str(home.settings.alerts.webhook), alerts)
+        posted = webhook.post(home, alerts)
     except TryLater as error:
         log.warning(said := f"{error.cause} {error.remedy}")
         return said
@@ -79,6 +81,4 @@ def _failed_checks(
 
 def _alert(home: Home, incident: str, kind: str, text: str, run_id: str | None) -> Alert:
     root = home.dagster_url
-    return Alert(
-        incident, kind, f"osm-pipeline: {text}", run_id, f"{root}/runs/{run_id}" if root and run_id else root
-    )
+    return Alert.of(incident, kind, text, f"{root}/runs/{run_id}" if root and run_id else root, run_id)

@@ -6,6 +6,7 @@ import dagster as dg
 from pydantic import Field
 
 from osm_pipeline._util import markdown
+from osm_pipeline.alerts.incidents import incident_of_product
 from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.ingest.writer import Writer
 from osm_pipeline.model.edges import Edge
@@ -18,7 +19,7 @@ from osm_pipeline.orchestration.names import FEATURES, LINEAGE, PUBLISHED
 from osm_pipeline.orchestration.partitions import change_sets_of, sequences_of
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import Context, Results, failure, pipeline_for
-from osm_pipeline.orchestration.store_checks import PRODUCT_LAG, incident_of_product, product_lag
+from osm_pipeline.orchestration.store_checks import PRODUCT_LAG, product_lag
 from osm_pipeline.products.base import Product
 from osm_pipeline.products.refresh.graph import Graph
 from osm_pipeline.store.state_file import State
@@ -112,14 +113,17 @@ def _refresh(writer: Writer, chosen: list[str], keys: dict[int, str], full: bool
             f"Sequence {max(keys)} is not applied yet: the store is at {reached}.",
             f"Select {FEATURES} too, or choose applied partitions.",
         )
-    ids = {sequence: change_set.change_set_id for sequence, change_set in change_sets_of(store, keys).items()}
+    change_sets = change_sets_of(store, keys)
+    ids = {sequence: each.change_set_id for sequence, each in change_sets.items()}
+    # What this run has applied needs no second refresh. Products with history have had one between its diffs.
+    earlier = [each.change_set_id for each in change_sets.values() if each.run_id != writer.run_id]
     finish(
         writer,
         publish=False,
         prune=False,
         products=chosen,
         full=full,
-        redo=(min(ids.values()), max(ids.values())) if ids else None,
+        redo=(min(earlier), max(earlier)) if earlier else None,
     )
     return {key: ids.get(sequence, 0) for sequence, key in keys.items()}
 
@@ -130,7 +134,7 @@ def _describe(
     asset, recorded = reporter.region.key(product), list(filter(None, ids.values()))
     reporter.refreshes(product, min(recorded, default=0) - 1)
     reporter.set_reported(product, max(recorded, default=0))
-    refreshes = metadata.of_refreshes(reporter.store, product, recorded)
+    refreshes = reporter.describe_refreshes(product, recorded)
     found = {key: refreshes.get(change_set_id, metadata.NO_CHANGE_SET) for key, change_set_id in ids.items()}
     first = next(iter(found.values()))
     if all(each is first for each in found.values()):

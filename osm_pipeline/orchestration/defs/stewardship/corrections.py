@@ -1,5 +1,6 @@
-"""Reverts, edits, withdrawals and decisions on cases, from the UI."""
+"""Reverts, edits, withdrawals and decisions on cases and findings, from the UI."""
 
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,9 +13,11 @@ from osm_pipeline._util.plurals import counted
 from osm_pipeline.model.keys import parse_reference
 from osm_pipeline.operations.results import RevertResult
 from osm_pipeline.orchestration import metadata
+from osm_pipeline.orchestration.findings import finding_table
 from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import AuthorConfig, StepPipeline, pipeline_for, show
+from osm_pipeline.stewardship.findings import checks_of
 
 _ROWS_SHOWN = 200
 
@@ -58,6 +61,19 @@ class DecisionConfig(SignedConfig):
     cases: list[int] = Field([], description="The ids that quarantine_job lists.")
     sequence: int | None = Field(None, description="Or every open case that this sequence opened.")
     all: bool = Field(False, description="Or every open case.")
+
+
+class FindingsConfig(dg.Config):
+    kind: list[str] = Field([], description="Only these checks, such as road_island.")
+    status: list[str] = Field([], description="Only those that are new, open, mended or dismissed.")
+    area: list[str] = Field([], description="Only in these areas, by name or as relation/123.")
+    since: str | None = Field(None, description='Only those that a change brought since a day: "2024-05-01".')
+    until: str | None = Field(None, description="Only those found on this day or earlier.")
+
+
+class DismissConfig(SignedConfig):
+    findings: list[int] = Field(description="The ids that findings_job lists.")
+    undo: bool = Field(False, description="Open them again.")
 
 
 def correction_jobs(region: Region) -> list[dg.JobDefinition]:
@@ -108,7 +124,22 @@ def correction_jobs(region: Region) -> list[dg.JobDefinition]:
     def reject(context: dg.OpExecutionContext, config: DecisionConfig) -> None:
         run(context, StepPipeline.reject, config)
 
-    return [revert, edit, withdraw, quarantine, accept, reject]
+    @region.single_op_job("findings_job", "Lists what the checks have found, and why. Changes nothing.")
+    def findings(context: dg.OpExecutionContext, config: FindingsConfig) -> None:
+        with pipeline_for(context, region) as pipeline:
+            given = {name: value for name, value in config.model_dump().items() if value}
+            found, home = pipeline.findings(**given), region.home
+        outcome = f"That is {counted(len(found), 'finding')}."
+        if not checks_of(home):
+            outcome = f'No check is switched on. Set presets = ["quality"] in {home.settings_file}.'
+        details = {"findings": finding_table(region, found[:_ROWS_SHOWN], len(found))} if found else {}
+        show(context, region, outcome, {**Counter(each.status for each in found), **details})
+
+    @signed_job("dismiss_job", "Marks findings as no fault, or opens them again.")
+    def dismiss(context: dg.OpExecutionContext, config: DismissConfig) -> None:
+        run(context, StepPipeline.dismiss, config)
+
+    return [revert, edit, withdraw, quarantine, accept, reject, findings, dismiss]
 
 
 def _outcome(result: RevertResult) -> str:

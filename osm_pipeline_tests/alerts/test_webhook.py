@@ -3,19 +3,19 @@ from contextlib import suppress
 
 import pytest
 
+from osm_pipeline.alerts.alert import Alert
+from osm_pipeline.alerts.bodies import format_of
+from osm_pipeline.alerts.webhook import post
 from osm_pipeline.errors import TryLater
-from osm_pipeline.orchestration.defs.maintenance.alert_bodies import Alert, format_of
-from osm_pipeline.orchestration.defs.maintenance.webhook import post
-from osm_pipeline_tests.orchestration.hook_server import webhook
 
 OSM_TEXT = "<!channel> @everyone [a](b) ```` *c* & "
 RUN = "http://127.0.0.1:3000/runs/1"
 
 
 @pytest.fixture
-def hook():
-    with webhook() as server:
-        yield server
+def hook(town, hook):
+    town.configure(hook.setting)
+    return hook
 
 
 def alert(name, text="Text"):
@@ -29,11 +29,11 @@ def posted(hook):
 def test_a_refused_alert_blocks_no_other_and_is_sent_again_when_the_settings_change(town, hook):
     hook.answers = [400]
     with pytest.raises(TryLater, match=r"answered 400(?s:.*)alerts\.format"):
-        post(town.home, hook.url, [alert("a"), alert("b")])
-    assert post(town.home, hook.url, [alert("a"), alert("c")]) == 1
+        post(town.home, [alert("a"), alert("b")])
+    assert post(town.home, [alert("a"), alert("c")]) == 1
     assert (posted(hook), hook.count) == (["b", "c"], 3)
-    town.configure('alerts.format = "discord"')
-    assert post(town.home, hook.url, []) == 1
+    town.configure(hook.setting + 'alerts.format = "discord"')
+    assert post(town.home, []) == 1
     assert "Text" in hook.posts[-1]["content"]
 
 
@@ -42,15 +42,14 @@ def test_other_failures_are_tried_again_but_not_before_a_retry_after(town, hook,
     hook.answers = [status]
     for _ in range(2):
         with suppress(TryLater):
-            post(town.home, hook.url, [alert("a"), alert("b")])
+            post(town.home, [alert("a"), alert("b")])
     assert (posted(hook), hook.count) == (order, len(order) + 1)
 
 
 def test_the_first_releases_outbox_and_body_are_kept(town, hook):
     waiting = {"incident": "b", "kind": "run_failure", "text": OSM_TEXT, "run_id": None, "url": None}
-    town.configure("")
     (town.home.path / "alerts.json").write_text(json.dumps({"waiting": [waiting], "sent": ["a"]}))
-    post(town.home, hook.url, [alert("a")])
+    post(town.home, [alert("a")])
     assert hook.posts == [waiting]
 
 
@@ -74,7 +73,8 @@ def test_the_address_gives_the_format(address, expected):
 @pytest.mark.parametrize("more", ["", "&`🍵" * 9000], ids=["short", "long"])
 def test_chat_services_get_text_that_fits_and_is_no_markup(town, hook, more):
     for path in ("services/T1/B2/x", "api/webhooks/1/x", "webhookb2/x"):
-        post(town.home, f"{hook.url}/{path}", [alert(path, OSM_TEXT + more)])
+        town.configure(hook.setting.replace("secret", path))
+        post(town.home, [alert(path, OSM_TEXT + more)])
     slack, discord, teams = hook.posts
 
     assert slack["text"].startswith("&lt;!channel&gt; @\u200beveryone [a](b)") and slack["mrkdwn"] is False

@@ -9,6 +9,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.is_awake.wait()
         status = self.server.answers.pop(0) if self.server.answers else self.server.status
         self.server.count += 1
         if status == 200:
@@ -27,10 +28,13 @@ def webhook():
     with HTTPServer(("127.0.0.1", 0), _Handler) as server:
         server.posts, server.status = [], 200
         server.answers, server.count = [], 0  # The answers come first, and then the status.
+        server.is_awake = threading.Event()  # Clear it, and the server hangs.
+        server.is_awake.set()
         server.url = f"http://127.0.0.1:{server.server_port}"
         server.setting = f'alerts.webhook = "{server.url}/secret"\n'
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server
         finally:
+            server.is_awake.set()
             server.shutdown()

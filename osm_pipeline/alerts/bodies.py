@@ -6,8 +6,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
-import msgspec
-
+from osm_pipeline.alerts.alert import Alert
 from osm_pipeline.config.service import AlertFormat
 
 Body = dict[str, Any]
@@ -25,16 +24,6 @@ _ADDRESSES: list[tuple[AlertFormat, str]] = [
 ]
 
 
-class Alert(msgspec.Struct, frozen=True):
-    """As it is kept in `alerts.json`, and posted in the format "json"."""
-
-    incident: str
-    kind: str
-    text: str
-    run_id: str | None
-    url: str | None
-
-
 def format_of(webhook: str) -> AlertFormat:
     try:
         parts = urlsplit(webhook)
@@ -46,12 +35,19 @@ def format_of(webhook: str) -> AlertFormat:
 
 def body_of(alert: Alert, alert_format: AlertFormat) -> Body:
     builders: dict[AlertFormat, Callable[[Alert], Body]] = {
-        "json": msgspec.to_builtins,
+        "json": _json,
         "slack": _slack,
         "discord": _discord,
         "teams": _teams,
     }
     return builders[alert_format](alert)
+
+
+def _json(alert: Alert) -> Body:
+    body = {name: getattr(alert, name) for name in ("incident", "kind", "text", "run_id", "url")}
+    if news := alert.news:
+        body |= {"total": news.total, "left_out": news.total - len(news.events), "events": news.events}
+    return body
 
 
 def _slack(alert: Alert) -> Body:
@@ -80,9 +76,7 @@ def _teams(alert: Alert) -> Body:
         "type": "AdaptiveCard",
         "version": "1.2",
         "body": [{"type": "RichTextBlock", "inlines": [run]}],
-        "actions": [{"type": "Action.OpenUrl", "title": "Open Dagster", "url": alert.url}]
-        if alert.url
-        else [],
+        "actions": [{"type": "Action.OpenUrl", "title": "Details", "url": alert.url}] if alert.url else [],
     }
     attachment = {"contentType": "application/vnd.microsoft.card.adaptive", "content": card}
     return {"type": "message", "attachments": [attachment]}
