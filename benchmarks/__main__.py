@@ -52,7 +52,9 @@ _EXISTING = click.Path(exists=True, path_type=Path)
 @click.option(
     "--rounds", default=3, show_default=True, help="The real and the tiny diffs are timed this often."
 )
-@click.option("--data", type=click.Choice(["andorra", "maldives", "monaco"]), help="Copy this shared data set.")
+@click.option(
+    "--data", type=click.Choice(["andorra", "maldives", "monaco"]), help="Copy this shared data set."
+)
 @click.option("--extract", type=_EXISTING, help="Copy this one; give --feed too.")
 @click.option("--feed", type=_EXISTING, help="A folder of the diffs that follow it.")
 @click.option(

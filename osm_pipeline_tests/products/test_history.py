@@ -83,7 +83,7 @@ def test_groups_have_history_through_a_product_and_through_a_full_rebuild(town):
         ("first", '{"feature_key":41,"subclass":"art"}', "came", "ann"),
         ("kind", '{"subclass":"art","n":1}', "came", "ann"),
     ]
-    assert town.rows("SELECT came_in FROM product_history WHERE content LIKE '%tea\",\"n\":2%'") == [(1,)]
+    assert town.rows('SELECT came_in FROM product_history WHERE content LIKE \'%tea","n":2%\'') == [(1,)]
     assert town.rows("FROM told") == [(6,)]
 
 
@@ -116,7 +116,11 @@ def test_a_check_is_one_query_and_its_findings_are_listed_and_dismissed(town):
     town.pipeline.update()
     new, old = town.pipeline.findings()
     assert (new.status, new.feature, new.detail, new.lon, new.causes[0].mapper) == (
-        "new", "node/1", "It sells tea", 0, "ann"
+        "new",
+        "node/1",
+        "It sells tea",
+        0,
+        "ann",
     )
     assert (old.status, old.found_from, old.causes) == ("open", None, [])
     said = run(town.home, "findings", "--since", "2024-01-02").output
@@ -132,7 +136,9 @@ def test_a_check_is_one_query_and_its_findings_are_listed_and_dismissed(town):
     town.configure(NAMELESS.replace("IS NULL", "IS NULL AND subclass <> 'hats'"))
     town.announce("n1 v3 Tshop=coffee x0 y0")
     town.pipeline.update()
-    assert [(each.status, each.detail) for each in town.pipeline.findings()] == [("dismissed", "It sells coffee")]
+    assert [(each.status, each.detail) for each in town.pipeline.findings()] == [
+        ("dismissed", "It sells coffee")
+    ]
     town.pipeline.dismiss(new.finding_id, undo=True, actor="steward", no_publish=True)
     assert town.rows("SELECT status, mapper FROM quality_finding") == [("new", "ann")]
 

@@ -15,7 +15,9 @@ from osm_pipeline_tests.test_manual import ROOT, blocks
 from osm_pipeline_tests.town import square
 
 QUALITY = f'{NO_PRODUCTS}presets = ["quality"]\n'
-FOUND = "SELECT kind, feature_key // 10, osm_changeset FROM quality_finding WHERE mended_in IS NULL ORDER BY ALL"
+FOUND = (
+    "SELECT kind, feature_key // 10, osm_changeset FROM quality_finding WHERE mended_in IS NULL ORDER BY ALL"
+)
 
 
 def nodes(**places):
@@ -28,7 +30,15 @@ LAKE, _ = square(60, 0.01, 0.005, 0.001)
 ISLE, ISLE_RING = square(70, 0.5, 0.5, 0.005)
 SOUND = [
     *nodes(n1=(0, 0), n2=(10, 0), n3=(20, 0), n4=(30, 0), n5=(40, 0), n6=(10, 1), n7=(11, 1), n8=(20, 1)),
-    *nodes(n9=(30, -1), n10=(20, 0.01), n11=(100, 0), n12=(100, 10), n13=(110, 10), n14=(501, 501), n15=(502, 501)),
+    *nodes(
+        n9=(30, -1),
+        n10=(20, 0.01),
+        n11=(100, 0),
+        n12=(100, 10),
+        n13=(110, 10),
+        n14=(501, 501),
+        n15=(502, 501),
+    ),
     *HOUSE,
     *LAKE,
     *ISLE,
@@ -99,7 +109,9 @@ def test_what_the_edge_of_a_region_cuts_is_no_finding(town):
 class Upstream:
     """Andorra's roads, upload by upload, from its files alone."""
 
-    LEFT_OUT = frozenset(["no", "proposed", "planned", "abandoned", "razed", "platform", "bus_stop", "rest_area"])
+    LEFT_OUT = frozenset(
+        ["no", "proposed", "planned", "abandoned", "razed", "platform", "bus_stop", "rest_area"]
+    )
 
     def __init__(self):
         self.places, self.roads = {}, {}
@@ -133,7 +145,9 @@ class Upstream:
         for id, refs in self.roads.items():
             graph.union(id, *{first_at.setdefault(node, id) for node in refs})
         for piece in graph.to_sets():
-            places = [self.places.get(node) for id in piece for node in self.roads[id]] if len(piece) < 99 else []
+            places = (
+                [self.places.get(node) for id in piece for node in self.roads[id]] if len(piece) < 99 else []
+            )
             if places and all(places):
                 lons, lats = zip(*places, strict=True)
                 if Geod(ellps="WGS84").inv(min(lons), min(lats), max(lons), max(lats))[2] < 997:
@@ -162,7 +176,12 @@ def test_andorras_cut_off_roads_are_those_of_its_past_states(tmp_path):
     assert pipeline.reconcile(deep=True).details == []
     found = pipeline.findings(kind="road_island", since="2016-02-21")
     ours = [
-        [int(each.feature[4:]), each.sequence, each.causes[0].osm_changeset, each.mended_in and each.mended_in - 1]
+        [
+            int(each.feature[4:]),
+            each.sequence,
+            each.causes[0].osm_changeset,
+            each.mended_in and each.mended_in - 1,
+        ]
         for each in found
     ]
     assert sorted(ours) == sorted(expected) and len(ours) > 10

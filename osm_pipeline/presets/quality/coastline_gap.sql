@@ -3,19 +3,18 @@ WITH coast AS (
 ),
 size AS (SELECT way_id, max(position) AS nodes FROM way_node GROUP BY way_id),
 -- The land lies to the left, so wherever one way ends, exactly one must start.
-meeting AS (
+broken AS MATERIALIZED (
     SELECT node_id, count(*) FILTER (position = 1) AS starts, count(*) FILTER (position = nodes) AS ends,
-           min(feature_key) AS feature_key, arg_min(position, (feature_key, position)) AS position,
-           arg_min(geom, feature_key) AS line
+           min(feature_key) AS feature_key,
+           arg_min({position: position, nodes: nodes, line: geom}, (feature_key, position)) AS way
     FROM way_node JOIN coast USING (way_id) JOIN size USING (way_id)
-    WHERE way_node.position IN (1, nodes)
-    GROUP BY node_id HAVING starts <> ends AND bool_and(ST_NPoints(geom) = nodes)
+    WHERE position IN (1, nodes)
+    GROUP BY node_id HAVING starts <> ends
 )
 SELECT node_id, feature_key,
        format(CASE WHEN starts + ends = 1 THEN 'The coastline stops at node/{}.'
                    WHEN starts * ends = 0 THEN 'The coastline changes its direction at node/{}.'
                    ELSE 'The coastline branches at node/{}.' END, node_id) AS detail,
-       if(position = 1, ST_StartPoint(line), ST_EndPoint(line)) AS geom
-FROM meeting
--- Mappers cut it at 180°.
-WHERE abs(ST_X(if(position = 1, ST_StartPoint(line), ST_EndPoint(line)))) < 180
+       if(way.position = 1, ST_StartPoint(way.line), ST_EndPoint(way.line)) AS geom
+FROM broken
+WHERE ST_NPoints(way.line) = way.nodes AND abs(ST_X(geom)) < 180  -- mappers cut it there

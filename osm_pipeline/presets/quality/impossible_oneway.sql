@@ -11,25 +11,27 @@ WITH road AS NOT MATERIALIZED (
         'service', 'road', 'busway', 'track', 'pedestrian', 'construction')
 ),
 size AS NOT MATERIALIZED (SELECT way_id, max(position) AS nodes FROM way_node GROUP BY way_id),
-passing AS (
-    SELECT node_id, feature_key, position, geom, ST_NPoints(geom) < nodes AS is_cut,
-           is_open_ended OR direction = 0 OR position <> if(direction = 1, 1, nodes) AS arrives,
-           is_open_ended OR direction = 0 OR position <> if(direction = 1, nodes, 1) AS leaves
-    FROM way_node JOIN road USING (way_id) JOIN size USING (way_id)
-),
 stuck AS (
-    SELECT node_id, bool_or(arrives) AS is_a_trap, min(feature_key) AS feature_key,
-           arg_min(position, (feature_key, position)) AS position, arg_min(geom, feature_key) AS line
-    FROM passing GROUP BY node_id HAVING bool_or(arrives) <> bool_or(leaves) AND NOT bool_or(is_cut)
+    SELECT node_id,
+           bool_or(is_open_ended OR direction = 0 OR position <> if(direction = 1, 1, nodes)) AS is_reached,
+           bool_or(is_open_ended OR direction = 0 OR position <> if(direction = 1, nodes, 1)) AS is_left
+    FROM way_node JOIN road USING (way_id) JOIN size USING (way_id)
+    GROUP BY node_id HAVING is_reached <> is_left
 ),
 -- Vehicles may come from a garage or a ferry, and go into one.
 door AS (
     SELECT osm_id AS node_id FROM fact_feature
     WHERE osm_type = 'node'
       AND (tags['amenity'] IN ('parking', 'parking_entrance', 'ferry_terminal') OR tags['entrance'] NOT NULL)
+),
+found AS MATERIALIZED (
+    SELECT node_id, is_reached, feature_key, position, nodes, geom AS line
+    FROM stuck JOIN way_node USING (node_id) JOIN road USING (way_id) JOIN size USING (way_id)
+    ANTI JOIN door USING (node_id)
 )
-SELECT node_id, feature_key,
-       format(if(is_a_trap, 'It leads to node/{}, from which no road leads on.',
+SELECT node_id, min(feature_key) AS feature_key,
+       format(if(is_reached, 'It leads to node/{}, from which no road leads on.',
                  'It starts at node/{}, to which no road leads.'), node_id) AS detail,
-       if(position = 1, ST_StartPoint(line), ST_EndPoint(line)) AS geom
-FROM stuck ANTI JOIN door USING (node_id)
+       any_value(if(position = 1, ST_StartPoint(line), ST_EndPoint(line))) AS geom
+FROM found
+GROUP BY node_id, is_reached HAVING bool_and(ST_NPoints(line) = nodes)  -- a way that lacks a node may go on

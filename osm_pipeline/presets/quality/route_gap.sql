@@ -4,19 +4,23 @@ WITH member AS NOT MATERIALIZED (
     SEMI JOIN (FROM osm_relation WHERE tags['type'] = 'route') USING (relation_id)
     WHERE member_type = 'way' AND role IN ('', 'forward', 'backward', 'main', 'route')
 ),
-passed AS (
-    SELECT relation_id, node_id, min(way_id) AS way_id, count(DISTINCT (way_id, way_node.position)) AS times,
-           min(way_node.position) AS position
-    FROM member JOIN way_node USING (way_id) GROUP BY relation_id, node_id
+lone AS (
+    SELECT relation_id, node_id FROM (SELECT DISTINCT relation_id, way_id FROM member) JOIN way_node USING (way_id)
+    GROUP BY relation_id, node_id HAVING count(*) = 1
 ),
 size AS (SELECT way_id, max(position) AS nodes FROM way_node GROUP BY way_id),
 -- The ends of ways at which no other way of the route goes on.
+loose_end AS MATERIALIZED (
+    SELECT relation_id, way_id, node_id, way_node.position, nodes, geom
+    FROM (SELECT DISTINCT relation_id, way_id FROM member)
+    JOIN way_node USING (way_id) JOIN size USING (way_id) JOIN fact_feature ON feature_key = way_id * 10 + 2
+    SEMI JOIN lone USING (relation_id, node_id)
+    WHERE position IN (1, nodes) AND area_m2 IS NULL
+),
 loose AS (
     SELECT relation_id, way_id,
            list({node_id: node_id, point: if(position = 1, ST_StartPoint(geom), ST_EndPoint(geom))}) AS ends
-    FROM passed JOIN size USING (way_id) JOIN fact_feature ON feature_key = way_id * 10 + 2
-    WHERE times = 1 AND position IN (1, nodes) AND area_m2 IS NULL AND ST_NPoints(geom) = nodes
-    GROUP BY relation_id, way_id
+    FROM loose_end GROUP BY relation_id, way_id HAVING bool_and(ST_NPoints(geom) = nodes)
 ),
 listed AS (
     SELECT relation_id, way_id, ends, lead(way_id) OVER along AS next_way, lead(ends) OVER along AS next_ends

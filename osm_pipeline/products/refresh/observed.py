@@ -74,5 +74,7 @@ def _edges_of(store: Store, sql: str, catalog: Catalog) -> Iterator[Edge]:
     others = [name for name in analysis.tables if name not in catalog]
     reads_more = any(name.endswith("()") or "." in name or store.has_table(name) for name in others)
     for upstream, edge in analysis.edges("", ()).items():
-        if upstream != ANY_OTHER or reads_more or ANY_OTHER in analysis.tables:
+        if upstream == WAY_NODES and WAY_NODES not in analysis.tables:
+            yield replace(edge, reads=Reads(catalog[SCOPE_FEATURES].classes))
+        elif upstream != ANY_OTHER or reads_more or ANY_OTHER in analysis.tables:
             yield edge
