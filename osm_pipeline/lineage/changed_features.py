@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from osm_pipeline.lineage.change_sets import ACTIONS
+from osm_pipeline.lineage.days import Days
 from osm_pipeline.model.keys import id_sql, type_name_sql
 from osm_pipeline.store.database import Database
 
@@ -14,8 +15,8 @@ _EACH = f"""
            coalesce(new_class_key, old_class_key) AS class_key, coalesce(new_bbox, old_bbox) AS box
     FROM feature_change WHERE {_IN_RANGE}
 """
-# A feature that came and went within the range is on neither map, and gets no row.
-_NET = f"""
+# A feature that came and went within these steps is on neither map, and gets no row.
+_NET = """
     SELECT feature_key,
            CASE WHEN arg_max(action, last) = 'deleted' THEN 'deleted'
                 WHEN arg_min(action, last) = 'deleted' THEN 'modified'
@@ -24,7 +25,7 @@ _NET = f"""
            list_sort(list_distinct(flatten(list(changed_columns)))) AS changed_columns,
            list_sort(list_distinct(flatten(list(changed_tags)))) AS changed_tags,
            arg_max(class_key, last) AS class_key, arg_max(box, last) AS box
-    FROM ({_EACH}) AS step GROUP BY feature_key
+    FROM ({steps}) AS step GROUP BY feature_key
     HAVING arg_max(step.action, step.last) <> 'deleted'
         OR arg_min(step.action, step.last) IN ('modified', 'deleted')
 """
@@ -74,9 +75,11 @@ class FeatureChanges:
         return cls(_EACH, {"first": id, "last": id})
 
     @classmethod
-    def over(cls, first: int, last: int) -> Self:
-        """One row for each feature, from its state before the first change set to that after the last."""
-        return cls(_NET, {"first": first, "last": last})
+    def on_days(cls, db: Database, days: Days) -> Self:
+        """One row for each feature, from before its first change of these days to after its last."""
+        first, last = days.range_of_changes(db)
+        steps = f"FROM ({_EACH}) WHERE {days.has_change('feature_key', 'last')}"
+        return cls(_NET.format(steps=steps), {**days.parameters, "first": first, "last": last})
 
     @classmethod
     def caused_by(cls, condition: str, parameters: dict[str, Any], first: int, last: int) -> Self:

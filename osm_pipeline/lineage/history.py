@@ -1,7 +1,7 @@
 """Tells one feature's story, version by version."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -53,9 +53,25 @@ _EFFECT_WORDS = {
     "entered_region": "entered the region",
     "left_region": "left the region",
 }
-_LAST = """
-    SELECT feature_key, arg_max({column}, snapshot_key) FROM internal.version
-    WHERE feature_key IN (SELECT unnest(?::BIGINT[])) GROUP BY feature_key
+# Like `internal.version`, for a list of keys. A join on the key would unpack nearly every row, for its Bloom
+# filter's false hits. One on row ids is exact.
+VERSIONS_OF_KEYS = """
+    SELECT *, NULL::BIGINT AS closed_by, false AS is_deleted, 'kept' AS content FROM fact_feature
+    WHERE rowid IN (SELECT rowid FROM fact_feature WHERE feature_key IN (SELECT unnest($keys::BIGINT[])))
+    UNION ALL BY NAME
+    FROM internal.superseded
+    WHERE rowid IN (SELECT rowid FROM internal.superseded
+                    WHERE feature_key IN (SELECT unnest($keys::BIGINT[])))
+"""
+_LAST = (
+    f"SELECT feature_key, arg_max({{column}}, snapshot_key) FROM ({VERSIONS_OF_KEYS}) GROUP BY feature_key"
+)
+_ROWS_AT = f"""
+    SELECT place, {{columns}}
+    FROM (SELECT unnest($keys::BIGINT[]) AS feature_key, unnest($ids::BIGINT[]) AS at_id,
+                 unnest(range(len($keys::BIGINT[]))) AS place)
+    JOIN ({VERSIONS_OF_KEYS}) USING (feature_key)
+    WHERE snapshot_key <= at_id AND coalesce(closed_by > at_id, true)
 """
 
 
@@ -198,9 +214,21 @@ def _movement(before: Any, after: Any, moved: Any) -> str:
 
 
 def last_names(db: Database, keys: Collection[int | None]) -> dict[int, str | None]:
-    return dict(db.rows(_LAST.format(column="name"), [[*keys]]))
+    return dict(db.rows(_LAST.format(column="name"), {"keys": [*keys]}))
 
 
 def last_shapes(db: Database, keys: Collection[int]) -> dict[int, bytes | None]:
     """As WKB, of those that were ever built."""
-    return dict(db.rows(_LAST.format(column="ST_AsWKB(geom)"), [[*keys]]))
+    return dict(db.rows(_LAST.format(column="ST_AsWKB(geom)"), {"keys": [*keys]}))
+
+
+def rows_at(db: Database, wanted: Sequence[tuple[int, int]], columns: str) -> list[dict[str, Any] | None]:
+    """For each feature's key and change set, these columns of the row that it had then, if it had one."""
+    if not wanted:
+        return []
+    keys, ids = map(list, zip(*wanted, strict=True))
+    found = {
+        row.pop("place"): row
+        for row in db.records(_ROWS_AT.format(columns=columns), {"keys": keys, "ids": ids})
+    }
+    return [found.get(place) for place in range(len(wanted))]

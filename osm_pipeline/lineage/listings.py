@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from datetime import date
 from typing import Any
 
 from osm_pipeline.errors import UsageError
@@ -61,18 +60,6 @@ _PREVIEW = """
     SELECT feature_key, action, coalesce(new_class_key, old_class_key), name,
            list_filter(changed_columns, lambda c: c NOT IN ('tags', 'name', 'osm_version')) || changed_tags
     FROM shown LEFT JOIN names USING (feature_key) ORDER BY action <> 'deleted', feature_key DESC
-"""
-# Dates are those of the data. Only a store whose data has none goes by its own clock.
-_DATED = """
-    SELECT change_set_id,
-           if((SELECT source_time IS NULL FROM replication_state), applied_at, source_time)::DATE AS day
-    FROM change_set
-"""
-# The first load is where the map begins, and no change to it.
-_BETWEEN_DAYS = f"""
-    SELECT greatest(2, coalesce(min(change_set_id) FILTER (day >= $start), max(change_set_id) + 1)),
-           coalesce(min(change_set_id) FILTER (day > $end) - 1, max(change_set_id))
-    FROM ({_DATED})
 """
 
 
@@ -184,22 +171,13 @@ def changed_features(db: Database, change_set_id: int, most: int | None = None) 
     return [ChangedFeature(label(key), *fields) for key, *fields in rows]
 
 
-def osm_changesets_by(db: Database, kind: str, wanted: str | int, most: int) -> list[dict[str, Any]]:
-    """The newest that meet a condition of `BY_AUTHOR`. Each row also has the range of change sets of all."""
-    return db.records(_UPLOADS.format(condition=BY_AUTHOR[kind]), {"wanted": wanted, "most": most})
+def osm_changesets_where(
+    db: Database, condition: str, parameters: dict[str, Any], most: int
+) -> list[dict[str, Any]]:
+    """The newest with an edit that meets the condition. Each row also has the range of change sets of all."""
+    return db.records(_UPLOADS.format(condition=condition), {**parameters, "most": most})
 
 
 def preview_of(db: Database, change_set_id: int, most: int) -> list[tuple[Any, ...]]:
     """The key, action, class and name of some changed features, with the columns and tags that changed."""
     return db.rows(_PREVIEW, {"id": change_set_id, "most": most})
-
-
-def days_covered(db: Database) -> tuple[date, date]:
-    first, last = db.rows(f"SELECT min(day), max(day) FROM ({_DATED})")[0]
-    return first, last
-
-
-def change_sets_between(db: Database, start: date, end: date) -> tuple[int, int]:
-    """The first and the last of these days, in UTC. The first is the greater if there is none."""
-    first, last = db.rows(_BETWEEN_DAYS, {"start": start, "end": end})[0]
-    return first, last

@@ -1,35 +1,70 @@
-"""Finds features by any name that they have had, mappers, hashtags and comments, and things by number."""
+"""Finds features by any name or number that they have had, mappers, hashtags, comments and ids."""
 
+import re
+from functools import reduce
+from operator import or_
 from typing import Any, Literal
 
+from osm_pipeline.lineage.history import VERSIONS_OF_KEYS
 from osm_pipeline.lineage.listings import AUTHORS
+from osm_pipeline.lineage.search_places import places_named
 from osm_pipeline.store.database import Database
 
 _MAX_WORDS = 12
 _FEW = 8
 # Text is compared without case, accents, spaces or punctuation. To Unicode, some apostrophes are letters.
-_GAPS = r"[\pP\pZ\s`´ʼʻʹ−]+"
-_WORDS = f"SELECT regexp_split_to_array(strip_accents(lower($text)), '{_GAPS}')"
-_PLAIN = f"regexp_replace(strip_accents(lower({{}})), '{_GAPS}', '', 'g')"
+_GAP = r"[\pP\pZ\s`´ʼʻʹ−]"
+_FOLDED = "strip_accents(lower({}))"
+_WORDS = f"regexp_split_to_array({_FOLDED}, '{_GAP}+')"
+_PLAIN = f"regexp_replace({_FOLDED}, '{_GAP}+', '', 'g')"
 _CLOSEST_FIRST = "plain <> $whole, NOT starts_with(plain, $whole), NOT contains(plain, $whole), length(plain)"
-_FEATURES = f"""
-    WITH named AS (
-        SELECT feature_key, name, closed_by NOT NULL AS is_past FROM internal.version WHERE name NOT NULL
-        UNION ALL
-        SELECT feature_key, name, false FROM feature_problem WHERE name NOT NULL),
-    matching AS (
-        SELECT *, {_PLAIN.format("name")} AS plain FROM named WHERE {{has_words}}
-        QUALIFY row_number() OVER (PARTITION BY feature_key ORDER BY is_past, {_CLOSEST_FIRST}, name) = 1)
-    SELECT feature_key, name AS matched, count(*) OVER () AS matches
-    FROM matching ORDER BY {_CLOSEST_FIRST}, is_past, plain, feature_key LIMIT {{most}}
+_WHERE_AND_WHEN = "closed_by NOT NULL AS is_past, area_key, point_lon, point_lat"
+# Reading every feature's tags takes longer than all the rest, so it is done only for a text with a digit.
+_NUMBERS = f"""
+    UNION ALL BY NAME
+    SELECT feature_key, trim(unnest(string_split(tags['ref'], ';'))) AS text, true AS is_ref,
+           {_WHERE_AND_WHEN}
+    FROM internal.version WHERE tags['ref'] NOT NULL
 """
-_AS_LAST_SEEN = """
-    WITH wanted AS (SELECT unnest($keys::BIGINT[]) AS feature_key),
-    seen AS (
+# In `has`, bit n is set if the text has word n. The words that it lacks must name the place where it lies.
+# That reading is dropped if something has exactly this name.
+_FEATURES = f"""
+    WITH known_as AS (
+        SELECT feature_key, name AS text, false AS is_ref, {_WHERE_AND_WHEN}
+        FROM internal.version WHERE name NOT NULL
+        UNION ALL BY NAME
+        SELECT feature_key, name AS text, false AS is_ref, false AS is_past
+        FROM feature_problem WHERE name NOT NULL
+        {{numbers}}),
+    likely AS MATERIALIZED (
+        FROM (SELECT * EXCLUDE (folded), {{bits}} AS has
+              FROM (SELECT *, {_FOLDED.format("text")} AS folded FROM known_as))
+        WHERE has > 0 AND has | $in_places = $all),
+    partly AS (FROM likely WHERE has < $all),
+    matching AS (
+        SELECT feature_key, text, is_ref, is_past, NULL::VARCHAR AS place FROM likely WHERE has = $all
+        UNION ALL
+        SELECT feature_key, text, is_ref, is_past, place FROM partly JOIN areas USING (area_key)
+        WHERE has | place_has = $all
+        UNION ALL
+        SELECT feature_key, text, is_ref, is_past, place
+        FROM partly JOIN boxes ON point_lon BETWEEN west AND east AND point_lat BETWEEN south AND north
+        WHERE has | place_has = $all),
+    best AS (
+        SELECT *, {_PLAIN.format("text")} AS plain FROM matching
+        QUALIFY row_number() OVER (
+            PARTITION BY feature_key ORDER BY is_past, place NOT NULL, {_CLOSEST_FIRST}, text, place) = 1)
+    SELECT feature_key, text AS matched, is_ref, is_past, place, plain = $whole AS is_exact,
+           count(*) OVER () AS matches
+    FROM best WHERE place IS NULL OR NOT EXISTS (FROM best WHERE plain = $whole)
+    ORDER BY place NOT NULL, {_CLOSEST_FIRST}, is_past, plain, feature_key LIMIT $most
+"""
+_AS_LAST_SEEN = f"""
+    WITH seen AS (
         SELECT feature_key, name, class_key, subclass, area_key, point_lon, point_lat, is_deleted
-        FROM internal.version SEMI JOIN wanted USING (feature_key)
+        FROM ({VERSIONS_OF_KEYS})
         QUALIFY row_number() OVER (PARTITION BY feature_key ORDER BY snapshot_key DESC) = 1),
-    broken AS (FROM feature_problem SEMI JOIN wanted USING (feature_key))
+    broken AS (FROM feature_problem WHERE list_contains($keys, feature_key))
     SELECT feature_key, if(problem NOT NULL, broken.name, seen.name) AS name, problem, is_deleted, subclass,
            coalesce(broken.class_key, seen.class_key) AS class_key, point_lon, point_lat,
            dim_area.name AS area
@@ -56,10 +91,12 @@ class Words:
 
     def __init__(self, db: Database, text: str) -> None:
         self._db = db
-        self._words = [word for word in db.value(_WORDS, {"text": text}) if word][:_MAX_WORDS]
+        words = db.value(f"SELECT {_WORDS.format('?')}", [text])
+        self._words: list[str] = [word for word in words if word][:_MAX_WORDS]
 
     def features(self, most: int) -> list[dict[str, Any]]:
-        if not (found := self._find(_FEATURES, most=str(most))):
+        """Those whose name or `ref` has the words, and then those that lie in a place which has the rest."""
+        if not (found := self._words and self._features(most)):
             return []
         keys = [row["feature_key"] for row in found]
         seen = {row["feature_key"]: row for row in self._db.records(_AS_LAST_SEEN, {"keys": keys})}
@@ -73,6 +110,24 @@ class Words:
 
     def comments(self) -> list[dict[str, Any]]:
         return self._find(_COMMENTS)
+
+    def _features(self, most: int) -> list[dict[str, Any]]:
+        words, whole = self._words, "".join(self._words)
+        places = places_named(self._db, words, _WORDS.format("name"))
+        in_places = {bits for table in places.values() for bits in table["place_has"].to_pylist()}
+        query = _FEATURES.format(
+            numbers=_NUMBERS if any(map(str.isdigit, whole)) else "",
+            bits=" + ".join(f"if(regexp_matches(folded, $word_{n}), {1 << n}, 0)" for n in range(len(words))),
+        )
+        parameters = {
+            # To match across the gaps is much quicker than to take them out of every name.
+            **{f"word_{n}": f"{_GAP}*".join(map(re.escape, word)) for n, word in enumerate(words)},
+            "in_places": reduce(or_, in_places, 0),
+            "all": (1 << len(words)) - 1,
+            "whole": whole,
+            "most": most,
+        }
+        return self._db.records(query, parameters, **places)
 
     def _find(self, query: str, **parts: str) -> list[dict[str, Any]]:
         if not (words := {f"word_{n}": word for n, word in enumerate(self._words)}):

@@ -11,7 +11,15 @@ import shapely
 from osm_pipeline._util.plurals import counted
 from osm_pipeline.lineage.history import Cause, Version
 from osm_pipeline.model.keys import RELATION, WAY, label
-from osm_pipeline.stewardship.pieces import Element, Pieces, Place, is_area, parts_from, pieces_of
+from osm_pipeline.stewardship.pieces import (
+    Element,
+    Pieces,
+    Place,
+    elements_in,
+    is_area,
+    parts_from,
+    pieces_of,
+)
 from osm_pipeline.store.database import Database
 
 _MAX_EDITS = 500
@@ -33,12 +41,21 @@ class Break:
 
 
 @dataclass(frozen=True)
+class Member:
+    key: int
+    role: str
+    is_in_store: bool
+    name: str | None
+
+
+@dataclass(frozen=True)
 class Breakage:
     pieces: Pieces
     missing: list[int]
     breaks: list[Break]
     causes: list[tuple[int, Cause]]  # each with its change set, newest first
     never_had: int  # the missing parts that no edit on record accounts for
+    unused: list[Member]  # the members that can be no part of its shape, such as an area's relations
 
     @property
     def ways(self) -> list[Element]:
@@ -60,7 +77,24 @@ def breakage_of(db: Database, key: int, problem: str, newest_first: list[Version
         never_had = len(parts) - len(explained)
         if not causes and not newest_first and edits[key] and edits[key][-1]["action"] == "created":
             causes = [_cause(edits[key][-1], "created, and has never been buildable")]
-    return Breakage(pieces, parts, breaks, causes, never_had)
+    return Breakage(pieces, parts, breaks, causes, never_had, _unused_members(db, pieces))
+
+
+def is_broken_outline(pieces: Pieces) -> bool:
+    """Whether the pieces of an area lack a part, leave a ring open or cross."""
+    return any(pieces.missing()) or any(_loose_ends(pieces)) or bool(_crossings(pieces))
+
+
+def _unused_members(db: Database, pieces: Pieces) -> list[Member]:
+    whole = pieces.elements.get(pieces.key)
+    parts = {*whole.parts} if whole else set()
+    if not whole or not (roles := {key: role for key, role in whole.members if key not in parts}):
+        return []
+    found = elements_in(db, roles)
+    return [
+        Member(key, role, key in found, found[key].tags.get("name") if key in found else None)
+        for key, role in roles.items()
+    ]
 
 
 def _gaps(pieces: Pieces) -> Iterator[Break]:

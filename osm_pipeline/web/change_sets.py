@@ -11,14 +11,17 @@ from osm_pipeline.lineage.change_sets import ACTIONS, describe_ignored
 from osm_pipeline.lineage.listings import osm_changesets_of
 from osm_pipeline.products.refresh.watermarks import products_behind
 from osm_pipeline.stewardship.cases import cases_where
+from osm_pipeline.stewardship.fates import Fate, fate_of, revertible_sequence
 from osm_pipeline.store.database import Database
 from osm_pipeline.web import commands
 from osm_pipeline.web.changed_features import ChangedFeatures
 from osm_pipeline.web.commands import Command
+from osm_pipeline.web.findings import findings_of
 from osm_pipeline.web.overlay import Overlay
-from osm_pipeline.web.rendering import PAGE_ROWS, page, pager_of, published, whole_number
+from osm_pipeline.web.rendering import PAGE_ROWS, home_of, page, pager_of, published, whole_number
 
 _MAX_TILES = 500
+_OWN = "change_set_id = $id"
 
 _REFRESHES = f"""
     FROM refresh_log WHERE $id BETWEEN first_change_set_id AND change_set_id
@@ -51,20 +54,26 @@ def change_set(request: Request) -> Response:
         runs: list[dict[str, int]] = next((each["tiles"] for each in refreshes if each["tiles"]), [])
         overlay = changes.overlay(db, pager)
         _add_tiles(request, overlay, runs)
+        rows, fate = changes.rows(db, pager), fate_of(db, _OWN, which)
         return page(
             request,
             "change_set.html",
             row=row,
             ignored=describe_ignored(row),
             osm_changesets=osm_changesets_of(db, id, PAGE_ROWS),
-            cases=cases_where(db, "change_set_id = $id OR closed_by = $id", which, f"LIMIT {PAGE_ROWS}"),
-            changes=changes.rows(db, pager),
+            cases=cases_where(
+                db, home_of(request), f"{_OWN} OR closed_by = $id", which, f"LIMIT {PAGE_ROWS}"
+            ),
+            changes=rows,
+            fate=fate,
+            undone=fate.undone_changes(db, [each["feature_key"] for each in rows], _OWN, which),
+            findings=findings_of(db, "change_set", id),
             refreshes=refreshes,
             pending=products_behind(db, id),
             tiles=_tiles_by_zoom(runs),
             max_tiles=_MAX_TILES,
             around=db.records(_NEIGHBOURS, which)[0],
-            commands=_ways_to_undo(request, db, row),
+            commands=_ways_to_undo(request, db, id, fate),
             pager=pager,
             overlay=overlay,
         )
@@ -86,11 +95,10 @@ def _asked_for(request: Request, db: Database) -> dict[str, Any]:
     )
 
 
-def _ways_to_undo(request: Request, db: Database, row: dict[str, Any]) -> list[Command]:
-    if row["reason"] in commands.REVERTIBLE and row["elements_changed"]:
-        return commands.revert(request, sequence=row["sequence"])
-    sql = "SELECT count(*) FROM correction WHERE standing AND change_set_id = ?"
-    return commands.withdraw(request, row["change_set_id"]) if db.value(sql, [row["change_set_id"]]) else []
+def _ways_to_undo(request: Request, db: Database, id: int, fate: Fate) -> list[Command]:
+    if (sequence := revertible_sequence(db, id)) is not None:
+        return commands.revert_the_rest(request, fate, sequence=sequence)
+    return commands.withdraw_if_standing(request, db, id)
 
 
 def _add_tiles(request: Request, overlay: Overlay, runs: list[dict[str, int]]) -> None:

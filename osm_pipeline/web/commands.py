@@ -10,8 +10,8 @@ from urllib.parse import quote
 from starlette.requests import Request
 
 from osm_pipeline.config.home import Home
-
-REVERTIBLE = ("replication", "reuse_override")  # the reasons of the change sets that apply a sequence
+from osm_pipeline.stewardship.fates import Fate
+from osm_pipeline.store.database import Database
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ def revert(request: Request, **target: Any) -> list[Command]:
     ]
 
 
+def revert_the_rest(request: Request, fate: Fate, **target: Any) -> list[Command]:
+    """No command if it would fail, or find nothing to do."""
+    return revert(request, **target) if fate.can_be_reverted else []
+
+
 def decide(request: Request, case_id: int) -> list[Command]:
     return [
         _command(request, title, [verb, str(case_id)], verb, {"cases": [case_id]})
@@ -46,9 +51,22 @@ def decide(request: Request, case_id: int) -> list[Command]:
     ]
 
 
-def withdraw(request: Request, correction: int) -> list[Command]:
+def withdraw_if_standing(request: Request, db: Database, correction: int) -> list[Command]:
+    if not db.value("SELECT count(*) FROM correction WHERE standing AND change_set_id = ?", [correction]):
+        return []
     words = ["withdraw", str(correction)]
     return [_command(request, "Take the correction back", words, "withdraw", {"correction": correction})]
+
+
+def dismiss(request: Request, finding_id: int, *, undo: bool) -> list[Command]:
+    words, config = ["dismiss", str(finding_id)], {"findings": [finding_id]}
+    if undo:
+        return [
+            _command(
+                request, "Take the dismissal back", [*words, "--undo"], "dismiss", {**config, "undo": True}
+            )
+        ]
+    return [_command(request, "Dismiss: it is no fault", words, "dismiss", config)]
 
 
 def resume(request: Request) -> list[Command]:

@@ -11,11 +11,13 @@ from osm_pipeline.lineage.history import Version, edits_without_a_row, history_o
 from osm_pipeline.model.keys import TYPE_NAMES, make_key
 from osm_pipeline.stewardship.breakage import Breakage, breakage_of
 from osm_pipeline.stewardship.cases import cases_where
+from osm_pipeline.stewardship.fates import fate_of_versions, revertible_sequence
 from osm_pipeline.stewardship.pieces import elements_in, pieces_of
 from osm_pipeline.store.database import Database
 from osm_pipeline.web import commands
+from osm_pipeline.web.findings import findings_of
 from osm_pipeline.web.overlay import Overlay, sketch
-from osm_pipeline.web.rendering import PAGE_ROWS, page, pager_of, published, whole_number
+from osm_pipeline.web.rendering import PAGE_ROWS, home_of, page, pager_of, published, whole_number
 
 
 def feature(request: Request) -> Response:
@@ -27,20 +29,22 @@ def feature(request: Request) -> Response:
         versions = history_of(db, key)[::-1]
         problems = db.records("FROM feature_problem WHERE feature_key = ?", [key])
         breakage = breakage_of(db, key, problems[0]["problem"], versions) if problems else None
-        cases = cases_where(db, "feature_key = $key AND closed_by IS NULL", {"key": key})
+        cases = cases_where(db, home_of(request), "feature_key = $key", {"key": key}, f"LIMIT {PAGE_ROWS}")
         common = {"key": key, "problems": problems, "breakage": breakage, "cases": cases}
+        common["findings"] = findings_of(db, "feature", key)
         if not versions:
             return _never_a_feature(request, db, common)
         areas = last_names(db, {each.area_key for each in versions} - {None})
         remains = elements_in(db, [key]).get(key) if versions[0].action == "deleted" else None
-    steps = list(zip(versions, [*versions[1:], None], strict=True))
-    place = _chosen(request, versions)
-    pager = pager_of(request, len(steps), default=place // PAGE_ROWS + 1)
-    shown, chosen = steps[pager.offset : pager.offset + PAGE_ROWS], versions[place]
+        steps = list(zip(versions, [*versions[1:], None], strict=True))
+        place = _chosen(request, versions)
+        pager = pager_of(request, len(steps), default=place // PAGE_ROWS + 1)
+        shown, chosen = steps[pager.offset : pager.offset + PAGE_ROWS], versions[place]
+        undoings = fate_of_versions(db, [version for version, _ in shown]).undoings
+        fate, sequence = fate_of_versions(db, [chosen]), revertible_sequence(db, chosen.change_set_id)
     overlay = _before_and_after(*steps[place])
     if breakage and not place:
         _draw(breakage, overlay)
-    can_revert = chosen.reason in commands.REVERTIBLE and chosen.causes
     return page(
         request,
         "feature.html",
@@ -57,9 +61,11 @@ def feature(request: Request) -> Response:
             if old and old.wkb and new.wkb and old.wkb != new.wkb
         },
         areas=areas,
-        commands=commands.revert(request, sequence=chosen.sequence, feature=[chosen.feature])
-        if can_revert
-        else [],
+        commands=[]
+        if sequence is None
+        else commands.revert_the_rest(request, fate, sequence=sequence, feature=[chosen.feature]),
+        fate=fate,
+        undoings=undoings,
         pager=pager,
         overlay=overlay,
     )
@@ -74,7 +80,7 @@ def _never_a_feature(request: Request, db: Database, common: dict[str, Any]) -> 
         _draw(common["breakage"], overlay)
     elif element:
         overlay.add("found", pieces_of(db, key).shape)
-    status = 200 if element or edits or common["cases"] else 404
+    status = 200 if element or edits or common["cases"] or common["findings"]["total"] else 404
     return page(request, "no_feature.html", status, **common, element=element, edits=edits, overlay=overlay)
 
 

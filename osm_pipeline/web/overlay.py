@@ -34,7 +34,7 @@ class Overlay:
         name: str | None = None,
         path: str | None = None,
     ) -> None:
-        """With a `key`, a click on the shape leads to `path`, or else to that feature as it is now."""
+        """A click on the shape leads to `path`, or else to the feature with this `key` as it is now."""
         geometry = shapely.from_wkb(shape) if isinstance(shape, bytes) else shape
         if geometry is None or geometry.is_empty:
             return

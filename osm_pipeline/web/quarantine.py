@@ -4,18 +4,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
+from osm_pipeline.lineage.history import last_shapes
 from osm_pipeline.model.keys import parse_reference
-from osm_pipeline.stewardship.cases import Case, cases_where
-from osm_pipeline.stewardship.pieces import pieces_of
-from osm_pipeline.store.database import Database
+from osm_pipeline.stewardship.cases import cases_where
+from osm_pipeline.stewardship.comparison import comparison_of, held_shapes
 from osm_pipeline.web import commands
 from osm_pipeline.web.overlay import Overlay, sketch
-from osm_pipeline.web.rendering import page, pager_of, published, whole_number
-
-_SHAPES = (
-    "SELECT feature_key, ST_AsWKB(geom) FROM fact_feature WHERE feature_key IN (SELECT unnest(?::BIGINT[]))"
-)
-_CHANGE_SETS = "SELECT change_set_id AS opened, closed_by AS closed FROM quarantine_case WHERE case_id = ?"
+from osm_pipeline.web.rendering import home_of, page, pager_of, published, whole_number
 
 
 def queue(request: Request) -> Response:
@@ -24,43 +19,35 @@ def queue(request: Request) -> Response:
     with published(request) as db:
         count = f"SELECT count(*) FROM quarantine_case WHERE {condition}"
         pager = pager_of(request, db.value(count))
-        cases = cases_where(db, condition, window=pager.window)
-        shapes, overlay = _shapes(db, cases), Overlay()
-    for each in cases:
-        key = parse_reference(each.feature)
-        path = f"quarantine/{each.case_id}"
-        overlay.add("new" if closed else "held", shapes.get(key), key, name=each.name, path=path)
+        cases = cases_where(db, home_of(request), condition, window=pager.window)
+        keys = [parse_reference(each.feature) for each in cases]
+        shapes, overlay = last_shapes(db, keys), Overlay()
+        unbuilt = held_shapes(db, {*keys} - shapes.keys())
+    for key, each in zip(keys, cases, strict=True):
+        role = "new" if closed else "held" if key in shapes else "wanted"
+        shape = shapes.get(key) or unbuilt.get(key)
+        overlay.add(role, shape, key, name=each.name, path=f"quarantine/{each.case_id}")
     return page(request, "quarantine.html", cases=cases, closed=closed, pager=pager, overlay=overlay)
 
 
 def case(request: Request) -> Response:
-    id = whole_number(request.path_params["id"])
+    id, home = whole_number(request.path_params["id"]), home_of(request)
     with published(request) as db:
-        if not (found := cases_where(db, "case_id = $id", {"id": id})):
+        if not (found := cases_where(db, home, "case_id = $id", {"id": id})):
             raise HTTPException(404, f"The quarantine has no case {id}.")
-        key, is_open = parse_reference(found[0].feature), found[0].status == "open"
-        before, after = pieces_of(db, key), pieces_of(db, key, upstream=True)
-        shape, overlay = _shapes(db, found).get(key), Overlay()
-        change_sets = db.records(_CHANGE_SETS, [id])[0]
-    is_reshaped = is_open and key in after.elements and before.shape != after.shape
-    overlay.add("old" if is_reshaped else "held" if is_open else "new", shape, key, name=found[0].name)
-    if is_reshaped:
-        overlay.add("wanted", after.shape)
+        comparison = comparison_of(db, home, id)
+    key, status, overlay = parse_reference(found[0].feature), found[0].status, Overlay()
+    before, after = comparison.before.shape, comparison.after.shape
+    is_replaced = comparison.is_reshaped or status == "accepted"
+    overlay.add("old" if is_replaced else "held", before, key, name=found[0].name)
+    if (is_replaced and comparison.outcome != "unclassifies") or before is None:
+        overlay.add("wanted", after)
     return page(
         request,
         "case.html",
         case=found[0],
-        change_sets=change_sets,
-        before=before.elements.get(key),
-        after=after.elements.get(key),
-        sketch=sketch(before.shape.wkb, after.shape.wkb)
-        if is_reshaped and before.shape and after.shape
-        else None,
-        is_reshaped=is_reshaped,
-        commands=commands.decide(request, id) if is_open else [],
+        comparison=comparison,
+        sketch=sketch(before.wkb, after.wkb) if comparison.is_reshaped and before and after else None,
+        commands=commands.decide(request, id) if status == "open" else [],
         overlay=overlay,
     )
-
-
-def _shapes(db: Database, cases: list[Case]) -> dict[int, bytes]:
-    return dict(db.rows(_SHAPES, [[parse_reference(each.feature) for each in cases]]))

@@ -1,7 +1,7 @@
 """From a request to the store, and from results to a response."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from io import TextIOWrapper
 from pathlib import Path
@@ -109,9 +109,13 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> R
 
 
 def csv_download(db: Database, name: str, query: str, parameters: dict[str, Any] | None = None) -> Response:
+    return csv_of(name, *run_query(db, query, parameters))
+
+
+def csv_of(name: str, columns: list[str], rows: Iterable[tuple[Any, ...]]) -> Response:
     """Goes through a temporary file, so that a slow reader holds neither memory nor the connection."""
     text = TextIOWrapper(TemporaryFile(), encoding="utf-8-sig", newline="")  # noqa: SIM115 (closed once sent)
-    write_csv(text, *run_query(db, query, parameters))
+    write_csv(text, columns, rows)
     text.seek(0)
 
     def chunks() -> Iterator[bytes]:

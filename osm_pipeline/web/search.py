@@ -1,4 +1,4 @@
-"""The search box: features by any name that they have had, things by number, mappers and hashtags."""
+"""The search box: features by their names and numbers, things by id, mappers and hashtags."""
 
 import re
 from contextlib import suppress
@@ -19,6 +19,7 @@ from osm_pipeline.web.rendering import PAGE_ROWS, page, published, redirect
 _OSM_ORG = r"(?:https?://)?(?:www\.)?(?:openstreetmap|osm)\.org/"
 _USER = re.compile(rf"{_OSM_ORG}user/([^/?#]+).*", re.IGNORECASE)
 _NUMBERED = re.compile(rf"(?:{_OSM_ORG})?([a-z _-]*?)[ /:#]*([0-9]{{1,16}})(?:[/?#].*)?", re.IGNORECASE)
+_LIKE_A_ROAD_NUMBER = re.compile("[nwr] ?[0-9]{1,5}", re.IGNORECASE)  # "N 22" is also short for node/22
 # What a word before a number may mean. People write our change sets and OSM's changesets alike.
 _MEANINGS = {
     "": ("sequence", "change set", "OSM changeset", "element"),
@@ -35,8 +36,11 @@ def search(request: Request) -> Response:
     text = request.query_params.get("q", "").strip()
     if not text:
         return redirect(request, "/")
+    element = None
     with suppress(UsageError):
-        return redirect(request, f"/features/{label(parse_reference(text))}")
+        element = label(parse_reference(text))
+    if element and not _LIKE_A_ROAD_NUMBER.fullmatch(text):
+        return redirect(request, f"/features/{element}")
     if user := _USER.fullmatch(text):
         return redirect(request, f"/edits?{urlencode({'mapper': unquote(user[1])})}")
     with published(request) as db:
@@ -45,6 +49,10 @@ def search(request: Request) -> Response:
             return redirect(request, numbered[0][0])
         words = Words(db, text)
         found = [] if text.startswith("#") else words.features(PAGE_ROWS)
+        if element:
+            if not any(each["is_exact"] for each in found):
+                return redirect(request, f"/features/{element}")
+            numbered = [link for link in _links(db, "element", int(text[1:])) if link[1] == element]
         return page(
             request,
             "search.html",

@@ -24,6 +24,7 @@ _REASONS = {
     "quarantine_rejected": "held edits rejected",
     "redaction": "removal from history",
     "input": "change of an input",
+    "dismissal": "findings dismissed",
 }
 _PROBLEMS = {
     "missing_nodes": "nodes missing",
@@ -67,6 +68,11 @@ def problem(name: str) -> str:
     return _PROBLEMS.get(name, words(name))
 
 
+def finding_role(status: str) -> str:
+    """Its colour, on the page and on the map."""
+    return status if status in ("mended", "dismissed") else "fault"
+
+
 def what_changed(columns: Iterable[str] | None) -> str:
     named = dict.fromkeys(word for column, word in _COLUMNS.items() if column in (columns or ()))
     return ", ".join(named) or ("version number only" if [*(columns or ())] == ["osm_version"] else "")
@@ -98,6 +104,10 @@ def moment(value: datetime | None) -> str:
     return "–" if value is None else f"{value.astimezone(UTC):%Y-%m-%d %H:%M} UTC"
 
 
+def day(value: datetime | None) -> str:
+    return "–" if value is None else f"{value.astimezone(UTC):%Y-%m-%d}"
+
+
 def duration(seconds: float) -> str:
     for unit, size in (("years", 365.25 * 86400), ("days", 86400), ("h", 3600), ("min", 60)):
         if seconds >= 2 * size:
@@ -110,7 +120,7 @@ def ago(value: datetime) -> str:
     return "just now" if seconds < 120 else f"{duration(seconds)} ago"
 
 
-_WORDING = reason, problem, what_changed, why_refreshed, sentence
+_WORDING = reason, problem, finding_role, what_changed, why_refreshed, sentence
 FILTERS: dict[str, Callable[..., Any]] = {
-    each.__name__: each for each in (number, counted, moment, duration, ago, label, words, *_WORDING)
+    each.__name__: each for each in (number, counted, moment, day, duration, ago, label, words, *_WORDING)
 }

@@ -1,6 +1,8 @@
 """What the tests in a browser ask of the page and its map."""
 
+import subprocess
 from contextlib import contextmanager
+from urllib.parse import parse_qs, urlsplit
 
 from playwright.sync_api import expect
 
@@ -8,6 +10,12 @@ from osm_pipeline_tests.browser import new_page
 
 expect.set_options(timeout=120_000)
 
+FOLLOW = """(href) => {
+    const link = Object.assign(document.createElement("a"), { href });
+    document.body.append(link);
+    link.click();
+    link.remove();
+}"""
 _DRAWN_AT = """([place, layer]) => {
     const { map } = document.getElementById("map");
     if (!map?.getLayer(layer) || map.isMoving()) return null;
@@ -43,3 +51,35 @@ def drawn_at(page, lon, lat, layer):
 def position(page):
     """The map's zoom, latitude and longitude, once it rests."""
     return page.wait_for_function(_AT_REST, polling=100).json_value()
+
+
+def go(page, path):
+    """As a link would, which saves starting the map again."""
+    page.evaluate(FOLLOW, path)
+    return position(page)
+
+
+def search(page, text):
+    page.get_by_role("searchbox").fill(text)
+    page.keyboard.press("Enter")
+    position(page)
+
+
+def words_of(command):
+    """What a real shell makes of it."""
+    script = f'whoami() {{ echo me; }}; printf "%s\\0" {command.inner_text()}'
+    printed = subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True).stdout
+    return printed.split("\0")[1:-1]
+
+
+def job_config(home, link):
+    """That of a link to Dagster's launchpad, once its job has accepted it."""
+    import dagster as dg
+    import yaml
+
+    from osm_pipeline import build_definitions
+
+    url = urlsplit(link.get_attribute("href"))
+    config = yaml.safe_load(parse_qs(url.query)["config"][0].replace('actor: ""', "actor: me"))
+    dg.validate_run_config(build_definitions(home.path).resolve_job_def(url.path.split("/")[2]), config)
+    return next(iter(config["ops"].values()))["config"]

@@ -2,8 +2,6 @@
 
 import json
 import re
-import subprocess
-from urllib.parse import parse_qs, urlsplit
 
 import pytest
 from playwright.sync_api import expect
@@ -11,19 +9,22 @@ from playwright.sync_api import expect
 from osm_pipeline import Pipeline
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.export.homes import advance, rows
-from osm_pipeline_tests.web.browsing import drawn_at, position, watched_page
+from osm_pipeline_tests.web.browsing import (
+    FOLLOW,
+    drawn_at,
+    go,
+    job_config,
+    position,
+    search,
+    watched_page,
+    words_of,
+)
 from osm_pipeline_tests.web.serving import client_for, local_maplibre, served, text_of
 from osm_pipeline_tests.web.village import VANDAL, village
 
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("map")]
 
 DAGSTER = "http://127.0.0.1:3000"
-FOLLOW = """(href) => {
-    const link = Object.assign(document.createElement("a"), { href });
-    document.body.append(link);
-    link.click();
-    link.remove();
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -40,18 +41,6 @@ def page(store, browser):
         yield page
 
 
-def go(page, path):
-    """As a link would, which saves starting the map again."""
-    page.evaluate(FOLLOW, path)
-    return position(page)
-
-
-def search(page, text):
-    page.get_by_role("searchbox").fill(text)
-    page.keyboard.press("Enter")
-    position(page)
-
-
 def pan(page):
     before = page.url
     page.locator("#map canvas").press("ArrowRight")
@@ -66,14 +55,6 @@ def scroll_of(page):
 def same_place(place):
     """As far as a URL can say it."""
     return [pytest.approx(value, abs=error) for value, error in zip(place, (0.006, 1e-6, 1e-6), strict=True)]
-
-
-def words_of(command):
-    """What a real shell makes of it."""
-    script = f'whoami() {{ echo me; }}; printf "%s\\0" {command.inner_text()}'
-    return subprocess.run(["sh", "-c", script], capture_output=True, text=True, check=True).stdout.split(
-        "\0"
-    )[1:-1]
 
 
 def test_back_and_forward_restore_the_position_and_the_scroll_and_a_link_can_be_shared(page):
@@ -260,25 +241,12 @@ def test_a_case_shows_before_and_after(page):
 
 
 def test_a_command_survives_the_shell_and_a_dagster_link_fits_its_job(page, store):
-    import dagster as dg
-    import yaml
-
-    from osm_pipeline import build_definitions
-
-    definitions = build_definitions(store.home.path)
-
-    def filled_in(link):
-        url = urlsplit(link.get_attribute("href"))
-        config = yaml.safe_load(parse_qs(url.query)["config"][0].replace('actor: ""', "actor: me"))
-        dg.validate_run_config(definitions.resolve_job_def(url.path.split("/")[2]), config)
-        return next(iter(config["ops"].values()))["config"]
-
     go(page, "/quarantine/1")
-    assert [filled_in(link)["cases"] for link in page.locator("#commands a").all()] == [[1], [1]]
+    assert [job_config(store.home, link)["cases"] for link in page.locator("#commands a").all()] == [[1], [1]]
     page.get_by_role("link", name=VANDAL).click()
     expect(page.locator("#cases li")).to_have_count(2)
     page.get_by_text("Undo these edits").click()
-    assert filled_in(page.locator("#commands a").first) == {"mapper": VANDAL, "dry_run": True}
+    assert job_config(store.home, page.locator("#commands a").first) == {"mapper": VANDAL, "dry_run": True}
     *words, home = words_of(page.locator("pre").first)
     assert (words, home) == (["revert", f"--mapper={VANDAL}", "--dry-run"], f"--home={store.home.path}")
     would = json.loads(run(store.home, *words, "--json").stdout)
@@ -297,6 +265,7 @@ def test_every_view_fits_a_phone(page):
             "/change-sets/5",
             "/features/relation/1",
             "/quarantine/1",
+            "/findings",
         ):
             go(page, path)
             assert page.locator("html, main, nav").evaluate_all(too_wide) == [], path

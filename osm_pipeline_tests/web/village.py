@@ -1,10 +1,10 @@
 """One small regional store in which everything that the map can show has happened."""
 
 from osm_pipeline_tests.export.homes import advance, publish
-from osm_pipeline_tests.stewardship.edits import by
 from osm_pipeline_tests.stewardship.test_osm_changesets import xml
 from osm_pipeline_tests.town import Town, announce, load, square
 from osm_pipeline_tests.web.serving import opl
+from osm_pipeline_tests.web.valley import edit
 
 VANDAL = '-o\'Brien $(false) "é😀"'
 SETTINGS = """
@@ -37,15 +37,21 @@ _ELEMENTS = (
 )
 # Sequence n is change set n + 1, on January n + 1.
 _DIFFS = (
-    by("ann", 71, "n3 v2 x1.003 y1.001 Tshop=bakery,name=Second", "n6 v1 x1.006 y1.001 Tshop=kiosk"),
-    by(
-        "ann", 72, "n3 v3 x1.0035 y1.001 Tshop=bakery,name=Third", "n6 v2 dD", "n7 v1 x1.007 y1.001 Tshop=tea"
+    edit("ann", 71, 1, "n3 v2 x1.003 y1.001 Tshop=bakery,name=Second", "n6 v1 x1.006 y1.001 Tshop=kiosk"),
+    edit(
+        "ann",
+        72,
+        2,
+        "n3 v3 x1.0035 y1.001 Tshop=bakery,name=Third",
+        "n6 v2 dD",
+        "n7 v1 x1.007 y1.001 Tshop=tea",
     ),
-    by("bob", 73, "n1 v2 x1.001 y1.001 Tsource=survey", "w2 v2 Nn20,n21,n22,n23")
-    + by("bob", 74, "n12 v2 dD", "w3 v2 Tbuilding=yes,name=Barn Nn30,n32,n31,n33,n30"),
-    by(
+    edit("bob", 73, 3, "n1 v2 x1.001 y1.001 Tsource=survey", "w2 v2 Nn20,n21,n22,n23")
+    + edit("bob", 74, 3, "n12 v2 dD", "w3 v2 Tbuilding=yes,name=Barn Nn30,n32,n31,n33,n30"),
+    edit(
         opl(VANDAL),
         75,
+        4,
         "n4 v2 x1.004 y1.002 Thistoric=monument,heritage=1,name=Spam",
         "n5 v2 dD",
         "n2 v2 x1.002 y1.001 Tnatural=peak,name=Mont-roig,ele=1",

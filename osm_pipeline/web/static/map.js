@@ -94,10 +94,12 @@ function candidatesAt(map, { x, y }) {
   const found = new Map();
   for (const feature of [...likeliest.filter((each) => each.source === OVERLAY), ...likeliest]) {
     const element = elementOf(feature);
-    if (!element || found.has(element)) continue;
-    const { name, path } = feature.properties;
-    const url = ROOT + ((feature.source === OVERLAY && path) || `features/${element}`);
-    found.set(element, { url, text: name ?? `${feature.sourceLayer ?? ""} ${element}` });
+    const { name } = feature.properties;
+    const path = feature.source === OVERLAY && feature.properties.path;
+    const subject = element || path; // a finding is no element
+    if (!subject || found.has(subject)) continue;
+    const url = ROOT + (path || `features/${element}`);
+    found.set(subject, { url, text: name ?? `${feature.sourceLayer ?? ""} ${element}` });
   }
   return [...found.values()];
 }

@@ -1,12 +1,13 @@
 // Every view is a whole page from the server. With scripts on, a link swaps the panel and leaves the map standing.
 
+import "./copying.js";
 import { ROOT, startMap } from "./map.js";
-import { arrange, currentEntry, layoutNow, overlay, panel, recall, remember } from "./panel.js";
+import { arrange, currentEntry, layoutNow, overlay, panel, recall, remember, replacePanel } from "./panel.js";
 
 const POLL_MS = 2000;
 const PATIENCE_MS = 10_000;
 const LIVE_MS = 60_000; // Health also tells of the feed, which moves on without us
-const SUBJECT_IN_QUERY = /\/(search|edits)$/; // elsewhere, the same path is the same thing
+const SUBJECT_IN_QUERY = /\/(search|edits|findings)$/; // elsewhere, the same path is the same thing
 const DOWNLOAD = /\.(csv|json|pbf)$/;
 
 const here = () => location.pathname + location.search;
@@ -29,10 +30,11 @@ async function fetchPage(url) {
   }
 }
 
-function show(page) {
+function show(page, keptForm = null) {
   shown = { entry: currentEntry(), address: here(), html: page.querySelector("main").innerHTML, at: Date.now() };
   document.title = page.title;
-  for (const part of ["nav", "#freshness", "main"]) document.querySelector(part).replaceWith(page.querySelector(part));
+  for (const part of ["nav", "#freshness"]) document.querySelector(part).replaceWith(page.querySelector(part));
+  replacePanel(page.querySelector("main"), keptForm);
 }
 
 // `returning` is for Back and Forward, after which the address is already that of the page.
@@ -97,10 +99,10 @@ async function renew() {
     shown.at = Date.now();
     return;
   }
-  const [layout, hadFocus] = [layoutNow(), panel().contains(document.activeElement)];
-  show(found.page);
+  const [layout, focused] = [layoutNow(), panel().contains(document.activeElement) && document.activeElement];
+  show(found.page, panel().querySelector("form[data-touched]"));
   arrange(layout);
-  if (hadFocus) panel().focus({ preventScroll: true });
+  if (focused && !focused.isConnected) (byId(focused.id) ?? panel()).focus({ preventScroll: true });
   map?.draw(overlay(), false);
 }
 
@@ -119,7 +121,7 @@ async function watchForNewData() {
       const bar = parsed(await response.text()).getElementById("freshness");
       const { revision } = bar.dataset;
       if (!bar.isEqualNode(byId("freshness"))) byId("freshness").replaceWith(bar);
-      const isBusy = isRenewing || !byId("loading").hidden || document.activeElement.matches("main input");
+      const isBusy = isRenewing || !byId("loading").hidden;
       if (isOutOfDate(bar.dataset) && !isBusy) renew(); // a slow page must not hold up the bar
       if (map && revision !== drawn) {
         await map.reload(revision);
@@ -143,6 +145,11 @@ document.addEventListener("click", (event) => {
   const paging = Boolean(link.closest(".pages"));
   visit(link.href, { paging, move: !paging && !link.closest("#also-here") && movesMap(link) });
 });
+
+// New data leaves such a form alone.
+for (const type of ["focusin", "input"]) {
+  document.addEventListener(type, ({ target }) => target.closest("main form")?.toggleAttribute("data-touched", true));
+}
 
 document.addEventListener("submit", (event) => {
   event.preventDefault();

@@ -3,6 +3,17 @@
 export const panel = () => document.querySelector("main");
 export const overlay = () => JSON.parse(document.getElementById("overlay").textContent);
 
+// A kept form never leaves the page, since a half-typed date has no value that could be put back.
+export function replacePanel(newer, keptForm) {
+  const nodes = [...newer.childNodes];
+  const place = nodes.indexOf(newer.querySelector("form"));
+  if (!keptForm || place < 0) return panel().replaceWith(newer);
+  for (const node of [...panel().childNodes]) if (node !== keptForm) node.remove();
+  keptForm.before(...nodes.slice(0, place));
+  keptForm.after(...nodes.slice(place + 1));
+  Object.assign(panel().dataset, newer.dataset);
+}
+
 export function layoutNow() {
   const folds = [...panel().querySelectorAll("details[id]")].map(({ id, open }) => [id, open]);
   return { scroll: panel().scrollTop, folds };
