@@ -82,6 +82,7 @@ def demo(home: Path | None, headless: bool, port: int | None, map_port: int | No
     from osm_pipeline.sample import write_sample
     from osm_pipeline.service.demo import SAMPLE_FOLDER, demo_home, run_to_the_end, write_settings
     from osm_pipeline.service.supervisor import serve, sole_service
+    from osm_pipeline.stewardship.findings import checks_of
 
     place = demo_home(given_home(home), partial(say, err=True))
     with sole_service(place):
@@ -101,8 +102,9 @@ def demo(home: Path | None, headless: bool, port: int | None, map_port: int | No
             now = Pipeline(place.path).status()
             contents = f"{now.features:,} features, {now.change_set_id} change sets"
             say(f"\nThe store is at sequence {now.sequence}: {contents}.")
-            command = "quarantine" if now.open_cases else "changes"
-            say(f"Next: osm-pipeline {command} --home {shlex.quote(str(place.path))}")
+            commands = ["quarantine" if now.open_cases else "changes"]
+            for command in [*commands, "findings"] if checks_of(Home(place.path)) else commands:
+                say(f"Next: osm-pipeline {command} --home {shlex.quote(str(place.path))}")
         else:
             say("Dagster applies these diffs one by one, which takes a few minutes. The last is quarantined.")
             say("\n".join(f"Sequence {number}: {line}" for number, line in enumerate(sample.story, start=1)))

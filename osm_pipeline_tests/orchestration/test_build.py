@@ -66,7 +66,7 @@ def test_jobs_sensors_and_schedules_are_pinned(town):
     assert {job.name.removesuffix("_job") for job in definitions.jobs} == {
         *("replication", "refresh", "load", "reconciliation", "repair", "mend"),
         *("hold", "preview", "release", "housekeeping", "backup"),
-        *("revert", "edit", "withdraw", "quarantine", "accept", "reject"),
+        *("revert", "edit", "withdraw", "quarantine", "accept", "reject", "findings", "dismiss"),
     }
     assert {
         each.name: each.default_status.name for each in (*definitions.sensors, *definitions.schedules)

@@ -71,7 +71,7 @@ def test_a_name_prefixes_everything_and_nothing_is_imposed(tmp_path):
     ]
     assert "east.fact_feature" in tables and len(tables) == len({*tables})
     names = [*(each.name for each in (*east.jobs, *east.sensors, *east.schedules)), *east.resources]
-    assert len(names) == 27 and all(name.startswith("east_") for name in names)
+    assert len(names) == 29 and all(name.startswith("east_") for name in names)
     others = {job.name: job.run_tags[STORE_TAG] for job in east.jobs if job.run_tags != {STORE_TAG: "east"}}
     assert others == {"east_hold_job": "east-holds", "east_release_job": "east-holds"}
     with pytest.raises(PipelineError, match="cannot name a region"):

@@ -46,6 +46,13 @@ def test_the_demo_survives_ctrl_c_tells_its_story_and_takes_the_manuals_jobs(tow
     assert [case.comments for case in Pipeline(demo.path).quarantine()] == [["school is out forever lol"]] * 2
     assert value(demo, NAMES) == ["Big Puddle", "Sampleford School", "Town Library"]
     assert value(demo, "SELECT count(*) FROM riverside_buildings") == 6
+    lake, path = Pipeline(demo.path).findings()
+    assert (lake.kind, lake.status, lake.causes[0].comment) == (
+        "broken_area",
+        "mended",
+        "Tidy the shore of the lake",
+    )
+    assert (path.finding_id, path.kind) == (1, "road_island") and "osm-pipeline findings" in second
     assert_accepting_all_gives_the_map(demo, town.folder)
 
     with headless(demo) as dagster:
