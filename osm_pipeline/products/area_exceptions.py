@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline._util.arrays import Flags, Ints, to_numpy
 from osm_pipeline.features.areas import Areas
 from osm_pipeline.lineage.changes import Changes
 from osm_pipeline.model.edges import AREAS, Edge, Reads
@@ -156,4 +156,21 @@ def _insert(
     for features in filter(len, batches):
         areas = Areas() if areas.is_large else areas
         cover = areas.read_from(stored, outside).all_covering(features)
-        store.append(table, store.arrow(_EXCEPTIONS, features=features, cover=cover, within=within))
+        if len(features := features.filter(~_are_usual(features, cover, within))):
+            store.append(table, store.arrow(_EXCEPTIONS, features=features, cover=cover, within=within))
+
+
+def _are_usual(features: pa.Table, cover: pa.Table, within: pa.Table) -> Flags:
+    """Those that just their own area and its ancestors cover, which is nearly all."""
+    areas, keys = arrays.distinct(to_numpy(within["inner_key"])), to_numpy(features["feature_key"])
+    inner, outer = (np.searchsorted(areas, to_numpy(within[side])) for side in ("inner_key", "outer_key"))
+    has_area, own = arrays.look_up(to_numpy(features["area_key"]), areas)
+    is_known, covering = arrays.look_up(to_numpy(cover["area_key"]), areas)
+    rows = (order := np.argsort(keys))[np.searchsorted(keys[order], to_numpy(cover["feature_key"]))]
+    is_ancestor = is_known & arrays.among(
+        own[rows] * len(areas) + covering, np.sort(inner * len(areas) + outer)
+    )
+    # An area that is no ancestor spoils the count.
+    found = np.bincount(rows, np.where(is_ancestor, 1, -len(areas) - 1), len(keys))
+    are_usual: Flags = has_area & (found == np.bincount(inner, minlength=len(areas) + 1)[own])
+    return are_usual

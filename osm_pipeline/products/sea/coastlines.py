@@ -74,11 +74,17 @@ class Coastlines:
 
 def enclosed_by(rings: list[Floats]) -> tuple[Objects, Flags]:
     """The area within each ring, and whether that runs clockwise."""
-    sides = [_on_both_sides(points) if len(points) > 3 else [np.zeros((4, 2))] for points in rings]
-    outlines = np.array([shapely.linearrings(each[0]) for each in sides], object)
-    areas = np.asarray(shapely.polygons(outlines) if rings else outlines)
-    for row in (row for row, each in enumerate(sides) if each[1:]):
-        areas[row] = shapely.MultiPolygon([*map(shapely.Polygon, sides[row])])
+    if not rings:
+        return np.zeros(0, object), np.zeros(0, bool)
+    rings = [points if len(points) > 3 else np.zeros((4, 2)) for points in rings]
+    points, owners = np.concatenate(rings), np.repeat(np.arange(len(rings)), [*map(len, rings)])
+    outlines = np.asarray(shapely.linearrings(points, indices=owners))
+    areas = np.asarray(shapely.polygons(outlines))
+    for row in np.flatnonzero(np.ptp(shapely.bounds(outlines)[:, ::2], axis=1) > 180).tolist():
+        sides = _on_both_sides(rings[row])
+        outlines[row] = shapely.linearrings(sides[0])
+        if sides[1:]:
+            areas[row] = shapely.MultiPolygon([*map(shapely.Polygon, sides)])
     broken = ~shapely.is_valid(areas)
     areas[broken] = shapely.make_valid(areas[broken], method="structure", keep_collapsed=False)
     return areas, ~shapely.is_ccw(outlines)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from itertools import groupby, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +13,6 @@ from osm_pipeline._util import arrays, varints
 from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline.products.tiles import grid
 from osm_pipeline.products.tiles.style import EXTENT, Style
-from osm_pipeline.products.tiles.twins import Twins
 
 PIECES = pa.schema(
     {
@@ -37,7 +35,7 @@ _ID, _TAGS, _TYPE, _GEOMETRY = 0x08, 0x12, 0x18, 0x22
 
 GZIP = 31  # zlib's word for it
 NOTHING = pa.scalar(b"", pa.large_binary())
-_ENDING = bytes([LAYER_EXTENT]) + varints.encode_one(EXTENT) + bytes([VERSION, 2])
+_ENDING = pa.scalar(bytes([LAYER_EXTENT, *varints.encode_one(EXTENT), VERSION, 2]), pa.large_binary())
 
 
 class Packed(NamedTuple):
@@ -48,11 +46,14 @@ class Packed(NamedTuple):
 
 def pack_tiles(pieces: pa.Table, style: Style) -> Packed:
     """`pieces` are in their order, and make up whole tiles."""
-    twins = Twins(contents_of(pieces))
-    pieces = arrays.only(pieces, arrays.among(tiles_of(pieces), twins.firsts))
-    by_tile = groupby(pack_layers(pieces, style).items(), lambda item: item[0] >> grid.LAYER_BITS)
-    tiles = {tile: compressed(layer for _, layer in layers) for tile, layers in by_tile}
-    return Packed(twins.by_tile(tiles), twins.by_slot(pack_keys(pieces, style)))
+    tiles, contents = contents_of(pieces)
+    # Tiles with the same content, as inside a large polygon, are packed once.
+    same_as = to_numpy(contents.dictionary_encode().indices)
+    firsts = tiles[np.diff(np.maximum.accumulate(same_as), prepend=-1) > 0]
+    slots, layers = _layers(arrays.only(pieces, arrays.among(tiles_of(pieces), firsts)), style)
+    messages = _in_runs(field(LAYER, layers), slots >> grid.LAYER_BITS).to_pylist()
+    packed = np.array([isal_zlib.compress(each, wbits=GZIP) for each in messages], object)
+    return Packed(dict(zip(tiles.tolist(), packed[same_as].tolist(), strict=True)), pack_keys(pieces, style))
 
 
 def tiles_of(pieces: pa.Table) -> Ints:
@@ -60,8 +61,8 @@ def tiles_of(pieces: pa.Table) -> Ints:
     return tiles
 
 
-def contents_of(pieces: pa.Table) -> dict[int, bytes]:
-    """For each tile, bytes that are another tile's only if its pieces are. `pieces` are in their order."""
+def contents_of(pieces: pa.Table) -> tuple[Ints, pa.Array]:
+    """The tiles of these ordered pieces, and for each some bytes that only the same pieces give."""
     commands, properties = (
         arrays.contiguous(pieces[name]).cast(pa.large_binary()) for name in PIECES.names[-2:]
     )
@@ -70,9 +71,8 @@ def contents_of(pieces: pa.Table) -> dict[int, bytes]:
     heads = arrays.binary_of(
         np.stack(numbers, axis=1).view(np.uint8), np.arange(len(pieces) + 1) * 8 * len(numbers)
     )
-    starts = np.flatnonzero(arrays.starts_of_runs(tiles := tiles_of(pieces)))
-    contents = _joined_between(joined(heads, commands, properties), np.append(starts, len(pieces)))
-    return dict(zip(tiles[starts].tolist(), contents, strict=True))
+    tiles = tiles_of(pieces)
+    return tiles[arrays.starts_of_runs(tiles)], _in_runs(joined(heads, commands, properties), tiles)
 
 
 def compressed(layers: Iterable[bytes]) -> bytes:
@@ -100,6 +100,11 @@ def pack_layers(pieces: pa.Table, style: Style) -> dict[int, bytes]:
     """Each slot's layer. `pieces` are in their order."""
     if not len(pieces):
         return {}
+    slots, layers = _layers(pieces, style)
+    return dict(zip(slots.tolist(), layers.to_pylist(), strict=True))
+
+
+def _layers(pieces: pa.Table, style: Style) -> tuple[Ints, pa.Array]:
     slots = to_numpy(pieces["slot"])
     starts = arrays.starts_of_runs(slots)
     word_offsets, codes, words = _words_of(pieces["properties"])
@@ -109,12 +114,9 @@ def pack_layers(pieces: pa.Table, style: Style) -> dict[int, bytes]:
         tags[half::2], listed, offsets = _lookup_tables(codes[half::2], layer_of_pair, layers)
         tables.append(_joined_between(words.take(listed), offsets))
     features = _features(pieces, varints.encode(tags, word_offsets), style)
-    sections = _joined_between(features, np.append(np.flatnonzero(starts), len(slots))), *tables
-    openings = [heading(NAME, len(name.encode())) + name.encode() for name in style.names]
-    return {
-        slot: b"".join((openings[slot & grid.LAYER_MASK], *parts, _ENDING))
-        for slot, *parts in zip(slots[starts].tolist(), *sections, strict=True)
-    }
+    openings = field(NAME, pa.array(style.names, pa.large_string()).cast(pa.large_binary()))
+    opened = openings.take(slots[starts] & grid.LAYER_MASK)
+    return slots[starts], joined(opened, _in_runs(features, slots), *tables, _ENDING)
 
 
 def _words_of(properties: pa.ChunkedArray) -> tuple[Ints, Ints, pa.Array]:
@@ -152,10 +154,14 @@ def _lookup_tables(codes: Ints, layers: Ints, count: int) -> tuple[Ints, Ints, I
     return to_numpy(coded.indices) - offsets[layers], listed & 0xFFFFFFFF, offsets
 
 
-def _joined_between(rows: pa.Array, offsets: Ints) -> list[bytes]:
+def _joined_between(rows: pa.Array, offsets: Ints) -> pa.Array:
     data, row_offsets = arrays.bytes_of(rows)
-    cuts, whole = row_offsets[offsets].tolist(), data.tobytes()
-    return [whole[start:end] for start, end in pairwise(cuts)]
+    return arrays.binary_of(data, row_offsets[offsets])
+
+
+def _in_runs(rows: pa.Array, values: Ints) -> pa.Array:
+    """The rows of each run of equal values, joined."""
+    return _joined_between(rows, np.append(np.flatnonzero(arrays.starts_of_runs(values)), len(values)))
 
 
 def field(number: int, contents: pa.Array) -> pa.Array:

@@ -60,7 +60,8 @@ def _twins_in(batch: _Batch) -> Twins:
         dirty.setdefault(slot >> grid.LAYER_BITS, []).append(
             (slot & grid.LAYER_MASK, batch.stored.keys.get(slot))
         )
-    old, new = batch.stored.tiles, pack.contents_of(batch.pieces)
+    tiles, contents = pack.contents_of(batch.pieces)
+    old, new = batch.stored.tiles, dict(zip(tiles.tolist(), contents.to_pylist(), strict=True))
     return Twins({tile: (old.get(tile), new.get(tile), *layers) for tile, layers in dirty.items()})
 
 
