@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import msgspec
 
@@ -37,6 +37,12 @@ class _Declaration:
     version: str
 
 
+@overload
+def product(function: Function, /) -> Function: ...
+@overload
+def product(
+    *, edges: Sequence[Mapping[str, Any]] = (), version: str | int = 1
+) -> Callable[[Function], Function]: ...
 def product(
     function: Function | None = None, /, *, edges: Sequence[Mapping[str, Any]] = (), version: str | int = 1
 ) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 import shapely
 
@@ -12,10 +13,13 @@ from osm_pipeline.lineage.member_changes import rows_of_members
 from osm_pipeline.model.edges import FEATURES, SCOPE_FEATURES, SCOPE_WAY_NODES, WAY_NODES, Edge
 from osm_pipeline.model.keys import WAY, type_of
 from osm_pipeline.products.halo import features_near, of_classes
+from osm_pipeline.store.boxes import BBOX, boxes_of
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.live import Store
+
+_GRID_DEGREES_A_METRE = 4e-6  # so that a cell is about half the radius
 
 
 class Surroundings:
@@ -51,8 +55,11 @@ class Surroundings:
         if self._scope is None or self._edge.key_columns != ("feature_key",):
             return None
         stored, keys = FeatureRows.of(self._store), arrays.distinct(to_numpy(self._scope["feature_key"]))
-        rows = stored.read_keys("feature_key, ST_AsWKB(geom) AS wkb", keys, self._wanted)
+        rows = stored.read_keys(f"feature_key, {', '.join(BBOX)}", keys, self._wanted)
         if len(rows) and self._edge.rule != "keyed":
-            shapes = shapely.from_wkb(to_numpy(rows["wkb"]))
-            rows = features_near(stored, shapes, self._edge.radius_m or 0, self._wanted)
+            radius = self._edge.radius_m or 0
+            # On a grid, a town's features have few distinct boxes. Each would otherwise meet all the others.
+            step, outwards = max(radius, 100) * _GRID_DEGREES_A_METRE, np.array([-1, -1, 1, 1])
+            boxes = np.unique(np.ceil(boxes_of(rows) * outwards / step + 1e-6), axis=0) * step * outwards
+            rows = features_near(stored, np.asarray(shapely.box(*boxes.T)), radius, self._wanted)
         return arrays.distinct(to_numpy(rows["feature_key"]))

@@ -69,15 +69,19 @@ def test_a_late_refresh_gives_the_range_without_the_empty_diffs_at_its_ends(town
 
 def test_groups_have_history_through_a_product_and_through_a_full_rebuild(town):
     settings = f"""{NO_PRODUCTS}
-        products.shop.sql = "SELECT feature_key, subclass FROM all_shop"
-        products.kind = {{ sql = "SELECT subclass, count(*) AS n FROM all_shop GROUP BY 1", history = true, key = "subclass" }}
-        products.first = {{ sql = "FROM shop ORDER BY subclass LIMIT 1", history = true, key = "feature_key" }}
-        products.told.sql = "SELECT count(*) AS stays FROM product_history"
+        [products]
+        shop.sql = "SELECT feature_key, subclass FROM all_shop"
+        kind.sql = "SELECT subclass, count(*) AS n FROM all_shop GROUP BY 1"
+        kind.key = "subclass"
+        kind.history = true
+        first = {{ sql = "FROM shop ORDER BY subclass LIMIT 1", history = true, key = "feature_key" }}
+        told.sql = "SELECT count(*) AS stays FROM product_history"
     """
     started(town, settings)
     town.apply(*by("ann", 11, "n4 v1 Tshop=art x3 y0"), *by("bob", 12, "n5 v1 Tshop=tea x4 y0"))
     checked(town)
-    sql = """SELECT product, content, event, mapper FROM product_history JOIN product_history_cause USING (row_id)
+    sql = """SELECT product, content, event, mapper
+             FROM product_history JOIN product_history_cause USING (row_id)
              WHERE rank = 1 AND event = 'came' ORDER BY ALL"""
     assert town.rows(sql) == [
         ("first", '{"feature_key":41,"subclass":"art"}', "came", "ann"),

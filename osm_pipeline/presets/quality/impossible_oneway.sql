@@ -1,5 +1,7 @@
 WITH road AS NOT MATERIALIZED (
-    SELECT feature_key, osm_id AS way_id, geom, subclass = 'construction' OR area_m2 NOT NULL AS is_open_ended,
+    SELECT feature_key, osm_id AS way_id, geom,
+           subclass = 'construction' OR area_m2 NOT NULL AS is_open_ended,
+           tags['service'] IS NOT DISTINCT FROM 'parking_aisle' AS is_an_aisle,
            CASE WHEN tags['oneway'] IN ('yes', 'true', '1') THEN 1
                 WHEN tags['oneway'] IN ('-1', 'reverse') THEN -1
                 WHEN tags['oneway'] NOT NULL THEN 0
@@ -24,10 +26,14 @@ door AS (
     WHERE osm_type = 'node'
       AND (tags['amenity'] IN ('parking', 'parking_entrance', 'ferry_terminal') OR tags['entrance'] NOT NULL)
 ),
+car_park AS (
+    SELECT node_id FROM way_node JOIN all_amenity ON osm_id = way_id WHERE osm_type = 'way' AND subclass = 'parking'
+),
 found AS MATERIALIZED (
     SELECT node_id, is_reached, feature_key, position, nodes, geom AS line
     FROM stuck JOIN way_node USING (node_id) JOIN road USING (way_id) JOIN size USING (way_id)
-    ANTI JOIN door USING (node_id)
+    ANTI JOIN door USING (node_id) ANTI JOIN car_park USING (node_id)
+    WHERE NOT is_an_aisle
 )
 SELECT node_id, min(feature_key) AS feature_key,
        format(if(is_reached, 'It leads to node/{}, from which no road leads on.',

@@ -1,6 +1,7 @@
 WITH road AS NOT MATERIALIZED (
     SELECT feature_key, osm_id AS way_id, geom, area_m2, tags['noexit'] AS noexit,
-           concat(coalesce(tags['layer'], '0'), '/', tags['level'], '/', nullif(tags['tunnel'], 'no') NOT NULL) AS storey
+           concat_ws('/', coalesce(tags['layer'], '0'), coalesce(tags['level'], '0'),
+                     nullif(tags['tunnel'], 'no') NOT NULL, nullif(tags['indoor'], 'no') NOT NULL) AS storey
     FROM all_highway
     WHERE osm_type = 'way' AND subclass NOT IN ('proposed', 'planned', 'abandoned', 'razed', 'platform')
 ),

@@ -24,8 +24,7 @@ from osm_pipeline.products.tracing import Tracer
 from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.elements.tables import ElementTables
 
-MOST_CAUSES = 10
-_MOST_CANDIDATES = 50
+_MOST_CAUSES, _MOST_CANDIDATES, _FURTHER_M = 10, 50, 100
 _SAME_PLACE = 1e-5  # in degrees, about a metre
 # What changes how things hang together is the likelier cause. The rest follow.
 _EFFECTS = {
@@ -85,7 +84,7 @@ def causes_of(states: ProductStates, product: Product, events: pa.Table, first: 
 
 def _origins(states: ProductStates, product: Product, events: pa.Table, first: int) -> Iterator[Origins]:
     graph, changes, keys = states.graph, states.changes(first, states.head), to_numpy(events["feature_key"])
-    trails, parts = [], defaultdict(set)
+    trails, parts = [], defaultdict[int, Origins](set)
     if is_traceable := changes.sides is not None and not changes.unknown:
         trails = [*Reach(Tracer(states.store), graph, changes).trails(product.name)]
     upstreams = {
@@ -126,7 +125,8 @@ class _Spots:
         if len(sides) != 2 or sides["changed_columns"].null_count or any(sides["changed_tags"].to_pylist()):
             return shapely.GeometryCollection([*shapes])
         old, new = (each.boundary if each.area else each for each in shapes)
-        return (old ^ new) or shapes[0]
+        spot: shapely.Geometry = (old ^ new) or shapes[0]
+        return spot
 
 
 def _likeliest(
@@ -143,7 +143,7 @@ def _likeliest(
             if origin > 0 or edit["key"] == -origin:
                 is_node = type_of(edit["key"]) == NODE and edit["key"] != edit["feature_key"]
                 at = nodes.get(id_of(edit["key"])) if is_node and place else None
-                away = place.distance(shapely.Point(at)) // _SAME_PLACE if at and place else 0
+                away = shapely.distance(place, shapely.Point(at)) // _SAME_PLACE if at and place else 0
                 kind = _EFFECTS.get(edit["effect"], 2) if not is_node else 2
                 time = edit["edited_at"].timestamp() if edit["edited_at"] else 0
                 score = (
@@ -157,6 +157,8 @@ def _likeliest(
                 )
                 scored.append((score, edit))
     best: dict[tuple[int, int | None, int], Edit] = {}
-    for _, edit in sorted(scored, key=lambda each: each[0]):
-        best.setdefault((edit["change_set_id"], edit["osm_changeset"], edit["feature_key"]), edit)
-    return [*best.values()][:MOST_CAUSES]
+    scored.sort(key=lambda each: each[0])
+    for (metres, *_), edit in scored:
+        if metres <= scored[0][0][0] + _FURTHER_M:
+            best.setdefault((edit["change_set_id"], edit["osm_changeset"], edit["feature_key"]), edit)
+    return [*best.values()][:_MOST_CAUSES]

@@ -14,17 +14,21 @@ from osm_pipeline.region.zones import Zones
 from osm_pipeline.store.live import Store
 
 _NEARLY_ALL, _ENOUGH_BUILDINGS = 0.9, 1000
+_TIGHTNESS = 0.1  # with 1 the hull is convex, and takes in what lies between two arms of an extract
+_MARGIN_DEGREES = 0.0006  # buildings reach over the cut too, and the hull spans its smaller bays
 _WORLD = shapely.box(-180, -90, 180, 90)
 _LAST_LOAD = "SELECT max(change_set_id) FROM change_set WHERE reason IN ('initial_load', 'reload', 'history')"
 _COUNTS = """
     SELECT count(area_key) >= $share * count(*), count(*) FILTER (class_key = 'building'), count(area_key)
     FROM fact_feature WHERE admin_level IS NULL
 """
-# The two outermost buildings in each strip of about 100 m give the same hull as all of them.
-_OUTERMOST = """
-    SELECT unnest([min(point_lon), max(point_lon)]) AS lon,
-           unnest([arg_min(point_lat, point_lon), arg_max(point_lat, point_lon)]) AS lat
-    FROM fact_feature WHERE class_key = 'building' GROUP BY round(point_lat, 3)
+# One for each cell of a grid that has about 300 a side.
+_SOME_BUILDINGS = """
+    WITH building AS (
+        SELECT point_lon AS lon, point_lat AS lat FROM fact_feature WHERE class_key = 'building'),
+    grid AS (SELECT greatest(stddev_pop(lon), stddev_pop(lat), 0.001) / 80 AS step FROM building)
+    SELECT round(avg(lon), 7) AS lon, round(avg(lat), 7) AS lat FROM building, grid
+    GROUP BY floor(lon / step), floor(lat / step) ORDER BY ALL
 """
 
 
@@ -61,7 +65,5 @@ def _cut_along(store: Store) -> BaseGeometry:
         return shapely.union_all(shapely.make_valid(shapely.from_wkb(outermost["wkb"].to_pylist())))
     if buildings < _ENOUGH_BUILDINGS:
         return _WORLD
-    points = store.arrow(_OUTERMOST)
-    return shapely.MultiPoint(
-        np.stack([to_numpy(points["lon"]), to_numpy(points["lat"])], axis=1)
-    ).convex_hull
+    points = shapely.MultiPoint(np.stack([*map(to_numpy, store.arrow(_SOME_BUILDINGS).columns)], axis=1))
+    return shapely.concave_hull(points, _TIGHTNESS).buffer(-_MARGIN_DEGREES)

@@ -41,7 +41,7 @@ def _outlines(tables: ElementTables, keys: Ints) -> dict[int, shapely.Geometry]:
     lines = {
         key: [points[id] for id in refs if id in points] for key, refs in zip(*ways.values(), strict=True)
     }
-    outlines = {}
+    outlines: dict[int, shapely.Geometry] = {}
     for number, key in enumerate(keys.tolist()):
         own = [
             line for way in parts[is_way & (wholes == number)].tolist() if len(line := lines.get(way, [])) > 1

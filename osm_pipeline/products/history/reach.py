@@ -33,7 +33,8 @@ from osm_pipeline.products.refresh.planner import declared_reading, readings_of,
 from osm_pipeline.products.tracing import Shapes, Tracer, Untraceable, moved_by
 
 Origins = set[int]
-_ByValue = dict[tuple[Any, ...], Origins]
+_Values = tuple[Any, ...]
+_ByValue = dict[_Values, Origins]
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ class Reach:
 
     def _from_product(self, edge: Edge, reading: Reading) -> Iterator[Trail]:
         for trail in self.trails(edge.upstream):
-            columns, start = [*map(str.lower, trail.columns)], defaultdict(set)
+            columns, start = [*map(str.lower, trail.columns)], defaultdict[_Values, Origins](set)
             if not (reading.keys and {*reading.columns} <= {*columns}):
                 yield _everywhere(trail.origins)
                 continue
@@ -122,7 +123,7 @@ class Reach:
                 assert isinstance(wider, Shapes)
                 now = _Placed(wider.shapes, now.origins, wider.radius_m)
             elif isinstance(now, dict):
-                moved = defaultdict(set)
+                moved = defaultdict[_Values, Origins](set)
                 for value, origins in now.items():
                     for each in pa.array(moved_by(pa.array(value), step, backwards=True)).to_pylist():
                         moved[each,] |= origins
@@ -146,14 +147,14 @@ class Reach:
         if pairs["value"].type in (pa.binary(), pa.large_binary()):
             reached = [pair for pair in reached if pair[0]]
             return _Placed(shapely.from_wkb([wkb for wkb, _ in reached]), [each for _, each in reached])
-        result = defaultdict(set)
+        result = defaultdict[_Values, Origins](set)
         for value, own in reached:
             result[value,] |= own
         return result
 
 
 def _grouped(rows: pa.Table, columns: tuple[str, ...], origins: list[int]) -> _ByValue:
-    grouped = defaultdict(set)
+    grouped = defaultdict[_Values, Origins](set)
     for origin, *values in zip(origins, *(rows[name].to_pylist() for name in columns), strict=True):
         grouped[*values,].add(origin)
     return grouped
