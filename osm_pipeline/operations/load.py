@@ -9,6 +9,7 @@ from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline._util.files import move_durably, sha256_of
 from osm_pipeline._util.progress import Progress
+from osm_pipeline.alerts.collect import collect
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.class_views import install_mapping
@@ -166,6 +167,7 @@ def _refuse_history_over_a_store(home: Home, steps: Steps | None) -> None:
 def _reload(session: Session, lock: WriterLock, request: _Request, source: Source) -> ChangeSet:
     refuse_if_held(home := session.home)
     with open_locked(home, lock) as store:
+        session.notice(collect(store))
         session.reclassify_if_due(writer := session.writer_of(store))
         writer.require_mapping()
         started_at = store.clock()

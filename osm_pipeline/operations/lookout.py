@@ -18,7 +18,6 @@ from osm_pipeline.errors import DiskFull, OnHold, PipelineError, TryLater
 from osm_pipeline.ingest.store_feed import feed_of
 from osm_pipeline.operations.polling import Poll
 from osm_pipeline.operations.session import Session
-from osm_pipeline.operations.status import status
 from osm_pipeline.sources.replication.state import FeedState
 from osm_pipeline.stewardship.holds import active_holds
 from osm_pipeline.store.state_file import State, read_state
@@ -116,6 +115,8 @@ def _failure(home: Home, state: State | None, error: BaseException) -> Trouble:
 
 def _in_the_home(home: Home, state: State, *, has_failed: bool) -> Iterator[Trouble]:
     """What `status --check` reports, but for what the next write mends and what `collect` tells."""
+    from osm_pipeline.operations.status import status  # an update without a webhook is spared it
+
     now = status(home, ask_feed=False, state=state)
     for hold in active_holds(home, (now.sequence or 0) + 1):
         yield _trouble(home, incident_of_hold(hold), f"On hold: {hold.describe()}")

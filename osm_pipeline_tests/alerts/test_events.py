@@ -116,6 +116,13 @@ def test_nothing_is_lost_to_a_kill_an_outage_or_a_restore(town, hook, configure,
 
 
 @pytest.mark.slow
+def test_a_reload_is_told_even_as_the_first_write_with_a_webhook(town, hook, configure):
+    configure()
+    town.load(shop(2, "Chai"), "n2 v1 x2 y2", "n3 v1 x2.001 y2", "w1 v1 Thighway=path,name=Walk Nn2,n3")
+    assert names(news(hook)) == [("Tea", "Chai")]
+
+
+@pytest.mark.slow
 def test_a_large_change_gives_one_bounded_body_that_counts_the_rest(town, hook, configure):
     configure()
     tags = ",".join(f"note{number}={'é' * 200}" for number in range(5))
