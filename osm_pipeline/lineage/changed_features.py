@@ -30,9 +30,13 @@ _NET = """
         OR arg_min(step.action, step.last) IN ('modified', 'deleted')
 """
 _DESCRIBED = f"""
-    WITH chosen AS MATERIALIZED (
+    WITH ranked AS NOT MATERIALIZED (
         SELECT *, list_position(['deleted', 'restored', 'modified', 'created'], action) AS rank
-        FROM ({{changes}}) ORDER BY rank, last DESC, feature_key {{window}}),
+        FROM ({{changes}})),
+    chosen AS MATERIALIZED (  -- a late page is much quicker if only the keys are sorted
+        FROM ranked
+        SEMI JOIN (SELECT feature_key, last FROM ranked ORDER BY rank, last DESC, feature_key {{window}})
+            USING (feature_key, last)),
     causes AS (
         SELECT feature_key, last, string_agg(DISTINCT mapper, ', ' ORDER BY mapper) AS mappers
         FROM feature_change_cause JOIN chosen USING (feature_key)
@@ -51,15 +55,15 @@ _DESCRIBED = f"""
     ORDER BY rank, last DESC, feature_key
 """
 _NAME = "coalesce(new.name, old.name) AS name"
-_ROW = f"feature_key, last, action, class_key, {_NAME}, changed_columns, changed_tags, mappers"
+_ROW = f"""
+    feature_key, last, action, class_key, {_NAME}, changed_columns, changed_tags, mappers, box,
+    ST_AsWKB(if(action = 'deleted', old.geom, new.geom)) AS wkb,
+    if(action = 'modified', ST_AsWKB(old.geom), NULL) AS old_wkb
+"""
 _CSV = f"""
     {type_name_sql("feature_key")} || '/' || {id_sql("feature_key")} AS element, action, class_key, {_NAME},
     array_to_string(changed_columns, ', ') AS changed_columns,
     array_to_string(changed_tags, ', ') AS changed_tags, mappers
-"""
-_SHAPES = f"""
-    feature_key, last, action, {_NAME}, box, ST_AsWKB(if(action = 'deleted', old.geom, new.geom)),
-    if(action = 'modified', ST_AsWKB(old.geom), NULL)
 """
 
 
@@ -95,11 +99,8 @@ class FeatureChanges:
         return {action: found.get(action, 0) for action in ACTIONS}
 
     def described(self, db: Database, window: str) -> list[dict[str, Any]]:
+        """With each one's box, its shape and the one before."""
         return db.records(self._described(_ROW, window), self.parameters)
-
-    def shapes(self, db: Database, window: str) -> list[tuple[Any, ...]]:
-        """Each one's key, change set, action, name and box, and as WKB its shape and the one before."""
-        return db.rows(self._described(_SHAPES, window), self.parameters)
 
     @property
     def as_text(self) -> str:

@@ -18,6 +18,8 @@ _FOLDED = "strip_accents(lower({}))"
 _WORDS = f"regexp_split_to_array({_FOLDED}, '{_GAP}+')"
 _PLAIN = f"regexp_replace({_FOLDED}, '{_GAP}+', '', 'g')"
 _CLOSEST_FIRST = "plain <> $whole, NOT starts_with(plain, $whole), NOT contains(plain, $whole), length(plain)"
+_BEST_FIRST = f"place NOT NULL, {_CLOSEST_FIRST}, is_past, plain, feature_key, text, place"
+_ROWS_A_FEATURE = 20  # it may match by several names, numbers and places
 _WHERE_AND_WHEN = "closed_by NOT NULL AS is_past, area_key, point_lon, point_lat"
 # Reading every feature's tags takes longer than all the rest, so it is done only for a text with a digit.
 _NUMBERS = f"""
@@ -41,7 +43,7 @@ _FEATURES = f"""
               FROM (SELECT *, {_FOLDED.format("text")} AS folded FROM known_as))
         WHERE has > 0 AND has | $in_places = $all),
     partly AS (FROM likely WHERE has < $all),
-    matching AS (
+    matching AS MATERIALIZED (
         SELECT feature_key, text, is_ref, is_past, NULL::VARCHAR AS place FROM likely WHERE has = $all
         UNION ALL
         SELECT feature_key, text, is_ref, is_past, place FROM partly JOIN areas USING (area_key)
@@ -50,14 +52,16 @@ _FEATURES = f"""
         SELECT feature_key, text, is_ref, is_past, place
         FROM partly JOIN boxes ON point_lon BETWEEN west AND east AND point_lat BETWEEN south AND north
         WHERE has | place_has = $all),
-    best AS (
-        SELECT *, {_PLAIN.format("text")} AS plain FROM matching
-        QUALIFY row_number() OVER (
-            PARTITION BY feature_key ORDER BY is_past, place NOT NULL, {_CLOSEST_FIRST}, text, place) = 1)
+    present AS MATERIALIZED (FROM matching WHERE NOT is_past),
+    compared AS MATERIALIZED (
+        SELECT *, {_PLAIN.format("text")} AS plain
+        FROM (FROM present UNION ALL SELECT DISTINCT * FROM matching ANTI JOIN present USING (feature_key))),
+    kept AS (FROM compared WHERE place IS NULL OR NOT EXISTS (FROM compared WHERE plain = $whole))
     SELECT feature_key, text AS matched, is_ref, is_past, place, plain = $whole AS is_exact,
-           count(*) OVER () AS matches
-    FROM best WHERE place IS NULL OR NOT EXISTS (FROM best WHERE plain = $whole)
-    ORDER BY place NOT NULL, {_CLOSEST_FIRST}, is_past, plain, feature_key LIMIT $most
+           (SELECT count(DISTINCT feature_key) FROM kept) AS matches
+    FROM (FROM kept ORDER BY {_BEST_FIRST} LIMIT $most * {_ROWS_A_FEATURE})
+    QUALIFY row_number() OVER (PARTITION BY feature_key ORDER BY {_BEST_FIRST}) = 1
+    ORDER BY {_BEST_FIRST} LIMIT $most
 """
 _AS_LAST_SEEN = f"""
     WITH seen AS (

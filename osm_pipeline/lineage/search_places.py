@@ -14,10 +14,10 @@ _REACH_KM = {"city": 10, "town": 4, "village": 2, "suburb": 2, "hamlet": 1, "qua
 _KM_A_DEGREE = 111.2
 _FEWEST_LETTERS = 4  # or "de la" would name every place that has these words
 _NAMED = f"""
-    SELECT * FROM (
-        SELECT feature_key, name, admin_level, subclass, point_lon, point_lat, {{words_of_name}} AS words
+    WITH place AS MATERIALIZED (
+        SELECT feature_key, name, admin_level, subclass, point_lon, point_lat
         FROM fact_feature WHERE name NOT NULL AND (admin_level NOT NULL OR subclass IN {tuple(_REACH_KM)}))
-    WHERE list_has_any(words, ?)
+    FROM (SELECT *, {{words_of_name}} AS words FROM place) WHERE list_has_any(words, ?)
 """
 _PLACE = [("place", pa.string()), ("place_has", pa.int64())]
 _AREAS = pa.schema([*_PLACE, ("area_key", pa.int64())])

@@ -78,7 +78,7 @@ HELD_EDITS = f"""
 
 @dataclass(frozen=True)
 class Case:
-    """One feature in quarantine. A closed case tells of the time just before it closed."""
+    """One feature in quarantine, as it was last open. If upstream undid the edit, its parts are left out."""
 
     case_id: int
     status: str  # open, accepted, rejected, reverted (by upstream) or corrected

@@ -52,9 +52,8 @@ def change_set(request: Request) -> Response:
         pager = pager_of(request, sum(row[f"features_{action}"] for action in ACTIONS))
         refreshes = db.records(_REFRESHES, which)
         runs: list[dict[str, int]] = next((each["tiles"] for each in refreshes if each["tiles"]), [])
-        overlay = changes.overlay(db, pager)
-        _add_tiles(request, overlay, runs)
-        rows, fate = changes.rows(db, pager), fate_of(db, _OWN, which)
+        shown, fate = changes.page_of(db, pager), fate_of(db, _OWN, which)
+        _add_tiles(request, shown["overlay"], runs)
         return page(
             request,
             "change_set.html",
@@ -64,9 +63,8 @@ def change_set(request: Request) -> Response:
             cases=cases_where(
                 db, home_of(request), f"{_OWN} OR closed_by = $id", which, f"LIMIT {PAGE_ROWS}"
             ),
-            changes=rows,
             fate=fate,
-            undone=fate.undone_changes(db, [each["feature_key"] for each in rows], _OWN, which),
+            undone=fate.undone_changes(db, [each["feature_key"] for each in shown["changes"]], _OWN, which),
             findings=findings_of(db, "change_set", id),
             refreshes=refreshes,
             pending=products_behind(db, id),
@@ -74,8 +72,7 @@ def change_set(request: Request) -> Response:
             max_tiles=_MAX_TILES,
             around=db.records(_NEIGHBOURS, which)[0],
             commands=_ways_to_undo(request, db, id, fate),
-            pager=pager,
-            overlay=overlay,
+            **shown,
         )
 
 
