@@ -14,6 +14,7 @@ import osm_pipeline
 from benchmarks import (
     arrivals,
     exports,
+    pages,
     postgis,
     presets,
     products,
@@ -42,6 +43,7 @@ PARTS = (
     "pbf",
     "roads",
     "quality",
+    "pages",
     "products",
 )
 _EXISTING = click.Path(exists=True, path_type=Path)
@@ -125,6 +127,8 @@ def main(
                     spatial.report(scratch, work, tenth, peer, rounds)
             elif part in ("roads", "quality"):
                 presets.report(scratch, work, tenth, part)
+            elif part == "pages":
+                pages.report(scratch, work)
             elif part == "pbf":
                 exports.pbf_against_a_load(scratch, work)
             elif part == "sync":

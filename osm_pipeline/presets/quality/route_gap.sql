@@ -4,23 +4,24 @@ WITH member AS NOT MATERIALIZED (
     SEMI JOIN (FROM osm_relation WHERE tags['type'] = 'route') USING (relation_id)
     WHERE member_type = 'way' AND role IN ('', 'forward', 'backward', 'main', 'route')
 ),
-lone AS (
-    SELECT relation_id, node_id FROM (SELECT DISTINCT relation_id, way_id FROM member) JOIN way_node USING (way_id)
-    GROUP BY relation_id, node_id HAVING count(*) = 1
-),
-size AS (SELECT way_id, max(position) AS nodes FROM way_node GROUP BY way_id),
 -- The ends of ways at which no other way of the route goes on.
+passed AS NOT MATERIALIZED (
+    SELECT relation_id, way_id, node_id, position
+    FROM (SELECT DISTINCT relation_id, way_id FROM member) JOIN way_node USING (way_id)
+),
+lone AS (SELECT relation_id, node_id FROM passed GROUP BY relation_id, node_id HAVING count(*) = 1),
+size AS (SELECT way_id, max(position) AS nodes FROM way_node GROUP BY way_id),
 loose_end AS MATERIALIZED (
-    SELECT relation_id, way_id, node_id, way_node.position, nodes, geom
-    FROM (SELECT DISTINCT relation_id, way_id FROM member)
-    JOIN way_node USING (way_id) JOIN size USING (way_id) JOIN fact_feature ON feature_key = way_id * 10 + 2
-    SEMI JOIN lone USING (relation_id, node_id)
-    WHERE position IN (1, nodes) AND area_m2 IS NULL
+    SELECT relation_id, way_id, node_id, position, nodes
+    FROM passed JOIN size USING (way_id) SEMI JOIN lone USING (relation_id, node_id)
+    WHERE position IN (1, nodes)
 ),
 loose AS (
     SELECT relation_id, way_id,
            list({node_id: node_id, point: if(position = 1, ST_StartPoint(geom), ST_EndPoint(geom))}) AS ends
-    FROM loose_end GROUP BY relation_id, way_id HAVING bool_and(ST_NPoints(geom) = nodes)
+    FROM loose_end JOIN fact_feature ON osm_id = way_id
+    WHERE osm_type = 'way' AND area_m2 IS NULL
+    GROUP BY relation_id, way_id HAVING bool_and(ST_NPoints(geom) = nodes)
 ),
 listed AS (
     SELECT relation_id, way_id, ends, lead(way_id) OVER along AS next_way, lead(ends) OVER along AS next_ends

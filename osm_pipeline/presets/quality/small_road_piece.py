@@ -24,9 +24,9 @@ _BOXES = f"""
     ORDER BY way_id
 """
 _LINKS = f"""
-    SELECT DISTINCT unnest(ways) AS one, ways[1] AS other
-    FROM (SELECT list(way_id) AS ways FROM scope_way_node SEMI JOIN ({_ROADS}) USING (way_id)
-          GROUP BY node_id HAVING count(*) > 1)
+    WITH road_node AS (SELECT way_id, node_id FROM scope_way_node SEMI JOIN ({_ROADS}) USING (way_id)),
+    junction AS (SELECT node_id, min(way_id) AS other FROM road_node GROUP BY node_id HAVING count(*) > 1)
+    SELECT DISTINCT way_id AS one, other FROM road_node JOIN junction USING (node_id) WHERE way_id <> other
 """
 _SHAPES = f"""
     SELECT ST_AsWKB(geom) AS wkb FROM ({_ROADS}) WHERE way_id IN (SELECT unnest(?::BIGINT[])) ORDER BY way_id

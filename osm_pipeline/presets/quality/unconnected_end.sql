@@ -16,12 +16,12 @@ meant AS (
           OR tags['highway'] IN ('turning_circle', 'turning_loop', 'elevator'))
 ),
 loose AS MATERIALIZED (
-    SELECT feature_key, node_id, position, nodes, storey, geom
+    SELECT feature_key, node_id, position, nodes, storey
     FROM road JOIN size USING (way_id) JOIN way_node USING (way_id)
     SEMI JOIN lone USING (node_id) ANTI JOIN meant USING (node_id)
     WHERE position IN (1, nodes) AND area_m2 IS NULL AND noexit IS DISTINCT FROM 'yes'
 ),
-ends AS (SELECT feature_key, ST_Boundary(geom) AS geom FROM (SELECT DISTINCT feature_key, geom FROM loose)),
+ends AS (SELECT feature_key, ST_Boundary(geom) AS geom FROM road SEMI JOIN loose USING (feature_key)),
 -- A short spur ends near the road from which it starts.
 joined AS (
     SELECT DISTINCT own.way_id * 10 + 2 AS left_key, other.way_id * 10 + 2 AS right_key
@@ -31,8 +31,9 @@ pair AS MATERIALIZED (
     SELECT left_key, right_key FROM nearby('ends', 'road', 3) ANTI JOIN joined USING (left_key, right_key)
 ),
 candidate AS MATERIALIZED (
-    SELECT loose.feature_key, node_id, position, nodes, loose.geom AS line, way_id, other.geom AS other_line
-    FROM loose JOIN pair ON left_key = loose.feature_key JOIN road AS other ON other.feature_key = right_key
+    SELECT loose.feature_key, node_id, position, nodes, own.geom AS line, other.way_id, other.geom AS other_line
+    FROM loose JOIN pair ON left_key = loose.feature_key
+    JOIN road AS own ON own.feature_key = left_key JOIN road AS other ON other.feature_key = right_key
     WHERE other.storey = loose.storey AND other.area_m2 IS NULL
 ),
 measured AS (

@@ -1,6 +1,6 @@
 """Draws the sea in one cell."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import shapely
@@ -92,7 +92,7 @@ def with_rings(sea: BaseGeometry, rings: Rings) -> tuple[BaseGeometry, list[Faul
         are_lakes |= at & ~in_water & rings.are_clockwise & rings.may_be_lakes
         for chosen, combine in ((at & in_water, shapely.difference), (at & are_lakes, shapely.union)):
             if chosen.any():
-                together = shapely.multipolygons(shapely.get_parts(polygons[chosen]))
+                together = cast(BaseGeometry, shapely.multipolygons(shapely.get_parts(polygons[chosen])))
                 sea = combine(sea, together if together.is_valid else shapely.union_all(polygons[chosen]))
     wrong = np.flatnonzero(~are_lakes & (rings.are_clockwise | ~in_water)).tolist()
     places = (shapely.get_coordinates(polygons[row])[0] for row in wrong)
