@@ -77,7 +77,7 @@ def _row(region: Region, root: str | None, finding: Finding) -> list[str]:
 def _edit(edit: Edit) -> str:
     words = [edit.text, edit.mapper and f"by {markdown.escape(edit.mapper)}"]
     if upload := edit.osm_changeset:
-        words.append(f"in [{upload}](https://www.openstreetmap.org/changeset/{upload})")
+        words.append(f"in [OSM changeset {upload}](https://www.openstreetmap.org/changeset/{upload})")
     return " ".join(filter(None, words))
 
 

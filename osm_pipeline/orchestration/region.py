@@ -105,9 +105,10 @@ class Region:
         """The arguments that every op and asset takes."""
         return {"name": self.named(name), "required_resource_keys": {self.resource_key}}
 
-    def step_by_sequence(self, name: str, group: str) -> dict[str, Any]:
+    def step_by_sequence(self, name: str, group: str | None = None) -> dict[str, Any]:
+        """Without a `group`, each asset names its own."""
         by_sequence = {"partitions_def": self.partitions, "backfill_policy": dg.BackfillPolicy.single_run()}
-        return {**self.step(name), **by_sequence, "group_name": self.named(group)}
+        return {**self.step(name), **by_sequence, "group_name": group and self.named(group)}
 
     def job(self, name: str, description: str, *, urgent: bool = False) -> dict[str, Any]:
         """The arguments that every job takes."""

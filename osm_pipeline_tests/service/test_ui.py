@@ -26,7 +26,7 @@ def test_a_steward_launches_a_backfill_and_reads_scope_and_reason(tmp_path):
     )
     with running(home, "demo") as service:
         service.wait_for(lambda: service.has_settled_at(14))
-        with browser_page(2100, 1600) as page:
+        with browser_page(2100, 2800) as page:  # Dagster draws only the assets that are in view
             hosts = set()
             page.on("request", lambda request: hosts.add(urlsplit(request.url).hostname))
 

@@ -22,6 +22,7 @@ from osm_pipeline.orchestration.step import Context, Results, failure, pipeline_
 from osm_pipeline.orchestration.store_checks import PRODUCT_LAG, product_lag
 from osm_pipeline.products.base import Product
 from osm_pipeline.products.refresh.graph import Graph
+from osm_pipeline.stewardship.findings import checks_of
 from osm_pipeline.store.state_file import State
 
 _LINEAGE_TABLES = ("change_set", "feature_change", "feature_change_cause", "feature_history")
@@ -35,7 +36,7 @@ def product_assets(region: Region, graph: Graph) -> dg.AssetsDefinition:
     specs = [_spec(region, graph, product) for product in graph.products]
     description = "It reflects the store's last change set, and its last audit found no difference."
     checks = [dg.AssetCheckSpec(PRODUCT_LAG, asset=spec.key, description=description) for spec in specs]
-    step = region.step_by_sequence("products", "products")
+    step = region.step_by_sequence("products")
 
     @dg.multi_asset(specs=specs, check_specs=checks, can_subset=True, **step)
     def products(context: dg.AssetExecutionContext, config: RefreshConfig) -> Results:
@@ -88,6 +89,7 @@ def _spec(region: Region, graph: Graph, product: Product) -> dg.AssetSpec:
         deps=sorted({region.key(_asset_of(graph, edge.upstream)) for edge in edges if not edge.file}),
         description=f"{description}\n\n{rules}",
         metadata=values,
+        group_name=region.named("quality" if product.name in checks_of(region.home) else "products"),
         kinds={product.storage},
         skippable=True,
     )
