@@ -29,7 +29,7 @@ def pipeline(town):
 def test_each_method_takes_the_flags_of_its_command():
     only_for_output = {"home", "as_json", "check", "max_lag", "max_age"}
     methods = {name: method for name, method in inspect.getmembers(Pipeline) if not name.startswith("_")}
-    assert len(methods) == 25
+    assert len(methods) == 27
     for name, method in methods.items():
         command = cli.get_command(click.Context(cli), name.replace("_", "-"))
         flags = {parameter.name for parameter in command.params} - only_for_output

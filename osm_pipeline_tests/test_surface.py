@@ -29,6 +29,7 @@ from osm_pipeline.spatial import nearby
 from osm_pipeline.spatial.declarations import FUNCTIONS as SPATIAL
 from osm_pipeline.spatial.declarations import MACROS
 from osm_pipeline.stewardship.cases import Case
+from osm_pipeline.stewardship.findings import Edit, Finding
 from osm_pipeline.stewardship.holds import Hold
 from osm_pipeline.stewardship.revert import Conflict
 from osm_pipeline_tests.command import run
@@ -45,7 +46,7 @@ RESULTS = (
     Hold,
     ChangeSet,
     Refreshed,
-    *(RevertResult, Conflict, Case, ChangesetsResult, RemovalResult),
+    *(RevertResult, Conflict, Case, Finding, Edit, ChangesetsResult, RemovalResult),
     *(SyncResult, SyncedTable, NetChanges),
 )
 

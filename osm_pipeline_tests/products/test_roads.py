@@ -113,7 +113,7 @@ def test_a_copy_of_the_preset_in_the_home_takes_its_place(roads):
     file = roads.home.path / "presets" / "roads" / "way_route.sql"
     file.write_text(file.read_text().replace("'route' AND", "'route' AND member_id = 1 AND"))
     assert work(roads) == {"way_route": ("full", 1)}
-    assert "Choose from roads" in run(roads.home, "init", "--preset", "raods", code=3).stderr
+    assert "Choose from quality, roads" in run(roads.home, "init", "--preset", "raods", code=3).stderr
 
 
 def test_the_manuals_addresses(town):

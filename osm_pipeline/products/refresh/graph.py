@@ -248,7 +248,7 @@ def _check_name(home: Home, section: str, name: str, products: Collection[str]) 
     if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
         remedy = "Use lower-case letters, digits and underscores, starting with a letter."
         raise invalid(home.settings_file, f"{section}.{name}", "that cannot name a table", remedy)
-    if name in (*products, *SOURCES, *_OTHER_ASSETS, *_OF_HISTORY) or (section, name) == (
+    if name in (*products, *SOURCES, *_OTHER_ASSETS) or (section, name) == (
         "tilesets",
         "tiles",
     ):

@@ -55,7 +55,7 @@ def test_an_edge_without_a_rule_asks_for_one(town):
         (EDGE + 'upstream = "area_stat"', "Did you mean `area_stats`"),
         (EDGE + 'upstream = "vector_tiles"', "no table"),
         (EDGE + 'upstream = "area_stats"\ntags = ["a"]', r"edges\[0\].tags"),
-        (EDGE + 'upstream = "way_node"\nrule = "local"', "not known by feature_key"),
+        (EDGE + 'upstream = "relation_member"\nrule = "local"', "not known by feature_key"),
         (EDGE + 'upstream = "change_set"\nrule = "local"', "not recorded by row"),
         (EDGE + 'upstream = "mine"', "cycle"),
         (EDGE + '[[edges]]\ndownstream = "mine"', r"edges\[1\].*twice"),
