@@ -3,10 +3,12 @@ import os
 import shutil
 import signal
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from osm_pipeline.store.database import SETTINGS
 from osm_pipeline_tests.town import Town
 
 _IN_MEMORY = Path("/dev/shm")
@@ -28,6 +30,13 @@ def pytest_configure():
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads spin in each new process
     if _IN_MEMORY.is_dir() and shutil.disk_usage(_IN_MEMORY).free > 6 << 30:
         os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", str(_IN_MEMORY))
+
+
+@pytest.fixture(autouse=True)
+def _one_thread_for_quick_tests(request):
+    """Their stores are tiny, and starting DuckDB's threads for each costs more than those gain."""
+    with patch.dict(SETTINGS, {} if request.node.get_closest_marker("slow") else {"threads": 1}):
+        yield
 
 
 def pytest_collection_finish():

@@ -15,6 +15,7 @@ from osm_pipeline.cli.formatting import one_line, print_json, say
 from osm_pipeline.cli.options import as_json, with_home
 from osm_pipeline.config.home import Home
 from osm_pipeline.pipeline import Pipeline
+from osm_pipeline.store.state_file import read_state
 
 if TYPE_CHECKING:
     from osm_pipeline.stewardship.findings import Edit, Finding
@@ -49,6 +50,14 @@ def findings(home: Home, as_json: bool, limit: int | None, **choice: Any) -> Non
     from osm_pipeline.stewardship.findings import checks_of
 
     found = Pipeline(home.path).findings(**choice)
+    if state := read_state(home):
+        for name in checks_of(home):
+            if name in state.failures or state.watermarks.get(name) != state.position.change_set_id:
+                how = "has failed" if name in state.failures else "is behind"
+                say(
+                    f"Warning: the check {name} {how}, so this list may be out of date. Run `refresh`.",
+                    err=True,
+                )
     if as_json:
         print_json([_as_data(each) for each in found[:limit]])
         return
@@ -69,6 +78,7 @@ def _as_data(finding: Finding) -> dict[str, Any]:
 
 
 def _lines(home: Home, finding: Finding) -> Iterator[str]:
+    where = f"--home {shlex.quote(str(home.path))}"
     title = " ".join(filter(None, [finding.kind, finding.feature, finding.name]))
     yield f"Finding {finding.finding_id}, {finding.status}: {title}"
     yield from filter(None, [finding.detail])
@@ -83,14 +93,15 @@ def _lines(home: Home, finding: Finding) -> Iterator[str]:
         yield f"mended {finding.mended_at:%Y-%m-%d}, in {_span(finding.mended_from, finding.mended_in)}"
         yield from _edit("when", finding.mended_by)
     elif finding.dismissed_by:
-        yield f"dismissed by {finding.dismissed_by}: {finding.dismissal_note}"
+        yield ": ".join(filter(None, [f"dismissed by {finding.dismissed_by}", finding.dismissal_note]))
     elif finding.causes and (options := finding.causes[0].revert):
         words = (
             f"--{name.replace('_', '-')} {own[0] if isinstance(own, list) else own}"
             for name, own in options.items()
         )
-        where = f"--home {shlex.quote(str(home.path))}"
         yield f"to undo that: osm-pipeline revert {' '.join(words)} --actor NAME {where}"
+    elif finding.reason in ("correction", "survey") and finding.found_from == finding.found_in:
+        yield f"to undo that: osm-pipeline withdraw {finding.found_in} --actor NAME {where}"
 
 
 def _span(first: int, last: int) -> str:
@@ -104,7 +115,8 @@ def _edit(word: str, edits: list[Edit]) -> Iterator[str]:
             edit.osm_changeset and f"in OSM changeset {edit.osm_changeset}",
         ]
         who = " ".join(map(str, filter(None, author)))
-        yield f"{word} {edit.text}" + (f" ({who})" if who else "")
+        others = {each.osm_changeset for each in edits} - {edit.osm_changeset}
+        yield f"{'probably ' * bool(others)}{word} {edit.text}" + (f" ({who})" if who else "")
         yield from [f'comment: "{edit.comment}"'] if edit.comment else []
-        if others := {each.osm_changeset for each in edits} - {edit.osm_changeset}:
+        if others:
             yield f"{counted(len(others), 'other upload')} may have had a part, which --json lists"

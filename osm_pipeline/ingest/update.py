@@ -50,7 +50,8 @@ def catch_up(
         sequences, unchecked = range((position.sequence or 0) + 1, last + 1), 0
         with read_diffs(store.home, feed, sequences) as diffs, writer.catching_up():
             for diff in diffs:
-                before_each()
+                if len(diff.changes):
+                    before_each()
                 apply_sequence(writer, replace(diff, allow_reuse=allow_reuse), author)
                 allow_reuse, unchecked = False, unchecked + len(diff.changes)
                 if diff.sequence == last:

@@ -267,3 +267,8 @@ def forget_names(db: Database, names: Names) -> None:
 def require_actor(author: Author, what: str) -> None:
     if not (author.actor or "").strip():
         raise UsageError(f"{what} needs --actor, which is recorded on the change set.", "Add --actor NAME.")
+
+
+def last_load(db: Database) -> int:
+    sql = "SELECT max(change_set_id) FROM change_set WHERE reason IN ('initial_load', 'reload', 'history')"
+    return db.value(sql) or 0

@@ -17,7 +17,7 @@ from osm_pipeline.store.database import Database
 _IS_OPEN = "product = $product AND went_in IS NULL"
 _EMPTIED = "content = NULL, geom = NULL, lon = NULL, lat = NULL, digest = NULL"
 _PRUNABLE = "went_in <= ? AND content NOT NULL"
-_CONTENT = ("digest", "feature_key", "content", "geom", "area_key", "lon", "lat")
+_CONTENT = ("digest", "feature_key", "content", "geom", "is_borrowed", "area_key", "lon", "lat")
 _ADD = f"""
     INSERT INTO internal.product_row BY NAME
     SELECT $after + row_number() OVER (ORDER BY feature_key, identity) AS row_id, $product AS product,
@@ -37,6 +37,27 @@ _CLOSE = f"""
 _EVENTS = """
     SELECT row_id, if(went_in IS NULL, 'came', 'went') AS event, feature_key, content, ST_AsWKB(geom) AS wkb
     FROM internal.product_row WHERE row_id > $after OR row_id IN (FROM gone) ORDER BY row_id
+"""
+
+
+_WITH_MOVED_FEATURES = f"""
+    SELECT row_id, feature_key, if(is_borrowed, NULL, ST_AsWKB(geom)) AS wkb FROM internal.product_row
+    WHERE {_IS_OPEN} AND feature_key IN (SELECT feature_key FROM feature_change WHERE change_set_id >= $first)
+"""
+_MOVE = """
+    UPDATE internal.product_row AS own
+    SET geom = ST_GeomFromWKB(wkb), area_key = place.area_key, lon = place.lon, lat = place.lat
+    FROM place WHERE own.row_id = place.row_id AND wkb NOT NULL
+"""
+_MENDED = """
+    UPDATE internal.product_row SET went_from = ?
+    WHERE row_id IN (FROM gone) AND row_id IN (SELECT row_id FROM product_history_cause WHERE event = 'went')
+"""
+_PAUSE = """
+    INSERT INTO internal.history_pause
+    SELECT product, change_set_id, definition FROM internal.watermark
+    WHERE definition NOT NULL AND product = coalesce(?, product)
+      AND product NOT IN (SELECT product FROM internal.history_pause)
 """
 
 
@@ -69,12 +90,23 @@ class ProductRows:
         more = {"after": self._after, "is_finding": is_finding}
         db.execute(_ADD.format(rows=rows), self._own | self._span | more)
 
-    def events(self) -> pa.Table:
+    def events(self, *, only_gone: bool) -> pa.Table:
         """The rows that `write` has added or closed."""
-        return self._db.arrow(_EVENTS, {"after": self._after}, gone=self._gone)
+        return self._db.arrow(_EVENTS, {"after": None if only_gone else self._after}, gone=self._gone)
 
     def add_causes(self, causes: pa.Table) -> None:
         self._db.append("product_history_cause", causes)
+
+    def count_as_mended(self, first: int) -> None:
+        """Those that went with a new definition, but that an edit from `first` on has reached."""
+        self._db.execute(_MENDED, [first], gone=self._gone)
+
+    def with_moved_features(self, first: int) -> pa.Table:
+        """The rows whose features have changed from `first` on. `wkb` is a shape of their own."""
+        return self._db.arrow(_WITH_MOVED_FEATURES, self._own | {"first": first})
+
+    def move(self, place: pa.Table) -> None:
+        self._db.execute(_MOVE, place=place)
 
     def redefine(self, *, has_history: bool, is_finding: bool) -> None:
         if not has_history:
@@ -82,6 +114,18 @@ class ProductRows:
         sql = """UPDATE internal.product_row SET is_finding = $now
                  WHERE product = $product AND is_finding <> $now"""
         self._db.execute(sql, self._own | {"now": is_finding})
+
+
+def pause_history(db: Database, product: str | None = None) -> None:
+    """Before the watermark of one product is lost, or those of all."""
+    db.execute(_PAUSE, [product])
+
+
+def resume_history(db: Database, product: str) -> tuple[int, str]:
+    """The change set and the fingerprint that it had then, or 0."""
+    sql = "DELETE FROM internal.history_pause WHERE product = ? RETURNING change_set_id, definition"
+    change_set_id, definition = next(iter(db.rows(sql, [product])), (0, ""))
+    return change_set_id, definition
 
 
 def set_dismissed(db: Database, row_ids: Collection[int], change_set_id: int | None) -> None:

@@ -59,7 +59,9 @@ def _row(region: Region, root: str | None, finding: Finding) -> list[str]:
     if finding.mended_at:
         status += f" {finding.mended_at:%Y-%m-%d}"
     elif finding.dismissed_by:
-        status += f" by {markdown.escape(finding.dismissed_by)}: {markdown.escape(finding.dismissal_note)}"
+        status += " by " + ": ".join(
+            map(markdown.escape, filter(None, [finding.dismissed_by, finding.dismissal_note]))
+        )
     return [
         f"[{id}]({root}/findings/{id})" if root else str(id),
         status,

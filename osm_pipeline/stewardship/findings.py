@@ -17,6 +17,7 @@ from osm_pipeline.store.database import Database
 
 STATUSES = ("new", "open", "mended", "dismissed")
 _NAMED_IN_NOTE = 20
+_OWN_WORDS = r"(\. )?Dismisses finding [0-9, ]+(and [0-9,]+ more)?$"  # which follow the steward's note
 _NEWEST_FIRST = "ORDER BY found_in DESC, finding_id"
 _FINDINGS = f"""
     WITH chosen AS MATERIALIZED (FROM quality_finding WHERE {{condition}} {_NEWEST_FIRST} {{window}}),
@@ -28,7 +29,8 @@ _FINDINGS = f"""
     SELECT finding_id, kind, status, feature_key, named.name, detail, area_key, area.name AS area, lon, lat,
            ST_AsWKB(chosen.geom) AS wkb, found_from, found_in, found_at, found.sequence, found.reason,
            mended_from, mended_in, mended_at, mended.reason AS mended_because,
-           dismissal.actor AS dismissed_by, dismissal.note AS dismissal_note
+           dismissal.actor AS dismissed_by,
+           nullif(regexp_replace(dismissal.note, '{_OWN_WORDS}', ''), '') AS dismissal_note
     FROM chosen
     LEFT JOIN named USING (feature_key)
     LEFT JOIN (SELECT area_key, name FROM dim_area) AS area USING (area_key)
@@ -38,7 +40,7 @@ _FINDINGS = f"""
     {_NEWEST_FIRST}
 """
 _CAUSES = """
-    SELECT row_id, event, change_set_id, sequence, reason, feature_key,
+    SELECT row_id, event, change_set_id, sequence, reason, actor, feature_key,
            cause_type || '/' || cause_id AS element, effect, osm_changeset, cause.mapper, edited_at, comment
     FROM product_history_cause AS cause
     LEFT JOIN change_set USING (change_set_id)
@@ -52,6 +54,13 @@ _AREAS_CALLED = """
 _IN_BOX = (
     "SELECT finding_id, lon, lat FROM quality_finding WHERE lon BETWEEN $1 AND $3 AND lat BETWEEN $2 AND $4"
 )
+_OF_A_DIFF = ("replication", "reuse_override")
+_BY_HAND = {
+    "correction": "correction",
+    "survey": "survey",
+    "reload": "reload",
+    "quarantine_accepted": "acceptance",
+}
 _EFFECTS = {
     "nodes_changed": "got other nodes",
     "members_changed": "got other members",
@@ -69,7 +78,8 @@ class Edit:
 
     change_set_id: int
     sequence: int | None
-    reason: str | None  # of the change set
+    reason: str | None  # of the change set, as is the actor
+    actor: str | None
     feature: str  # what it changed
     element: str  # that feature, or a part of it
     effect: str
@@ -81,15 +91,19 @@ class Edit:
     @property
     def text(self) -> str:
         part = "" if self.element == self.feature else f" of {self.feature}"
-        return f"{self.element}{part} {_EFFECTS.get(self.effect, f'was {self.effect}')}"
+        how = (
+            ""
+            if self.reason in (*_OF_A_DIFF, None)
+            else f", with the {_BY_HAND.get(self.reason or '', 'change')} by {self.actor}"
+        )
+        return f"{self.element}{part} {_EFFECTS.get(self.effect, f'was {self.effect}')}{how}"
 
     @property
     def revert(self) -> dict[str, Any] | None:
         """The options of `revert` that undo it. A steward's own change is withdrawn instead."""
         if self.osm_changeset:
             return {"osm_changeset": self.osm_changeset}
-        is_a_diff = self.reason in ("replication", "reuse_override")
-        return {"sequence": self.sequence, "feature": [self.feature]} if is_a_diff else None
+        return {"sequence": self.sequence, "feature": [self.feature]} if self.reason in _OF_A_DIFF else None
 
 
 @dataclass(frozen=True)

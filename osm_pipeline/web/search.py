@@ -29,6 +29,7 @@ _MEANINGS = {
     "changeset": ("change set", "OSM changeset"),
     "osmchangeset": ("OSM changeset",),
     "case": ("case",),
+    "finding": ("finding",),
 }
 
 
@@ -88,6 +89,8 @@ def _links(db: Database, meaning: str, number: int) -> list[tuple[str, str]]:
             return [(f"/features/{name}", name) for name in elements_with_id(db, number)]
         case "case":
             return [(f"/quarantine/{number}", f"Case {number}")]
+        case "finding":
+            return [(f"/findings/{number}", f"Finding {number}")]
     return []
 
 

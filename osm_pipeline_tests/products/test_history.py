@@ -147,6 +147,33 @@ def test_a_check_is_one_query_and_its_findings_are_listed_and_dismissed(town):
     assert town.rows("SELECT status, mapper FROM quality_finding") == [("new", "ann")]
 
 
+def test_a_finding_moves_with_its_feature_and_a_lagging_check_says_so(town):
+    started(town, NAMELESS)
+    town.announce("n3 v2 Tshop=hats x5 y0")
+    town.pipeline.update(no_refresh=True)
+    assert "the check nameless is behind" in run(town.home, "findings").stderr
+    checked(town)
+    assert town.rows("SELECT lon, found_in FROM quality_finding") == [(5, 1)]
+
+
+@pytest.mark.parametrize(
+    "meanwhile", ["switched off", "edited", pytest.param("a removal", marks=pytest.mark.slow)]
+)
+def test_a_rebuild_of_a_lagging_check_keeps_what_was_mended(town, meanwhile):
+    started(town, NAMELESS)
+    if meanwhile == "switched off":
+        town.configure(NAMELESS + "enabled = false")
+        town.pipeline.refresh(no_publish=True)
+    town.apply(*by("ann", 11, "n3 v2 Tshop=hats,name=Hut x2 y0"), *by("bob", 12, "n1 v2 Tshop=tea x0 y0"))
+    town.configure(NAMELESS.replace("sells", "has") if meanwhile == "edited" else NAMELESS)
+    if meanwhile == "a removal":
+        town.pipeline.forget(mapper="bob", actor="steward")
+    checked(town)
+    sql = "SELECT feature_key, status, osm_changeset, mending_osm_changeset FROM quality_finding ORDER BY 1"
+    newer = (11, "open", None, None) if meanwhile == "edited" else (11, "new", 12, None)
+    assert town.rows(sql) == [newer, (31, "mended", None, 11)]
+
+
 def test_retention_empties_the_rows_that_have_gone(town):
     started(town, f"history.keep_days = 1\n{NAMELESS}")
     town.apply("n3 v2 Tshop=hats,name=Hut x2 y0", "n1 v2 Tshop=tea x0 y0")

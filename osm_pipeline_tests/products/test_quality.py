@@ -104,6 +104,32 @@ def test_what_the_edge_of_a_region_cuts_is_no_finding(town):
     assert town.rows("SELECT feature_key FROM impossible_oneway") == [(32,)]
     assert (62,) in town.rows("SELECT feature_key FROM road_island")
     assert town.rows(FOUND) == []
+    wider = "0.0105,-0.002,0.0305,0.0005"  # now the one-way road ends inside, though its own row is the same
+    town.pipeline.load(
+        town.extract(*[each for each in lines if not each.startswith(("w4 ", "w8 "))]),
+        feed=town.feed,
+        region=wider,
+        buffer_km=0,
+        no_publish=True,
+    )
+    assert ("impossible_oneway", 3, None) in town.rows(FOUND)
+
+
+@pytest.mark.slow
+def test_a_later_edit_of_the_same_feature_in_the_same_diff_is_not_blamed(town):
+    town.configure(QUALITY)
+    town.load(*SOUND)
+    checked(town)
+    town.apply(
+        *by("bob", 1, "w8 v2 Thighway=service,oneway=yes Nn4,n9"),
+        *by("bob", 2, "n61 v2 x0.009 y0.0058"),
+        *by("bob", 3, "w5 v2 Thighway=proposed Nn2,n6"),
+        *by("eve", 7, "w8 v3 Thighway=service,oneway=yes,name=Lane Nn4,n9"),
+        *by("eve", 8, "r4 v2 Ttype=multipolygon,natural=water,name=Pond Mw13@outer,w14@outer"),
+        *by("eve", 9, "n90 v1 x0.012 y0.001", "w6 v2 Thighway=service Nn6,n7,n90"),
+    )
+    checked(town)
+    assert town.rows(FOUND) == [("broken_area", 4, 2), ("impossible_oneway", 8, 1), ("road_island", 6, 3)]
 
 
 class Upstream:

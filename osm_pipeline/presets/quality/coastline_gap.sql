@@ -1,5 +1,6 @@
 WITH coast AS (
-    SELECT feature_key, osm_id AS way_id, geom FROM all_natural WHERE osm_type = 'way' AND subclass = 'coastline'
+    SELECT feature_key, osm_id AS way_id, geom FROM fact_feature
+    WHERE osm_type = 'way' AND list_contains(classes, 'natural') AND tags['natural'] = 'coastline'
 ),
 size AS (SELECT way_id, max(position) AS nodes FROM way_node GROUP BY way_id),
 -- The land lies to the left, so wherever one way ends, exactly one must start.

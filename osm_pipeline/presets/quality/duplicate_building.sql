@@ -1,7 +1,7 @@
 WITH building AS NOT MATERIALIZED (
     SELECT feature_key, osm_type, osm_id, geom, area_m2,
-           concat(coalesce(tags['layer'], '0'), '/', tags['level'], '/', subclass = 'roof') AS storey
-    FROM all_building WHERE area_m2 > 0
+           concat(coalesce(tags['layer'], '0'), '/', tags['level'], '/', tags['building'] = 'roof') AS storey
+    FROM fact_feature WHERE list_contains(classes, 'building') AND area_m2 > 0
 ),
 pair AS (
     SELECT own.feature_key, other.feature_key AS other_key, other.osm_type, other.osm_id, own.geom,

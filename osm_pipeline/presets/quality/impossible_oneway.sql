@@ -27,7 +27,8 @@ door AS (
       AND (tags['amenity'] IN ('parking', 'parking_entrance', 'ferry_terminal') OR tags['entrance'] NOT NULL)
 ),
 car_park AS (
-    SELECT node_id FROM way_node JOIN all_amenity ON osm_id = way_id WHERE osm_type = 'way' AND subclass = 'parking'
+    SELECT node_id FROM way_node JOIN fact_feature ON osm_id = way_id
+    WHERE osm_type = 'way' AND list_contains(classes, 'amenity') AND tags['amenity'] = 'parking'
 ),
 found AS MATERIALIZED (
     SELECT node_id, is_reached, feature_key, position, nodes, geom AS line
@@ -40,4 +41,5 @@ SELECT node_id, min(feature_key) AS feature_key,
                  'It starts at node/{}, to which no road leads.'), node_id) AS detail,
        any_value(if(position = 1, ST_StartPoint(line), ST_EndPoint(line))) AS geom
 FROM found
+WHERE abs(ST_X(if(position = 1, ST_StartPoint(line), ST_EndPoint(line)))) < 180  -- mappers cut roads there
 GROUP BY node_id, is_reached HAVING bool_and(ST_NPoints(line) = nodes)  -- a way that lacks a node may go on

@@ -3,7 +3,8 @@ road AS NOT MATERIALIZED (
     SELECT feature_key, geom FROM all_highway WHERE osm_type = 'way' AND subclass NOT IN ('proposed', 'planned')
 ),
 coast AS NOT MATERIALIZED (
-    SELECT feature_key, geom FROM all_natural WHERE osm_type = 'way' AND subclass = 'coastline'
+    SELECT feature_key, geom FROM fact_feature
+    WHERE osm_type = 'way' AND list_contains(classes, 'natural') AND tags['natural'] = 'coastline'
 ),
 by_the_sea AS (SELECT left_key AS feature_key FROM nearby('piece', 'coast', 500)),
 beside_a_larger AS (

@@ -45,5 +45,5 @@ SELECT feature_key, node_id,
        format('It ends at node/{}, {:.1f} m from way/{}.', node_id, min(metres), arg_min(way_id, (metres, way_id)))
            AS detail,
        any_value(point) AS geom
-FROM measured WHERE metres <= 3
+FROM measured WHERE metres <= 3 AND abs(ST_X(point)) < 180  -- mappers cut roads there
 GROUP BY feature_key, node_id

@@ -10,6 +10,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline.lineage.change_sets import last_load
 from osm_pipeline.region.zones import Zones
 from osm_pipeline.store.live import Store
 
@@ -17,10 +18,10 @@ _NEARLY_ALL, _ENOUGH_BUILDINGS = 0.9, 1000
 _TIGHTNESS = 0.1  # with 1 the hull is convex, and takes in what lies between two arms of an extract
 _MARGIN_DEGREES = 0.0006  # buildings reach over the cut too, and the hull spans its smaller bays
 _WORLD = shapely.box(-180, -90, 180, 90)
-_LAST_LOAD = "SELECT max(change_set_id) FROM change_set WHERE reason IN ('initial_load', 'reload', 'history')"
+# Other things trail far beyond the cut, as the pylons of a power line do.
 _COUNTS = """
-    SELECT count(area_key) >= $share * count(*), count(*) FILTER (class_key = 'building'), count(area_key)
-    FROM fact_feature WHERE admin_level IS NULL
+    SELECT count(area_key) > $share * count(*), count(*) FILTER (class_key = 'building')
+    FROM fact_feature WHERE class_key IN ('building', 'highway')
 """
 # One for each cell of a grid that has about 300 a side.
 _SOME_BUILDINGS = """
@@ -34,7 +35,7 @@ _SOME_BUILDINGS = """
 
 def known_area(store: Store) -> BaseGeometry:
     """It is worked out once for each load, so that an edit of a boundary moves no finding."""
-    loaded_in = store.value(_LAST_LOAD) or 0
+    loaded_in = last_load(store)
     if not (
         outline := store.value("SELECT outline FROM internal.known_area WHERE loaded_in = ?", [loaded_in])
     ):
@@ -56,14 +57,15 @@ def _stated_box(store: Store) -> BaseGeometry:
 
 
 def _cut_along(store: Store) -> BaseGeometry:
-    """The region, or the outermost areas if they hold nearly everything, or the hull of the buildings."""
+    """The region, or else the outermost areas, with the hull of the buildings if those leave much out."""
     if zones := Zones.read(store):
         return zones.outline
-    is_in_areas, buildings, in_areas = store.rows(_COUNTS, {"share": _NEARLY_ALL})[0]
-    if is_in_areas and in_areas:
-        outermost = store.arrow("SELECT ST_AsWKB(geom) AS wkb FROM dim_area WHERE parent_key IS NULL")
-        return shapely.union_all(shapely.make_valid(shapely.from_wkb(outermost["wkb"].to_pylist())))
-    if buildings < _ENOUGH_BUILDINGS:
+    is_in_areas, buildings = store.rows(_COUNTS, {"share": _NEARLY_ALL})[0]
+    if not is_in_areas and buildings < _ENOUGH_BUILDINGS:
         return _WORLD
-    points = shapely.MultiPoint(np.stack([*map(to_numpy, store.arrow(_SOME_BUILDINGS).columns)], axis=1))
-    return shapely.concave_hull(points, _TIGHTNESS).buffer(-_MARGIN_DEGREES)
+    outermost = store.arrow("SELECT ST_AsWKB(geom) AS wkb FROM dim_area WHERE parent_key IS NULL")
+    parts = [*shapely.make_valid(shapely.from_wkb(to_numpy(outermost["wkb"])))]
+    if not is_in_areas:
+        points = shapely.MultiPoint(np.stack([*map(to_numpy, store.arrow(_SOME_BUILDINGS).columns)], axis=1))
+        parts.append(shapely.concave_hull(points, _TIGHTNESS).buffer(-_MARGIN_DEGREES))
+    return shapely.union_all(parts)

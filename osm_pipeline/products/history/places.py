@@ -14,6 +14,22 @@ from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.live import Store
 
 
+def placed(store: Store, rows: pa.Table) -> pa.Table:
+    """With a point and an area for each. One whose `wkb` is NULL borrows the shape of its `feature_key`."""
+    shapes = np.asarray(shapely.from_wkb(to_numpy(rows["wkb"], None)), dtype=object)
+    lacking = shapely.is_missing(shapes) | shapely.is_empty(shapes)
+    shapes[lacking] = shapes_of_elements(store, to_numpy(rows["feature_key"])[lacking])
+    points = shapely.point_on_surface(shapes)
+    return arrays.with_columns(
+        rows,
+        wkb=pa.array(shapely.to_wkb(shapes), pa.binary()),
+        is_borrowed=lacking,
+        area_key=_areas_at(store, points),
+        lon=pa.array(shapely.get_x(points), from_pandas=True),
+        lat=pa.array(shapely.get_y(points), from_pandas=True),
+    )
+
+
 def shapes_of_elements(store: Store, keys: Ints) -> Objects:
     """Each one's feature, or else as much of its ways as the store has, or else None."""
     wanted = arrays.distinct(keys[keys > 0])
@@ -53,7 +69,7 @@ def _outlines(tables: ElementTables, keys: Ints) -> dict[int, shapely.Geometry]:
     return outlines
 
 
-def areas_at(store: Store, points: Objects) -> pa.Array:
+def _areas_at(store: Store, points: Objects) -> pa.Array:
     """The key of the smallest administrative area at each."""
     features, placed = FeatureRows.of(store), ~shapely.is_missing(points)
     keys = features.areas(shapely.bounds(points[placed]).reshape(-1, 4), arrays.NO_KEYS)

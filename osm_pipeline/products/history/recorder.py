@@ -4,16 +4,16 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline._util.quoting import quoted
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import BadInput
-from osm_pipeline.lineage.product_rows import ProductRows, Span
-from osm_pipeline.products.base import NEVER_BUILT, REDEFINED, Product
+from osm_pipeline.lineage.product_rows import ProductRows, Span, resume_history
+from osm_pipeline.model.keys import NODE, RELATION, WAY, type_of
+from osm_pipeline.products.base import OUTSIDE, REDEFINED, STALE, Product
 from osm_pipeline.products.history.causes import causes_of
 from osm_pipeline.products.history.known_area import known_area
-from osm_pipeline.products.history.places import areas_at, shapes_of_elements
+from osm_pipeline.products.history.places import placed
 from osm_pipeline.products.refresh.product_states import ProductStates
 from osm_pipeline.products.scope import Groups, Step
 from osm_pipeline.products.table import in_groups
@@ -34,13 +34,18 @@ _ROWS = """
 _DIGESTED = """
     SELECT identity, md5(_content || coalesce(md5(ST_AsWKB(_geom)), ''))::UUID AS digest, feature_key,
            _content AS content, _geom AS geom, _key AS key,
-           NULL::BIGINT AS area_key, NULL::DOUBLE AS lon, NULL::DOUBLE AS lat
+           NULL::BIGINT AS area_key, NULL::DOUBLE AS lon, NULL::DOUBLE AS lat, false AS is_borrowed
     FROM ({rows})
+"""
+_FRESH = """
+    SELECT identity::VARCHAR AS identity, feature_key, ST_AsWKB(geom) AS wkb,
+           identity IN (SELECT identity FROM ({open_rows})) AS is_open
+    FROM _fresh
 """
 _PLACED = """
     CREATE OR REPLACE TEMP TABLE _fresh AS
     SELECT _fresh.* REPLACE (ST_GeomFromWKB(wkb) AS geom, place.area_key AS area_key, place.lon AS lon,
-                             place.lat AS lat)
+                             place.lat AS lat, place.is_borrowed AS is_borrowed)
     FROM _fresh JOIN place ON place.identity = _fresh.identity::VARCHAR
 """
 
@@ -66,24 +71,39 @@ class Recorder:
 
     def record(self, step: Step) -> None:
         store, product, history = self._store, self._product, self._product.history
-        if product.built_in or step.scope == "skip" or (step.scope == "partial" and self._before is None):
+        if product.built_in or not (history or step.scope == "full"):
             return
-        watermark, head = self._states.watermarks[product.name], self._states.head
-        first = watermark.change_set_id + 1
-        is_redefined = watermark.rebuild in (NEVER_BUILT, REDEFINED) or not watermark.change_set_id
+        (first, is_redefined), head = self._start(), self._states.head
         span = Span(None, head) if is_redefined else span_of(store, min(first, head), head)
         rows = ProductRows(store, product.name, span)
         if is_redefined:
             rows.redefine(has_history=bool(history), is_finding=bool(history and history.is_check))
         if not history:
             return
+        has_changes = 1 < first <= head
+        if history.is_check and has_changes and len(moved := rows.with_moved_features(first)):
+            rows.move(placed(store, moved))
+        if step.scope != "full" and self._before is None:
+            return
         if self._compare(step, rows):
             if history.is_check:
-                self._place(history.is_inside_only)
+                self._place(rows, history.is_inside_only)
             rows.write("_fresh", "_gone", is_finding=history.is_check)
-            if not is_redefined and first <= head and len(events := rows.events()):
+            # What a new definition gives may have been there for long, whatever edit lies near it.
+            if has_changes and len(events := rows.events(only_gone=is_redefined)):
                 rows.add_causes(causes_of(self._states, product, events, first))
+                if is_redefined:
+                    rows.count_as_mended(span_of(store, first, head).first or first)
         store.execute("DROP TABLE _now; DROP TABLE _fresh; DROP TABLE _gone")
+
+    def _start(self) -> tuple[int, bool]:
+        """The first change set that its history has not seen, and whether it was defined otherwise then."""
+        name = self._product.name
+        if (watermark := self._states.watermarks[name]).change_set_id:
+            return watermark.change_set_id + 1, watermark.rebuild == REDEFINED
+        reached, before = resume_history(self._store, name)
+        now = self._states.fingerprints[name]
+        return reached + 1, before != STALE and before.partition(OUTSIDE)[0] != now.partition(OUTSIDE)[0]
 
     def _compare(self, step: Step, rows: ProductRows) -> bool:
         """Makes `_fresh` of the new and changed rows, and `_gone`. Returns whether there are any."""
@@ -111,29 +131,17 @@ class Recorder:
             )
         return bool(store.value("SELECT EXISTS (FROM _fresh) OR EXISTS (FROM _gone)"))
 
-    def _place(self, is_inside_only: bool) -> None:
-        """Gives each fresh finding a place. One beyond the edge counts as gone."""
+    def _place(self, rows: ProductRows, is_inside_only: bool) -> None:
+        """Gives each fresh finding a place. A row beyond the edge is none, unless it has been one before."""
         store = self._store
-        fresh = store.arrow(
-            "SELECT identity::VARCHAR AS identity, feature_key, ST_AsWKB(geom) AS wkb FROM _fresh"
-        )
-        shapes = np.asarray(shapely.from_wkb(to_numpy(fresh["wkb"], None)), dtype=object)
-        lacking = shapely.is_missing(shapes) | shapely.is_empty(shapes)
-        shapes[lacking] = shapes_of_elements(store, to_numpy(fresh["feature_key"])[lacking])
-        points = shapely.point_on_surface(shapes)
-        place = arrays.with_columns(
-            fresh,
-            wkb=pa.array(shapely.to_wkb(shapes), pa.binary()),
-            area_key=areas_at(store, points),
-            lon=pa.array(shapely.get_x(points), from_pandas=True),
-            lat=pa.array(shapely.get_y(points), from_pandas=True),
-        )
+        place = placed(store, store.arrow(_FRESH.format(open_rows=rows.open_rows)))
+        if len(odd := place.filter(~np.isin(type_of(to_numpy(place["feature_key"])), (NODE, WAY, RELATION)))):
+            fault = f"its feature_key {odd['feature_key'][0]} is the key of no element"
+            raise self._refusal(fault, "Select the column feature_key itself, and not osm_id.")
         if is_inside_only and len(place):
+            shapes = shapely.from_wkb(to_numpy(place["wkb"], None))
             is_inside = shapely.covers(known_area(store), shapes) | shapely.is_missing(shapes)
-            store.execute(
-                "INSERT INTO _gone (identity) SELECT identity FROM beyond", beyond=place.filter(~is_inside)
-            )
-            place = place.filter(is_inside)
+            place = place.filter(is_inside | to_numpy(place["is_open"]))
         store.execute(_PLACED, place=place)
 
     def _queries(self, step: Step) -> list[tuple[str, dict[str, pa.Table]]]:

@@ -13,6 +13,7 @@ from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import UsageError
 from osm_pipeline.features.class_views import class_names
 from osm_pipeline.inputs.tables import changed_rows
+from osm_pipeline.lineage.change_sets import last_load
 from osm_pipeline.lineage.changes import Changes, read_changes
 from osm_pipeline.lineage.member_changes import changed_members
 from osm_pipeline.model.edges import AREAS, FEATURES, MEMBERSHIP, TAG_PREFIX, Reading
@@ -179,5 +180,7 @@ class ProductStates:
             outside.append(self.store.value("SELECT osm_changeset_writes FROM internal.store"))
         if any(edge.upstream in MEMBERSHIP for each in chain for edge in each.edges):
             outside.append(self.store.value(_LAST_DROP))
+        if product.history and product.history.is_inside_only:  # a load may move the edge of the data
+            outside.append(last_load(self.store))
         outside += filter(None, (each.fingerprint(self.store, "") for each in chain if each is not product))
         return own + (OUTSIDE + hash_of(*outside) if any(outside) else "")

@@ -5,6 +5,7 @@ from typing import Any
 
 from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.lineage.member_changes import keep_members, prune_members
+from osm_pipeline.lineage.product_rows import pause_history
 from osm_pipeline.model.edges import MEMBERSHIP
 from osm_pipeline.products.base import STALE, Record
 from osm_pipeline.products.refresh.audit import redact_audits
@@ -50,6 +51,7 @@ def record_graph(store: Store, graph: Graph) -> None:
         for name in set(graph.names) - built_as.keys():
             store.execute("INSERT INTO internal.watermark VALUES (?, 0, NULL, NULL)", [name])
         for name in built_as.keys() - set(graph.names):
+            pause_history(store, name)
             store.execute("DELETE FROM internal.watermark WHERE product = ?", [name])
             forget_reads(store, name)
             if name == SEA:
@@ -96,6 +98,8 @@ def empty_products(store: Store) -> None:
         if store.has_table(name):
             is_built_in = name in products and products[name].built_in
             store.execute(f"{'TRUNCATE' if is_built_in else 'DROP TABLE'} {quoted(name)}")
+    if store.has_table("product_history"):  # a copy from before the migration lacks it
+        pause_history(store)
     store.execute("UPDATE internal.watermark SET change_set_id = 0, definition = NULL, error = NULL")
     redact_log(store)
     if store.has_table("product_audit"):  # a copy from before the migration lacks these

@@ -227,6 +227,7 @@ CREATE TABLE internal.product_row (
     feature_key  BIGINT,
     content      VARCHAR,
     geom         GEOMETRY,
+    is_borrowed  BOOLEAN,  -- whether `geom` is its feature's
     area_key     BIGINT,
     lon          DOUBLE,
     lat          DOUBLE,
@@ -236,6 +237,9 @@ CREATE TABLE internal.product_row (
     went_in      BIGINT,
     dismissed_in BIGINT
 );
+
+-- How far the history of a product had got when its watermark was lost, to a removal or by being switched off.
+CREATE TABLE internal.history_pause (product VARCHAR NOT NULL, change_set_id BIGINT NOT NULL, definition VARCHAR NOT NULL);
 
 CREATE TABLE product_history_cause (
     row_id        BIGINT NOT NULL,
