@@ -520,6 +520,7 @@ class Pipeline:
         area: str | Collection[str] = (),
         since: date | str | None = None,
         until: date | str | None = None,
+        limit: int | None = None,
     ) -> list[Finding]:
         """What the checks have found, newest first, as the published copy has it.
 
@@ -533,8 +534,9 @@ class Pipeline:
 
         checks_of(home := self._session.home, listed(kind))
         choice = Choice(listed(kind), listed(status), listed(area), valid_day(since), valid_day(until))
+        window = "" if limit is None else f"LIMIT {valid_numbers(limit, 'findings')[0]}"
         with open_published(home) as db:
-            return findings_where(db, *choice.condition(db))
+            return findings_where(db, *choice.condition(db), window)
 
     def dismiss(
         self,
