@@ -37,6 +37,11 @@ class Home:
             return Settings()
         return with_presets(self.path, read_toml(self.settings_file, Settings))
 
+    def with_settings(self, settings: Settings) -> "Home":
+        """In place of those in its file."""
+        vars(home := Home(self.path))["settings"] = settings
+        return home
+
     @property
     def dagster_url(self) -> str | None:
         """For links. Without a public URL, it is the local one that `up` has put into the environment."""

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import dagster as dg
 
+from osm_pipeline.alerts.bad_settings import post_bad_settings
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.settings import Settings
 from osm_pipeline.errors import PipelineError, UsageError
@@ -112,6 +113,7 @@ def _stopped(region: Region, error: PipelineError) -> dg.Definitions:
 
     @dg.sensor(**region.sensor("replication_sensor", 60, why))
     def sensor() -> None:
+        post_bad_settings(region.home, why)
         raise dg.Failure(why)
 
     usual = _definitions(default)

@@ -30,10 +30,7 @@ class Region:
     @property
     def home(self) -> Home:
         """A new one each time, so that edited settings take effect."""
-        home = Home(self.path)
-        if self.settings:
-            vars(home)["settings"] = self.settings
-        return home
+        return Home(self.path).with_settings(self.settings) if self.settings else Home(self.path)
 
     def named(self, name: str) -> str:
         return f"{self.name}_{name}" if self.name else name

@@ -94,6 +94,19 @@ def test_a_typo_in_one_region_leaves_loadable_what_names_that_region(tmp_path):
         merged.resolve_sensor_def("east_replication_sensor")()
 
 
+@pytest.mark.parametrize("sensor", ["east_replication_sensor", "east_check_alert_sensor"])
+def test_a_typo_is_posted_once_whether_it_came_before_the_definitions_or_after(tmp_path, sensor):
+    definitions = build_definitions(tmp_path, "east")
+    with webhook() as hook:
+        (tmp_path / "osm_pipeline.toml").write_text(f'alerts.webhook = "{hook.url}"\ntiles.max_zom = 3')
+        definitions = build_definitions(tmp_path, "east") if "replication" in sensor else definitions
+        for _ in range(2):
+            with pytest.raises((dg.Failure, PipelineError), match="max_zom"):
+                definitions.resolve_sensor_def(sensor)(dg.build_sensor_context())
+    (body,) = hook.posts
+    assert "max_zom" in body["text"]
+
+
 @pytest.mark.slow
 def test_a_feed_switch_and_housekeeping_leave_the_other_region_and_other_runs_alone(tmp_path, instance):
     east, east_definitions = region(tmp_path, "east", "housekeeping.keep_runs = 1")

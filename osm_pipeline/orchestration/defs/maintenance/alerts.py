@@ -8,8 +8,9 @@ import dagster as dg
 
 from osm_pipeline.alerts import webhook
 from osm_pipeline.alerts.alert import Alert
+from osm_pipeline.alerts.bad_settings import post_bad_settings
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import TryLater
+from osm_pipeline.errors import BadInput, TryLater
 from osm_pipeline.orchestration import private_api, runs
 from osm_pipeline.orchestration.names import GOAL_TAG, INCIDENT_TAG, REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
@@ -35,8 +36,12 @@ def alert_definitions(region: Region, checks: Sequence[dg.AssetCheckKey]) -> dg.
     @dg.sensor(**region.sensor("check_alert_sensor", 15, description))
     def failed_checks(context: dg.SensorEvaluationContext) -> dg.SkipReason:
         home = region.home
-        if not home.settings.alerts.webhook:
-            return dg.SkipReason(_NO_WEBHOOK)
+        try:
+            if not home.settings.alerts.webhook:
+                return dg.SkipReason(_NO_WEBHOOK)
+        except BadInput as error:
+            post_bad_settings(home, region.worded(f"{error.cause} {error.remedy}"))
+            raise
         return dg.SkipReason(_post(home, list(_failed_checks(context.instance, home, checks))))
 
     description = "Posts a failed run to `alerts.webhook`. Its retries are the same incident."
