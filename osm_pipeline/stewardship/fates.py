@@ -253,6 +253,6 @@ def _whole_reverts(db: Database, undoings: list[Undoing]) -> pa.Table:
             tried += [
                 edits | {"reverted_in": undoing.change_set_id}
                 for target, edits in targets
-                if (undoing.note or "").endswith(f"Reverts {target}")
+                if (undoing.note or "").endswith(target.note())
             ]
     return pa.Table.from_pylist(tried, _TRIED)

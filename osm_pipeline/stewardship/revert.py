@@ -97,7 +97,7 @@ def revert(
     if target.mappers:  # the note must not give away what the settings keep out of the store
         kept = map(Names.of(writer.store.home).kept, target.mappers)
         target = replace(target, mappers=tuple(name or "a mapper" for name in kept))
-    author = author.doing(f"Reverts {'some of ' if features or classes else ''}{target}")
+    author = author.doing(target.note(is_partial=bool(features or classes)))
     while not plan.is_empty:
         with suppress(Redo), writer.change_set("correction", author, dry_run=dry_run) as change:
             plan.write(Overlay(change))

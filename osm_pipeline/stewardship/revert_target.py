@@ -40,6 +40,10 @@ class Target:
         )
         return f"{kind}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
+    def note(self, *, is_partial: bool = False) -> str:
+        """For the change set of its revert, which fates.py knows by this."""
+        return f"Reverts {'some of ' * is_partial}{self}"
+
     def edits(self, store: Store) -> list[dict[str, Any]]:
         """For each element that it touched, its first edit and all since, by key and then in order."""
         column = "change_set_id" if self.sequences else "mapper" if self.mappers else "osm_changeset"
