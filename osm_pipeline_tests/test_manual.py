@@ -24,6 +24,7 @@ STEP_BY_STEP = (
     "python-products.md",
     "inputs.md",
     "roads.md",
+    "quality.md",
     "basemap.md",
     "tilesets.md",
 )  # their queries read what their settings build

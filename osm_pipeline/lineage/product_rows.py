@@ -118,7 +118,8 @@ class ProductRows:
 
 def pause_history(db: Database, product: str | None = None) -> None:
     """Before the watermark of one product is lost, or those of all."""
-    db.execute(_PAUSE, [product])
+    if _has_them(db):
+        db.execute(_PAUSE, [product])
 
 
 def resume_history(db: Database, product: str) -> tuple[int, str]:
@@ -146,12 +147,15 @@ def redact_product_rows(db: Database, held_since: int) -> None:
 
     The rebuild that follows a removal fills those that are still there.
     """
-    sql = f"UPDATE internal.product_row SET {_EMPTIED} WHERE coalesce(went_in >= ?, true)"
-    db.execute(sql, [held_since])
+    if _has_them(db):
+        sql = f"UPDATE internal.product_row SET {_EMPTIED} WHERE coalesce(went_in >= ?, true)"
+        db.execute(sql, [held_since])
 
 
 def forget_names(db: Database, names: Names) -> int | None:
     """Returns the first change set that had one."""
+    if not _has_them(db):
+        return None
     texts = db.rows("SELECT DISTINCT content FROM internal.product_row WHERE content NOT NULL")
     if naming := [content for (content,) in texts if _names_one(json.loads(content), names)]:
         sql = f"UPDATE internal.product_row SET {_EMPTIED} WHERE content IN (SELECT unnest(?::VARCHAR[]))"
@@ -164,3 +168,8 @@ def _names_one(value: object, names: Names) -> bool:
         parts = [*value, *value.values()] if isinstance(value, dict) else value
         return any(_names_one(each, names) for each in parts)
     return isinstance(value, str) and (names.is_forgotten(value) or names.without_mentions(value) != value)
+
+
+def _has_them(db: Database) -> bool:
+    """A removal also cleans the copies from before a migration."""
+    return bool(db.rows("FROM duckdb_tables() WHERE schema_name = 'internal' AND table_name = 'product_row'"))

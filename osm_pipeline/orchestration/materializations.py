@@ -56,15 +56,13 @@ class Reporter:
     def checks(self) -> None:
         """Dagster hides an asset's checks at each materialization, until they have new results."""
         region, state = self.region, self.state
-        for each in (
+        results = (
             *StoreChecks(self.instance, region, self.store).results(),
             *(product_lag(region, state, name) for name in state.watermarks),
             *(input_read(region, state, name) for name in state.inputs),
             *([] if state.discrepancies is None else [last_reconciliation(self.instance, region, state)]),
-        ):
-            assert each.asset_key and each.check_name
-            evaluation = each.asset_key, each.check_name, each.passed, each.metadata
-            private_api.log_check(self.context, dg.AssetCheckEvaluation(*evaluation, severity=each.severity))
+        )
+        private_api.log_checks(self.context, results)
 
     def change_sets(self, last: int) -> None:
         """Reports the change sets up to `last` that Dagster has not seen."""

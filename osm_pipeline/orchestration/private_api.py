@@ -10,6 +10,9 @@ from typing import Any
 import dagster as dg
 import sqlalchemy
 from alembic.script import ScriptDirectory
+from dagster._core.definitions.asset_checks.asset_check_evaluation import (
+    AssetCheckEvaluationTargetMaterializationData,
+)
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecord
 from dagster._core.storage.asset_check_execution_record import AssetCheckExecutionRecordStatus as CheckStatus
 from dagster._core.storage.event_log import SqlEventLogStorage, SqliteEventLogStorage
@@ -87,9 +90,21 @@ def assets_of_run(job: dg.JobDefinition) -> Collection[dg.AssetKey]:
     return job.asset_layer.selected_asset_keys
 
 
-def log_check(context: Any, evaluation: dg.AssetCheckEvaluation) -> None:
-    """The method takes one, though its signature does not say so."""
-    context.log_event(evaluation)
+def log_checks(context: Any, results: Sequence[dg.AssetCheckResult]) -> None:
+    """Each names its asset's latest materialization, or Dagster would compare times in whole seconds."""
+    records = context.instance.get_asset_records([*{each.asset_key for each in results}])
+    targets = {
+        each.asset_entry.asset_key: AssetCheckEvaluationTargetMaterializationData(
+            storage_id=built.storage_id, run_id=built.run_id, timestamp=built.timestamp
+        )
+        for each in records
+        if (built := each.asset_entry.last_materialization_record)
+    }
+    for each in results:
+        assert each.asset_key and each.check_name
+        evaluation = each.asset_key, each.check_name, each.passed, each.metadata, targets.get(each.asset_key)
+        # The method takes one, though its signature does not say so.
+        context.log_event(dg.AssetCheckEvaluation(*evaluation, severity=each.severity))
 
 
 def last_check_metadata(instance: dg.DagsterInstance, check: dg.AssetCheckKey) -> Mapping[str, Any]:

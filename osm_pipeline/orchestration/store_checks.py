@@ -91,7 +91,10 @@ class StoreChecks:
 
     def _lag(self, now: Status, has_moved: bool) -> dg.AssetCheckResult:
         home = self._store.home
-        finding = now.lag_alert(timedelta(minutes=home.settings.checks.max_lag_minutes)) or now.outgoing_error
+        # A daily diff is a day ahead as soon as it appears. If its run fails, that is the alert.
+        is_just_due = now.lag == 1 and not has_moved
+        max_lag = timedelta(minutes=home.settings.checks.max_lag_minutes)
+        finding = (None if is_just_due else now.lag_alert(max_lag)) or now.outgoing_error
         details: dict[str, Any] = {"sequences": now.lag, "seconds": now.lag_seconds}
         last = {} if has_moved else private_api.last_check_metadata(self._instance, self._key(LAG))
         if hold := active_hold(home, (now.sequence or 0) + 1):

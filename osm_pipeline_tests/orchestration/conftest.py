@@ -55,7 +55,7 @@ class Steward:
 
     def skip(self, sensor="replication_sensor"):
         requests, skipped = self.dagster.requests(sensor)
-        assert not requests
+        assert not requests, [each.tags for each in requests]
         return skipped
 
     def backfill(self, first, last, assets=None, **config):

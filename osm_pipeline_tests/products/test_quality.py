@@ -212,7 +212,12 @@ def test_andorras_cut_off_roads_are_those_of_its_past_states(tmp_path):
     ]
     assert sorted(ours) == sorted(expected) and len(ours) > 10
     with Reader(tmp_path) as reader:
-        assert len(reader.sql(blocks(ROOT / "docs" / "quality.md", ["sql"])[0][1])) == len(ours)
+        listed = reader.sql(blocks(ROOT / "docs" / "quality.md", ["sql"])[0][1]).dropna(
+            subset="osm_changeset"
+        )
+    assert sorted(zip(listed.way_id, listed.osm_changeset, strict=True)) == sorted(
+        (way, by) for way, _, by, _ in expected
+    )
 
     newest = next(each for each in found if not each.mended_in)
     pipeline.revert(**newest.causes[0].revert, actor="steward")

@@ -113,7 +113,8 @@ def test_it_resumes_after_kills_and_stops_without_a_trace(town):
         with running(town.home.path, "up", extract, "--feed", feed.url) as service:
             catch_the_next_run(service).kill()
             service.wait_for(lambda: service.has_settled_at(1) and hook.posts)
-            assert [post["url"] for post in hook.posts] == [f"{service.url}/runs/{service.runs()[0].run_id}"]
+            first = f"{service.url}/runs/{service.runs()[0].run_id}"
+            assert [post["url"] for post in hook.posts] == [first], hook.posts
 
             # As in a power cut, nobody is left to record that the run has died.
             session = os.getsid(catch_the_next_run(service).pid)

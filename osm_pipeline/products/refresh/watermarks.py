@@ -98,8 +98,7 @@ def empty_products(store: Store) -> None:
         if store.has_table(name):
             is_built_in = name in products and products[name].built_in
             store.execute(f"{'TRUNCATE' if is_built_in else 'DROP TABLE'} {quoted(name)}")
-    if store.has_table("product_history"):  # a copy from before the migration lacks it
-        pause_history(store)
+    pause_history(store)
     store.execute("UPDATE internal.watermark SET change_set_id = 0, definition = NULL, error = NULL")
     redact_log(store)
     if store.has_table("product_audit"):  # a copy from before the migration lacks these

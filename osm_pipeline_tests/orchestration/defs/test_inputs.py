@@ -31,6 +31,7 @@ def test_the_sensor_notices_a_changed_file_and_a_check_tells_of_a_bad_one(start,
     (town.home.path / "notes.csv").write_text("note\nold\n")
     assert save("stars.csv", "name,stars\nShop,1\n") == ([(1, "old")], True)
     assert save("stars.csv", "name,stars\nShop,2\nShop,3\n") == ([(1, "old")], False)
+    assert last_check(steward, "stars", "input_read").target_materialization_data
     assert save("stars.csv", "name,stars\nShop,2\n") == ([(2, "old")], True)
     assert (steward.metadata("stars")["modified"], steward.metadata("rated")["scope"]) == (1, "partial")
     assert save("notes.csv", "note\nnew\n") == ([(2, "new")], True)
