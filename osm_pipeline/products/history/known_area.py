@@ -16,7 +16,7 @@ from osm_pipeline.store.live import Store
 
 _NEARLY_ALL, _ENOUGH_BUILDINGS = 0.9, 1000
 _TIGHTNESS = 0.1  # with 1 the hull is convex, and takes in what lies between two arms of an extract
-_MARGIN_DEGREES = 0.0006  # buildings reach over the cut too, and the hull spans its smaller bays
+_MARGIN_DEGREES = 0.0006  # areas and buildings reach over the cut too
 _WORLD = shapely.box(-180, -90, 180, 90)
 # Other things trail far beyond the cut, as the pylons of a power line do.
 _COUNTS = """
@@ -67,5 +67,7 @@ def _cut_along(store: Store) -> BaseGeometry:
     parts = [*shapely.make_valid(shapely.from_wkb(to_numpy(outermost["wkb"])))]
     if not is_in_areas:
         points = shapely.MultiPoint(np.stack([*map(to_numpy, store.arrow(_SOME_BUILDINGS).columns)], axis=1))
-        parts.append(shapely.concave_hull(points, _TIGHTNESS).buffer(-_MARGIN_DEGREES))
-    return shapely.union_all(parts)
+        parts.append(shapely.concave_hull(points, _TIGHTNESS))
+    whole = shapely.union_all(parts)
+    is_an_extract = buildings >= _ENOUGH_BUILDINGS  # a smaller store would lose too much to the margin
+    return whole.simplify(_MARGIN_DEGREES / 4).buffer(-_MARGIN_DEGREES) if is_an_extract else whole
