@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
-from osm_pipeline._util.plurals import counted
+from osm_pipeline._util.plurals import counted, first_numbers
 from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.ingest.rebuild import rebuild
 from osm_pipeline.ingest.writer import Redo, Writer
@@ -21,7 +21,6 @@ from osm_pipeline.stewardship.quarantine import HELD
 from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.live import Store
 
-_NAMED_IN_NOTE = 20
 _OPEN = """
     SELECT case_id, sequence FROM internal.quarantine_case LEFT JOIN change_set USING (change_set_id)
     WHERE closed_by IS NULL ORDER BY case_id
@@ -115,5 +114,4 @@ def reject(writer: Writer, cases: Ints, author: Author) -> None:
 
 
 def _named(cases: list[int]) -> str:
-    more = f" and {len(cases) - _NAMED_IN_NOTE:,} more" if len(cases) > _NAMED_IN_NOTE else ""
-    return f"case {', '.join(map(str, cases[:_NAMED_IN_NOTE]))}{more}"
+    return f"case {first_numbers(cases)}"

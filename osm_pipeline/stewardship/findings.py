@@ -7,6 +7,7 @@ from typing import Any
 
 import shapely
 
+from osm_pipeline._util.plurals import first_numbers
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, UsageError
 from osm_pipeline.ingest.writer import Writer
@@ -16,7 +17,6 @@ from osm_pipeline.model.keys import label, parse_reference
 from osm_pipeline.store.database import Database
 
 STATUSES = ("new", "open", "mended", "dismissed")
-_NAMED_IN_NOTE = 20
 _OWN_WORDS = r"(\. )?Dismisses finding [0-9, ]+(and [0-9,]+ more)?$"  # which follow the steward's note
 _NEWEST_FIRST = "ORDER BY found_in DESC, finding_id"
 _FINDINGS = f"""
@@ -221,7 +221,6 @@ def dismiss(writer: Writer, ids: Collection[int], author: Author, *, undo: bool)
         if statuses.get(id) not in (["dismissed"] if undo else ["new", "open"]):
             fault = f"Finding {id} is {statuses[id]}" if id in statuses else f"There is no finding {id}"
             raise BadInput(f"{fault}, so nothing was changed.", "`osm-pipeline findings` lists them.")
-    more = f" and {len(ids) - _NAMED_IN_NOTE:,} more" if len(ids) > _NAMED_IN_NOTE else ""
-    what = f"{'Reopens' if undo else 'Dismisses'} finding {', '.join(map(str, ids[:_NAMED_IN_NOTE]))}{more}"
+    what = f"{'Reopens' if undo else 'Dismisses'} finding {first_numbers(ids)}"
     with writer.change_set("dismissal", author.doing(what)) as change:
         set_dismissed(change.store, ids, None if undo else change.draft.id)
