@@ -10,7 +10,7 @@ install: .venv/installed
 
 .venv/installed: pyproject.toml constraints.txt package.json
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) -c constraints.txt -e '.[dev,cluster,object-storage,postgis]'
+	$(PIP) -c constraints.txt -e '.[dev,cluster,delta,object-storage,postgis]'
 	@# The oldest DuckDB that must read the published copy, for the test of that promise.
 	$(PIP) --upgrade --no-deps --target .venv/duckdb-1.5 'duckdb==1.5.6'
 	@# A pyosmium whose libosmium (2.23.0) lets an element outlive a delete unless both have timestamps.

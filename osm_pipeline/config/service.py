@@ -111,6 +111,19 @@ class PostgisSettings(Section, frozen=True):
     tables: Annotated[tuple[str, ...], "Products that get a table, and `fact_feature` if you list it."] = ()
 
 
+class DeltaSettings(Section, frozen=True):
+    """What `sync --delta` does when it is given no arguments, and what Dagster syncs."""
+
+    location: Annotated[
+        Annotated[str, Meta(pattern=r"\S")] | None,
+        "A folder, or a place in object storage. Setting it makes Dagster sync after each publication.",
+    ] = None
+    name: Annotated[
+        str | None, "This region's name in the shared tables. Unset, it is its name in Dagster."
+    ] = None
+    tables: Annotated[tuple[str, ...], "Products that get a table."] = ()
+
+
 class PublicUrls(Section, frozen=True):
     """The addresses under which people reach the two interfaces, such as a proxy's."""
 
@@ -138,5 +151,6 @@ class ServiceSettings(ProductSettings, frozen=True):
     backup: BackupSettings = BackupSettings()
     alerts: AlertSettings = AlertSettings()
     postgis: PostgisSettings = PostgisSettings()
+    delta: DeltaSettings = DeltaSettings()
     serve: ServeSettings = ServeSettings()
     public_url: PublicUrls = PublicUrls()
