@@ -27,7 +27,7 @@ def pipeline(town):
 
 
 def test_each_method_takes_the_flags_of_its_command():
-    only_for_output = {"home", "as_json", "check", "max_lag", "max_age"}
+    only_for_output = {"home", "as_json", "check", "max_lag", "max_age", "host", "port"}
     methods = {name: method for name, method in inspect.getmembers(Pipeline) if not name.startswith("_")}
     assert len(methods) == 27
     for name, method in methods.items():

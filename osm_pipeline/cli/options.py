@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from osm_pipeline._util.addresses import Host
 from osm_pipeline.cli.event_printer import Printer
 from osm_pipeline.config.home import HOME_VARIABLE, Home
 from osm_pipeline.operations.arguments import MAX_SEQUENCE
@@ -22,6 +23,16 @@ with_allow_reuse = click.option(
     is_flag=True,
     help="Let the next sequence reuse a deleted id, on the record. Needs --actor.",
 )
+
+
+def host_option(meaning: str) -> Callable[[Command], Command]:
+    """Gives the command a `Host`, or None."""
+    return click.option(
+        "--host",
+        metavar="ADDRESS",
+        callback=lambda context, option, name: None if name is None else Host.named(name),
+        help=f"{meaning} 0.0.0.0 is all IPv4 addresses, and :: is all.  [default: 127.0.0.1]",
+    )
 
 
 def given_home(path: Path | None) -> Path | None:

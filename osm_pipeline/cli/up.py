@@ -1,29 +1,54 @@
 """The `up`, `demo` and `serve` commands, which run until they are stopped."""
 
 import shlex
+from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import click
 
+from osm_pipeline._util.addresses import LOOPBACK, Host
 from osm_pipeline.cli.event_printer import Printer, describe
 from osm_pipeline.cli.formatting import say
-from osm_pipeline.cli.options import Command, given_home, place_in_feed, with_home, with_region
+from osm_pipeline.cli.options import Command, given_home, host_option, place_in_feed, with_home, with_region
 from osm_pipeline.config.home import DAGSTER_URL_VARIABLE, HOME_VARIABLE, Home
 from osm_pipeline.errors import UsageError
 from osm_pipeline.pipeline import Pipeline
-from osm_pipeline.service.ports import choose_ports
+from osm_pipeline.service.ports import Ports, choose_ports
 
 _PORT = click.IntRange(1, 65535)
+_OPEN_DAGSTER = "--open-dagster-without-login"
+_with_host = host_option("Where the map, /healthz and /metrics listen.")
 
 
 def _with_ports(command: Command) -> Command:
-    port = click.option("--port", type=_PORT, help="Dagster's port.  [default: 3000, or a free one]")
-    map_port = click.option("--map-port", type=_PORT, help="The map's port.  [default: 3001, or a free one]")
-    return port(map_port(command))
+    """Gives the command `choose`, which chooses them."""
+
+    @_with_host
+    @click.option("--port", type=_PORT, help="Dagster's port.  [default: 3000, or a free one]")
+    @click.option("--map-port", type=_PORT, help="The map's port.  [default: 3001, or a free one]")
+    @click.option(
+        _OPEN_DAGSTER,
+        is_flag=True,
+        help="Let Dagster's UI listen on --host too. Whoever reaches it can then change the store.",
+    )
+    @wraps(command)
+    def wrapper(
+        host: Host | None,
+        port: int | None,
+        map_port: int | None,
+        open_dagster_without_login: bool,
+        **rest: Any,
+    ) -> Any:
+        if open_dagster_without_login and not host:
+            raise UsageError(f"{_OPEN_DAGSTER} needs --host.", "Add the address on which it is to listen.")
+        dagster_host = host if host and open_dagster_without_login else LOOPBACK
+        return command(choose=partial(choose_ports, dagster_host, port, host or LOOPBACK, map_port), **rest)
+
+    return wrapper
 
 
 @click.command()
@@ -32,10 +57,11 @@ def _with_ports(command: Command) -> Command:
 @with_region
 @_with_ports
 @with_home
-def up(home: Home, extract: str | None, port: int | None, map_port: int | None, **of_extract: Any) -> None:
+def up(home: Home, extract: str | None, choose: Callable[[], Ports], **of_extract: Any) -> None:
     """Keep a store current, with Dagster and the map running.
 
-    Loads EXTRACT, a path or URL, if there is no store yet. Listens on 127.0.0.1 only.
+    Loads EXTRACT, a path or URL, if there is no store yet. --host lets others read the map,
+    and leaves Dagster's UI on 127.0.0.1.
 
     \b
     Example:
@@ -52,14 +78,13 @@ def up(home: Home, extract: str | None, port: int | None, map_port: int | None, 
         )
     build_definitions(home.path)  # a mistake in the settings is clearer here than in Dagster's log
     with sole_service(home):
-        choose_ports(port, map_port)  # a taken port is reported now, not after a long load
+        ports = choose()
         if extract and home.store_file.exists():
             say(f"{home.path} has a store, which stays as it is. `osm-pipeline load` reloads one.")
-        elif extract:
-            _load(home, extract, **of_extract)
-        elif not home.store_file.exists():
+            extract = None
+        elif not extract and not home.store_file.exists():
             say(f"{home.path} has no store yet. Launch load_job in Dagster, or run `osm-pipeline load`.")
-        serve(home, choose_ports(port, map_port), say)
+        serve(home, ports, say, lambda: _load(home, extract, **of_extract) if extract else None)
 
 
 @click.command()
@@ -70,7 +95,7 @@ def up(home: Home, extract: str | None, port: int | None, map_port: int | None, 
     type=click.Path(file_okay=False, path_type=Path),
     help=f"The demo's folder. Another store is never touched.  [default: ${HOME_VARIABLE}, else ./var/demo]",
 )
-def demo(home: Path | None, headless: bool, port: int | None, map_port: int | None) -> None:
+def demo(home: Path | None, headless: bool, choose: Callable[[], Ports]) -> None:
     """Try it all on an invented town and the diffs that change it.
 
     \b
@@ -108,7 +133,7 @@ def demo(home: Path | None, headless: bool, port: int | None, map_port: int | No
         else:
             say("Dagster applies these diffs one by one, which takes a few minutes. The last is quarantined.")
             say("\n".join(f"Sequence {number}: {line}" for number, line in enumerate(sample.story, start=1)))
-            serve(place, choose_ports(port, map_port), say)
+            serve(place, choose(), say)
 
 
 def _load(home: Home, extract: str | Path, **of_extract: Any) -> None:
@@ -124,6 +149,7 @@ def _web_address(context: click.Context, option: click.Parameter, url: str | Non
 
 
 @click.command()
+@_with_host
 @click.option(
     "--port", type=click.IntRange(0, 65535), metavar="P", help="[default: 3001, or else a free one]"
 )
@@ -136,8 +162,8 @@ def _web_address(context: click.Context, option: click.Parameter, url: str | Non
     help="Where Dagster runs, to link each change set to its run.",
 )
 @with_home
-def serve(home: Home, port: int | None, dagster_url: str | None) -> None:
-    """Serve the map, read-only, on 127.0.0.1.
+def serve(home: Home, host: Host | None, port: int | None, dagster_url: str | None) -> None:
+    """Serve the map, /healthz and /metrics, read-only.
 
     It follows the published copy and the tiles as they change, and waits for them if the store
     is still loading.
@@ -145,12 +171,16 @@ def serve(home: Home, port: int | None, dagster_url: str | None) -> None:
     \b
     Example:
       osm-pipeline serve
+      osm-pipeline serve --host 0.0.0.0 --port 3001
       osm-pipeline serve --port 8080 --dagster-url http://127.0.0.1:3000
     """
     with suppress(KeyboardInterrupt):  # Ctrl-C and SIGTERM are how a server ends
-        from osm_pipeline.web.app import create_app, listen, run, url_of
+        from osm_pipeline.web.app import create_app
+        from osm_pipeline.web.server import listen, server_of
 
-        app = create_app(home, dagster_url)
-        with listen(port) as listener:
-            say(f"The map is at {url_of(listener)}")
-            run(app, listener)
+        host = host or LOOPBACK
+        app = create_app(home, dagster_url, host)
+        with listen(host, port) as listener:
+            local, outside = host.local_url(port := listener.getsockname()[1]), host.url(port)
+            say(f"The map is at {local}" + (f" and for others at {outside}" if outside != local else ""))
+            server_of(app).run([listener])

@@ -1,14 +1,19 @@
 """Commands that change the store."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 import click
 
+from osm_pipeline._util.addresses import LOOPBACK, Host
 from osm_pipeline._util.interruption import is_interruption
 from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.options import (
     SEQUENCE,
+    given_home,
+    host_option,
     no_publish,
     place_in_feed,
     recorded_write,
@@ -16,6 +21,8 @@ from osm_pipeline.cli.options import (
     with_pipeline,
     with_region,
 )
+from osm_pipeline.config.home import Home
+from osm_pipeline.errors import UsageError
 from osm_pipeline.pipeline import Pipeline
 
 
@@ -52,22 +59,50 @@ def load(pipeline: Pipeline, **options: Any) -> None:
 @click.command()
 @click.option("--until", type=SEQUENCE, help="Stop after this sequence.")
 @click.option("--follow", is_flag=True, help="Keep running, and apply new sequences as they appear.")
+@host_option("With --follow, offer /healthz and /metrics here.")
+@click.option(
+    "--port", type=click.IntRange(0, 65535), metavar="P", help="Likewise, on this port.  [default: 3001]"
+)
 @with_allow_reuse
 @recorded_write
-def update(pipeline: Pipeline, **options: Any) -> None:
+def update(pipeline: Pipeline, host: Host | None, port: int | None, **options: Any) -> None:
     """Apply the feed's pending sequences in order.
+
+    It listens on no port, unless --host or --port is given.
 
     \b
     Example:
       osm-pipeline update --follow
+      osm-pipeline update --follow --host 0.0.0.0 --port 3001
     """
+    is_listening = host or port is not None
+    if is_listening and not options["follow"]:
+        raise UsageError(
+            "--host and --port need --follow.", "Add it, or get the metrics from `osm-pipeline serve`."
+        )
+    home = Home.at(given_home(click.get_current_context().params["home"]))
     try:
-        pipeline.update(**options)
+        with _probes(home, host or LOOPBACK, port) if is_listening else nullcontext():
+            pipeline.update(**options)
     except (KeyboardInterrupt, Exception) as error:
         if not (options["follow"] and is_interruption(error)):
             raise
         say("Stopped.")
         raise click.exceptions.Exit(0) from None
+
+
+@contextmanager
+def _probes(home: Home, host: Host, port: int | None) -> Iterator[None]:
+    """A scraper could not find a port that was chosen by chance, so a taken one is an error."""
+    from osm_pipeline.web.probes import serving_probes
+    from osm_pipeline.web.server import DEFAULT_PORT
+
+    with (
+        host.listen(DEFAULT_PORT if port is None else port, "--port") as listener,
+        serving_probes(home, host, listener),
+    ):
+        say(f"/healthz and /metrics are at {host.local_url(listener.getsockname()[1])}")
+        yield
 
 
 @click.command()

@@ -141,6 +141,10 @@ class ServeSettings(Section, frozen=True):
         "Sites whose pages may read the tiles, such as `https://maps.example.org`, or `*` for all. Pages on "
         "loopback always may.",
     ] = ()
+    allowed_hosts: Annotated[
+        tuple[Annotated[str, Meta(pattern=r"^[\w.-]+$")], ...],
+        "More host names under which the map answers, such as `osm.example.org`.",
+    ] = ()
 
 
 class ServiceSettings(ProductSettings, frozen=True):

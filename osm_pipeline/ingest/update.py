@@ -1,7 +1,7 @@
 """One diff, from the feed to the commit."""
 
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from osm_pipeline._util.threads import read_ahead
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, SequenceGap, UsageError
 from osm_pipeline.ingest.rebuild import rebuild
+from osm_pipeline.ingest.stage_times import Stopwatch
 from osm_pipeline.ingest.stages import Diff, Overlay, Steward
 from osm_pipeline.ingest.store_feed import feed_of
 from osm_pipeline.ingest.versions import DiffVersions
@@ -48,11 +49,17 @@ def catch_up(
         head = head_for(position)
         last = head.sequence if until is None else min(until, head.sequence)
         sequences, unchecked = range((position.sequence or 0) + 1, last + 1), 0
-        with read_diffs(store.home, feed, sequences) as diffs, writer.catching_up():
+        with (
+            Stopwatch(store.home) as watch,
+            read_diffs(store.home, feed, sequences, watch) as diffs,
+            writer.catching_up(),
+        ):
             for diff in diffs:
                 if len(diff.changes):
                     before_each()
-                apply_sequence(writer, replace(diff, allow_reuse=allow_reuse), author)
+                with watch.timing("apply"):
+                    apply_sequence(writer, replace(diff, allow_reuse=allow_reuse), author)
+                watch.save_if_due()
                 allow_reuse, unchecked = False, unchecked + len(diff.changes)
                 if diff.sequence == last:
                     continue
@@ -67,13 +74,18 @@ def catch_up(
 
 
 @contextmanager
-def read_diffs(home: Home, feed: Feed, sequences: range) -> Iterator[Iterator[Diff]]:
+def read_diffs(
+    home: Home, feed: Feed, sequences: range, watch: Stopwatch | None = None
+) -> Iterator[Iterator[Diff]]:
     """Fetches and parses these sequences in order, a few ahead of their use."""
+    timing = watch.timing if watch else nullcontext
 
     def read(sequence: int) -> Diff:
-        file = feed.fetch(sequence)
+        with timing("fetch"):
+            file = feed.fetch(sequence)
         try:
-            changes = parse(file.path, file.source, home.settings.limits)
+            with timing("parse"):
+                changes = parse(file.path, file.source, home.settings.limits)
         except BadInput:
             feed.forget(sequence)
             raise

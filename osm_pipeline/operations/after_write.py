@@ -8,6 +8,7 @@ from osm_pipeline._util.progress import Progress, silent
 from osm_pipeline.alerts.collect import collect
 from osm_pipeline.ingest.changesets.deliver import deliver
 from osm_pipeline.ingest.retention import prune_if_due
+from osm_pipeline.ingest.stage_times import Durations, StageTimes, Stopwatch
 from osm_pipeline.ingest.writer import Writer
 from osm_pipeline.operations.idle import note_settled
 from osm_pipeline.operations.inputs import read_inputs
@@ -18,7 +19,14 @@ from osm_pipeline.products.refresh.runner import refresh as refresh_products
 from osm_pipeline.region.notices import warnings_for
 from osm_pipeline.sources.replication.transport import prune_cache
 from osm_pipeline.store import published
+from osm_pipeline.store.live import Store
 from osm_pipeline.store.state_file import is_due_for_publishing
+from osm_pipeline.store.tallies import read_tally, write_tally
+
+_REFRESHES = """
+    SELECT product, seconds FROM refresh_log
+    WHERE refreshed_at > $since AND refreshed_at <= $now AND scope <> 'skip' AND error IS NULL
+"""
 
 
 def finish(
@@ -46,10 +54,12 @@ def finish(
     unnoted = collect(store)  # before pruning takes the old values
     if refresh and prune and prune_if_due(writer):
         refresh_products(store, products=products, run_id=run_id)  # moves the watermarks past the pruning
+    if refresh:
+        _time_products(store)
     if publish == "if due":
         publish = is_due_for_publishing(store.save_state(), store.home.settings.publish, datetime.now(UTC))
     if publish:
-        published.publish(store)
+        _publish(store)
     unsent = extend_outgoing_feed(store)
     prune_cache(store.home.cache, store.home.settings.housekeeping.keep_diffs)
     writer.compact_if_due()  # last, so that readers do not wait for it
@@ -71,3 +81,21 @@ def finish(
     since = failing_since(store) if finished.failures else None
     note_settled(store.home, finished, built_by, since, is_refreshed=refresh and products is None)
     return finished
+
+
+def _time_products(store: Store) -> None:
+    """From the log, which also has the refreshes that came between two diffs."""
+    times, now = read_tally(store.home, StageTimes), store.clock()
+    since = times.products_until or datetime.fromtimestamp(0, UTC)
+    refreshes = store.rows(_REFRESHES, {"since": since, "now": now})
+    for product, seconds in refreshes:
+        times.products.setdefault(product, Durations()).add(seconds)
+    if refreshes or now < since:  # the clock may have stepped back
+        times.products_until = now
+        write_tally(store.home, times)
+
+
+def _publish(store: Store) -> None:
+    if (state := store.save_state()).damage or not state.is_published:
+        with Stopwatch(store.home) as watch, watch.timing("publish"):
+            published.publish(store)

@@ -95,7 +95,7 @@ class Lookout:
     def _stall(self, home: Home, state: State) -> Iterator[Trouble]:
         position = state.position
         head = FeedState(position.sequence or 0, position.feed_time)
-        self._poll.found(home, state, feed_of(home, position, quick=True), head)
+        self._poll.observe(state, feed_of(home, position, quick=True), head)
         if (stalls_at := self._poll.stalls_at(home, head)) and stalls_at < datetime.now(UTC):
             text = (
                 f"Upstream stalled: the store is up to date at sequence {head.sequence}, "
@@ -115,9 +115,9 @@ def _failure(home: Home, state: State | None, error: BaseException) -> Trouble:
 
 def _in_the_home(home: Home, state: State, *, has_failed: bool) -> Iterator[Trouble]:
     """What `status --check` reports, but for what the next write mends and what `collect` tells."""
-    from osm_pipeline.operations.status import status  # an update without a webhook is spared it
+    from osm_pipeline.operations.status import status_of  # an update without a webhook is spared it
 
-    now = status(home, ask_feed=False, state=state)
+    now = status_of(home, state)
     for hold in active_holds(home, (now.sequence or 0) + 1):
         yield _trouble(home, incident_of_hold(hold), f"On hold: {hold.describe()}")
     failures: dict[str, list[str]] = {}

@@ -1,15 +1,16 @@
 """When to ask the store's feed again. `update --follow` and the sensor both go by this."""
 
 import time
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 
 from osm_pipeline._util.files import stamp_of
 from osm_pipeline._util.interruption import stop_if_signalled
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import OutOfStep, PipelineError, StoreBusy
-from osm_pipeline.ingest.store_feed import feed_options, retry_after_of
+from osm_pipeline.errors import DiffsExpired, OnHold, OutOfStep, PipelineError, SequenceGap, StoreBusy
+from osm_pipeline.ingest.store_feed import feed_of, feed_options, retry_after_of
+from osm_pipeline.operations.feed_watch import fitting_head, note_failure, note_feed
 from osm_pipeline.operations.outside_changes import outside_stamp
 from osm_pipeline.sources.replication.feed import Feed
 from osm_pipeline.sources.replication.poll_interval import (
@@ -69,13 +70,19 @@ class Poll(msgspec.Struct):
 
     def found(self, home: Home, state: State, feed: Feed, head: FeedState) -> None:
         """The feed has nothing beyond `state`."""
-        self._move_to(state)
-        self.pace.observe(feed, head, self.asked_at)
+        self.observe(state, feed, head)
+        note_feed(home, feed=state.position.feed, head=head, is_up=True, polled_at=datetime.now(UTC))
         self.failing_since = None
         own_pause = self.pace.pause(self.asked_at) if self.is_remote else USUAL_PAUSE
         self.pause = home.settings.feed.poll_seconds or own_pause
 
+    def observe(self, state: State, feed: Feed, head: FeedState) -> None:
+        """Learns the feed's rhythm."""
+        self._move_to(state)
+        self.pace.observe(feed, head, self.asked_at)
+
     def failed(self, home: Home, error: PipelineError) -> None:
+        _note_failed_poll(home, error)
         self.asked_at = time.time()  # Retries can have taken minutes.
         self.failing_since = self.failing_since or self.asked_at
         waited, chosen = self.asked_at - self.failing_since, home.settings.feed.poll_seconds
@@ -101,6 +108,18 @@ class Poll(msgspec.Struct):
 
     def _has_changed(self, home: Home, state: State | None) -> bool:
         return (place_of(state), _surroundings(home, state)) != (self.place, self.surroundings)
+
+
+def _note_failed_poll(home: Home, error: PipelineError) -> None:
+    """The lag grows behind a hold or a gap, so the feed is asked for its head all the same."""
+    note_feed(home, polled_at=datetime.now(UTC))
+    note_failure(home, error)
+    if isinstance(error, OnHold | SequenceGap | DiffsExpired) and (state := read_state(home)):
+        try:
+            fitting_head(home, feed_of(home, state.position, quick=True), state.position)
+            note_feed(home, is_up=isinstance(error, OnHold))
+        except PipelineError as other:
+            note_failure(home, other)
 
 
 def place_of(state: State | None) -> str:

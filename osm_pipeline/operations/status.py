@@ -1,6 +1,6 @@
 """Where a store stands, and whether someone should look. Reads the state file, not the store."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
 from osm_pipeline._util.plurals import counted
@@ -16,7 +16,7 @@ from osm_pipeline.region.mend_schedule import MendStatus, mend_status
 from osm_pipeline.sources.replication.state import FeedState
 from osm_pipeline.stewardship.holds import active_holds, describe_holds
 from osm_pipeline.store.lock import WriterLock
-from osm_pipeline.store.state_file import InputState, State, current_state
+from osm_pipeline.store.state_file import InputState, Position, State, current_state
 
 
 @dataclass(frozen=True)
@@ -109,12 +109,31 @@ def status(
     is_open = home.scratch.exists() and not WriterLock(home).is_resting()
     busy = is_open and WriterLock(home).is_taken()
     state = state or current_state(home, writer_died=is_open and not busy)
-    position = state.position
     head, feed_error = _head(home, state) if ask_feed else (None, None)
+    lag, lag_seconds = lag_of(state.position, head)
+    return replace(
+        status_of(home, state),
+        head=head.sequence if head else None,
+        head_time=head.timestamp if head else None,
+        feed_error=feed_error,
+        lag=lag,
+        lag_seconds=lag_seconds,
+        busy=busy,
+        changesets=changesets_status(home) if ask_feed and with_changesets else None,
+    )
+
+
+def lag_of(position: Position, head: FeedState | None) -> tuple[int | None, float | None]:
+    """In sequences and in seconds."""
     lag = max(0, head.sequence - position.sequence) if head and position.sequence is not None else None
-    lag_seconds = None if lag is None or lag else 0.0
     if lag and head and head.timestamp and position.source_time:
-        lag_seconds = max(0.0, (head.timestamp - position.source_time).total_seconds())
+        return lag, max(0.0, (head.timestamp - position.source_time).total_seconds())
+    return lag, 0.0 if lag == 0 else None
+
+
+def status_of(home: Home, state: State) -> Status:
+    """As far as the home's files tell it, without a look at a lock or a feed."""
+    position = state.position
     mend = mend_status(home, state)
     region_alert = notices.too_many_unknown(home, state) or notices.wider_feed(home, state)
     warnings = [notices.other_region_in_settings(home, state)]
@@ -129,11 +148,11 @@ def status(
         change_set_id=position.change_set_id,
         applied_at=position.applied_at,
         feed=position.feed,
-        head=head.sequence if head else None,
-        head_time=head.timestamp if head else None,
-        feed_error=feed_error,
-        lag=lag,
-        lag_seconds=lag_seconds,
+        head=None,
+        head_time=None,
+        feed_error=None,
+        lag=None,
+        lag_seconds=None,
         features=state.features,
         problems=state.problems,
         products={
@@ -156,7 +175,7 @@ def status(
         published_change_set_id=state.published_change_set_id,
         hold=describe_holds(active_holds(home)) or None,
         discrepancies=state.discrepancies,
-        busy=busy,
+        busy=False,
         damage=state.damage,
         rollback=state.rollback,
         region=state.region.source if state.region else None,
@@ -168,7 +187,7 @@ def status(
         outgoing_error=state.outgoing_error,
         unfinished_removal=unfinished_removal(home),
         mend=mend,
-        changesets=changesets_status(home) if ask_feed and with_changesets else None,
+        changesets=None,
     )
 
 

@@ -12,7 +12,8 @@ from dataclasses import dataclass, replace
 
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import DiskFull, PipelineError, StoreBusy, TryLater
-from osm_pipeline.ingest.store_feed import check_fit, feed_of, forget_retry_after
+from osm_pipeline.ingest.store_feed import feed_of, forget_retry_after
+from osm_pipeline.operations.feed_watch import fitting_head, note_failure, note_feed
 from osm_pipeline.operations.idle import nothing_refreshed, settled_state
 from osm_pipeline.operations.lookout import Lookout
 from osm_pipeline.operations.outside_changes import changed_files
@@ -77,6 +78,16 @@ class Update:
             poll.sleep(home)
 
     def _once(self, *, is_following: bool) -> UpdateResult:
+        try:
+            result = self._apply_pending(is_following)
+        except PipelineError as error:
+            note_failure(self.session.home, error)
+            raise
+        note_feed(self.session.home, is_up=True)
+        self.session.report(result)
+        return result
+
+    def _apply_pending(self, is_following: bool) -> UpdateResult:
         """If the last writer has left nothing to do, it asks the feed without opening the store."""
         session, home = self.session, self.session.home
         allow_reuse, self.allow_reuse = self.allow_reuse, False  # for one sequence, not one in each poll
@@ -89,16 +100,13 @@ class Update:
         if state and head and min(head.sequence, wanted) <= (state.position.sequence or 0):
             session.report(finished := Finished() if self.no_refresh else nothing_refreshed(home, state))
             now = {name: getattr(state.position, name) for name in ("change_set_id", "sequence", "feed")}
-            result = UpdateResult(**vars(finished), **now, change_sets=[], head=head.sequence)
-        else:
+            return UpdateResult(**vars(finished), **now, change_sets=[], head=head.sequence)
 
-            def head_for(position: Position) -> FeedState:
-                is_known = state and state.position == position
-                return head if head and is_known else checked_head(home, position, self.until)
+        def head_for(position: Position) -> FeedState:
+            is_known = state and state.position == position
+            return head if head and is_known else checked_head(home, position, self.until)
 
-            result = self._catch_up(head_for, allow_reuse)
-        session.report(result)
-        return result
+        return self._catch_up(head_for, allow_reuse)
 
     def _catch_up(self, head_for: Callable[[Position], FeedState], allow_reuse: bool) -> UpdateResult:
         from osm_pipeline.ingest.update import catch_up
@@ -158,6 +166,4 @@ def checked_head(home: Home, position: Position, until: int | None) -> FeedState
     feed, sequence = feed_of(home, position), position.sequence or 0
     if until is None or until > sequence:
         refuse_if_held(home, sequence + 1)
-    head = feed.head()
-    check_fit(feed, position, head)
-    return head
+    return fitting_head(home, feed, position)

@@ -26,15 +26,26 @@ class ChildProcess:
         self._process: subprocess.Popen[bytes] | None = None
         self._start_at = 0.0
         self._pause = 1.0
+        self._deaths = 0  # with no long run between them
 
     def has_died(self) -> bool:
         return self._process is not None and self._process.poll() is not None
 
+    def is_down(self) -> bool:
+        """One that dies again and again counts as down until it has run for a while."""
+        if self._process is None:
+            return self._deaths > 0
+        return self.has_died() or (self._deaths > 1 and not self._has_run_long())
+
+    def _has_run_long(self) -> bool:
+        return time.monotonic() - self._start_at > _LONGEST_PAUSE_SECONDS
+
     def keep_running(self, say: Callable[[str], None]) -> None:
         now = time.monotonic()
         if self.has_died():
+            ran_long = self._has_run_long()
             stop_all(self)
-            ran_long = now - self._start_at > _LONGEST_PAUSE_SECONDS
+            self._deaths = 1 if ran_long else self._deaths + 1
             self._pause = 1 if ran_long else min(self._pause * 2, _LONGEST_PAUSE_SECONDS)
             self._start_at = now + self._pause
             say(f"{self._name} stopped. Starting it again in {self._pause:g} s.")

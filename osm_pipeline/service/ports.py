@@ -1,33 +1,35 @@
-"""Chooses the ports of Dagster's UI and the map."""
+"""Chooses where Dagster's UI and the map listen."""
 
-import socket
-from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass
+from socket import socket
 
+from osm_pipeline._util.addresses import Host
 from osm_pipeline.errors import TryLater
 
-HOST = "127.0.0.1"
 DEFAULT_PORT, DEFAULT_MAP_PORT = 3000, 3001
 
 
 @dataclass(frozen=True)
 class Ports:
+    dagster_host: Host
     dagster: int
+    map_host: Host
     map: int
 
 
-def choose_ports(port: int | None, map_port: int | None) -> Ports:
+def choose_ports(dagster_host: Host, port: int | None, map_host: Host, map_port: int | None) -> Ports:
     """A port that was asked for must be free. A default that is taken gives way to any free one."""
-    first = _choose(port, DEFAULT_PORT, "--port", [map_port])
-    return Ports(first, _choose(map_port, DEFAULT_MAP_PORT, "--map-port", [first]))
+    default = 0 if map_port == DEFAULT_PORT else DEFAULT_PORT
+    with (
+        _listen(dagster_host, port, default, "--port") as first,
+        _listen(map_host, map_port, DEFAULT_MAP_PORT, "--map-port") as second,
+    ):
+        return Ports(dagster_host, first.getsockname()[1], map_host, second.getsockname()[1])
 
 
-def _choose(asked: int | None, default: int, option: str, taken: Collection[int | None]) -> int:
-    for candidate in (asked,) if asked else (default, 0, 0):
-        with socket.socket() as probe, suppress(OSError):
-            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)  # as the servers do
-            probe.bind((HOST, candidate))
-            if (port := int(probe.getsockname()[1])) not in taken:
-                return port
-    raise TryLater(f"Port {asked or default} is not free.", f"Stop what uses it, or give another {option}.")
+def _listen(host: Host, asked: int | None, default: int, option: str) -> socket:
+    if not asked:
+        with suppress(TryLater):
+            return host.listen(default, option, TryLater)
+    return host.listen(asked or 0, option, TryLater)

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 import requests
 from filelock import FileLock, Timeout
 
+from osm_pipeline._util.addresses import url_of
 from osm_pipeline._util.files import writing_in
 from osm_pipeline.config.home import (
     DAGSTER_URL_VARIABLE,
@@ -21,11 +22,12 @@ from osm_pipeline.config.home import (
     Home,
 )
 from osm_pipeline.errors import PipelineError, TryLater
+from osm_pipeline.operations.probe import DOWN_FILE_VARIABLE
 from osm_pipeline.orchestration.instance import dagster_home, open_instance, sqlite_kept_open
 from osm_pipeline.orchestration.private_api import DAEMON_MODULE
 from osm_pipeline.orchestration.runs import cancel_starting_runs, canceling_active_runs
 from osm_pipeline.service.child_process import ChildProcess, stop_all, stop_signals
-from osm_pipeline.service.ports import HOST, Ports
+from osm_pipeline.service.ports import Ports
 from osm_pipeline.service.settings_watch import SettingsWatch
 from osm_pipeline.service.watchdog import GRACE_SECONDS
 
@@ -53,16 +55,31 @@ def sole_service(home: Home) -> Iterator[None]:
         lock.release()
 
 
-def serve(home: Home, ports: Ports, say: Callable[[str], None]) -> None:
-    """Returns after SIGTERM, SIGINT or SIGHUP, when no child is left."""
-    say("Starting Dagster and the map.")
+def serve(
+    home: Home, ports: Ports, say: Callable[[str], None], load: Callable[[], None] = lambda: None
+) -> None:
+    """Returns after SIGTERM, SIGINT or SIGHUP, when no child is left.
+
+    `load` comes before Dagster starts. The map is there already, and so are its probes.
+    """
+    with tempfile.TemporaryDirectory(prefix="osm-pipeline-") as folder:  # a socket's path must be short
+        processes = _Processes(Home(home.path), ports, Path(folder), say)
+        try:
+            with ports.dagster_host.listen(ports.dagster, "--port", TryLater):  # so that nobody else takes it
+                processes.viewer.keep_running(say)
+                load()
+            say("Starting Dagster and the map.")
+            _run_dagster(home, processes, say)
+        finally:
+            processes.stop()
+
+
+def _run_dagster(home: Home, processes: "_Processes", say: Callable[[str], None]) -> None:
     with (
         open_instance(home) as instance,  # this creates its tables, for which the children would race
-        tempfile.TemporaryDirectory(prefix="osm-pipeline-") as folder,  # a socket's path must be short
         sqlite_kept_open(home),
         stop_signals() as stopping,
     ):
-        processes = _Processes(Home(home.path), ports, Path(folder), say)  # a load leaves time for edits
         try:
             while not stopping:
                 processes.look_after()
@@ -76,23 +93,23 @@ def serve(home: Home, ports: Ports, say: Callable[[str], None]) -> None:
                 with canceling_active_runs(instance, _STOPPED):
                     stop_all(processes.code)
             finally:
-                # Even if Dagster's storage is out of reach.
-                stop_all(processes.daemon, processes.webserver, processes.viewer, processes.code)
+                processes.stop()  # even if Dagster's storage is out of reach, and with no signal between
 
 
 class _Processes:
     def __init__(self, home: Home, ports: Ports, folder: Path, say: Callable[[str], None]) -> None:
         self._home, self._ports, self._say, self._watch = home, ports, say, SettingsWatch(home, say)
-        self._origin, self._map_url = f"http://{HOST}:{ports.dagster}", f"http://{HOST}:{ports.map}"
-        self.stop_file = folder / "stop"
+        self.stop_file, self._down_file = folder / "stop", folder / "down"
         self._environment = {
             **os.environ,
             "DAGSTER_HOME": str(dagster_home(home)),
             "PYTHONWARNINGS": "ignore",  # Dagster's notices to its own developers
             STOP_FILE_VARIABLE: str(self.stop_file),
             HOME_VARIABLE: str(home.path),
-            DAGSTER_URL_VARIABLE: self._origin,  # for links while there is no public URL, and so no prefix
-            MAP_URL_VARIABLE: self._map_url,
+            DOWN_FILE_VARIABLE: str(self._down_file),
+            # For links while there is no public URL, and so no prefix.
+            DAGSTER_URL_VARIABLE: ports.dagster_host.url(ports.dagster),
+            MAP_URL_VARIABLE: ports.map_host.url(ports.map),
         }
         self._socket, workspace = folder / "code.sock", folder / "workspace.yaml"
         server = {"socket": str(self._socket), "location_name": LOCATION}
@@ -115,23 +132,33 @@ class _Processes:
             raise PipelineError(
                 "Dagster did not start.", f"See its message above, and check {dagster_home(self._home)}."
             )
+        if self.code.is_down() or self.daemon.is_down():
+            self._down_file.touch()
+        else:
+            self._down_file.unlink(missing_ok=True)
         self.code.keep_running(self._say)
         if self._socket.exists():
             self.daemon.keep_running(self._say)
             self.webserver.keep_running(self._say)
-        if self._home.published_file.exists():
-            self.viewer.keep_running(self._say)
+        self.viewer.keep_running(self._say)
         if self._is_announced:
             self._apply_settings()
         elif _ask(self._url, "{ version }"):
             self._announce()
 
+    def stop(self) -> None:
+        stop_all(self.daemon, self.webserver, self.viewer, self.code)
+
     def _define_interfaces(self) -> None:
         """These two read `public_url` only when they start."""
         self._public, self._is_announced = self._watch.home.settings.public_url, False
         prefix = urlsplit(self._public.dagster or "").path.rstrip("/")
-        self._url = self._origin + prefix
-        address = ["--host", HOST, "--port", str(self._ports.dagster), "--path-prefix", prefix]
+        ports, host = self._ports, self._ports.dagster_host
+        self._url = host.local_url(ports.dagster) + prefix
+        # To Dagster's server, :: is IPv6 alone, and no host is both.
+        listener = "" if str(host.address) == "::" else str(host.address)
+        address = ["--host", listener, "--port", str(ports.dagster), "--path-prefix", prefix]
+        map_options = ["--host", ports.map_host.name, "--port", str(ports.map)]
         self.webserver = ChildProcess(
             "Dagster's webserver",
             [_DAGSTER_PROCESS, "dagster_webserver", *address, *self._shared],
@@ -139,18 +166,24 @@ class _Processes:
         )
         self.viewer = ChildProcess(
             "The map",
-            ["osm_pipeline", "serve", "--port", str(self._ports.map)],
+            ["osm_pipeline", "serve", *map_options, "--dagster-url", url_of(host.name, ports.dagster)],
             self._environment,
             quiet=True,
         )
 
     def _announce(self) -> None:
         self._has_started = self._is_announced = True
-        for name, local, outside in (
-            ("Dagster:", self._url, self._public.dagster),
-            ("Map:    ", self._map_url, self._public.map),
+        ports = self._ports
+        for name, host, port, local, public in (
+            ("Dagster:", ports.dagster_host, ports.dagster, self._url, self._public.dagster),
+            ("Map:    ", ports.map_host, ports.map, ports.map_host.local_url(ports.map), self._public.map),
         ):
+            outside = public or (host.url(port) if host.url(port) != host.local_url(port) else None)
             self._say(f"{name} {local}" + (f", and for others {outside}" if outside else ""))
+        if not ports.dagster_host.address.is_loopback:
+            self._say("Warning: Dagster's UI has no login. Whoever reaches its port can change the store.")
+        elif not (ports.map_host.address.is_loopback or self._public.dagster):
+            self._say("Dagster's UI has no login, so only this machine can reach it.")
         self._say("Stop with Ctrl-C.")
 
     def _apply_settings(self) -> None:
@@ -168,6 +201,6 @@ class _Processes:
 def _ask(url: str, query: str) -> bool:
     """Whether Dagster answered."""
     with requests.Session() as session, suppress(requests.RequestException):
-        session.trust_env = False  # no proxy for loopback
+        session.trust_env = False  # no proxy for our own machine
         return session.post(f"{url}/graphql", json={"query": query}, timeout=20).ok
     return False

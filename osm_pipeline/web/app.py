@@ -1,26 +1,23 @@
 """The routes, and the guards around them."""
 
-import errno
-import socket
 from collections.abc import Sequence
 from pathlib import Path
 from urllib.parse import urlsplit
 
-import uvicorn
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 from starlette.middleware import Middleware
 from starlette.middleware.cors import CORSMiddleware
-from starlette.middleware.trustedhost import TrustedHostMiddleware
 from starlette.requests import Request
 from starlette.routing import BaseRoute, Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from osm_pipeline._util.addresses import LOOPBACK, Host
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import PipelineError, UsageError
+from osm_pipeline.errors import PipelineError
 from osm_pipeline.web import (
     change_sets,
     dates,
@@ -35,18 +32,18 @@ from osm_pipeline.web import (
     search,
     tiles,
 )
+from osm_pipeline.web.host_names import OwnNamesOnly
+from osm_pipeline.web.probes import probe_routes
 
-HOST = "127.0.0.1"
-DEFAULT_PORT = 3001
 _LOOPBACK = r"https?://(([\w-]+\.)*localhost|127(\.\d{1,3}){3}|\[::1\])(:\d+)?"
 _TILE_PATHS = ("/tiles/", "/tiles.json", "/tilesets/", "/sea/", "/style.json")
 
 
-def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
+def create_app(home: Home, dagster_url: str | None = None, host: Host = LOOPBACK) -> Starlette:
     folder, public_url = maplibre.local_folder(), (home.settings.public_url.map or "").rstrip("/")
     public = urlsplit(public_url)
-    hosts = [HOST, "localhost", *filter(None, [public.hostname])]
     routes: list[BaseRoute] = [
+        *probe_routes(home),
         Route("/", overview.overview),
         Route("/search", search.search),
         Route("/features/{osm_type}/{osm_id}", features.feature),
@@ -83,8 +80,7 @@ def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
         routes=routes,
         middleware=[
             Middleware(_SecurityHeaders, outside="" if folder else f" {maplibre.CDN_ROOT}/"),
-            # A web site could otherwise read the store by pointing its own name at 127.0.0.1.
-            Middleware(TrustedHostMiddleware, allowed_hosts=hosts, www_redirect=False),
+            Middleware(OwnNamesOnly, home=home, host=host),
             Middleware(_WithoutPrefix, prefix=public.path),
             Middleware(_TilesForOtherPages, origins=home.settings.serve.allowed_origins),
             Middleware(_OneValueEach),
@@ -92,9 +88,13 @@ def create_app(home: Home, dagster_url: str | None = None) -> Starlette:
         exception_handlers={HTTPException: rendering.failure, PipelineError: rendering.failure},
     )
     app.router.redirect_slashes = not public_url  # such a redirect would lead to the proxy's inner address
-    dagster_url = (home.settings.public_url.dagster or dagster_url or "").rstrip("/")
     app.state.site = rendering.Site(
-        home.path, dagster_url, public_url, public.path, maplibre.sources(folder, public.path)
+        home.path,
+        (home.settings.public_url.dagster or "").rstrip("/"),
+        (dagster_url or "").rstrip("/"),
+        public_url,
+        public.path,
+        maplibre.sources(folder, public.path),
     )
     return app
 
@@ -170,30 +170,3 @@ class _SecurityHeaders:
             await send(message)
 
         await self._app(scope, receive, send_with_headers)
-
-
-def listen(port: int | None) -> socket.socket:
-    """With no `port`, the default one if it is free, or else any."""
-    wanted = DEFAULT_PORT if port is None else port
-    try:
-        return socket.create_server((HOST, wanted))
-    except OSError as error:
-        if port is None:
-            return listen(0)
-        fault = "another program is using it" if error.errno == errno.EADDRINUSE else error.strerror
-        raise UsageError(
-            f"Cannot serve the map on port {port}: {fault}.",
-            "Choose another with --port, or leave it out to get a free one.",
-        ) from None
-
-
-def url_of(listener: socket.socket) -> str:
-    return f"http://{HOST}:{listener.getsockname()[1]}"
-
-
-def run(app: ASGIApp, listener: socket.socket) -> None:
-    """Until SIGINT or SIGTERM, which is raised again once the requests in flight are answered."""
-    config = uvicorn.Config(
-        app, log_level="warning", lifespan="off", ws="none", proxy_headers=False, timeout_graceful_shutdown=5
-    )
-    uvicorn.Server(config).run(sockets=[listener])

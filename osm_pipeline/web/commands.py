@@ -12,6 +12,7 @@ from starlette.requests import Request
 from osm_pipeline.config.home import Home
 from osm_pipeline.stewardship.fates import Fate
 from osm_pipeline.store.database import Database
+from osm_pipeline.web.rendering import dagster_url
 
 
 @dataclass(frozen=True)
@@ -87,5 +88,5 @@ def _command(request: Request, title: str, words: list[str], op: str, config: di
     with suppress(FileNotFoundError):
         op = f"{Home(site.home_path).dagster_name_file.read_text()}_{op}"
     yaml = quote(f"ops:\n  {op}:\n    config:\n{fields}", safe="")
-    url = f"{site.dagster_url}/guess/{op}_job/playground/setup?config={yaml}"
-    return Command(title, line, url if site.dagster_url else None)
+    root = dagster_url(request)
+    return Command(title, line, f"{root}/guess/{op}_job/playground/setup?config={yaml}" if root else None)

@@ -20,6 +20,7 @@ from osm_pipeline.operations.reading import open_published
 from osm_pipeline.store.database import Database
 from osm_pipeline.store.user_queries import run_query
 from osm_pipeline.web.freshness import freshness_of, revision_of
+from osm_pipeline.web.host_names import reachable
 from osm_pipeline.web.wording import FILTERS
 
 PAGE_ROWS = 50
@@ -38,7 +39,8 @@ _TEMPLATES.filters.update(FILTERS)
 @dataclass(frozen=True)
 class Site:
     home_path: Path
-    dagster_url: str
+    public_dagster_url: str
+    own_dagster_url: str  # as this machine knows it
     public_url: str
     prefix: str  # the public URL's path, with which every link starts
     maplibre: dict[str, dict[str, str]]
@@ -78,6 +80,12 @@ def base_url(request: Request) -> str:
     return str(request.app.state.site.public_url or request.base_url).rstrip("/")
 
 
+def dagster_url(request: Request) -> str:
+    """Empty if there is none that this visitor can reach."""
+    site: Site = request.app.state.site
+    return site.public_dagster_url or reachable(site.own_dagster_url, request.scope)
+
+
 def redirect(request: Request, path: str) -> Response:
     return RedirectResponse(request.app.state.site.prefix + path, 303)
 
@@ -101,7 +109,7 @@ def pager_of(request: Request, total_rows: int, default: int = 1) -> Pager:
 
 def page(request: Request, template: str, status: int = 200, **values: Any) -> Response:
     values.setdefault("overlay", None)
-    values["base_url"] = base_url(request)
+    values["base_url"], values["dagster_url"] = base_url(request), dagster_url(request)
     values["fresh"] = fresh = freshness_of(home_of(request))
     values["revision"] = getattr(request.state, "revision", fresh.revision)
     html = _TEMPLATES.get_template(template).render(request=request, site=request.app.state.site, **values)

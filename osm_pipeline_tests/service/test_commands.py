@@ -3,6 +3,7 @@ import socket
 import pytest
 from click.testing import CliRunner
 
+from osm_pipeline._util.addresses import LOOPBACK
 from osm_pipeline.cli import cli
 from osm_pipeline.service import ports
 from osm_pipeline.service.supervisor import sole_service
@@ -33,7 +34,7 @@ def test_a_default_port_that_is_taken_gives_way(monkeypatch):
         port = taken.getsockname()[1]
         monkeypatch.setattr(ports, "DEFAULT_PORT", port)
         monkeypatch.setattr(ports, "DEFAULT_MAP_PORT", port)
-        chosen = ports.choose_ports(None, None)
+        chosen = ports.choose_ports(LOOPBACK, None, LOOPBACK, None)
     assert len({port, chosen.dagster, chosen.map}) == 3
 
 

@@ -12,7 +12,8 @@ from contextlib import contextmanager
 import uvicorn
 from starlette.testclient import TestClient
 
-from osm_pipeline.web import app, maplibre
+from osm_pipeline._util.addresses import LOOPBACK
+from osm_pipeline.web import maplibre
 from osm_pipeline.web.app import create_app
 from osm_pipeline_tests.needs import missing
 
@@ -35,11 +36,11 @@ def command(home, name, *arguments):
 def served(home, dagster_url=None):
     """Yields the URL of a real server on a thread, which saves the command's start-up."""
     site = uvicorn.Server(uvicorn.Config(create_app(home, dagster_url), log_config=None, ws="none"))
-    with app.listen(0) as listener:
+    with LOOPBACK.listen(0, "--port") as listener:
         thread = threading.Thread(target=site.run, args=[[listener]])
         thread.start()
         try:
-            yield app.url_of(listener)
+            yield LOOPBACK.url(listener.getsockname()[1])
         finally:
             site.should_exit = True
             thread.join()

@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 import requests
 
+from osm_pipeline._util.addresses import LOOPBACK
 from osm_pipeline.errors import BadInput
-from osm_pipeline.web import app, maplibre
+from osm_pipeline.web import maplibre, server
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.web.serving import client_for, command, local_maplibre, serving
 
@@ -25,12 +26,12 @@ def test_the_command_serves_until_it_is_terminated(sample):
 
 
 def test_a_taken_default_port_gives_way_to_a_free_one(monkeypatch):
-    with socket.create_server((app.HOST, 0)) as other:
+    with socket.create_server(("127.0.0.1", 0)) as other:
         taken = other.getsockname()[1]
-        monkeypatch.setattr(app, "DEFAULT_PORT", taken)
-        with app.listen(None) as listener:
+        monkeypatch.setattr(server, "DEFAULT_PORT", taken)
+        with server.listen(LOOPBACK, None) as listener:
             assert listener.getsockname()[1] != taken
-    with app.listen(None) as listener:
+    with server.listen(LOOPBACK, None) as listener:
         assert listener.getsockname() == ("127.0.0.1", taken)
 
 
