@@ -57,6 +57,7 @@ class StoreChecks:
         before = msgspec.json.decode(region.recall(self._instance, "checked") or "{}", type=_Checked)
         head, place = position.change_set_id, (self._state.store_id, position.epoch, position.sequence)
         has_moved = place != before.place
+        is_loaded = not before.place or place[:2] != before.place[:2]
         first = min(max(before.last + 1 if has_moved else before.first, head - _MOST_CHANGE_SETS), head)
         if first == 1 < head:  # the load is no change, and may be very large
             first = 2
@@ -67,7 +68,7 @@ class StoreChecks:
             verdict(region, self._key(AGREEMENT), recent_sequence_faults(store, first), self._state.rollback),
             self._unbuildable(first),
             self._guards(first),
-            self._lag(now, has_moved),
+            self._lag(now, has_moved, is_loaded),
             self._warning(REGION, now.region_alert, unknown_features=now.unknown_features),
         ]
 
@@ -89,10 +90,10 @@ class StoreChecks:
         incident = incident_of_guards(self._state, newest)
         return self._warning(GUARDS, " ".join(said), **details, incident=incident)
 
-    def _lag(self, now: Status, has_moved: bool) -> dg.AssetCheckResult:
+    def _lag(self, now: Status, has_moved: bool, is_loaded: bool) -> dg.AssetCheckResult:
         home = self._store.home
         # A daily diff is a day ahead as soon as it appears. If its run fails, that is the alert.
-        is_just_due = now.lag == 1 and not has_moved
+        is_just_due = now.lag == 1 and (is_loaded or not has_moved)
         max_lag = timedelta(minutes=home.settings.checks.max_lag_minutes)
         finding = (None if is_just_due else now.lag_alert(max_lag)) or now.outgoing_error
         details: dict[str, Any] = {"sequences": now.lag, "seconds": now.lag_seconds}

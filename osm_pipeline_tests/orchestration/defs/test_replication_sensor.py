@@ -258,3 +258,13 @@ def test_keys_added_by_hand_are_put_in_order(town, start):
     town.announce()
     steward.request()
     assert steward.partitions() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("diffs", "passes"), [(1, True), (2, False)])
+def test_a_load_is_not_late_for_the_one_diff_that_is_due(start, town, diffs, passes):
+    steward, extract = start(elements=()), town.extract(shop(1))
+    announce(town.feed, 0, [])
+    for _ in range(diffs):
+        town.announce()
+    assert steward.launch("load_job", "load", extract=str(extract), feed=str(town.feed)).success
+    assert steward.passes("replication_lag") == passes
