@@ -23,7 +23,8 @@ _VALUES = """
     osm_version AS version, name, class_key AS class, tags, round(point_lon, 7) AS lon,
     round(point_lat, 7) AS lat, round(length_m, 2) AS length_m, round(area_m2, 2) AS area_m2, content
 """
-_NEW_FINDINGS = "finding_id > $after AND finding_id <= $through AND found_from NOT NULL"
+_NEW_FINDINGS = """finding_id > $after AND finding_id <= $through AND found_from NOT NULL
+                   AND split_from IS NULL AND status <> 'at_edge'"""
 _WATCHED = f"""
     WITH chosen AS MATERIALIZED (
         SELECT change_set_id, feature_key, list(DISTINCT guard ORDER BY guard) AS guards,
@@ -99,7 +100,7 @@ def _newest_finding(db: Database) -> int:
 
 def _findings(db: Database, after: int, through: int) -> tuple[int, list[Event]]:
     marks = {"after": after, "through": through}
-    if not (total := db.value(f"SELECT count(*) FROM quality_finding WHERE {_NEW_FINDINGS}", marks)):
+    if not (total := db.value(f"SELECT count(*) FROM quality_row WHERE {_NEW_FINDINGS}", marks)):
         return 0, []
     findings = findings_where(db, _NEW_FINDINGS, marks, f"LIMIT {MOST_EVENTS}")
     features = [(each, [each.feature, *(edit.feature for edit in each.causes[:1])]) for each in findings]

@@ -27,9 +27,9 @@ _SHOWN = 20
 @click.option("--kind", multiple=True, help="Only this check, such as road_island. May be repeated.")
 @click.option(
     "--status",
-    type=click.Choice(["new", "open", "mended", "dismissed"]),
+    type=click.Choice(["new", "open", "mended", "dismissed", "at_edge", "merged"]),
     multiple=True,
-    help="Only those that are so. May be repeated.",
+    help="Only those that are so. The last two do not count as findings. May be repeated.",
 )
 @click.option("--area", multiple=True, help="Only in this area, by name or as relation/ID. May be repeated.")
 @click.option("--since", metavar="DATE", help="Only those that a change brought on this day or later.")
@@ -47,9 +47,9 @@ def findings(home: Home, as_json: bool, limit: int | None, **choice: Any) -> Non
       osm-pipeline findings --kind road_island --since 2024-01-01
       osm-pipeline findings --status new --status open --area Encamp
     """
-    from osm_pipeline.stewardship.findings import checks_of
+    from osm_pipeline.stewardship.findings import NO_FINDINGS, checks_of
 
-    found = Pipeline(home.path).findings(**choice)
+    found = Pipeline(home.path).findings(**choice, limit=limit or (None if as_json else _SHOWN))
     if state := read_state(home):
         for name in checks_of(home):
             if name in state.failures or state.watermarks.get(name) != state.position.change_set_id:
@@ -59,17 +59,37 @@ def findings(home: Home, as_json: bool, limit: int | None, **choice: Any) -> Non
                     err=True,
                 )
     if as_json:
-        print_json([_as_data(each) for each in found[:limit]])
+        print_json([_as_data(each) for each in found])
         return
-    for each in (shown := found[: limit or _SHOWN]):
+    for each in found:
         say("\n  ".join(map(one_line, _lines(home, each))))
     if not checks_of(home):
         say(f'No check is switched on. Set presets = ["quality"] in {home.settings_file}, and run `refresh`.')
         return
-    counts = ", ".join(f"{count:,} {status}" for status, count in Counter(f.status for f in found).items())
-    say(f"{counted(len(found), 'finding')}: {counts}." if found else "There are no such findings.")
-    if len(shown) < len(found):
-        say(f"These were the newest {len(shown):,}. --limit shows more.")
+    statuses, at_edge = _counts(home, **choice)
+    counts = ", ".join(f"{count:,} {status}" for status, count in statuses.items())
+    noun = "row" if statuses.keys() & NO_FINDINGS else "finding"
+    say(f"{counted(statuses.total(), noun)}: {counts}." if found else "There are no such findings.")
+    if len(found) < statuses.total():
+        say(f"These were the newest {len(found):,}. --limit shows more.")
+    if at_edge and "at_edge" not in statuses:
+        say(f"Held back at the edge of the data: {counted(at_edge, 'row')}. --status at_edge lists them.")
+
+
+def _counts(
+    home: Home, kind: list[str], status: list[str], area: list[str], since: str | None, until: str | None
+) -> tuple[Counter[str], int]:
+    """Of the chosen rows by status, and of those that would be among them but for the edge."""
+    from osm_pipeline.operations.arguments import valid_day
+    from osm_pipeline.operations.reading import open_published
+    from osm_pipeline.stewardship.finding_lists import FindingList
+    from osm_pipeline.stewardship.findings import STATUSES, Choice
+
+    wanted = status or STATUSES
+    choice = Choice(kind, [*wanted, "at_edge"], area, valid_day(since), valid_day(until))
+    with open_published(home) as db:
+        counts = Counter(each for _, each in FindingList(*choice.condition(db)).counts(db).elements())
+    return Counter({each: counts[each] for each in wanted if counts[each]}), counts["at_edge"]
 
 
 def _as_data(finding: Finding) -> dict[str, Any]:
@@ -84,6 +104,11 @@ def _lines(home: Home, finding: Finding) -> Iterator[str]:
     yield from filter(None, [finding.detail])
     if finding.lat is not None:
         yield f"at {finding.lat:.6f}, {finding.lon:.6f}" + (f" in {finding.area}" if finding.area else "")
+    if finding.status == "at_edge":
+        yield "It lies where the data may end, so it does not count as a finding."
+        return
+    if finding.split_from:
+        yield f"a further part of finding {finding.split_from}"
     if finding.found_from is None:
         yield "It was there when the check first ran."
     else:
@@ -92,6 +117,8 @@ def _lines(home: Home, finding: Finding) -> Iterator[str]:
     if finding.mended_from and finding.mended_in:
         yield f"mended {finding.mended_at:%Y-%m-%d}, in {_span(finding.mended_from, finding.mended_in)}"
         yield from _edit("when", finding.mended_by)
+    elif finding.merged_into:
+        yield f"Its fault goes on in finding {finding.merged_into}."
     elif finding.dismissed_by:
         yield ": ".join(filter(None, [f"dismissed by {finding.dismissed_by}", finding.dismissal_note]))
     elif finding.causes and (options := finding.causes[0].revert):

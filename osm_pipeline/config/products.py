@@ -195,14 +195,22 @@ class QuerySettings(Section, frozen=True):
     inside_only: Annotated[
         bool, "For a check: a row that reaches beyond the edge of the extract or the region is no finding."
     ] = False
+    same_fault: Annotated[
+        Text | tuple[Text, ...],
+        "For a check: rows that agree in these columns are parts of one fault, so a further one is not new.",
+    ] = ()
+    same_within_m: Annotated[
+        Metres, "For a check: a row that comes this near to where a finding has just left continues it."
+    ] = 10
 
     def __post_init__(self) -> None:
         if self.history and not (self.key or self.check):
             raise ValueError("`history` needs a `key`, the column that tells the rows apart")
         if self.key and not (self.history or self.check):
             raise ValueError("`key` has no use without `history = true`")
-        if self.inside_only and not self.check:
-            raise ValueError("`inside_only` has no use without `check = true`")
+        for name in "inside_only", "same_fault":
+            if getattr(self, name) and not self.check:
+                raise ValueError(f"`{name}` has no use without `check = true`")
         if sum(map(bool, (self.sql, self.sql_file, self.python))) != 1:
             raise ValueError("a product needs exactly one of `sql`, `sql_file` and `python`")
         if self.sql and re.fullmatch(r"\S+\.sql", self.sql):
@@ -213,8 +221,11 @@ class QuerySettings(Section, frozen=True):
     @property
     def history_key(self) -> tuple[str, ...]:
         """Empty if it has no history."""
-        given = (self.key,) if isinstance(self.key, str) else self.key
-        return tuple(dict.fromkeys(map(str.lower, given or ["feature_key"] * self.check)))
+        return _columns(self.key or ("feature_key",) * self.check)
+
+    @property
+    def fault_columns(self) -> tuple[str, ...]:
+        return _columns(self.same_fault)
 
     @property
     def defined_by(self) -> str:
@@ -225,6 +236,10 @@ class QuerySettings(Section, frozen=True):
     def file(self) -> str | None:
         source = (self.python or "").rpartition(":")[0]
         return source if source.endswith(".py") else self.sql_file
+
+
+def _columns(given: str | tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(map(str.lower, [given] if isinstance(given, str) else given)))
 
 
 class InputSettings(Section, frozen=True):

@@ -17,7 +17,7 @@ from osm_pipeline.store.database import Database
 _IS_OPEN = "product = $product AND went_in IS NULL"
 _EMPTIED = "content = NULL, geom = NULL, lon = NULL, lat = NULL, digest = NULL"
 _PRUNABLE = "went_in <= ? AND content NOT NULL"
-_CONTENT = ("digest", "feature_key", "content", "geom", "is_borrowed", "area_key", "lon", "lat")
+_CONTENT = ("digest", "feature_key", "content", "geom", "is_borrowed", "is_at_edge", "area_key", "lon", "lat")
 _ADD = f"""
     INSERT INTO internal.product_row BY NAME
     SELECT $after + row_number() OVER (ORDER BY feature_key, identity) AS row_id, $product AS product,
@@ -36,18 +36,57 @@ _CLOSE = f"""
 """
 _EVENTS = """
     SELECT row_id, if(went_in IS NULL, 'came', 'went') AS event, feature_key, content, ST_AsWKB(geom) AS wkb
-    FROM internal.product_row WHERE row_id > $after OR row_id IN (FROM gone) ORDER BY row_id
+    FROM internal.product_row
+    WHERE NOT is_at_edge
+      AND (row_id > $after AND split_from IS NULL OR row_id IN (FROM gone) AND merged_into IS NULL)
+    ORDER BY row_id
 """
-
-
-_WITH_MOVED_FEATURES = f"""
-    SELECT row_id, feature_key, if(is_borrowed, NULL, ST_AsWKB(geom)) AS wkb FROM internal.product_row
-    WHERE {_IS_OPEN} AND feature_key IN (SELECT feature_key FROM feature_change WHERE change_set_id >= $first)
+_MAY_HAVE_MOVED = f"""
+    SELECT DISTINCT feature_key,
+           feature_key IN (SELECT feature_key FROM feature_change WHERE change_set_id >= $first)
+               AS has_changed
+    FROM internal.product_row WHERE {_IS_OPEN} AND (is_borrowed OR has_changed)
 """
-_MOVE = """
+_AS_FRESH = f"""
+    INSERT INTO {{rows}} BY NAME
+    SELECT identity, digest, feature_key, content, if(is_borrowed, NULL, geom) AS geom
+    FROM internal.product_row ANTI JOIN {{rows}} USING (identity) ANTI JOIN {{gone}} USING (identity)
+    WHERE {_IS_OPEN} AND feature_key IN (FROM wanted)
+"""
+_FINDINGS_AROUND = f"""
+    SELECT row_id, identity::VARCHAR AS identity, feature_key, came_in, ST_AsWKB(geom) AS wkb,
+           {{fault}} AS fault, identity IN (SELECT identity FROM {{gone}}) AS has_gone
+    FROM internal.product_row AS own
+    WHERE {_IS_OPEN} AND NOT is_at_edge
+      AND (has_gone OR own.identity IN (SELECT identity FROM {{rows}})
+           OR feature_key IN (SELECT feature_key FROM {{rows}}) OR fault IN (SELECT {{fault}} FROM {{rows}}))
+    ORDER BY row_id
+"""
+_TAKE_OVER = """
+    UPDATE internal.product_row AS own SET identity = heir.identity::UUID
+    FROM heir WHERE own.row_id = heir.row_id
+"""
+_INHERIT = f"""
     UPDATE internal.product_row AS own
-    SET geom = ST_GeomFromWKB(wkb), area_key = place.area_key, lon = place.lon, lat = place.lat
-    FROM place WHERE own.row_id = place.row_id AND wkb NOT NULL
+    SET came_from = source.first, came_in = source.last, dismissed_in = source.dismissal,
+        split_from = source.id
+    FROM (SELECT heir.identity::UUID AS heir, row_id AS id, came_from AS first, came_in AS last,
+                 dismissed_in AS dismissal
+          FROM heir JOIN internal.product_row USING (row_id)) AS source
+    WHERE {_IS_OPEN} AND identity = source.heir
+"""
+_INHERIT_CAUSES = """
+    INSERT INTO product_history_cause
+    SELECT cause.* REPLACE (own.row_id AS row_id)
+    FROM internal.product_row AS own JOIN product_history_cause AS cause ON cause.row_id = split_from
+    WHERE own.row_id > ? AND event = 'came'
+"""
+_MERGE = f"""
+    UPDATE internal.product_row AS own SET merged_into = successor.id
+    FROM (SELECT heir.row_id, open.row_id AS id
+          FROM heir JOIN internal.product_row AS open ON open.identity = heir.identity::UUID
+          WHERE {_IS_OPEN}) AS successor
+    WHERE own.row_id = successor.row_id
 """
 _MENDED = """
     UPDATE internal.product_row SET went_from = ?
@@ -68,6 +107,18 @@ class Span(NamedTuple):
     last: int
 
 
+class Heirs(NamedTuple):
+    """The faults that go on under other keys. A fresh row goes by its identity, a finding by its id."""
+
+    taken_over: dict[str, int]  # the row becomes that finding, whose own key has gone
+    split: dict[str, int]  # the row is a further part of that finding
+    merged: dict[int, str]  # the finding's key has gone, and its fault is part of that row
+
+    @property
+    def rows(self) -> set[str]:
+        return {*self.taken_over, *self.split, *self.merged.values()}
+
+
 class ProductRows:
     """One product's record, within the transaction of a refresh. `rows` names a table of fresh rows."""
 
@@ -76,22 +127,38 @@ class ProductRows:
         self._after = 0
         self._gone = pa.table({"row_id": pa.array([], pa.int64())})
         is_open = _IS_OPEN.replace("$product", literal(product))
-        self.open_rows = f"SELECT identity, digest FROM internal.product_row WHERE {is_open}"
+        # A load may have moved the edge, so a row that lies there never counts as unchanged.
+        self.open_rows = f"""SELECT identity, if(is_at_edge, NULL, digest) AS digest, is_at_edge
+                             FROM internal.product_row WHERE {is_open}"""
 
-    def write(self, rows: str, gone: str, *, is_finding: bool) -> None:
-        """`rows` are new or changed. `gone` is a table with the `identity` of those that have left."""
-        db, condition = self._db, f"identity IN (SELECT identity FROM {gone})"
+    def write(self, rows: str, gone: str, heirs: Heirs | None) -> None:
+        """`rows` are new or changed, and `gone` has the `identity` of those that have left.
+
+        Only a check has `heirs`.
+        """
+        db, own = self._db, self._own
         self._after = db.value("SELECT coalesce(max(row_id), 0) FROM internal.product_row")
+        self._close(f"is_at_edge AND identity IN (SELECT identity FROM {rows} WHERE NOT is_at_edge)")
+        if heirs and heirs.taken_over:
+            db.execute(_TAKE_OVER, heir=_pairs(heirs.taken_over.keys(), heirs.taken_over.values()))
+        self._gone = self._close(f"identity IN (SELECT identity FROM {gone})")
+        db.execute(_RENEW.format(rows=rows), own)
+        more = {"after": self._after, "is_finding": heirs is not None}
+        db.execute(_ADD.format(rows=rows), own | self._span | more)
+        if heirs and heirs.split:
+            db.execute(_INHERIT, own, heir=_pairs(heirs.split.keys(), heirs.split.values()))
+            db.execute(_INHERIT_CAUSES, [self._after])
+        if heirs and heirs.merged:
+            db.execute(_MERGE, own, heir=_pairs(heirs.merged.values(), heirs.merged.keys()))
+
+    def _close(self, condition: str) -> pa.Table:
         sql = f"SELECT row_id FROM internal.product_row WHERE {_IS_OPEN} AND {condition}"
-        if len(found := db.arrow(sql, self._own)):
-            self._gone = found
-            db.execute(_CLOSE.format(condition=condition), self._own | self._span)
-        db.execute(_RENEW.format(rows=rows), self._own)
-        more = {"after": self._after, "is_finding": is_finding}
-        db.execute(_ADD.format(rows=rows), self._own | self._span | more)
+        if len(found := self._db.arrow(sql, self._own)):
+            self._db.execute(_CLOSE.format(condition=condition), self._own | self._span)
+        return found
 
     def events(self, *, only_gone: bool) -> pa.Table:
-        """The rows that `write` has added or closed."""
+        """The rows that have really come or gone with `write`."""
         return self._db.arrow(_EVENTS, {"after": None if only_gone else self._after}, gone=self._gone)
 
     def add_causes(self, causes: pa.Table) -> None:
@@ -101,19 +168,28 @@ class ProductRows:
         """Those that went with a new definition, but that an edit from `first` on has reached."""
         self._db.execute(_MENDED, [first], gone=self._gone)
 
-    def with_moved_features(self, first: int) -> pa.Table:
-        """The rows whose features have changed from `first` on. `wkb` is a shape of their own."""
-        return self._db.arrow(_WITH_MOVED_FEATURES, self._own | {"first": first})
+    def may_have_moved(self, first: int) -> pa.Table:
+        """The `feature_key`s that lend a row their shape, and those of all rows if one `has_changed`."""
+        return self._db.arrow(_MAY_HAVE_MOVED, self._own | {"first": first})
 
-    def move(self, place: pa.Table) -> None:
-        self._db.execute(_MOVE, place=place)
+    def count_as_fresh(self, keys: pa.Table, rows: str, gone: str) -> None:
+        """Adds the rows of these features to `rows`, without a shape that they have borrowed."""
+        self._db.execute(_AS_FRESH.format(rows=rows, gone=gone), self._own, wanted=keys)
+
+    def findings_around(self, rows: str, gone: str, fault: str) -> pa.Table:
+        """Those that change or go, or share a feature with `rows`, or the value of the expression `fault`."""
+        return self._db.arrow(_FINDINGS_AROUND.format(rows=rows, gone=gone, fault=fault), self._own)
 
     def redefine(self, *, has_history: bool, is_finding: bool) -> None:
         if not has_history:
-            self._db.execute(_CLOSE.format(condition="true"), self._own | self._span)
+            self._close("true")
         sql = """UPDATE internal.product_row SET is_finding = $now
                  WHERE product = $product AND is_finding <> $now"""
         self._db.execute(sql, self._own | {"now": is_finding})
+
+
+def _pairs(identities: Collection[str], row_ids: Collection[int]) -> pa.Table:
+    return pa.table({"identity": [*identities], "row_id": [*row_ids]})
 
 
 def pause_history(db: Database, product: str | None = None) -> None:

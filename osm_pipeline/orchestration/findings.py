@@ -35,7 +35,7 @@ def with_history(
         found[change_set_id] = found[change_set_id] | {"came": came, "went": went}
     for change_set_id in sorted(counts.keys() & found.keys())[-ILLUSTRATED:] if settings.check else ():
         condition, given = (
-            "kind = $kind AND $id IN (found_in, mended_in)",
+            "kind = $kind AND $id IN (found_in, mended_in) AND status <> 'at_edge'",
             {"kind": product, "id": change_set_id},
         )
         if findings := findings_where(store, condition, given, f"LIMIT {_ROWS_FOR_A_CHANGE_SET}"):
@@ -72,7 +72,7 @@ def _row(region: Region, root: str | None, finding: Finding) -> list[str]:
         "at the first check" if finding.found_from is None else f"{finding.found_at:%Y-%m-%d}",
         _edit(edit) if edit else "",
         markdown.escape(edit and edit.comment),
-        _way_back(region, edit) if edit and not finding.mended_in else "",
+        _way_back(region, edit) if edit and not (finding.mended_in or finding.merged_into) else "",
     ]
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from osm_pipeline.lineage.listings import BY_AUTHOR
-from osm_pipeline.stewardship.findings import Finding, findings_where
+from osm_pipeline.stewardship.findings import STATUSES, Finding, findings_where
 from osm_pipeline.store.database import Database
 
 _CAUSED_OR_MENDED = "finding_id IN (SELECT row_id FROM product_history_cause WHERE {})"
@@ -17,7 +17,7 @@ SUBJECTS = {
     **{kind: _CAUSED_OR_MENDED.format(condition) for kind, condition in BY_AUTHOR.items()},
 }
 _SHAPES = """
-    SELECT finding_id, kind, status, lon, lat, ST_AsWKB(geom) AS wkb FROM quality_finding WHERE {condition}
+    SELECT finding_id, kind, status, lon, lat, ST_AsWKB(geom) AS wkb FROM quality_row WHERE {condition}
     ORDER BY found_in DESC, finding_id {window}
 """
 _AREAS = "SELECT name FROM dim_area WHERE name NOT NULL GROUP BY name ORDER BY min(admin_level), name LIMIT ?"
@@ -25,9 +25,9 @@ _AREAS = "SELECT name FROM dim_area WHERE name NOT NULL GROUP BY name ORDER BY m
 
 @dataclass(frozen=True)
 class FindingList:
-    """Newest first. The condition is on `quality_finding`, and a `window` is a LIMIT with its OFFSET."""
+    """Newest first. The condition is on `quality_row`, and a `window` is a LIMIT with its OFFSET."""
 
-    condition: str = "true"
+    condition: str = f"status IN {STATUSES}"
     parameters: dict[str, Any] = field(default_factory=dict)
 
     def of(self, subject: str, wanted: str | int) -> "FindingList":
@@ -37,7 +37,7 @@ class FindingList:
 
     def counts(self, db: Database) -> Counter[tuple[str, str]]:
         """By kind and status."""
-        sql = f"SELECT kind, status, count(*) FROM quality_finding WHERE {self.condition} GROUP BY ALL"
+        sql = f"SELECT kind, status, count(*) FROM quality_row WHERE {self.condition} GROUP BY ALL"
         return Counter(
             {(kind, status): count for kind, status, count in db.rows(sql, self.parameters or None)}
         )

@@ -17,10 +17,11 @@ from osm_pipeline.model.keys import label, parse_reference
 from osm_pipeline.store.database import Database
 
 STATUSES = ("new", "open", "mended", "dismissed")
+NO_FINDINGS = ("at_edge", "merged")  # the other statuses of `quality_row`, which are listed only on request
 _OWN_WORDS = r"(\. )?Dismisses finding [0-9, ]+(and [0-9,]+ more)?$"  # which follow the steward's note
 _NEWEST_FIRST = "ORDER BY found_in DESC, finding_id"
 _FINDINGS = f"""
-    WITH chosen AS MATERIALIZED (FROM quality_finding WHERE {{condition}} {_NEWEST_FIRST} {{window}}),
+    WITH chosen AS MATERIALIZED (FROM quality_row WHERE {{condition}} {_NEWEST_FIRST} {{window}}),
     named AS (
         SELECT feature_key, arg_max(name, snapshot_key) AS name
         FROM (SELECT feature_key, name, snapshot_key FROM internal.version
@@ -29,7 +30,7 @@ _FINDINGS = f"""
     SELECT finding_id, kind, status, feature_key, named.name, detail, area_key, area.name AS area, lon, lat,
            ST_AsWKB(chosen.geom) AS wkb, found_from, found_in, found_at, found.sequence, found.reason,
            mended_from, mended_in, mended_at, mended.reason AS mended_because,
-           dismissal.actor AS dismissed_by,
+           split_from, merged_into, dismissal.actor AS dismissed_by,
            nullif(regexp_replace(dismissal.note, '{_OWN_WORDS}', ''), '') AS dismissal_note
     FROM chosen
     LEFT JOIN named USING (feature_key)
@@ -51,9 +52,7 @@ _AREAS_CALLED = """
     SELECT ST_AsWKB(geom) FROM dim_area
     WHERE area_key = $key OR strip_accents(lower(name)) = strip_accents(lower(trim($name)))
 """
-_IN_BOX = (
-    "SELECT finding_id, lon, lat FROM quality_finding WHERE lon BETWEEN $1 AND $3 AND lat BETWEEN $2 AND $4"
-)
+_IN_BOX = "SELECT finding_id, lon, lat FROM quality_row WHERE lon BETWEEN $1 AND $3 AND lat BETWEEN $2 AND $4"
 _OF_A_DIFF = ("replication", "reuse_override")
 _BY_HAND = {
     "correction": "correction",
@@ -137,6 +136,8 @@ class Finding:
     mended_by: list[Edit]
     dismissed_by: str | None
     dismissal_note: str | None
+    split_from: int | None  # the finding of which it is a further part, and whose past it shares
+    merged_into: int | None
 
 
 @dataclass(frozen=True)
@@ -150,19 +151,20 @@ class Choice:
     until: date | None = None
 
     def condition(self, db: Database) -> tuple[str, dict[str, Any]]:
-        """On `quality_finding`, with its parameters."""
-        if unknown := [each for each in self.statuses if each not in STATUSES]:
-            raise UsageError(f"A finding cannot be {unknown[0]!r}.", f"Choose from {', '.join(STATUSES)}.")
+        """On `quality_row`, with its parameters."""
+        known = (*STATUSES, *NO_FINDINGS)
+        if unknown := [each for each in self.statuses if each not in known]:
+            raise UsageError(f"A finding cannot be {unknown[0]!r}.", f"Choose from {', '.join(known)}.")
         day = "make_timestamp(epoch_us(found_at))::DATE"
         parts = {
             "kinds": ("list_contains($kinds, kind)", [*self.kinds] or None),
-            "statuses": ("list_contains($statuses, status)", [*self.statuses] or None),
+            "statuses": ("list_contains($statuses, status)", [*(self.statuses or STATUSES)]),
             "inside": ("finding_id IN (SELECT unnest($inside::BIGINT[]))", _inside(db, self.areas)),
             "since": (f"found_from NOT NULL AND {day} >= $since", self.since),
             "until": (f"{day} <= $until", self.until),
         }
         given = {name: part for name, part in parts.items() if part[1] is not None}
-        condition = " AND ".join(sql for sql, _ in given.values()) or "true"
+        condition = " AND ".join(sql for sql, _ in given.values())
         return condition, {name: value for name, (_, value) in given.items()}
 
 
@@ -178,9 +180,9 @@ def checks_of(home: Home, asked: Collection[str] = ()) -> list[str]:
 
 
 def findings_where(
-    db: Database, condition: str = "true", parameters: dict[str, Any] | None = None, window: str = ""
+    db: Database, condition: str, parameters: dict[str, Any] | None = None, window: str = ""
 ) -> list[Finding]:
-    """Newest first. The condition is on `quality_finding`, and `window` is a LIMIT with its OFFSET."""
+    """Newest first. The condition is on `quality_row`, and `window` is a LIMIT with its OFFSET."""
     rows = db.records(_FINDINGS.format(condition=condition, window=window), parameters or None)
     edits: dict[tuple[int, str], list[Edit]] = {}
     for row in db.records(_CAUSES, [[each["finding_id"] for each in rows]]):
@@ -215,7 +217,7 @@ def dismiss(writer: Writer, ids: Collection[int], author: Author, *, undo: bool)
     require_actor(author, "A dismissal")
     if not (ids := sorted({*ids})):
         raise UsageError("No finding was given.", "Give the ids that `osm-pipeline findings` shows.")
-    sql = "SELECT finding_id, status FROM quality_finding WHERE finding_id IN (SELECT unnest(?::BIGINT[]))"
+    sql = "SELECT finding_id, status FROM quality_row WHERE finding_id IN (SELECT unnest(?::BIGINT[]))"
     statuses = dict(writer.store.rows(sql, [ids]))
     for id in ids:
         if statuses.get(id) not in (["dismissed"] if undo else ["new", "open"]):

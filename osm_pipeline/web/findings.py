@@ -16,7 +16,7 @@ from osm_pipeline.model.keys import label, parse_reference
 from osm_pipeline.products.refresh.watermarks import products_behind
 from osm_pipeline.stewardship.fates import fate_of
 from osm_pipeline.stewardship.finding_lists import SUBJECTS, FindingList, area_names
-from osm_pipeline.stewardship.findings import STATUSES, Choice, Edit, Finding, checks_of
+from osm_pipeline.stewardship.findings import NO_FINDINGS, STATUSES, Choice, Edit, Finding, checks_of
 from osm_pipeline.store.database import Database
 from osm_pipeline.web import commands
 from osm_pipeline.web.overlay import Overlay
@@ -46,11 +46,12 @@ def listing(request: Request) -> Response:
         everything, chosen = _lists(request, db)
         counts, kind, status = everything.counts(db), asked.get("kind"), asked.get("status")
         by_kind = dict.fromkeys(checks_of(home), 0)
-        by_status = dict.fromkeys(STATUSES, 0)
+        by_status = dict.fromkeys((*STATUSES, *NO_FINDINGS), 0)
+        shown = [status] if status else STATUSES
         for (its_kind, its_status), count in counts.items():
-            by_kind[its_kind] = by_kind.get(its_kind, 0) + count * (status in (None, its_status))
+            by_kind[its_kind] = by_kind.get(its_kind, 0) + count * (its_status in shown)
             by_status[its_status] += count * (kind in (None, its_kind))
-        pager = pager_of(request, by_status[status] if status else sum(by_status.values()))
+        pager = pager_of(request, sum(by_status[each] for each in shown))
         overlay = Overlay()
         for row in chosen.shapes(db, f"LIMIT {MAX_SHAPES} OFFSET {pager.drawn.start}")[::-1]:
             _draw(overlay, **row)
@@ -62,7 +63,9 @@ def listing(request: Request) -> Response:
             address=lambda **changed: _address(asked | changed),
             subjects={name: asked[name] for name in SUBJECTS if name in asked},
             by_kind=by_kind,
-            by_status=by_status,
+            by_status={
+                name: count for name, count in by_status.items() if count or name in (*STATUSES, status)
+            },
             check=home.settings.products.get(kind or ""),
             settings_file=home.settings_file,
             behind=[each["product"] for each in products_behind(db, head) if each["product"] in by_kind],
@@ -130,7 +133,7 @@ def _lists(request: Request, db: Database) -> tuple[FindingList, FindingList]:
         since, until = until, since
     try:
         checks_of(home_of(request), kinds)
-        everything = FindingList(*Choice(areas=areas, since=since, until=until).condition(db))
+        everything = FindingList(*Choice((), (*STATUSES, *NO_FINDINGS), areas, since, until).condition(db))
         for name in SUBJECTS.keys() & asked.keys():
             everything = everything.of(name, _subject(name, asked[name]))
         condition, parameters = Choice(kinds, statuses).condition(db)

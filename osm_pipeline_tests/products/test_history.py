@@ -5,11 +5,14 @@ import json
 import pytest
 
 from osm_pipeline import PipelineError
+from osm_pipeline.alerts.events import KINDS
+from osm_pipeline.store.live import open_store
 from osm_pipeline_tests.clock import clock_off_by
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.products.outputs import checked, refreshed
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, by
 from osm_pipeline_tests.stewardship.traces import NAME, SECRET, traces
+from osm_pipeline_tests.web.serving import client_for
 
 RIVERSIDE = f"""{NO_PRODUCTS}
 [products.riverside]
@@ -106,6 +109,7 @@ def test_a_repeated_key_fails_the_product_and_leaves_its_history(town):
         ("history = true", "needs a `key`"),
         ('key = "a"', "no use without `history"),
         ("inside_only = true", "no use without `check"),
+        ('same_fault = "a"', "no use without `check"),
     ],
 )
 def test_settings_that_make_no_sense_are_refused(town, given, fault):
@@ -154,6 +158,54 @@ def test_a_finding_moves_with_its_feature_and_a_lagging_check_says_so(town):
     assert "the check nameless is behind" in run(town.home, "findings").stderr
     checked(town)
     assert town.rows("SELECT lon, found_in FROM quality_finding") == [(5, 1)]
+
+
+def test_a_check_of_ones_own_tells_another_key_from_another_fault(town):
+    started(town, NAMELESS)
+    town.apply(*by("ann", 11, "n3 v2 dD", "n4 v1 Tshop=hats x2.00002 y0"))
+    checked(town)
+    sql = "SELECT finding_id, feature_key, status, mapper FROM quality_row ORDER BY 1"
+    assert town.rows(sql) == [(1, 41, "open", None)]
+    town.apply(*by("bob", 12, "n4 v2 Tshop=hats,name=Hut x2.00002 y0", "n5 v1 Tshop=caps x2.00003 y0"))
+    checked(town)
+    assert town.rows(sql) == [(1, 41, "mended", None), (2, 51, "new", "bob")]
+    town.configure(f'{NAMELESS}same_fault = "typo"')
+    town.apply("n6 v1 Tshop=tea x3 y0")
+    assert "products.nameless.same_fault" in refreshed(town)["nameless"].error
+
+
+@pytest.mark.slow
+def test_rows_at_the_edge_and_parts_of_old_faults_are_shown_but_raise_no_alert(town):
+    sql = "SELECT feature_key FROM all_waterway WHERE name IS NULL"
+    town.configure(f'{NO_PRODUCTS}products.nameless = {{ check = true, inside_only = true, sql = "{sql}" }}')
+    town.load("n8 v1 x0.8 y0", "n9 v1 x0.9 y0", "w1 v1 Twaterway=river Nn8,n9")
+    checked(town)  # so that its finding is one before the region cuts it
+    extract = town.extract(*(f"n{n} v1 x0.{n} y0" for n in range(1, 10)), "w1 v1 Twaterway=river Nn8,n9")
+    town.pipeline.load(extract, feed=town.feed, region="0,-1,0.85,1")
+    town.announce(*by("ann", 11, "n21 v1 x0.1 y0.1", "n22 v1 x0.2 y0.1", "n23 v1 x0.3 y0.1",
+                      "w2 v1 Twaterway=river Nn21,n22,n23"))  # fmt: skip
+    town.announce(*by("bob", 12, "w2 v2 Twaterway=river Nn21,n22", "w3 v1 Twaterway=river Nn22,n23"))
+    town.announce(*by("cat", 13, "n24 v1 x0.86 y0.1", "w4 v1 Twaterway=river Nn23,n24"))
+    town.announce(*by("dan", 14, "w2 v3 Twaterway=river Nn21,n22,n23", "w3 v2 dD"))
+    town.pipeline.update()
+    with open_store(town.home) as store:
+        total, events = KINDS["findings"].between(store, 0, 99)
+    assert (total, [(each["feature"], each["mappers"]) for each in events]) == (1, [("way/2", ["ann"])])
+    said = run(town.home, "findings", "--limit", "1").output
+    assert "2 findings: 1 new, 1 open." in said and "edge of the data: 1 row" in said and "way/4" not in said
+    said = run(town.home, "findings", "--status", "at_edge", "--status", "merged").output
+    assert "way/4" in said and "goes on in finding 2" in said and "way/1" not in said
+    with pytest.raises(PipelineError, match="is at_edge"):
+        town.pipeline.dismiss(4, actor="steward")
+    client = client_for(town.home)
+    assert "/findings/4" not in (page := client.get("/findings").text) and "status=at_edge" in page
+    assert "/findings/4" in client.get("/findings?status=at_edge").text
+    assert "where the data may end" in client.get("/findings/4").text
+    assert "/findings/2" in client.get("/findings/3").text
+
+    town.announce(*by("eve", 15, "n24 v2 x0.84 y0.1"))
+    town.pipeline.update()
+    assert town.rows("SELECT finding_id, status FROM quality_row WHERE feature_key = 42") == [(5, "new")]
 
 
 @pytest.mark.parametrize(

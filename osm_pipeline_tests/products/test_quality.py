@@ -1,15 +1,17 @@
 """The preset `quality`."""
 
 from collections import defaultdict
+from itertools import pairwise
 
 import networkx as nx
 import osmium
 import pytest
+import shapely
 from pyproj import Geod
 
 from osm_pipeline import Pipeline, Reader
 from osm_pipeline_tests.needs import shared
-from osm_pipeline_tests.products.outputs import checked
+from osm_pipeline_tests.products.outputs import checked, in_order
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, by
 from osm_pipeline_tests.test_manual import ROOT, blocks
 from osm_pipeline_tests.town import square
@@ -104,6 +106,7 @@ def test_what_the_edge_of_a_region_cuts_is_no_finding(town):
     assert town.rows("SELECT feature_key FROM impossible_oneway") == [(32,)]
     assert (62,) in town.rows("SELECT feature_key FROM road_island")
     assert town.rows(FOUND) == []
+    assert {(3, "at_edge", None), (6, "at_edge", None)} <= {*town.rows(ROWS)}
     wider = "0.0105,-0.002,0.0305,0.0005"  # now the one-way road ends inside, though its own row is the same
     town.pipeline.load(
         town.extract(*[each for each in lines if not each.startswith(("w4 ", "w8 "))]),
@@ -130,6 +133,155 @@ def test_a_later_edit_of_the_same_feature_in_the_same_diff_is_not_blamed(town):
     )
     checked(town)
     assert town.rows(FOUND) == [("broken_area", 4, 2), ("impossible_oneway", 8, 1), ("road_island", 6, 3)]
+
+
+ISLAND = [
+    *nodes(n20=(0, 20), n21=(1, 20), n22=(2, 20), n23=(3, 20), n24=(3, 21)),
+    "w30 v1 Thighway=path Nn1,n20",
+    "w31 v1 Thighway=path Nn20,n21,n22,n23",
+    "w32 v1 Thighway=path Nn23,n24",
+]
+ROWS = "SELECT feature_key // 10, status, osm_changeset FROM quality_row ORDER BY ALL"
+
+
+@pytest.mark.slow
+def test_an_island_keeps_its_past_through_edits_that_only_give_it_other_ways(town):
+    def after(changeset, *lines):
+        town.apply(*by("eve", changeset, *lines))
+        checked(town)
+        return town.rows(ROWS)
+
+    def dismissed(*ways):
+        return [(way, "dismissed", 1) for way in ways]
+
+    town.configure(QUALITY)
+    town.load(*in_order(*SOUND, *ISLAND))
+    checked(town)
+    assert after(1, "w30 v2 dD") == [(31, "new", 1), (32, "new", 1)]
+    town.pipeline.dismiss([1, 2], actor="steward", no_publish=True)
+    split = "w31 v2 Thighway=path Nn20,n21", "w33 v1 Thighway=path Nn21,n22,n23"
+    assert after(2, *split) == dismissed(31, 32, 33)
+    two_paths = "w34 v1 Thighway=path Nn24,n25", "w35 v1 Thighway=path Nn25,n26"
+    assert after(3, *nodes(n25=(3, 22), n26=(3, 23)), *two_paths) == dismissed(31, 32, 33, 34, 35)
+    merged = (35, "merged", 1)
+    assert after(4, "w34 v2 Thighway=path Nn24,n25,n26", "w35 v2 dD") == [*dismissed(31, 32, 33, 34), merged]
+    anew = *nodes(n27=(0, 20.03), n28=(0.9, 20.02)), "w31 v3 dD", "w36 v1 Thighway=path Nn27,n28"
+    assert after(5, *anew) == [*dismissed(32, 33, 34), merged, *dismissed(36)]
+    assert town.rows("SELECT finding_id FROM quality_finding WHERE feature_key = 362") == [(1,)]
+
+    # A whole road, and a part of one, are cut off from the network and joined to the island.
+    town.apply(
+        *nodes(n40=(3, 24), n41=(3, 25), n42=(4, 20), n43=(5, 20), n44=(6, 20)),
+        "w40 v1 Thighway=path Nn2,n41",
+        "w41 v1 Thighway=path Nn41,n40",
+        "w42 v1 Thighway=path Nn2,n44,n43,n42",
+    )
+    checked(town)
+    town.apply(
+        *by("bob", 6, "w41 v2 Thighway=path Nn40,n26"),
+        *by("cat", 7, "w42 v2 Thighway=path Nn2,n44", "w43 v1 Thighway=path Nn43,n42,n23"),
+    )
+    checked(town)
+    assert town.rows(ROWS)[5:] == [(41, "new", 6), (43, "new", 7)]
+
+
+@pytest.mark.slow
+def test_each_kind_of_fault_keeps_its_finding_under_another_key(town):
+    town.configure(QUALITY)
+    town.load(*SOUND)
+    checked(town)
+    town.apply(*(line for id, lines in enumerate(DAMAGE.values(), start=1) for line in by("bob", id, *lines)))
+    checked(town)
+    sql = "SELECT finding_id, kind, status, found_in, osm_changeset FROM quality_row ORDER BY 1"
+    keys = "SELECT identity FROM internal.product_row"
+    before, old_keys = town.rows(sql), town.rows(keys)
+    again = (
+        *("w6 v2 dD", "w106 v1 Thighway=service Nn6,n7"),
+        *(*nodes(n110=(20.01, 0.012)), "w7 v3 Thighway=path Nn1,n8,n110", "n10 v2 dD"),
+        *(*nodes(n109=(30, -2)), "w8 v3 Thighway=service,oneway=yes Nn4,n9,n109"),
+        *("r1 v3 dD", "r101 v1 Ttype=restriction,restriction=no_u_turn Mw2@from,n4@via,w4@to"),
+        *("r3 v3 dD", "r103 v1 Ttype=route,route=bus Mw1@,w3@"),
+        *("r4 v2 dD", "r104 v1 Ttype=multipolygon,natural=water Mw13@outer,w14@outer"),
+        *(*nodes(n111=(100, 0), n112=(100, 10)), "n11 v2 dD", "n12 v2 dD"),
+        *("w10 v3 Tnatural=coastline Nn112,n111", "w11 v2 Tnatural=coastline Nn112,n13,n111"),
+        *("w12 v2 dD", f"w112 v1 Tbuilding=yes {HOUSE_RING}"),
+    )
+    town.apply(*by("eve", 99, *again))
+    checked(town)
+    assert town.rows(sql) == before and len({kind for _, kind, *_ in before}) == 8
+    assert {*town.rows(keys)}.isdisjoint(old_keys)
+
+
+@pytest.mark.slow
+def test_a_fault_beside_one_that_is_mended_is_new_and_moves_with_its_nodes(town):
+    town.configure(QUALITY)
+    town.load(*SOUND, "r6 v1 Ttype=restriction,restriction=no_u_turn Mw2@from,n4@via,w4@to")
+    checked(town)
+    swap = "r6 v2 Ttype=restriction,restriction=no_u_turn Mw3@from,n4@via,w4@to"
+    town.apply(*by("bob", 1, swap, *DAMAGE["broken_restriction", 1], *DAMAGE["broken_area", 4]))
+    checked(town)
+    assert town.rows(ROWS) == [(1, "new", 1), (4, "new", 1), (6, "mended", None)]
+
+    def north():
+        sql = "SELECT ST_AsWKB(geom) FROM quality_finding WHERE status = 'new' ORDER BY feature_key"
+        return [shapely.from_wkb(wkb).bounds[3] for (wkb,) in town.rows(sql)]
+
+    town.apply("n5 v2 x0.04 y0.02", "n62 v2 x0.011 y0.03")
+    checked(town)
+    assert north() == [0.02, 0.03]
+    town.correct("w4 v2 Thighway=primary Nn4,n12", "w14 v3 Nn62,n14")
+    checked(town)
+    assert north() == [0.01, 0.501]
+
+
+@pytest.mark.slow
+def test_the_margin_lies_only_where_the_data_may_end(town):
+    """A country of 4 by 4 km has a house beyond its west side, and a coast in the south."""
+    outline, ring = square(1, 0, 0, 0.04)
+    houses = [square(100 + 4 * n, 0.01 + n % 32 / 2000, 0.01 + n // 32 / 2000, 0.0001) for n in range(1000)]
+    houses.append(square(9000, -0.0012, 0.02, 0.0001))
+    west, south, east = (0.3, 20), (20, 0.2), (39.7, 20)
+    ends = {
+        f"n{10 + 2 * n + end}": (x, y + end / 10)
+        for n, (x, y) in enumerate([west, south, east])
+        for end in (0, 1)
+    }
+    town.configure(
+        f"{NO_PRODUCTS}[products.path]\ncheck = true\ninside_only = true\n"
+        'sql = "SELECT feature_key FROM all_highway"'
+    )
+    town.load(
+        *in_order(
+            *outline,
+            *nodes(**ends),
+            *(node for corners, _ in houses for node in corners),
+            f"w1 v1 Tboundary=administrative,admin_level=2 {ring}",
+            "w2 v1 Tnatural=coastline Nn1,n2",
+            *(f"w{3 + n} v1 Thighway=path Nn{10 + 2 * n},n{11 + 2 * n}" for n in range(3)),
+            *(f"w{100 + n} v1 Tbuilding=yes {own}" for n, (_, own) in enumerate(houses)),
+        )
+    )
+    checked(town)
+    assert town.rows(ROWS) == [(3, "open", None), (4, "open", None), (5, "at_edge", None)]
+
+
+@pytest.mark.slow
+def test_the_checks_need_only_roads_and_take_180_degrees_for_no_fault(town):
+    town.configure(f'mapping = "roads.toml"\n{QUALITY}')
+    (town.home.path / "roads.toml").write_text('[[class]]\nname = "highway"\nmatch = { highway = "*" }')
+    town.load(
+        *("n1 v1 x179.9 y0", "n2 v1 x180 y0", "n3 v1 x-180 y0", "n4 v1 x-179.9 y0"),
+        *("n5 v1 x179.9 y0.1", "n6 v1 x-179.9 y0.1", "n7 v1 x179.9995 y0.2", "n8 v1 x179.9999 y0.2"),
+        "w1 v1 Thighway=primary,oneway=yes Nn1,n2",
+        "w2 v1 Thighway=primary,oneway=yes Nn3,n4",
+        "w3 v1 Thighway=primary Nn5,n1",
+        "w4 v1 Thighway=primary Nn4,n6",
+        "w5 v1 Thighway=path Nn7,n8",
+    )
+    checked(town)
+    town.apply("w5 v2 dD", "w6 v1 Thighway=path Nn7,n8")
+    checked(town)
+    assert town.rows(ROWS) == [(6, "open", None)]
 
 
 class Upstream:
@@ -166,7 +318,8 @@ class Upstream:
                 yield id
 
     def cut_off(self):
-        graph, found = nx.utils.UnionFind(), set()
+        """The piece of each road that is."""
+        graph, found = nx.utils.UnionFind(), {}
         first_at = {}
         for id, refs in self.roads.items():
             graph.union(id, *{first_at.setdefault(node, id) for node in refs})
@@ -177,24 +330,46 @@ class Upstream:
             if places and all(places):
                 lons, lats = zip(*places, strict=True)
                 if Geod(ellps="WGS84").inv(min(lons), min(lats), max(lons), max(lats))[2] < 997:
-                    found |= piece
+                    found |= dict.fromkeys(piece, piece)
         return found
+
+
+def steps(roads, way):
+    return {frozenset(step) for step in pairwise(roads.get(way, ()))}
+
+
+def replayed_islands():
+    """Each as its way, the sequence and the upload that cut it off, and the sequence that mended it.
+
+    It goes by nodes, where the pipeline goes by shapes.
+    """
+    upstream, ended = Upstream(), []
+    now = upstream.cut_off()
+    stays = {way: [way, 0, None, None] for way in now}
+    for sequence in range(1, 53):
+        then, old, to_blame = now, dict(upstream.roads), {}
+        for upload in upstream.uploads(sequence):
+            before, now = now, upstream.cut_off()
+            to_blame |= dict.fromkeys(now.keys() - before, upload)
+        new = upstream.roads
+        sound = {step for way in old.keys() - then for step in steps(old, way)}
+        for way in now.keys() - then:
+            kin = [other for other in then if steps(old, other) & steps(new, way)]
+            kin = kin or now[way] & then.keys()
+            if kin and way not in old and not steps(new, way) & sound:
+                stays[way] = [way, *min((stays[other] for other in kin), key=lambda own: own[1])[1:]]
+            else:
+                stays[way] = [way, sequence, to_blame[way], None]
+        for way in then.keys() - now:
+            stay = stays.pop(way)
+            if way in new or not any(steps(old, way) & steps(new, other) for other in now):
+                ended.append([*stay[:3], sequence])
+    return [each for each in (*ended, *stays.values()) if each[1]]
 
 
 @pytest.mark.slow
 def test_andorras_cut_off_roads_are_those_of_its_past_states(tmp_path):
-    upstream, stays = Upstream(), {}
-    now, expected = upstream.cut_off(), []
-    for sequence in range(1, 53):
-        then, to_blame = now, {}
-        for upload in upstream.uploads(sequence):
-            before, now = now, upstream.cut_off()
-            to_blame |= dict.fromkeys(now - before, upload)
-        for way in (then - now) & stays.keys():
-            stays.pop(way)[3] = sequence
-        for way in now - then:
-            expected.append(stays.setdefault(way, [way, sequence, to_blame[way], None]))
-
+    expected = replayed_islands()
     (tmp_path / "osm_pipeline.toml").write_text(QUALITY)
     pipeline = Pipeline(tmp_path)
     pipeline.load(shared("andorra/before.osm.pbf"), feed=shared("andorra/updates"), no_publish=True)

@@ -12,7 +12,7 @@ broken AS MATERIALIZED (
     WHERE position IN (1, nodes)
     GROUP BY node_id HAVING starts <> ends
 )
-SELECT node_id, feature_key,
+SELECT node_id, feature_key, way.position = 1 AS is_a_start,
        format(CASE WHEN starts + ends = 1 THEN 'The coastline stops at node/{}.'
                    WHEN starts * ends = 0 THEN 'The coastline changes its direction at node/{}.'
                    ELSE 'The coastline branches at node/{}.' END, node_id) AS detail,

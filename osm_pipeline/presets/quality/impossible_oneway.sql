@@ -36,7 +36,7 @@ found AS MATERIALIZED (
     ANTI JOIN door USING (node_id) ANTI JOIN car_park USING (node_id)
     WHERE NOT is_an_aisle
 )
-SELECT node_id, min(feature_key) AS feature_key,
+SELECT node_id, min(feature_key) AS feature_key, is_reached,
        format(if(is_reached, 'It leads to node/{}, from which no road leads on.',
                  'It starts at node/{}, to which no road leads.'), node_id) AS detail,
        any_value(if(position = 1, ST_StartPoint(line), ST_EndPoint(line))) AS geom

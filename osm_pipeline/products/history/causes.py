@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
-import shapely
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import to_numpy
@@ -14,7 +13,7 @@ from osm_pipeline.features.members import with_all_parts
 from osm_pipeline.model.edges import PROBLEMS, Edge
 from osm_pipeline.model.keys import id_sql, key_sql, type_name_sql
 from osm_pipeline.products.base import Product
-from osm_pipeline.products.history.places import shapes_of_elements
+from osm_pipeline.products.history.places import own_or_borrowed
 from osm_pipeline.products.history.ranking import Ranking, Spots
 from osm_pipeline.products.history.reach import Origins, Reach
 from osm_pipeline.products.refresh.product_states import ProductStates
@@ -41,9 +40,7 @@ _EDITS = f"""
 def causes_of(states: ProductStates, product: Product, events: pa.Table, first: int) -> pa.Table:
     """Rows for `product_history_cause`. `events` are the rows that came or went since `first`."""
     store, keys = states.store, to_numpy(events["feature_key"])
-    places = np.asarray(shapely.from_wkb(events["wkb"].to_pylist()), dtype=object)
-    lacking = shapely.is_missing(places)
-    places[lacking] = shapes_of_elements(store, keys[lacking])
+    places, _ = own_or_borrowed(store, events)
     edges = [
         each for name in states.graph.with_upstream([product.name]) for each in states.graph.edges_into(name)
     ]

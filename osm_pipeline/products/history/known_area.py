@@ -17,6 +17,7 @@ from osm_pipeline.store.live import Store
 _NEARLY_ALL, _ENOUGH_BUILDINGS = 0.9, 1000
 _TIGHTNESS = 0.1  # with 1 the hull is convex, and takes in what lies between two arms of an extract
 _MARGIN_DEGREES = 0.0006  # areas and buildings reach over the cut too
+_SEEN_DEGREES = 4 * _MARGIN_DEGREES  # how far along the outline a house beyond it vouches for the data
 _WORLD = shapely.box(-180, -90, 180, 90)
 # Other things trail far beyond the cut, as the pylons of a power line do.
 _COUNTS = """
@@ -30,6 +31,15 @@ _SOME_BUILDINGS = """
     grid AS (SELECT greatest(stddev_pop(lon), stddev_pop(lat), 0.001) / 80 AS step FROM building)
     SELECT round(avg(lon), 7) AS lon, round(avg(lat), 7) AS lat FROM building, grid
     GROUP BY floor(lon / step), floor(lat / step) ORDER BY ALL
+"""
+# An extract has a way only if one of its nodes lies within the cut, so a short one shows where that reaches.
+_SHORT_WAYS = """
+    SELECT DISTINCT round(point_lon, 4) AS lon, round(point_lat, 4) AS lat FROM fact_feature
+    WHERE class_key IN ('building', 'highway') AND osm_type = 'way' AND area_key IS NULL
+      AND greatest(east - west, north - south) <= $size
+"""
+_COASTS = """
+    SELECT ST_AsWKB(geom) AS wkb FROM fact_feature WHERE osm_type = 'way' AND tags['natural'] = 'coastline'
 """
 
 
@@ -69,5 +79,23 @@ def _cut_along(store: Store) -> BaseGeometry:
         points = shapely.MultiPoint(np.stack([*map(to_numpy, store.arrow(_SOME_BUILDINGS).columns)], axis=1))
         parts.append(shapely.concave_hull(points, _TIGHTNESS))
     whole = shapely.union_all(parts)
-    is_an_extract = buildings >= _ENOUGH_BUILDINGS  # a smaller store would lose too much to the margin
-    return whole.simplify(_MARGIN_DEGREES / 4).buffer(-_MARGIN_DEGREES) if is_an_extract else whole
+    if buildings < _ENOUGH_BUILDINGS:  # it would lose too much to the margin
+        return whole
+    pieces = shapely.get_parts(whole)
+    whole = shapely.union_all(pieces[shapely.area(pieces) > 0])
+    in_doubt = whole and _in_doubt(store, whole.simplify(_MARGIN_DEGREES / 4))
+    return whole - in_doubt.buffer(_MARGIN_DEGREES)
+
+
+def _in_doubt(store: Store, whole: BaseGeometry) -> BaseGeometry:
+    """The stretches of the outline beyond which the store has no houses or roads, and which are no coast."""
+    lon, lat = map(to_numpy, store.arrow(_SHORT_WAYS, {"size": _MARGIN_DEGREES}).columns)
+    shapely.prepare(beyond := whole.buffer(_SEEN_DEGREES) - whole.buffer(_MARGIN_DEGREES))
+    is_beyond = shapely.intersects_xy(beyond, lon, lat)
+    seen = shapely.buffer(shapely.points(lon[is_beyond], lat[is_beyond]), _SEEN_DEGREES, quad_segs=3)
+    coasts = shapely.from_wkb(to_numpy(store.arrow(_COASTS)["wkb"]))
+    coasts = np.where(shapely.area(coasts) > 0, shapely.boundary(coasts), coasts)
+    shapely.prepare(outline := whole.boundary)
+    near = shapely.simplify(coasts[shapely.dwithin(outline, coasts, _MARGIN_DEGREES)], _MARGIN_DEGREES / 8)
+    shores = shapely.buffer(np.asarray(near), _MARGIN_DEGREES / 2, quad_segs=3)
+    return outline - shapely.union_all(np.concatenate([seen, shores]))

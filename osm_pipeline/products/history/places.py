@@ -5,29 +5,52 @@ import pyarrow as pa
 import shapely
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import Ints, Objects, to_numpy
+from osm_pipeline._util.arrays import Flags, Ints, Objects, to_numpy
+from osm_pipeline.features.areas import Areas
 from osm_pipeline.features.members import with_all_parts
+from osm_pipeline.lineage.change_sets import last_load
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.model.keys import NODE, WAY, id_of, type_of
+from osm_pipeline.region.outside_areas import OutsideAreas
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.live import Store
 
+_WRITTEN = """
+    SELECT key FROM internal.element_write WHERE change_set_id >= $first
+    UNION SELECT key FROM internal.recent_element WHERE change_set_id >= $first
+"""
+
 
 def placed(store: Store, rows: pa.Table) -> pa.Table:
-    """With a point and an area for each. One whose `wkb` is NULL borrows the shape of its `feature_key`."""
+    """With a shape, a point and an area for each."""
+    shapes, lacking = own_or_borrowed(store, rows)
+    points = shapely.point_on_surface(shapes)
+    lon, lat = (pa.array(of(points), from_pandas=True) for of in (shapely.get_x, shapely.get_y))
+    at = pa.table({"point_lon": lon, "point_lat": lat, "admin_level": pa.nulls(len(rows), pa.int64())})
+    area_key = Areas().read_from(FeatureRows.of(store), store.shared(OutsideAreas)).covering(at)
+    wkb = pa.array(shapely.to_wkb(shapes), pa.binary())
+    return arrays.with_columns(rows, wkb=wkb, is_borrowed=lacking, area_key=area_key, lon=lon, lat=lat)
+
+
+def own_or_borrowed(store: Store, rows: pa.Table) -> tuple[Objects, Flags]:
+    """Each row's `wkb`, or else the shape of its `feature_key`, and whether it is the latter."""
     shapes = np.asarray(shapely.from_wkb(to_numpy(rows["wkb"], None)), dtype=object)
     lacking = shapely.is_missing(shapes) | shapely.is_empty(shapes)
-    shapes[lacking] = shapes_of_elements(store, to_numpy(rows["feature_key"])[lacking])
-    points = shapely.point_on_surface(shapes)
-    return arrays.with_columns(
-        rows,
-        wkb=pa.array(shapely.to_wkb(shapes), pa.binary()),
-        is_borrowed=lacking,
-        area_key=_areas_at(store, points),
-        lon=pa.array(shapely.get_x(points), from_pandas=True),
-        lat=pa.array(shapely.get_y(points), from_pandas=True),
-    )
+    shapes[lacking] = shapes_of_elements(store, to_numpy(rows["feature_key"], 0)[lacking])
+    return shapes, lacking
+
+
+def with_written_parts(store: Store, keys: Ints, first: int) -> Ints:
+    """Those whose shapes may have changed from `first` on. It climbs from the elements that were written."""
+    if not len(keys):
+        return keys
+    if first <= max(last_load(store), store.value("SELECT element_writes_after FROM internal.store") or 0):
+        return keys
+    tables, written = store.shared(ElementTables), to_numpy(store.arrow(_WRITTEN, {"first": first})["key"])
+    is_node = type_of(written) == NODE
+    wholes = arrays.distinct(written[~is_node], tables.possible_ways(id_of(written[is_node])))
+    return keys[arrays.among(keys, arrays.distinct(written, wholes, tables.possible_relations(wholes)))]
 
 
 def shapes_of_elements(store: Store, keys: Ints) -> Objects:
@@ -67,17 +90,3 @@ def _outlines(tables: ElementTables, keys: Ints) -> dict[int, shapely.Geometry]:
         elif type_of(key) == NODE and id_of(key) in points:
             outlines[key] = shapely.Point(points[id_of(key)])
     return outlines
-
-
-def _areas_at(store: Store, points: Objects) -> pa.Array:
-    """The key of the smallest administrative area at each."""
-    features, placed = FeatureRows.of(store), ~shapely.is_missing(points)
-    keys = features.areas(shapely.bounds(points[placed]).reshape(-1, 4), arrays.NO_KEYS)
-    columns = "feature_key, admin_level, area_m2, ST_AsWKB(geom) AS wkb"
-    areas = features.read_keys(columns, keys, "admin_level NOT NULL").sort_by(
-        [("admin_level", "ascending"), ("area_m2", "descending"), ("feature_key", "descending")]
-    )
-    found, tree = np.zeros(len(points), np.int64), shapely.STRtree(points)
-    for key, wkb in zip(areas["feature_key"].to_pylist(), areas["wkb"].to_pylist(), strict=True):
-        found[tree.query(shapely.from_wkb(wkb), "covers")] = key  # so the last one wins
-    return pa.array(found, mask=found == 0)

@@ -4,19 +4,22 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from osm_pipeline._util.arrays import to_numpy
-from osm_pipeline._util.quoting import quoted
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import BadInput
-from osm_pipeline.lineage.product_rows import ProductRows, Span, resume_history
+from osm_pipeline.lineage.product_rows import Heirs, ProductRows, Span, resume_history
 from osm_pipeline.model.keys import NODE, RELATION, WAY, type_of
-from osm_pipeline.products.base import OUTSIDE, REDEFINED, STALE, Product
+from osm_pipeline.products.base import OUTSIDE, REDEFINED, STALE, History, Product
 from osm_pipeline.products.history.causes import causes_of
 from osm_pipeline.products.history.known_area import known_area
-from osm_pipeline.products.history.places import placed
+from osm_pipeline.products.history.places import placed, with_written_parts
+from osm_pipeline.products.history.succession import Succession
 from osm_pipeline.products.refresh.product_states import ProductStates
 from osm_pipeline.products.scope import Groups, Step
 from osm_pipeline.products.table import in_groups
+from osm_pipeline.store.arrow_views import key_table
 from osm_pipeline.store.database import Database
 
 # The change sets of a range, without those at its ends that did nothing to the data.
@@ -34,18 +37,19 @@ _ROWS = """
 _DIGESTED = """
     SELECT identity, md5(_content || coalesce(md5(ST_AsWKB(_geom)), ''))::UUID AS digest, feature_key,
            _content AS content, _geom AS geom, _key AS key,
-           NULL::BIGINT AS area_key, NULL::DOUBLE AS lon, NULL::DOUBLE AS lat, false AS is_borrowed
+           NULL::BIGINT AS area_key, NULL::DOUBLE AS lon, NULL::DOUBLE AS lat, false AS is_borrowed,
+           false AS is_at_edge
     FROM ({rows})
 """
 _FRESH = """
-    SELECT identity::VARCHAR AS identity, feature_key, ST_AsWKB(geom) AS wkb,
-           identity IN (SELECT identity FROM ({open_rows})) AS is_open
+    SELECT identity::VARCHAR AS identity, feature_key, ST_AsWKB(geom) AS wkb, {fault} AS fault
     FROM _fresh
 """
 _PLACED = """
     CREATE OR REPLACE TEMP TABLE _fresh AS
     SELECT _fresh.* REPLACE (ST_GeomFromWKB(wkb) AS geom, place.area_key AS area_key, place.lon AS lon,
-                             place.lat AS lat, place.is_borrowed AS is_borrowed)
+                             place.lat AS lat, place.is_borrowed AS is_borrowed,
+                             place.is_at_edge AS is_at_edge)
     FROM _fresh JOIN place ON place.identity = _fresh.identity::VARCHAR
 """
 
@@ -60,14 +64,15 @@ class Recorder:
     def __init__(self, states: ProductStates, product: Product, step: Step) -> None:
         self._states, self._store, self._product = states, states.store, product
         self._before = None
-        if product.history and step.scope == "partial":
+        has_groups = any(isinstance(each, Groups) for each in step.selections)
+        if product.history and step.scope == "partial" and has_groups:
             found = [
                 self._store.arrow(
                     f"SELECT identity::VARCHAR AS was, digest::VARCHAR AS as_ FROM ({sql})", **scope
                 )
                 for sql, scope in self._queries(step)
             ]
-            self._before = pa.concat_tables(found) if found else None
+            self._before = pa.concat_tables(found)
 
     def record(self, step: Step) -> None:
         store, product, history = self._store, self._product, self._product.history
@@ -81,20 +86,30 @@ class Recorder:
         if not history:
             return
         has_changes = 1 < first <= head
-        if history.is_check and has_changes and len(moved := rows.with_moved_features(first)):
-            rows.move(placed(store, moved))
-        if step.scope != "full" and self._before is None:
+        moved = self._moved(rows, first) if history.is_check and has_changes else arrays.NO_KEYS
+        if self._is_idle(step) and not len(moved):
             return
-        if self._compare(step, rows):
-            if history.is_check:
-                self._place(rows, history.is_inside_only)
-            rows.write("_fresh", "_gone", is_finding=history.is_check)
+        differs = self._compare(step, rows)
+        if len(moved):
+            rows.count_as_fresh(key_table(moved), "_fresh", "_gone")
+        if differs or len(moved):
+            heirs = self._place(rows, history, first if has_changes else None) if history.is_check else None
+            rows.write("_fresh", "_gone", heirs)
             # What a new definition gives may have been there for long, whatever edit lies near it.
             if has_changes and len(events := rows.events(only_gone=is_redefined)):
                 rows.add_causes(causes_of(self._states, product, events, first))
                 if is_redefined:
                     rows.count_as_mended(span_of(store, first, head).first or first)
         store.execute("DROP TABLE _now; DROP TABLE _fresh; DROP TABLE _gone")
+
+    def _is_idle(self, step: Step) -> bool:
+        return step.scope != "full" and self._before is None
+
+    def _moved(self, rows: ProductRows, first: int) -> Ints:
+        """The features and other elements whose findings need their place anew."""
+        found = rows.may_have_moved(first)
+        keys, has_changed = to_numpy(found["feature_key"]), to_numpy(found["has_changed"])
+        return arrays.distinct(keys[has_changed], with_written_parts(self._store, keys[~has_changed], first))
 
     def _start(self) -> tuple[int, bool]:
         """The first change set that its history has not seen, and whether it was defined otherwise then."""
@@ -113,7 +128,9 @@ class Recorder:
             more = f"INSERT INTO _now FROM ({sql}) ANTI JOIN _now USING (identity, digest)"
             store.execute(more if number else f"CREATE OR REPLACE TEMP TABLE _now AS {sql}", **scope)
         before, tables = open_rows, {}
-        if step.scope == "partial":
+        if self._is_idle(step):
+            before = "FROM _now"
+        elif step.scope == "partial":
             before, tables = (
                 "SELECT was::UUID AS identity, as_::UUID AS digest FROM _old",
                 {"_old": self._before},
@@ -131,27 +148,44 @@ class Recorder:
             )
         return bool(store.value("SELECT EXISTS (FROM _fresh) OR EXISTS (FROM _gone)"))
 
-    def _place(self, rows: ProductRows, is_inside_only: bool) -> None:
-        """Gives each fresh finding a place. A row beyond the edge is none, unless it has been one before."""
-        store = self._store
-        place = placed(store, store.arrow(_FRESH.format(open_rows=rows.open_rows)))
+    def _place(self, rows: ProductRows, history: History, first: int | None) -> Heirs:
+        """Gives each fresh row a place, and finds those that continue a finding by the edits from `first` on.
+
+        A row beyond the edge is no finding, unless its fault has been one before.
+        """
+        store, settings = self._store, self._store.home.settings.products[self._product.name]
+        pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in settings.fault_columns]
+        fault = f"[{', '.join(f'content ->> {literal(each)}' for each in pointers)}]" if pointers else "NULL"
+        place = placed(store, store.arrow(_FRESH.format(fault=fault)))
         if len(odd := place.filter(~np.isin(type_of(to_numpy(place["feature_key"])), (NODE, WAY, RELATION)))):
-            fault = f"its feature_key {odd['feature_key'][0]} is the key of no element"
-            raise self._refusal(fault, "Select the column feature_key itself, and not osm_id.")
-        if is_inside_only and len(place):
+            raise self._refusal(
+                f"its feature_key {odd['feature_key'][0]} is the key of no element",
+                "Select the column feature_key itself, and not osm_id.",
+            )
+        earlier, heirs = rows.findings_around("_fresh", "_gone", fault), Heirs({}, {}, {})
+        if first:
+            by_feature = history.key == ("feature_key",)
+            succession = Succession(store, first, settings.same_within_m, by_feature=by_feature)
+            heirs = succession.heirs(earlier, place)
+        is_at_edge = np.zeros(len(place), bool)
+        if history.is_inside_only and len(place):
             shapes = shapely.from_wkb(to_numpy(place["wkb"], None))
-            is_inside = shapely.covers(known_area(store), shapes) | shapely.is_missing(shapes)
-            place = place.filter(is_inside | to_numpy(place["is_open"]))
-        store.execute(_PLACED, place=place)
+            known = {*earlier["identity"].to_pylist(), *heirs.rows}
+            is_known = np.array([each in known for each in place["identity"].to_pylist()])
+            is_at_edge = ~(shapely.covers(known_area(store), shapes) | shapely.is_missing(shapes) | is_known)
+        store.execute(_PLACED, place=arrays.with_columns(place.drop_columns("fault"), is_at_edge=is_at_edge))
+        return heirs
 
     def _queries(self, step: Step) -> list[tuple[str, dict[str, pa.Table]]]:
         """For the rows in the step's scope, each with the table that it reads."""
         history, table = self._product.history, quoted(self._product.name)
         assert history
         types = {name.lower(): kind for name, kind, *_ in self._store.rows(f"DESCRIBE {table}")}
-        for column in (*history.key, *["feature_key"] * history.is_check):
+        faults = self._store.home.settings.products[self._product.name].fault_columns
+        for column in (*history.key, *faults, *["feature_key"] * history.is_check):
             if column not in types:
-                raise self._refusal(f"it has no column {column}", f"Select it. It has {', '.join(types)}.")
+                remedy, setting = f"Select it. It has {', '.join(types)}.", "same_fault" * (column in faults)
+                raise self._refusal(f"it has no column {column}", remedy, setting or "key")
         has_geom = types.get("geom", "").startswith("GEOMETRY")
         fields = [quoted(name) for name in types if not (has_geom and name == "geom")]
         has_feature = types.get("feature_key", "").endswith(("INT", "INTEGER"))
@@ -169,10 +203,13 @@ class Recorder:
             for each in step.selections
             if isinstance(each, Groups)
         ]
+        if step.scope != "partial" or not scopes:
+            scopes = [("false" if self._is_idle(step) else "true", {})]
         return [
             (_DIGESTED.format(rows=_ROWS.format(**parts, condition=condition)), scope)
-            for condition, scope in (scopes if step.scope == "partial" else [("true", {})])
+            for condition, scope in scopes
         ]
 
-    def _refusal(self, fault: str, remedy: str) -> BadInput:
-        return invalid(self._store.home.settings_file, f"products.{self._product.name}.key", fault, remedy)
+    def _refusal(self, fault: str, remedy: str, setting: str = "key") -> BadInput:
+        where = f"products.{self._product.name}.{setting}"
+        return invalid(self._store.home.settings_file, where, fault, remedy)

@@ -235,7 +235,10 @@ CREATE TABLE internal.product_row (
     came_in      BIGINT NOT NULL,
     went_from    BIGINT,
     went_in      BIGINT,
-    dismissed_in BIGINT
+    dismissed_in BIGINT,
+    is_at_edge   BOOLEAN NOT NULL,  -- a check's row that is no finding, since the data may end there
+    split_from   BIGINT,  -- the finding whose beginning, causes and dismissal it was given
+    merged_into  BIGINT   -- the finding in which its fault went on
 );
 
 -- How far the history of a product had got when its watermark was lost, to a removal or by being switched off.
@@ -257,29 +260,37 @@ CREATE TABLE product_history_cause (
 
 CREATE VIEW product_history AS
 SELECT row_id, product, feature_key, content, geom, came_from, came_in, went_from, went_in
-FROM internal.product_row SEMI JOIN internal.watermark USING (product);
+FROM internal.product_row SEMI JOIN internal.watermark USING (product) WHERE NOT is_at_edge;
 
-CREATE VIEW quality_finding AS
+-- The findings, and the rows of checks that do not count as such.
+CREATE VIEW quality_row AS
 WITH dated AS (SELECT change_set_id, coalesce(source_time, applied_at) AS time FROM change_set),
 present AS (SELECT coalesce(arg_max(source_time, change_set_id), max(applied_at)) FROM change_set),
 likeliest AS (FROM product_history_cause WHERE rank = 1)
 SELECT own.row_id AS finding_id, product AS kind,
-       CASE WHEN went_in NOT NULL THEN 'mended'
+       CASE WHEN is_at_edge THEN 'at_edge'
+            WHEN merged_into NOT NULL THEN 'merged'
+            WHEN went_in NOT NULL THEN 'mended'
             WHEN dismissed_in NOT NULL THEN 'dismissed'
             WHEN came_from NOT NULL AND found.time > (FROM present) - INTERVAL 168 HOUR THEN 'new'
             ELSE 'open' END AS status,
        own.feature_key, json_extract_string(content, '$.detail') AS detail, geom, lon, lat, area_key,
        came_from AS found_from, came_in AS found_in, found.time AS found_at,
        came.osm_changeset, came.mapper,
-       went_from AS mended_from, went_in AS mended_in, mended.time AS mended_at,
-       went.osm_changeset AS mending_osm_changeset, went.mapper AS mending_mapper, dismissed_in
+       if(merged_into IS NULL, went_from, NULL) AS mended_from, if(merged_into IS NULL, went_in, NULL) AS mended_in,
+       mended.time AS mended_at,
+       went.osm_changeset AS mending_osm_changeset, went.mapper AS mending_mapper, dismissed_in,
+       split_from, merged_into
 FROM internal.product_row AS own
 SEMI JOIN internal.watermark USING (product)
 LEFT JOIN dated AS found ON found.change_set_id = came_in
-LEFT JOIN dated AS mended ON mended.change_set_id = went_in
+LEFT JOIN dated AS mended ON mended.change_set_id = if(merged_into IS NULL, went_in, NULL)
 LEFT JOIN likeliest AS came ON came.row_id = own.row_id AND came.event = 'came'
 LEFT JOIN likeliest AS went ON went.row_id = own.row_id AND went.event = 'went'
-WHERE is_finding AND (went_in IS NULL OR went_from NOT NULL);
+WHERE is_finding AND (went_in IS NULL OR went_from NOT NULL AND NOT is_at_edge);
+
+CREATE VIEW quality_finding AS
+SELECT * EXCLUDE (merged_into) FROM quality_row WHERE status NOT IN ('at_edge', 'merged');
 
 -- Where the store lacks nothing, as it was worked out after that load; see known_area.py.
 CREATE TABLE internal.known_area (loaded_in BIGINT NOT NULL, outline BLOB NOT NULL);
