@@ -32,10 +32,9 @@ class OwnNamesOnly:
         self._names |= {own_name()} if is_shared else set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        name = _name_asked(scope)
-        is_ours = address_in(name) or name in self._names or scope.get("path") in self._open_paths
-        answer = self._app if is_ours or scope["type"] != "http" else PlainTextResponse(_REFUSAL, 400)
-        await answer(scope, receive, send)
+        is_checked = scope["type"] == "http" and scope["path"] not in self._open_paths
+        is_refused = is_checked and not (address_in(name := _name_asked(scope)) or name in self._names)
+        await (PlainTextResponse(_REFUSAL, 400) if is_refused else self._app)(scope, receive, send)
 
 
 def reachable(url: str, scope: Scope) -> str:

@@ -51,7 +51,8 @@ class Service:
     def __init__(self, home, arguments):
         port, map_port = free_port(), free_port()
         self.home = Home(home)
-        self.url, self.map_url = f"http://127.0.0.1:{port}", f"http://127.0.0.1:{map_port}"
+        host = arguments[arguments.index("--host") + 1] if "--host" in arguments else "127.0.0.1"
+        self.url, self.map_url = f"http://{host}:{port}", f"http://{host}:{map_port}"
         self.log = home.with_name(f"{home.name}.log")
         self.instance = None
         options = ["--home", home, "--port", port, "--map-port", map_port]

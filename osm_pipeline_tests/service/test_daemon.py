@@ -61,9 +61,13 @@ def answers(url):
 
 def test_andorra_under_up_which_then_moves_behind_a_proxy(tmp_path):
     data, home = needs.shared("andorra"), home_for_ranges(tmp_path / "home", 51)
-    with running(home.path, "up", data / "before.osm.pbf", "--feed", data / "updates") as service:
+    opened = ("--host", "127.0.0.2", "--open-dagster-without-login")
+    with running(home.path, "up", data / "before.osm.pbf", "--feed", data / "updates", *opened) as service:
         service.wait_for(lambda: service.has_settled_at(52))
         assert spans(service.instance) == [(1, 51, "SUCCESS"), (52, 52, "SUCCESS")]
+        assert f"{service.url}/runs/" in requests.get(f"{service.map_url}/change-sets/53", timeout=120).text
+        event = service.instance.get_latest_materialization_event(dg.AssetKey("fact_feature"))
+        assert f"{service.map_url}/change-sets/53" in str(event.asset_materialization.metadata)
 
         with home.settings_file.open("a") as settings:
             settings.write(
