@@ -41,7 +41,7 @@ from osm_pipeline.operations.session import Session
 if TYPE_CHECKING:
     from datetime import date
 
-    from osm_pipeline.export.postgis.result import SyncResult
+    from osm_pipeline.export.sync.result import SyncResult
     from osm_pipeline.operations.impact import Impact
     from osm_pipeline.operations.results import ReconcileResult
     from osm_pipeline.operations.status import Status
@@ -606,35 +606,37 @@ class Pipeline:
         self,
         url: str | None = None,
         *,
+        delta: str | Path | bool = False,
+        name: str | None = None,
         classes: str | Collection[str] = (),
         tables: str | Collection[str] = (),
         schema: str | None = None,
         full: bool = False,
+        remove: bool = False,
     ) -> SyncResult:
-        """Brings tables in PostGIS up to the published change set. It needs the extra `postgis`, and no lock.
+        """Brings tables in PostGIS or in Delta Lake up to the published change set, beside any writer.
 
-        Each argument but `full` defaults to its setting under [postgis]. The tables of earlier calls are
-        always included. If there are none, and none is named, it copies the features.
+        It needs the extra `postgis` or `delta`. The arguments default to the settings of that name. The
+        tables of earlier calls are always included. Delta Lake always gets the features and their change
+        records, and PostGIS gets the features if no table is named.
 
         Args:
             url: The database, as postgresql://USER@HOST:PORT/DATABASE.
+            delta: The folder or bucket of the Delta tables, or True for the setting delta.location.
+            name: This region's name in the Delta tables.
             classes: Each gets the table all_NAME, with its typed columns. The flag is `--class`.
             tables: Products, or fact_feature. The flag is `--table`.
-            full: Copy every row again, even over those of another store.
+            full: Copy every row again, even over those of another store or home.
+            remove: Take the region out of the Delta tables, or only out of those that are named.
 
         Raises:
             PipelineError: If the tables come from another store, a name is taken by a table that `sync` did
-                not make, or the database fails. The tables stay at one whole change set.
+                not make, or the other side fails. Each table stays at one whole change set.
         """
-        from osm_pipeline.export.postgis.sync import sync
+        from osm_pipeline.export.sync.request import SyncRequest
 
-        home = self._session.home
-        given = home.settings.postgis
-        if not (url := given.url if url is None else url):
-            raise UsageError("There is no database to sync to.", "Give its URL, or set postgis.url.")
-        chosen = listed(classes) or given.classes, listed(tables) or given.tables
-        schema = given.schema if schema is None else schema
-        return sync(home, url, schema, *chosen, full=full, progress=self._session.progress)
+        request = SyncRequest(url, delta, name, listed(classes), listed(tables), schema, full, remove)
+        return request.run(self._session.home, self._session.progress)
 
     def backup(self, destination: Location, *, keep: int | None = None) -> BackupResult:
         """Writes a verified copy of the store and its configuration.

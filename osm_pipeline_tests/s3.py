@@ -35,6 +35,8 @@ def running_s3():
                 _wait_for(server, f"http://{address}/minio/health/cluster")
                 yield {
                     "AWS_ENDPOINT_URL": f"http://{address}",
+                    "AWS_REGION": "us-east-1",
+                    "AWS_EC2_METADATA_DISABLED": "true",
                     "AWS_ALLOW_HTTP": "true",
                     "AWS_ACCESS_KEY_ID": KEY_ID,
                     "AWS_SECRET_ACCESS_KEY": SECRET,

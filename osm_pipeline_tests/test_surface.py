@@ -10,7 +10,7 @@ import osm_pipeline
 from osm_pipeline.cli import cli
 from osm_pipeline.config.settings import Settings
 from osm_pipeline.errors import PipelineError
-from osm_pipeline.export.postgis.result import SyncedTable, SyncResult
+from osm_pipeline.export.sync.result import SyncedTable, SyncResult
 from osm_pipeline.lineage.change_sets import ChangeSet
 from osm_pipeline.operations.impact import Impact
 from osm_pipeline.operations.results import (

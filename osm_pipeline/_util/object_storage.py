@@ -93,13 +93,13 @@ class ObjectUrl:
         except BaseException as error:
             # obstore panics at an endpoint without a scheme, and that class cannot be imported.
             if isinstance(error, BaseError | FileNotFoundError) or type(error).__name__ == "PanicException":
-                raise self._failure(error) from None
+                raise self.failure(error) from None
             raise
 
-    def _failure(self, error: BaseException) -> PipelineError:
+    def failure(self, error: BaseException) -> PipelineError:
         """Leaves out obstore's own text: a server's answer can repeat the key's id and the session token."""
         variables = f"the {_VARIABLES[self.scheme]}* variables"
-        status = re.search(r"status code: (\d{3})", str(error))
+        status = re.search(r"status code.{1,60}?\b(\d{3})\b", str(error), re.DOTALL)
         code = re.search(r"<Code>(\w+)</Code>", str(error))
         if status and int(status[1]) < 500 and status[1] not in ("408", "429"):
             return BadInput(

@@ -104,6 +104,11 @@ class Home:
         return self.path / "dagster-name.txt"
 
     @property
+    def id_file(self) -> Path:
+        """Tells Dagster this home from others of the same region. No backup has it."""
+        return self.path / "home-id.txt"
+
+    @property
     def hold_file(self) -> Path:
         return self.path / "hold.json"
 
@@ -115,6 +120,16 @@ class Home:
     def removals_file(self) -> Path:
         """What `redact` and `forget` have removed. A restore leaves it in place."""
         return self.path / "removals.json"
+
+    @property
+    def delta_folder(self) -> Path:
+        """What this home has written to Delta tables. No backup has it, since it tells two homes apart."""
+        return self.path / "delta-positions"
+
+    @property
+    def restored_file(self) -> Path:
+        """Lets a restored home take its region over in Delta tables."""
+        return self.delta_folder / "restored"
 
     @property
     def cache(self) -> Path:
@@ -183,8 +198,10 @@ class Home:
             self.hold_file,
             self.alerts_file,
             self.dagster_name_file,
+            self.id_file,
             self.removals_file,
             self.backup_list_file,
+            self.delta_folder,
             self.cache,
             self.index,
             self.scratch,

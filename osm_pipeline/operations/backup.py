@@ -3,6 +3,7 @@
 import glob
 import logging
 import os
+import secrets
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
@@ -238,6 +239,10 @@ def restore(home: Home, source: Path | ObjectUrl, *, force: bool = False) -> tup
             derived.unlink(missing_ok=True)
         discard_index(home.index)
         shutil.rmtree(home.recent_diffs, ignore_errors=True)
+        shutil.rmtree(home.delta_folder, ignore_errors=True)
+        home.delta_folder.mkdir()
+        home.restored_file.touch()
+        home.id_file.write_text(secrets.token_hex(8))
         # The store goes last: until it is there, the restore can simply be run again.
         for name in sorted(names, key=lambda name: name == STORE):
             (home.path / name).parent.mkdir(parents=True, exist_ok=True)

@@ -13,7 +13,6 @@ from osm_pipeline.config.settings import Settings
 from osm_pipeline.errors import PipelineError, UsageError
 from osm_pipeline.orchestration.defs.maintenance.alerts import alert_definitions
 from osm_pipeline.orchestration.defs.maintenance.housekeeping import housekeeping_definitions
-from osm_pipeline.orchestration.defs.postgis.assets import postgis_definitions
 from osm_pipeline.orchestration.defs.products.assets import product_assets
 from osm_pipeline.orchestration.defs.products.inputs import input_assets
 from osm_pipeline.orchestration.defs.products.published_store import published_store_asset
@@ -27,7 +26,8 @@ from osm_pipeline.orchestration.defs.replication.sensor import replication_senso
 from osm_pipeline.orchestration.defs.stewardship.changesets import changeset_sensor
 from osm_pipeline.orchestration.defs.stewardship.corrections import correction_jobs
 from osm_pipeline.orchestration.defs.stewardship.holds import hold_jobs
-from osm_pipeline.orchestration.names import POSTGIS, REPLICATION_JOB
+from osm_pipeline.orchestration.defs.sync.assets import sync_definitions
+from osm_pipeline.orchestration.names import DELTA, POSTGIS, REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import StoreResource
 from osm_pipeline.products.refresh.graph import graph_of
@@ -88,7 +88,7 @@ def _definitions(region: Region) -> dg.Definitions:
     downstream = (
         reconciliation_definitions(region),
         mend_definitions(region),
-        postgis_definitions(region, graph),
+        sync_definitions(region, graph),
     )
     checked = dg.Definitions.merge(core, *downstream)
     steps = (*(checked.assets or ()), *(checked.asset_checks or ()))
@@ -102,7 +102,7 @@ def _stopped(region: Region, error: PipelineError) -> dg.Definitions:
     """It has every name that others may use, but no schedule, and one sensor whose every tick fails."""
     why = region.worded(f"Stopped: {error.cause} {error.remedy} Then reload the definitions.")
     default, state = replace(region, settings=Settings()), read_state(region.home)
-    names = {POSTGIS, *((*state.watermarks, *state.inputs) if state else ())} - {
+    names = {POSTGIS, DELTA, *((*state.watermarks, *state.inputs) if state else ())} - {
         *graph_of(default.home).names
     }
     specs = [dg.AssetSpec(region.key(name), skippable=True) for name in sorted(names)]

@@ -10,5 +10,5 @@ def defining_settings(home: Home) -> object:
     settings = home.settings
     products = [getattr(settings, section) for section in ProductSettings.__struct_fields__]
     crons = settings.checks.reconcile_cron, settings.housekeeping.cron, settings.backup.cron
-    switches = bool(settings.backup.folder), bool(settings.postgis.url)
+    switches = bool(settings.backup.folder), bool(settings.postgis.url), bool(settings.delta.location)
     return products, stamp_of(*home.product_files), crons, switches, settings.checks.fresh_within_hours

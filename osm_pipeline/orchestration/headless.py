@@ -40,7 +40,7 @@ class Headless:
 
     def run_until_idle(self) -> Iterator[dg.ExecuteInProcessResult]:
         """Each run as it ends, until no sensor asks for one. Raises PipelineError if one fails."""
-        for sensor_name in ("replication_sensor", "product_sensor", "postgis_sensor"):
+        for sensor_name in ("replication_sensor", "product_sensor", "postgis_sensor", "delta_sensor"):
             while self.repository.has_sensor_def(sensor_name) and (results := self.tick(sensor_name)):
                 for result in results:
                     if not result.success:

@@ -3,7 +3,7 @@
 BY_SEQUENCE = DIFF, FEATURES, LINEAGE = "osm_diff", "fact_feature", "change_set_lineage"
 PUBLISHED, REPORT = "published_store", "reconciliation_report"
 GUARDS, INPUT_READ = "guards_quiet", "input_read"
-POSTGIS, POSTGIS_JOB = "postgis_tables", "postgis_job"
+POSTGIS, DELTA = "postgis_tables", "delta_tables"
 REPLICATION_JOB, REFRESH_JOB, LOAD_JOB = "replication_job", "refresh_job", "load_job"
 
 RANGE_START_TAG = "dagster/asset_partition_range_start"

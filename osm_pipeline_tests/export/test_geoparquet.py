@@ -6,7 +6,7 @@ import geopandas
 import pyarrow.parquet as pq
 import pytest
 
-from osm_pipeline.export.geoparquet import hilbert_sql
+from osm_pipeline.export.hilbert import hilbert_sql
 from osm_pipeline.model.keys import label
 from osm_pipeline_tests.export.homes import publish, rows
 from osm_pipeline_tests.town import square

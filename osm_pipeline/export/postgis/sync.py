@@ -1,25 +1,15 @@
 """Brings every table of a schema up to the published copy, in one transaction."""
 
-import tempfile
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Collection
 
-import duckdb
-
-from osm_pipeline._util.interruption import stop_if_signalled
 from osm_pipeline._util.progress import Progress, silent
-from osm_pipeline._util.quoting import quoted
 from osm_pipeline.config.home import Home
-from osm_pipeline.errors import BadInput, OutOfStep, UsageError
-from osm_pipeline.export.postgis.columns import copy_data
+from osm_pipeline.errors import OutOfStep
+from osm_pipeline.export.postgis.columns import Column, columns_of, copy_data
 from osm_pipeline.export.postgis.connection import Session, in_one_transaction, place_of
-from osm_pipeline.export.postgis.result import SyncedTable, SyncResult
-from osm_pipeline.export.postgis.source import NeedsCopy, Source, SourceTable
 from osm_pipeline.export.postgis.target import POSITIONS, Position, Target
-from osm_pipeline.export.sorting import sorting_on_disk
-from osm_pipeline.export.table_rows import failure_of
-from osm_pipeline.features.class_views import class_names
+from osm_pipeline.export.sync.result import SyncedTable, SyncResult
+from osm_pipeline.export.sync.source import NeedsCopy, Source, SourceTable, published
 from osm_pipeline.lineage.cursor import Cursor
 from osm_pipeline.model.edges import FEATURES
 
@@ -36,8 +26,7 @@ def sync(
 ) -> SyncResult:
     def work(session: Session) -> SyncResult:
         target = Target(session, schema)
-        # Only now, under the lock: a sync that has waited must not take the tables back to an older copy.
-        with _published(home) as source:
+        with published(home) as source:
             if not full:
                 _refuse_another_store(source, target)
             chosen = _chosen(source, target, classes, tables)
@@ -46,28 +35,12 @@ def sync(
             for name, table in chosen.items():
                 progress(f"syncing {name}", len(synced), len(chosen))
                 synced.append(_sync_table(table, target, full))
-                if error := failure_of(source.db, name):
-                    warnings.append(error)
-                elif table.change_set_id < source.cursor.change_set_id:
-                    warnings.append(f"The product {name} is still at change set {table.change_set_id}.")
+                warnings += table.warnings
             newest = source.cursor.change_set_id
             sequence, _ = source.place_in_feed(newest)
             return SyncResult(place_of(session.connection), schema, newest, sequence, synced, warnings)
 
     return in_one_transaction(url, home.settings.store.lock_wait_seconds, work)
-
-
-@contextmanager
-def _published(home: Home) -> Iterator[Source]:
-    with sorting_on_disk(home, Path(tempfile.gettempdir())) as db:
-        try:
-            yield Source(db)
-        except (duckdb.Error, OSError) as error:  # Arrow passes DuckDB's failures on as OSError
-            stop_if_signalled()
-            raise BadInput(
-                f"The published copy could not be read, so nothing was changed: {str(error).splitlines()[0]}",
-                "If memory ran out, raise store.memory_limit_mb. Otherwise run `osm-pipeline reconcile`.",
-            ) from None
 
 
 def _refuse_another_store(source: Source, target: Target) -> None:
@@ -83,17 +56,7 @@ def _chosen(
     source: Source, target: Target, classes: Collection[str], tables: Collection[str]
 ) -> dict[str, SourceTable]:
     """The named tables and those of earlier syncs, so that none in the schema is left behind."""
-    known = class_names(source.db)
-    if unknown := [name for name in classes if name not in known]:
-        raise UsageError(f"There is no class {unknown[0]!r}.", f"Choose from: {', '.join(known)}.")
-    named = [*(f"all_{name}" for name in classes), *tables]
-    if unknown := [name for name in named if name not in source.tables or name == POSITIONS]:
-        others = [name for name in source.tables if name.partition("_")[2] not in known]
-        raise UsageError(
-            f"The published copy has no table {unknown[0]!r} to sync.",
-            f"Choose from: {', '.join(others)}, all_CLASS, class_CLASS. "
-            "A new product is there after `osm-pipeline refresh`.",
-        )
+    named = source.named(classes, tables, POSITIONS)
     earlier = [name for name in target.positions if target.owns(name) and name in source.tables]
     chosen = {name: source.tables[name] for name in [*earlier, *named] or [FEATURES]}
     for name in chosen:
@@ -109,19 +72,20 @@ def _give_up(target: Target, name: str) -> str:
 
 
 def _sync_table(table: SourceTable, target: Target, full: bool) -> SyncedTable:
+    columns = columns_of(table.db, table.name, is_in_degrees=table.is_in_degrees)
     try:
-        synced = _send_changes(table, target, _position_to_go_on_from(table, target, full))
+        synced = _send_changes(table, columns, target, _position_to_go_on_from(table, columns, target, full))
     except NeedsCopy as why:
-        synced = _copy_whole(table, target, str(why))
+        synced = _copy_whole(table, columns, target, str(why))
     place = table.source.place_in_feed(table.change_set_id)
-    columns, cursor = [each.name for each in table.columns], str(table.source.cursor)
-    target.save(
-        Position(table.name, table.change_set_id, *place, synced.rows, cursor, table.version, columns)
-    )
+    names, cursor = [each.name for each in columns], str(table.source.cursor)
+    target.save(Position(table.name, table.change_set_id, *place, synced.rows, cursor, table.version, names))
     return synced
 
 
-def _position_to_go_on_from(table: SourceTable, target: Target, full: bool) -> Position:
+def _position_to_go_on_from(
+    table: SourceTable, columns: list[Column], target: Target, full: bool
+) -> Position:
     if not target.owns(table.name):
         raise NeedsCopy("the table is new")
     if full:
@@ -130,32 +94,33 @@ def _position_to_go_on_from(table: SourceTable, target: Target, full: bool) -> P
         raise NeedsCopy("its position is lost")
     if not target.is_at_its_position(table.name):
         raise NeedsCopy("it does not fit its recorded position, as after the restore of a dump")
-    if not target.has_columns(table.name, table.columns):
+    if not target.has_columns(table.name, columns):
         raise NeedsCopy("its columns have changed")
     if not target.is_untouched(table.name):
         raise NeedsCopy("its trigger was off or it was altered, so it may have been edited")
     return target.positions[table.name]
 
 
-def _send_changes(table: SourceTable, target: Target, position: Position) -> SyncedTable:
+def _send_changes(
+    table: SourceTable, columns: list[Column], target: Target, position: Position
+) -> SyncedTable:
     deleted = inserted = 0
     for part in table.changes(Cursor.parse(position.cursor), position.version):
         if len(part.groups):
             deleted += target.delete(table.name, part.groups)
-            inserted += target.copy(table.name, table.columns, copy_data(table.db, table.columns, part.query))
+            inserted += target.copy(table.name, columns, copy_data(table.db, columns, part.query))
     rows = position.row_count - deleted + inserted
-    if table.count() not in (rows, None):
-        raise NeedsCopy("the recorded changes do not add up to the store's number of rows")
+    table.check_count(rows)
     return SyncedTable(table.name, rows, deleted, inserted, None)
 
 
-def _copy_whole(table: SourceTable, target: Target, why: str) -> SyncedTable:
-    name, columns = table.name, table.columns
+def _copy_whole(table: SourceTable, columns: list[Column], target: Target, why: str) -> SyncedTable:
+    name = table.name
     if target.owns(name):
         target.empty(name, columns)
     else:
         target.create(name, columns)
-    rows = target.copy(name, columns, copy_data(table.db, columns, f"FROM {quoted(name)}"))
+    rows = target.copy(name, columns, copy_data(table.db, columns, table.rows))
     target.index(name, columns, table.primary_key, table.indexed)
     before = target.positions.get(name) if target.owns(name) else None
     return SyncedTable(name, rows, before.row_count if before else 0, rows, why)

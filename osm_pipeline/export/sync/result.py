@@ -23,8 +23,8 @@ class SyncedTable:
 
 @dataclass(frozen=True)
 class SyncResult:
-    database: str  # its host, port and name, without the login
-    schema: str
+    database: str  # its host, port and name without the login, or the location of the Delta tables
+    schema: str  # or the region's name there
     change_set_id: int
     sequence: int | None
     tables: list[SyncedTable]

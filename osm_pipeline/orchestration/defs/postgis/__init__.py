@@ -1,1 +1,0 @@
-"""The optional copy in PostGIS."""
