@@ -46,7 +46,8 @@ def test_the_demo_survives_ctrl_c_tells_its_story_and_takes_the_manuals_jobs(tow
     assert [case.comments for case in Pipeline(demo.path).quarantine()] == [["school is out forever lol"]] * 2
     assert value(demo, NAMES) == ["Big Puddle", "Sampleford School", "Town Library"]
     assert value(demo, "SELECT count(*) FROM riverside_buildings") == 6
-    lake, path = Pipeline(demo.path).findings()
+    house, lake, path = Pipeline(demo.path).findings()
+    assert (house.status, house.causes[0].comment) == ("new", "New cottages by the river #housing")
     assert (lake.kind, lake.status, lake.causes[0].comment) == (
         "broken_area",
         "mended",

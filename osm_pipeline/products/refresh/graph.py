@@ -26,7 +26,7 @@ from osm_pipeline.products.tiles.product import VectorTiles
 from osm_pipeline.products.tiles.tileset import Tileset
 
 _OTHER_ASSETS = ("osm_diff", "change_set_lineage", "reconciliation_report", "published_store")
-_OF_HISTORY = ("product_history", "product_history_cause", "quality_finding")
+_OF_HISTORY = ("product_history", "product_history_cause", "quality_finding", "quality_row")
 KINDS: list[type[Product]] = [
     VectorTiles,
     Neighbours,
