@@ -8,6 +8,7 @@ services:
       - 127.0.0.1:3001:3001 # the map, which only reads. Remove "127.0.0.1:" to let other machines in.
     volumes:
       - home:/data
+    init: true # reaps the processes that a crashed run leaves
     restart: unless-stopped
     stop_grace_period: 1m # a run gets 10 seconds to finish, and Dagster then needs time to stop
 

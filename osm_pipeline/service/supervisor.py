@@ -28,6 +28,7 @@ from osm_pipeline.orchestration.private_api import DAEMON_MODULE
 from osm_pipeline.orchestration.runs import cancel_starting_runs, canceling_active_runs
 from osm_pipeline.service.child_process import ChildProcess, stop_all, stop_signals
 from osm_pipeline.service.ports import Ports
+from osm_pipeline.service.presence import is_anyone_present
 from osm_pipeline.service.settings_watch import SettingsWatch
 from osm_pipeline.service.watchdog import GRACE_SECONDS
 
@@ -122,7 +123,7 @@ class _Processes:
             "Dagster's daemon", [_DAGSTER_PROCESS, DAEMON_MODULE, "run", *self._shared], self._environment
         )
         self._define_interfaces()
-        self._has_started = self._must_reload = False
+        self._has_started = self._must_reload = self._was_loaded = False
 
     def look_after(self) -> None:
         """One round of starting what is not running, and of applying changed settings."""
@@ -132,6 +133,9 @@ class _Processes:
             raise PipelineError(
                 "Dagster did not start.", f"See its message above, and check {dagster_home(self._home)}."
             )
+        was_loaded, self._was_loaded = self._was_loaded, is_anyone_present(self.stop_file.parent)
+        if was_loaded and not self._was_loaded:
+            self.code.ask_to_stop()  # and it is started again
         if self.code.is_down() or self.daemon.is_down():
             self._down_file.touch()
         else:

@@ -1,5 +1,6 @@
 import socket
 
+import psutil
 import pytest
 from click.testing import CliRunner
 
@@ -8,6 +9,7 @@ from osm_pipeline.cli import cli
 from osm_pipeline.service import ports
 from osm_pipeline.service.supervisor import sole_service
 from osm_pipeline_tests.orchestration.conftest import shop
+from osm_pipeline_tests.service.running import free_port
 
 
 def run(*arguments):
@@ -36,6 +38,15 @@ def test_a_default_port_that_is_taken_gives_way(monkeypatch):
         monkeypatch.setattr(ports, "DEFAULT_MAP_PORT", port)
         chosen = ports.choose_ports(LOOPBACK, None, LOOPBACK, None)
     assert len({port, chosen.dagster, chosen.map}) == 3
+
+
+@pytest.mark.slow
+def test_a_load_that_fails_leaves_no_map_behind(town):
+    before, port = set(psutil.Process().children(recursive=True)), free_port()
+    result = run("up", town.folder / "none.osm.pbf", "--home", town.home.path, "--map-port", port)
+    assert result.exit_code == 3 and "none.osm.pbf" in result.output
+    assert set(psutil.Process().children(recursive=True)) <= before
+    socket.create_server(("127.0.0.1", port)).close()
 
 
 @pytest.mark.slow

@@ -19,6 +19,7 @@ import yaml
 from filelock import FileLock
 
 from osm_pipeline.config.home import HOME_VARIABLE
+from osm_pipeline.orchestration.private_api import DAEMON_MODULE
 from osm_pipeline_tests import needs
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS, shop
 from osm_pipeline_tests.service.running import wait_until
@@ -119,14 +120,20 @@ def test_it_loads_follows_reports_and_stops_as_process_1(town):
         assert ":3000/runs/" in get("/change-sets/2", address="127.0.0.1").text
         assert ":3000" not in get("/change-sets/2").text
 
-        def has_failed_after_kills():
+        def kill(word):
             for each in first.children(recursive=True):
                 with suppress(psutil.Error):
-                    if "daemon" in " ".join(each.cmdline()) and each.ppid() != first.pid:
+                    if word in each.cmdline() and each.ppid() != first.pid:
                         each.kill()
+
+        def has_failed_after_kills():
+            kill(DAEMON_MODULE)
             return not is_healthy() and "nothing follows the feed" in get("/healthz").text
 
-        assert is_healthy()
+        kill("grpc")  # the code server's own child, which evaluates the sensors
+        town.pipeline.resume()
+        wait_for(lambda: scrape()["published_sequence"] == 2 and is_healthy())
+        assert stage_counts(scrape())["apply"] == 2
         wait_for(has_failed_after_kills)
         first.terminate()
         assert outer.wait(120) == 0

@@ -1,0 +1,24 @@
+"""Tells whether any process has our definitions loaded.
+
+Dagster's code server loads them in a child, which it outlives and never starts again.
+"""
+
+import fcntl
+import os
+from pathlib import Path
+
+
+def stay_present(folder: Path) -> None:
+    """Until this process ends, however it does."""
+    fcntl.flock(os.open(folder, os.O_RDONLY), fcntl.LOCK_SH)
+
+
+def is_anyone_present(folder: Path) -> bool:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    finally:
+        os.close(descriptor)
+    return False
