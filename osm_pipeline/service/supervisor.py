@@ -99,11 +99,12 @@ def _run_dagster(home: Home, processes: "_Processes", say: Callable[[str], None]
 
 class _Processes:
     def __init__(self, home: Home, ports: Ports, folder: Path, say: Callable[[str], None]) -> None:
+        instance_folder = dagster_home(home)  # first, or the watch would take its new file for an edit
         self._home, self._ports, self._say, self._watch = home, ports, say, SettingsWatch(home, say)
         self.stop_file, self._down_file = folder / "stop", folder / "down"
         self._environment = {
             **os.environ,
-            "DAGSTER_HOME": str(dagster_home(home)),
+            "DAGSTER_HOME": str(instance_folder),
             "PYTHONWARNINGS": "ignore",  # Dagster's notices to its own developers
             STOP_FILE_VARIABLE: str(self.stop_file),
             HOME_VARIABLE: str(home.path),

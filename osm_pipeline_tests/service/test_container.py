@@ -137,7 +137,8 @@ def test_it_loads_follows_reports_and_stops_as_process_1(town):
         wait_for(has_failed_after_kills)
         first.terminate()
         assert outer.wait(120) == 0
-        assert (town.folder / "log").read_text().splitlines()[-1].startswith("Stopping.")
+        said = (town.folder / "log").read_text()
+        assert said.splitlines()[-1].startswith("Stopping.") and "dagster.yaml has changed" not in said
 
 
 def listeners_beside(process):
