@@ -3,15 +3,16 @@
 from pathlib import Path
 from statistics import mean, median
 from time import perf_counter
+from unittest.mock import patch
 
 import polars as pl
-import psutil
 from deltalake import DeltaTable
 
 from benchmarks.commands import Commands
 from benchmarks.report import heading, row
 from benchmarks.workload import REAL, Workload
 from osm_pipeline import Pipeline, Reader
+from osm_pipeline.export.delta.lake import Lake
 
 _PRODUCTS = ("feature_neighbours", "area_stats")
 _BOX_DEGREES = 0.01
@@ -54,13 +55,20 @@ def _megabytes(lake: Path) -> float:
 
 
 def _one_sync(side: Commands, lake: Path) -> tuple[float, float, float]:
-    """What it reads includes the published copy."""
-    size, read, began = _megabytes(lake), psutil.Process().io_counters().read_chars, perf_counter()
-    result = Pipeline(side.home).sync(delta=lake, name="bench")
-    seconds, read = perf_counter() - began, psutil.Process().io_counters().read_chars - read
+    """The seconds, and the megabytes that it wrote to the tables and read from their files."""
+    get, read = Lake.get, []
+
+    def counted(self: Lake, path: str) -> memoryview:
+        read.append(len(data := get(self, path)))
+        return data
+
+    size, began = _megabytes(lake), perf_counter()
+    with patch.object(Lake, "get", counted):
+        result = Pipeline(side.home).sync(delta=lake, name="bench")
+    seconds = perf_counter() - began
     if copied := [each for each in result.tables if each.copied_because and each.name != "feature_problem"]:
         raise SystemExit(f"Not sent as changes: {copied}")
-    return seconds, _megabytes(lake) - size, read / 1e6
+    return seconds, _megabytes(lake) - size, sum(read) / 1e6
 
 
 def _check_and_query(side: Commands) -> tuple[int, float]:

@@ -128,7 +128,7 @@ class Home:
 
     @property
     def restored_file(self) -> Path:
-        """Lets a restored home take its region over in Delta tables."""
+        """When it was restored. The home that was restored last may take its region over in Delta tables."""
         return self.delta_folder / "restored"
 
     @property

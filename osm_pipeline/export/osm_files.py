@@ -1,4 +1,9 @@
-"""The stored elements as a PBF extract, and those written since a change set as an OsmChange file."""
+"""The stored elements as a PBF extract, and those written since a change set as an OsmChange file.
+
+Tags are sorted by key, and the metadata is not upstream's, so `osmium diff` needs both files stripped and
+sorted alike. In a diff, each change set gets a second of its own, so after a fast catch-up a timestamp can be
+ahead of the clock.
+"""
 
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime

@@ -1,4 +1,10 @@
-"""Backups: a folder or an object with the store, its configuration, and a manifest of their hashes."""
+"""Backups: a folder or an object with the store, its configuration, and a manifest of their hashes.
+
+`--keep` goes by the order in which backups were made, whatever the clock said, and touches only those of the
+same store. One with corrections that the store lacks is kept, as `NAME.kept-TIME` if it is in the way. A
+mapping that lay outside the home is restored as `mapping.backup.toml`, and the holds of both the home and the
+backup stand.
+"""
 
 import glob
 import logging
@@ -240,8 +246,8 @@ def restore(home: Home, source: Path | ObjectUrl, *, force: bool = False) -> tup
         discard_index(home.index)
         shutil.rmtree(home.recent_diffs, ignore_errors=True)
         shutil.rmtree(home.delta_folder, ignore_errors=True)
-        home.delta_folder.mkdir()
-        home.restored_file.touch()
+        with atomic_write(home.restored_file) as temporary:
+            temporary.write_text(f"{_now().timestamp() * 1e6:.0f}")
         home.id_file.write_text(secrets.token_hex(8))
         # The store goes last: until it is there, the restore can simply be run again.
         for name in sorted(names, key=lambda name: name == STORE):

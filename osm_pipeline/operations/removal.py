@@ -135,7 +135,7 @@ def carry_out(session: Session, writer: Writer, *, is_asked_for: bool = False) -
     applied = removal_files.remove_from_tables(writer, work, author) if work or is_asked_for else None
     written = session.finish(writer, no_publish=True)
     warnings = [*(applied.warnings if applied else ()), *_lacking_key(home, removals)]
-    if applied and any(each.is_dir() for each in home.delta_folder.glob("*")):
+    if applied and any(home.delta_folder.glob("*.json")):
         warnings.append("The Delta tables keep the text until this region's next `sync --delta`.")
     is_stale = not all(applied_in(store).values())
     if is_stale:

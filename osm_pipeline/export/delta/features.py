@@ -4,6 +4,7 @@ That row is the best of the regions' rows. It carries the others in `other_rows`
 take its place in the same commit. Shards go by size and place, so a query for a box reads few of them.
 """
 
+import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -13,7 +14,7 @@ from osm_pipeline._util.quoting import literal
 from osm_pipeline.errors import OutOfStep
 from osm_pipeline.export.delta.columns import select_list
 from osm_pipeline.export.delta.fetched import Fetched
-from osm_pipeline.export.delta.key_index import KeyIndex
+from osm_pipeline.export.delta.key_index import CELL, KeyIndex
 from osm_pipeline.export.delta.lake import Conflict, Lake
 from osm_pipeline.export.delta.positions import Position, Positions
 from osm_pipeline.export.delta.table import KEY, ShardedTable
@@ -27,7 +28,6 @@ from osm_pipeline.products.base import hash_of
 
 FEATURES_IN_STEP = 200_000
 _PLACE_BITS = 32  # cells of about 500 m
-_CELL = 1 << 12  # so many places make one cell of the index
 _SIZES_IN_DEGREES = (0.05, 0.4, 3.2)  # a long route would widen the box of a shard of houses
 
 # What says that the row itself may be wrong. `unknown_` sorts last, and is the worse.
@@ -35,11 +35,16 @@ _PROBLEMS = """
     SELECT feature_key, max(problem) FROM feature_problem
     WHERE feature_key NOT NULL AND problem <> 'unknown_parents' GROUP BY feature_key
 """
+_CORRECTED = """
+    CREATE OR REPLACE TEMP TABLE _corrected AS
+    SELECT DISTINCT feature_key FROM feature_change
+    WHERE change_set_id IN (SELECT change_set_id FROM correction WHERE standing)
+"""
 _OWN_ROWS = """
     SELECT {columns}, {region} AS region, problem, source_time,
-           coalesce(reason IN ('correction', 'survey'), false) AS is_corrected, {key}
+           feature_key IN (FROM _corrected) AS is_corrected, {key}
     FROM ({rows}) LEFT JOIN _problems USING (feature_key)
-    LEFT JOIN (SELECT change_set_id AS snapshot_key, reason,
+    LEFT JOIN (SELECT change_set_id AS snapshot_key,
                       last_value(source_time IGNORE NULLS) OVER (ORDER BY change_set_id) AS source_time
                FROM change_set) USING (snapshot_key)
 """
@@ -61,7 +66,7 @@ _FOUND = """
 """
 _BEST_FIRST = """
     problem NOT NULL, starts_with(problem, 'unknown'),
-    osm_version DESC NULLS LAST, source_time DESC NULLS LAST, is_corrected DESC, region
+    osm_version DESC NULLS LAST, is_corrected DESC, source_time DESC NULLS LAST, region
 """
 # Few features have a second row, and only those are gathered in lists.
 _MERGED = f"""
@@ -76,8 +81,8 @@ _MERGED = f"""
     UNION ALL BY NAME SELECT *, [region] AS regions FROM ours ANTI JOIN theirs USING (feature_key)
 """
 _NEW_ENTRIES = f"""
-    SELECT feature_key, is_at // {_CELL} AS cell FROM _step WHERE is_at NOT NULL
-    EXCEPT SELECT feature_key, {KEY} // {_CELL} FROM _found WHERE region = {{region}}
+    SELECT feature_key, is_at // {CELL} AS cell, {{region}} AS region FROM _step WHERE is_at NOT NULL
+    EXCEPT SELECT feature_key, {KEY} // {CELL}, region FROM _found
 """
 
 
@@ -102,13 +107,15 @@ class SharedFeatures:
             pa.schema({"feature_key": pa.int64(), "problem": pa.string()}),
         )
         self._db.execute("CREATE OR REPLACE TEMP TABLE _problems AS FROM listed", listed=listed)
+        self._db.execute(_CORRECTED)
+        self._corrected = frozenset(key for (key,) in self._db.rows("FROM _corrected"))
         self._stage(f"{self._own.rows} LIMIT 0")
         schema = self._db.arrow("SELECT *, [region] AS regions, [_own] AS other_rows FROM _own").schema
         self.table = ShardedTable(lake, FEATURES)
         self.table.open(schema, notice_for(self._db, None))
         self._refuse_another_writer()
-        self.index = KeyIndex(self._db, lake, positions.region)
-        self._layout = hash_of(str(schema), self.index.table.id)
+        self.index = KeyIndex(self._db, self.table)
+        self._layout = hash_of(str(schema))
 
     def confirm_writer(self) -> None:
         """Whoever made the region's last commit to this table writes its other tables too."""
@@ -125,14 +132,18 @@ class SharedFeatures:
                 f"{region} comes from another store, so this one may not write it.",
                 "Choose another --name, or replace its rows with `osm-pipeline sync --delta --full`.",
             )
-        if not (positions.of(table) or positions.may_take_over(table)):
+        if not (positions.of(table) or positions.restored_at > self._writer_since()):
             raise OutOfStep(
                 f"{region} has been taken over by another home, so this one may no longer write it.",
                 "Stop this home. To take the region back, run `osm-pipeline sync --delta --full`.",
             )
 
+    def _writer_since(self) -> int:
+        """When the present writer was restored, or took the region by force."""
+        return self.table.mark(self._positions.mark("writer_since")) or 0
+
     def sync(self, warn: Callable[[], None]) -> SyncedTable:
-        """It calls `warn` if readers are about to see some of the new rows without the rest."""
+        """It calls `warn` before rows go back to an older state, or some are replaced before the rest."""
         try:
             cursor, position = self._positions.to_go_on_from(self.table, self._layout, self._full)
             if cursor == self._source.cursor:
@@ -140,6 +151,8 @@ class SharedFeatures:
             self._stage_changes(cursor, position)
             return self._send(position.rows, None, warn)
         except NeedsCopy as why:
+            if not self._positions.is_new_in(self.table):
+                warn()
             self.confirm_writer()
             self._stage_all(self._own.rows)
             return self._send(0, str(why), warn)
@@ -157,7 +170,9 @@ class SharedFeatures:
 
         def finish(replaced: int) -> None:
             self._own.check_count(rows(replaced))
-            position = Position(str(cursor), self._own.version, self._layout, rows(replaced), self._problems)
+            position = Position(
+                str(cursor), self._own.version, self._layout, rows(replaced), self._problems, self._corrected
+            )
             self._commit(position, cursor.change_set_id, self._source.place_in_feed(cursor.change_set_id)[0])
 
         replaced = self._apply(finish, warn, is_copy=bool(why_whole))
@@ -175,12 +190,10 @@ class SharedFeatures:
         before = _with_shard_key(
             f"FROM ({_OLD_BOXES.format(since=cursor.change_set_id)}) WHERE west NOT NULL"
         )
-        rows, keys = (
-            changed.query,
-            f"SELECT feature_key, {KEY} AS was_at FROM changed LEFT JOIN ({before}) USING (feature_key)",
-        )
-        # A feature can become whole, or cease to be, and keep its row.
+        rows = changed.query
+        keys = f"SELECT feature_key, {KEY} AS was_at FROM changed LEFT JOIN ({before}) USING (feature_key)"
         others = {key for key, _ in position.problems.items() ^ self._problems.items()}
+        others |= position.corrected ^ self._corrected
         if others := others - {*changed.groups["feature_key"].to_pylist()}:
             same = f"{self._own.rows} WHERE feature_key IN ({', '.join(map(str, others))})"
             rows = f"FROM ({rows}) UNION ALL BY NAME {same}"
@@ -194,10 +207,10 @@ class SharedFeatures:
         keys = f"SELECT feature_key, {KEY} AS was_at FROM _own"
         if not self._positions.is_new_in(self.table):
             keys += f"""
-                UNION ALL SELECT feature_key, min(cell) * {_CELL} FROM {self.index.entries(None)}
-                ANTI JOIN _own USING (feature_key) WHERE owner = {self._region} GROUP BY feature_key"""
+                UNION ALL SELECT feature_key, min(cell) * {CELL} FROM {self.index.entries(None)}
+                ANTI JOIN _own USING (feature_key) WHERE region = {self._region} GROUP BY feature_key"""
         self._db.execute(_WORK.format(keys=keys))
-        self.index.add(f"SELECT feature_key, {KEY} // {_CELL} AS cell FROM _own")
+        self.index.add(f"SELECT feature_key, {KEY} // {CELL} AS cell, region FROM _own")
 
     def _apply(self, finish: Callable[[int], None], warn: Callable[[], None], *, is_copy: bool) -> int:
         """Counts the region's rows that it replaces. `finish` gets that count, and makes the last commit.
@@ -225,7 +238,13 @@ class SharedFeatures:
         return replaced
 
     def _commit(self, position: Position, change_set_id: int | None, sequence: int | None) -> None:
-        marks = {"store": self._store_mark, "change_set": change_set_id, "sequence": sequence}
+        since = max(self._writer_since(), self._positions.restored_at, self._full * time.time_ns() // 1000)
+        marks = {
+            "store": self._store_mark,
+            "writer_since": since,
+            "change_set": change_set_id,
+            "sequence": sequence,
+        }
         self._positions.commit(self.table, position, **{k: -1 if v is None else v for k, v in marks.items()})
 
     def _merge(self, start: int, is_copy: bool) -> int:
@@ -239,9 +258,9 @@ class SharedFeatures:
         lacking = "FROM _step ANTI JOIN _old USING (feature_key)"
         if db.value(f"SELECT EXISTS ({lacking})") and table.shards:
             entries = self.index.entries(f"SELECT feature_key {lacking}")
-            cells = f"""SELECT cell * {_CELL} FROM {entries} JOIN ({lacking}) USING (feature_key)
-                        WHERE owner <> {self._region} OR was_at NOT NULL"""
-            old.fetch(table.covering(old.keys(cells), _CELL))
+            cells = f"""SELECT cell * {CELL} FROM {entries} JOIN ({lacking}) USING (feature_key)
+                        WHERE region <> {self._region} OR was_at NOT NULL"""
+            old.fetch(table.covering(old.keys(cells), CELL))
         db.execute(_FOUND)
         low, high = db.rows("SELECT min(is_at), max(is_at) FROM _step")[0]
         db.execute(_MERGED, {"region": self._positions.region, "low": low, "high": high})

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
+import duckdb
+
 from osm_pipeline._util.quoting import quoted
-from osm_pipeline.errors import UsageError
 from osm_pipeline.export.delta.columns import select_list
 from osm_pipeline.export.delta.fetched import BATCH_ROWS, Fetched
 from osm_pipeline.export.delta.positions import Position, Positions
-from osm_pipeline.export.delta.table import KEY, REGION, ShardedTable
+from osm_pipeline.export.delta.table import KEY, REGION, DoesNotFit, ShardedTable
 from osm_pipeline.export.output_file import notice_for
 from osm_pipeline.export.sync.result import SyncedTable
 from osm_pipeline.export.sync.source import NeedsCopy, Part, SourceTable
@@ -20,7 +21,7 @@ class Partition:
     def __init__(self, own: SourceTable, table: ShardedTable, positions: Positions, removal: str) -> None:
         self._own, self._db, self._positions = own, own.db, positions
         if taken := [name for name in own.types if name.lower() in (REGION, KEY, "_shard")]:
-            raise UsageError(
+            raise DoesNotFit(
                 f"{own.name} has a column {taken[0]}, and the Delta tables need that name.",
                 "Give it another name in the mapping or in the product.",
             )
@@ -47,10 +48,7 @@ class Partition:
                     table.reload()
                 if not positions.of(table):
                     confirm_writer()
-                try:
-                    synced = self._send_changes(full)
-                except NeedsCopy as why:
-                    synced = self._copy_whole(str(why))
+                synced = self._send(full)
                 position = Position(str(own.source.cursor), own.version, self._layout, synced.rows)
                 if table.has_changes or not positions.of(table):
                     positions.commit(table, position, change_set=own.change_set_id)
@@ -58,8 +56,24 @@ class Partition:
                     positions.move_on(table, position)
         return synced
 
+    def _send(self, full: bool) -> SyncedTable:
+        try:
+            try:
+                return self._send_changes(full)
+            except NeedsCopy as why:
+                return self._copy_whole(str(why))
+        except (duckdb.ConversionException, OSError) as error:  # Arrow passes it on as OSError
+            if not (cause := str(error).splitlines()[0]).startswith("Conversion Error"):
+                raise
+            raise DoesNotFit(
+                f"{self._own.name} has a value that Delta Lake cannot hold: {cause}",
+                "Cast that column to text.",
+            ) from None
+
     def _send_changes(self, full: bool) -> SyncedTable:
         cursor, position = self._positions.to_go_on_from(self.table, self._layout, full)
+        if not self.table.has_columns(self._schema):  # as after a time in which this region had no rows
+            raise NeedsCopy("another region has changed its columns")
         parts = self._own.changes(cursor, position.version)
         counts = [self._merge(part) for part in parts if len(part.groups)]
         self._own.check_count(rows := self._rows())

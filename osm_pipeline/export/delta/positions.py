@@ -19,7 +19,6 @@ from osm_pipeline.errors import BadInput, TryLater
 from osm_pipeline.export.delta.table import ShardedTable
 from osm_pipeline.export.sync.source import NeedsCopy
 from osm_pipeline.lineage.cursor import Cursor
-from osm_pipeline.products.base import hash_of
 
 T = TypeVar("T")
 
@@ -29,7 +28,9 @@ class Position(msgspec.Struct, frozen=True):
     version: str = ""  # the source table's
     layout: str = ""  # whatever else the rows depend on
     rows: int = 0
-    problems: dict[int, str] = {}  # of the features
+    # Of the features, since these can change while a row stays.
+    problems: dict[int, str] = {}
+    corrected: frozenset[int] = frozenset()
 
 
 class Upkeep(msgspec.Struct):
@@ -38,11 +39,10 @@ class Upkeep(msgspec.Struct):
 
 
 class Positions:
-    """For one region's name at one location."""
+    """For one region's name. The notes go by a table's id, so its location may be spelt in any way."""
 
-    def __init__(self, home: Home, place: str, region: str) -> None:
+    def __init__(self, home: Home, region: str) -> None:
         self.region, self._home = region, home
-        self._folder = home.delta_folder / hash_of(place, region)
         self.token_mark = self.mark("token")
 
     def mark(self, what: str) -> str:
@@ -61,15 +61,16 @@ class Positions:
 
     def of(self, table: ShardedTable) -> Position | None:
         """None unless this home made the region's last commit to the table."""
-        token = table.mark(self.token_mark)
-        return self._known(table).get(token) if token else None
+        return self._known(table).get(table.mark(self.token_mark) or 0)
 
     def is_new_in(self, table: ShardedTable) -> bool:
         return not table.mark(self.token_mark)
 
-    def may_take_over(self, table: ShardedTable) -> bool:
-        """A restored home does so once. Its notes have a key 0 until its first commit is known to be made."""
-        return self._home.restored_file.exists() and 0 in self._known(table)
+    @property
+    def restored_at(self) -> int:
+        """In microseconds, or 0 if this home was never restored."""
+        file = self._home.restored_file
+        return int(file.read_text()) if file.exists() else 0
 
     def to_go_on_from(self, table: ShardedTable, layout: str, full: bool) -> tuple[Cursor, Position]:
         if self.is_new_in(table):
@@ -86,28 +87,26 @@ class Positions:
 
     def commit(self, table: ShardedTable, position: Position, **marks: int) -> None:
         token, present = 1 + secrets.randbits(62), table.mark(self.token_mark)
-        known = {each: value for each, value in self._known(table).items() if each in (0, present)}
-        self._write(table.name, {**known, token: position})
+        known = {each: value for each, value in self._known(table).items() if each == present}
+        self._write(table.id, {**known, token: position})
         table.commit({self.token_mark: token, **{self.mark(name): value for name, value in marks.items()}})
-        self._write(table.name, {token: position})
+        self._write(table.id, {token: position})
 
     def move_on(self, table: ShardedTable, position: Position) -> None:
         """Without a commit, since no row has changed."""
-        self._write(table.name, {table.mark(self.token_mark): position})
+        self._write(table.id, {table.mark(self.token_mark): position})
 
     def leave(self, table: ShardedTable) -> None:
         table.commit({self.token_mark: 0})
 
-    @property
-    def upkeep(self) -> Upkeep:
-        return self._read(".upkeep", Upkeep) or Upkeep()
+    def upkeep(self, table: ShardedTable) -> Upkeep:
+        return self._read(f"{table.id}.upkeep", Upkeep) or Upkeep()
 
-    @upkeep.setter
-    def upkeep(self, upkeep: Upkeep) -> None:
-        self._write(".upkeep", upkeep)
+    def note_upkeep(self, table: ShardedTable, upkeep: Upkeep) -> None:
+        self._write(f"{table.id}.upkeep", upkeep)
 
     def _known(self, table: ShardedTable) -> dict[int, Position]:
-        return self._read(table.name, dict[int, Position]) or {0: Position()}
+        return self._read(table.id, dict[int, Position]) or {}
 
     def _read(self, name: str, shape: type[T]) -> T | None:
         try:
@@ -120,8 +119,8 @@ class Positions:
             ) from None
 
     def _write(self, name: str, value: object) -> None:
-        with writing_in(self._folder), atomic_write(self._file(name)) as temporary:
+        with writing_in(self._home.delta_folder), atomic_write(self._file(name)) as temporary:
             temporary.write_bytes(msgspec.json.encode(value))
 
     def _file(self, name: str) -> Path:
-        return self._folder / f"{name}.json"
+        return self._home.delta_folder / f"{self.region}.{name}.json"

@@ -5,9 +5,6 @@ from functools import cached_property
 
 from osm_pipeline.export.sync.source import NeedsCopy, Part, Source, SourceTable
 from osm_pipeline.lineage.cursor import Cursor
-from osm_pipeline.products.base import hash_of
-
-STATUS = "region"
 
 
 def records_of(source: Source) -> list[SourceTable]:
@@ -28,7 +25,7 @@ class _Changes(SourceTable):
         yield Part(self.db.arrow(f"SELECT DISTINCT change_set_id {rows}"), rows)
 
 
-class _Small(SourceTable):
+class SmallTable(SourceTable):
     """It is sent whole whenever its version has changed."""
 
     def _changes(self, cursor: Cursor, version: str) -> Iterator[Part]:
@@ -37,30 +34,7 @@ class _Small(SourceTable):
         return iter(())
 
 
-class _Problems(_Small):
+class _Problems(SmallTable):
     @cached_property
     def version(self) -> str:
         return str(self.db.value(f"SELECT sum(md5_number_lower(own::VARCHAR)) {self.rows} AS own"))
-
-
-class Status(_Small):
-    """One row that says how current the region is. Without a number of features, those are being replaced."""
-
-    def __init__(self, source: Source, features: int | None, tables: dict[str, int]) -> None:
-        super().__init__(source, STATUS)
-        place = (self.change_set_id, *source.place_in_feed(self.change_set_id), features)
-        self._values = [*([None] * len(place) if features is None else place), [*tables], [*tables.values()]]
-        self.db.execute(
-            """CREATE OR REPLACE TEMP TABLE _status AS
-               SELECT ?::BIGINT AS change_set_id, ?::BIGINT AS sequence, ?::TIMESTAMPTZ AS source_time,
-                      ?::BIGINT AS features, map(?::VARCHAR[], ?::BIGINT[]) AS tables, now() AS synced_at""",
-            self._values,
-        )
-
-    @property
-    def rows(self) -> str:
-        return "FROM _status"
-
-    @property
-    def version(self) -> str:
-        return hash_of(str(self._values))

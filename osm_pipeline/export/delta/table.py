@@ -41,6 +41,10 @@ _CONFIGURATION = {
 _READS_AT_ONCE, _COMMIT_RETRIES = 8, 100
 
 
+class DoesNotFit(BadInput):
+    """A product cannot be put into its table."""
+
+
 class Shard(NamedTuple):
     low: int
     high: int
@@ -62,6 +66,7 @@ class ShardedTable:
         self._removed: list[str] = []
         self._new_schema: Schema | None = None
         self._delta: DeltaTable
+        self.shards: list[Shard] = []
 
     def open(self, schema: pa.Schema | None = None, description: str = "") -> bool:
         """Whether it exists. With a schema, it is created if need be."""
@@ -124,22 +129,27 @@ class ShardedTable:
         with self.lake.explained():
             return self._delta.transaction_version(name)
 
+    def has_columns(self, schema: pa.Schema) -> bool:
+        types = {each.name: each.type for each in self._delta.schema().fields}
+        return all(types.get(each.name) == each.type for each in Schema.from_arrow(schema).fields)
+
     def take_columns(self, schema: pa.Schema) -> None:
         """Before all its rows are replaced. The columns that other regions have stay."""
         wanted, present = Schema.from_arrow(schema), self._delta.schema()
         if not self._has_other_regions:
             self._new_schema = wanted if wanted != present else None
             return
-        types = {each.name: each.type for each in present.fields}
-        if others := [each.name for each in wanted.fields if types.get(each.name, each.type) != each.type]:
-            raise BadInput(
-                f"The column {others[0]} of {self._uri} has another type in other regions.",
-                f"Give it the same type, or first run `sync --remove --table {self.name}` in those regions.",
-            )
-        if more := [each for each in wanted.fields if each.name not in types]:
+        taken = {each.name.lower(): each for each in present.fields}
+        for own in wanted.fields:
+            if (other := taken.get(own.name.lower(), own)).name != own.name or other.type != own.type:
+                raise DoesNotFit(
+                    f"The column {own.name} of {self.name} has another type or spelling in other regions.",
+                    "Give it the same in all regions.",
+                )
+        if more := [each for each in wanted.fields if each.name.lower() not in taken]:
             with self.lake.explained():
                 self._delta.alter.add_columns(more)
-            raise self.lake.conflict()  # the version has moved
+            raise self.lake.conflict()  # that commit may have passed others, so read the table again
 
     def covering(self, keys: Ints, width: int = 1) -> list[Shard]:
         """The shards that can have a row in a stretch of `width` that begins at one of the keys."""

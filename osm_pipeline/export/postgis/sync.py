@@ -1,4 +1,9 @@
-"""Brings every table of a schema up to the published copy, in one transaction."""
+"""Brings every table of a schema up to the published copy, in one transaction.
+
+A table is copied whole if its product was rebuilt, its input or class changed, or the store was restored to
+before the last sync. So it is if it was put back from a dump, a column was altered, or the trigger was off or
+bypassed with `session_replication_role`, and if the store's record of changes does not add up.
+"""
 
 from collections.abc import Collection
 

@@ -1,7 +1,6 @@
-"""On a real S3 server: Andorra's year with kills, regions that write at once, Dagster, and the manual."""
+"""On a real S3 server: Andorra's year with kills, regions that write at once, and Dagster."""
 
 import random
-import shlex
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -9,11 +8,9 @@ from contextlib import ExitStack
 import dagster as dg
 import polars as pl
 import pytest
-from click.testing import CliRunner
 from deltalake import DeltaTable
 
 from osm_pipeline import Pipeline
-from osm_pipeline.cli import cli
 from osm_pipeline.config.home import Home
 from osm_pipeline.operations.reading import open_published
 from osm_pipeline.orchestration.headless import headless
@@ -23,8 +20,6 @@ from osm_pipeline_tests.export.delta.test_regions import regions
 from osm_pipeline_tests.export.postgis.conftest import NO_PRODUCTS, NO_TILES, shop
 from osm_pipeline_tests.needs import shared
 from osm_pipeline_tests.s3 import KEY_ID, SECRET
-from osm_pipeline_tests.test_manual import ROOT, blocks
-from osm_pipeline_tests.town import announce
 
 pytestmark = pytest.mark.slow
 
@@ -121,21 +116,3 @@ def test_dagster_syncs_after_each_publish_and_shows_no_key(shops, bucket, monkey
         shown = dagster.instance.get_latest_materialization_event(dg.AssetKey("delta_tables"))
         assert shown.asset_materialization.metadata["sequence"].value == 1
     bucket.assert_equal(shops.home)
-
-
-def test_the_manuals_page_works(town, monkeypatch):
-    announce(town.feed, 0, [])
-    extract = town.extract(*(f"n{n} v1 x10.5 y{49 + n / 10} Tshop=tea" for n in range(1, 20)))
-    monkeypatch.chdir(town.folder)
-    for name, box in {"north": "10,49.95,11,51", "south": "10,49,11,50.25"}.items():
-        Pipeline(name).load(extract, feed=town.feed, region=box)
-    for language, text in blocks(ROOT / "docs" / "delta.md", ["shell", "python", "toml"]):
-        if language == "shell":
-            for line in text.splitlines():
-                assert CliRunner().invoke(cli, shlex.split(line)[1:]).exit_code == 0, line
-        elif language == "python":
-            exec(text, names := {})
-            assert len(names["in_box"].collect()) == 19
-        else:
-            town.configure(text)
-            assert town.home.settings.delta.location

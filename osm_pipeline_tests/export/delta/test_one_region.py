@@ -204,6 +204,7 @@ def test_mistakes_are_explained_and_change_nothing(shops, lake, tmp_path):
     assert "Give --name" in refusal(*place)
     assert "set delta.location" in refusal("--delta", "--name", "town")
     assert "cannot name a region" in refusal(*place, "--name", "../up")
+    assert "plainer name" in refusal("--delta", tmp_path / "a%20b", "--name", "town")
     assert "once for each" in refusal("postgresql://localhost/gis", *place)
     assert "belongs to the pipeline" in refusal("--delta", shops.home.cache, "--name", "town")
     assert "no table 'nope'" in refusal(*place, "--name", "town", "--table", "nope")
@@ -226,3 +227,12 @@ def test_mistakes_are_explained_and_change_nothing(shops, lake, tmp_path):
     shutil.rmtree(mine.parent)
     lake.sync(shops.home)
     lake.assert_equal(shops.home)
+
+
+@slow
+def test_a_deleted_index_is_built_again(shops, lake, tiny_shards):
+    lake.sync(shops.home)
+    shutil.rmtree(lake.place / "_feature_cell")
+    advance(shops, "n2 v2 dD")
+    lake.sync(shops.home, full=True)
+    assert sorted(names(lake)) == [1, 3]

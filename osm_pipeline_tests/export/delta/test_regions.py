@@ -32,6 +32,10 @@ def regions(town, *lines, boxes=BOXES, settings=""):
     return homes
 
 
+def die():
+    raise KeyboardInterrupt
+
+
 @contextmanager
 def before_commit(table, action, number=1):
     """Runs `action` once, just before that commit to the table."""
@@ -99,6 +103,9 @@ def test_the_whole_row_wins_and_then_the_newer_and_then_the_corrected(town, lake
     )
     update("b")
     assert road() == ("b", 1.65, None)
+    town.announce("n1 v2 x1.3 y0.5")
+    update("b", "a")
+    assert road() == ("b", 1.65, None)
 
     town.announce("w1 v2 Thighway=path Nn1,n2,n3")  # `a` has never seen that node
     update("a")
@@ -129,9 +136,6 @@ def test_regions_that_write_at_once_both_get_in(town, lake, tiny_shards, table):
 
 
 def test_a_copy_in_steps_says_so_and_is_finished_by_the_next_sync(town, lake, tiny_shards):
-    def die():
-        raise KeyboardInterrupt
-
     homes = regions(
         town, *(f"n{n} v1 x0.5 y0.{n:02d} Tshop=tea" for n in range(1, 12)), boxes={"a": (0, 2), "b": (1, 3)}
     )
@@ -183,5 +187,52 @@ def test_regions_may_differ_in_a_products_columns_but_not_in_their_types(town, l
     sync("a", "1 AS x")
     sync("b", "2 AS x, 3 AS y")
     assert sorted(lake.read("own").select("region", "x", "y").rows()) == [("a", 1, None), ("b", 2, 3)]
-    with pytest.raises(BadInput, match="another type in other regions"):
-        sync("a", "'one' AS x")
+    for odd in (
+        "'one' AS x",
+        "1 AS X",
+        "1 AS region",
+        "340282366920938463463374607431768211455::UHUGEINT AS z",
+    ):
+        town.announce()
+        Pipeline(homes["a"].path).update()
+        with pytest.raises(BadInput, match=r"\bown\b.* The other tables were synced"):
+            sync("a", odd)
+        assert lake.read("own")["region"].to_list() == ["b"]
+        assert lake.read("region", "a")["sequence"].to_list() == [town.sequence]
+    sync("a", "1 AS x")
+    lake.sync(homes["b"], "a", remove=True, tables="own", full=True)  # as if `a` were lost
+    assert lake.read("own")["region"].to_list() == ["b"]
+    lake.assert_equal(homes["a"], ["change_set"], "a")
+
+
+def test_a_product_without_rows_keeps_its_columns(town, lake):
+    homes = regions(town, shop(1), boxes={"a": (0, 2), "b": (1, 3)})
+    for name, columns in {"a": "feature_key, name", "b": "feature_key"}.items():
+        sql = f"SELECT {columns} FROM all_shop WHERE name = 'v2'"
+        homes[name].settings_file.write_text(f'{NO_PRODUCTS}products.own.sql = "{sql}"')
+        Pipeline(homes[name].path).refresh()
+        lake.sync(homes[name], name, tables="own")
+    town.announce(shop(1, 2))
+    Pipeline(homes["a"].path).update()
+    lake.sync(homes["a"], "a")
+    assert lake.read("own")["name"].to_list() == ["v2"]
+
+
+def test_the_home_that_was_restored_last_is_the_writer(shops, lake, tmp_path):
+    lake.sync(shops.home)
+    shops.pipeline.backup(tmp_path / "backup")
+    first, second = Home(tmp_path / "first"), Home(tmp_path / "second")
+    for home in first, second:
+        Pipeline(home.path).restore(tmp_path / "backup")
+    lake.sync(second)
+    lake.place = lake.place.rename(tmp_path / "renamed")
+    for home in first, shops.home:
+        with pytest.raises(OutOfStep, match="taken over"):
+            lake.sync(home)
+    assert lake.sync(second)["fact_feature"] == (0, 0)
+
+
+def test_a_product_is_not_forgotten_by_a_first_sync_that_is_cut_short(shops, lake):
+    with pytest.raises(KeyboardInterrupt), before_commit("all_shop", die):
+        lake.sync(shops.home, classes="shop", tables="class_shop")
+    assert {"all_shop", "class_shop"} <= {*lake.sync(shops.home)}
