@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TypeVar
 
+from osm_pipeline._util.extras import install_command
 from osm_pipeline._util.processes import tune_own_process
 from osm_pipeline.config.home import Home
 from osm_pipeline.config.toml_file import invalid
@@ -94,7 +95,7 @@ def _cluster(home: Home, address: str) -> Iterator[Workers]:
     try:
         distributed = import_module("distributed")
     except ImportError:
-        remedy = "Install `osm-pipeline[cluster]`, or remove the setting."
+        remedy = f"Run `{install_command('cluster')}`, or remove the setting."
         raise invalid(home.settings_file, "tiles.scheduler", "Dask is not installed", remedy) from None
     seconds = home.settings.tiles.scheduler_wait_seconds
     remedy = f"Start it, or change tiles.scheduler in {home.settings_file}."
