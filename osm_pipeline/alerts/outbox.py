@@ -1,4 +1,8 @@
-"""The file `alerts.json`: what waits for the webhook, and all that keeps an alert from being posted twice."""
+"""The file `alerts.json`: what waits for the webhook, and all that keeps an alert from being posted twice.
+
+Once 30 posts of one kind of event wait, the last takes in the later events. Of the alerts whose body was
+refused, the newest 100 are kept for another address or format.
+"""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager

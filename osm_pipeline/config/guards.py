@@ -38,7 +38,8 @@ class Watch(Section, frozen=True):
     ] = ()
     mappers: Annotated[
         tuple[str, ...],
-        "One of these mappers edited it or a part of it. Geofabrik's public diffs name no mappers.",
+        "One of these mappers edited it or a part of it. Geofabrik's public diffs name no mappers, and this "
+        "never fires for a reload.",
     ] = ()
     changes: Annotated[
         tuple[str, ...],
@@ -66,7 +67,8 @@ class Guards(Section, frozen=True):
     max_reload_deleted_percent: Annotated[
         _Amount,
         "A reload, or a repair from an extract, waits for `resume` if it would delete more than this share "
-        "of the features that are nodes, ways or relations. With 100, none waits.",
+        "of the features that are nodes, ways or relations, and either all of them or at least ten. Those "
+        "that go because you changed the region do not count. With 100, none waits.",
     ] = 10
     classes: dict[str, ClassGuard] = field(default_factory=dict)
     watch: tuple[Watch, ...] = ()

@@ -44,7 +44,10 @@ class TileSettings(DrawingSettings, frozen=True):
         "`feature_key` are left out.",
     ] = ()
     max_tiles_per_feature: Annotated[
-        int, Meta(ge=100), "A feature that would take more tiles at one zoom is left out from that zoom on."
+        int,
+        Meta(ge=100),
+        "A feature that would take more tiles at one zoom is left out from that zoom on. At zoom 14, the "
+        "default allows a polygon of some 25,000 km² in central Europe.",
     ] = 10_000
     workers: Annotated[
         int,
@@ -153,18 +156,27 @@ class EdgeSettings(Section, frozen=True):
     """What `downstream` reads of `upstream`. A list that is left out means everything."""
 
     downstream: Annotated[str, "The product that reads."]
-    upstream: Annotated[str, "The table that it reads."] = "fact_feature"
+    upstream: Annotated[
+        str,
+        "The table that it reads. For `local` and `halo`, a way in `way_node` lies where its feature does.",
+    ] = "fact_feature"
     rule: Annotated[
         Rule | None,
         "How far a change reaches. Without a rule, the product is rebuilt after every change set.",
     ] = None
     radius_m: Annotated[Metres | None, "For `halo`, the distance that a change reaches."] = None
-    keys: Annotated[Names, "For `keyed`, the columns that make a group."] = ()
+    keys: Annotated[
+        Names,
+        "For `keyed`, the columns that make a group. Those of a feature are `feature_key`, `area_key`, "
+        "`class_key`, `subclass`, `name`, `osm_type`, `admin_level` and `tag:KEY`.",
+    ] = ()
     classes: Annotated[
         Names | None, "A change counts only if the feature had or has one of these classes."
     ] = None
     columns: Annotated[
-        Names | None, "A change counts only if the feature came or went, or one of these columns changed."
+        Names | None,
+        "A change counts only if the feature came or went, or one of these columns changed. The `keys` "
+        "always count, and for `local` and `halo` so does the geometry.",
     ] = None
     tags: Annotated[
         Names | None, "A change of one of these tags counts too. It takes the place of the column `tags`."
@@ -200,7 +212,7 @@ class QuerySettings(Section, frozen=True):
         "For a check: rows that agree in these columns are parts of one fault, so a further one is not new.",
     ] = ()
     same_within_m: Annotated[
-        Metres, "For a check: a row that comes this near to where a finding has just left continues it."
+        Metres, "For a check: how far a fault may move when it is redrawn, and still keep its finding."
     ] = 10
 
     def __post_init__(self) -> None:

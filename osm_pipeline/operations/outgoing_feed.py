@@ -1,4 +1,10 @@
-"""Adds a diff to the outgoing replication folder for each publication that has new change sets."""
+"""Adds a diff to the outgoing replication folder for each publication that has new change sets.
+
+One sequence may cover many change sets, and its state file gives the last as `cursor`. The first number comes
+from the clock, so followers meet a gap if the folder is lost and starts again. Osmosis would miss a
+correction unless each timestamp were at least a second after the last, and it fails on two diffs that give an
+element the same version. So each change of an element gets a higher one.
+"""
 
 from datetime import timedelta
 

@@ -1,4 +1,8 @@
-"""Mends the table with two new change sets: what was found, then the rebuild. History is only added to."""
+"""Mends the table with two new change sets: what was found, then the rebuild. History is only added to.
+
+Both are marked `reconstructed`. A version that an edit by hand overwrote is recovered if a rebuild has the
+same hash, and is otherwise marked as lost.
+"""
 
 from collections import Counter
 from contextlib import suppress

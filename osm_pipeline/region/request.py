@@ -1,4 +1,9 @@
-"""Which region a load is asked for: by its flags, by the settings, or by the store that it reloads."""
+"""Which region a load is asked for: by its flags, by the settings, or by the store that it reloads.
+
+A load refuses a region of which over 1 % lies beyond the box in the extract's header, or that nothing in the
+extract comes near. A `relation/ID` may reach beyond that box, as a boundary at sea often does. Without a box,
+a region that lies mostly beyond all nodes gets only a warning, since that part may be sea.
+"""
 
 import math
 import re

@@ -1,4 +1,14 @@
-"""Finds the features that a feed brings from beyond the extract, and stops a feed that brings many."""
+"""Finds the features that a feed brings from beyond the extract, and stops a feed that brings many.
+
+A *stray* is a tagged element that the store did not have, or had without tags, and that lies over 0.1° beyond
+the extract's box, or is older than the extract but was not in it. A way or relation that reaches into the
+extract is no stray, and neither are its parts. A node is *far* if neither its 1° grid cell nor a neighbouring
+one had a node of the extract.
+
+It warns once the last 1,000 change sets have 20 strays, and those are at least 1 % of the changed elements.
+It refuses a diff that would bring that number to 50, or has 20 far strays, if a quarter of its strays also
+lie outside the box or lack parts. It also refuses one with over 1,000 nodes of which most are far.
+"""
 
 import numpy as np
 import pyarrow as pa

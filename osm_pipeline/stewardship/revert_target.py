@@ -91,7 +91,7 @@ class Target:
             raise BadInput(
                 f"The store has no record of {self}.",
                 "Check it with `osm-pipeline changes --by mapper`. "
-                "Some feeds name no mappers and no changesets.",
+                "Some feeds name no mappers and no OSM changesets.",
             )
         return values
 

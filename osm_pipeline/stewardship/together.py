@@ -1,6 +1,10 @@
 """Finds the edits that belong together, such as those of a split or a merge.
 
 Each such edit hands something from one element to another. Undoing only one side would lose or double it.
+
+They are the two sides of a split or a merge, with the relations that have taken them up; the ways whose
+junction was merged into another node; the nodes of an outline that moved as a whole; and tags that went to
+another element at the same place.
 """
 
 from collections import Counter, defaultdict

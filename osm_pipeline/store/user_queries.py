@@ -34,7 +34,7 @@ _IN_PLAIN_WORDS = {
         "Each table given to nearby needs feature_key and geom."
     ),
     r'(?s)name "?(?i:(st_\w+))"? (?:is not in the catalog|does not exist)': (
-        r"There is no function \1. The manual's page Spatial SQL lists those there are."
+        r"There is no function \1. The manual's page “Ask spatial questions” lists those there are."
     ),
 }
 

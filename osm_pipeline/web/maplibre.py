@@ -1,4 +1,8 @@
-"""Where the page gets MapLibre GL: a local folder if there is one, or else a CDN, checked by hash."""
+"""Where the page gets MapLibre GL: a local folder if there is one, or else a CDN, checked by hash.
+
+To upgrade it, change `package.json`, and then the version and the hashes here. A test prints the right
+hashes.
+"""
 
 import os
 from pathlib import Path

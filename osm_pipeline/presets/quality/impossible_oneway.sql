@@ -1,3 +1,4 @@
+-- Entrances, car parks with their aisles, and ferry terminals are left out.
 WITH road AS NOT MATERIALIZED (
     SELECT feature_key, osm_id AS way_id, geom,
            subclass = 'construction' OR area_m2 NOT NULL AS is_open_ended,

@@ -1,3 +1,5 @@
+-- Within 500 m of a coast, a piece counts only if a larger one lies within 50 m. Squares, raceways,
+-- corridors, lifts, climbing routes, and roads that are being built or disused are no findings themselves.
 WITH piece AS (FROM small_road_piece),
 road AS NOT MATERIALIZED (
     SELECT feature_key, geom FROM all_highway WHERE osm_type = 'way' AND subclass NOT IN ('proposed', 'planned')

@@ -1,3 +1,5 @@
+-- Both roads must be on the same level. An end at a barrier, an entrance or a turning circle, or with
+-- noexit=yes, is left out.
 WITH road AS NOT MATERIALIZED (
     SELECT feature_key, osm_id AS way_id, geom, area_m2, tags['noexit'] AS noexit,
            concat_ws('/', coalesce(tags['layer'], '0'), coalesce(tags['level'], '0'),
@@ -8,7 +10,6 @@ WITH road AS NOT MATERIALIZED (
 road_node AS NOT MATERIALIZED (SELECT way_id, position, node_id FROM way_node SEMI JOIN road USING (way_id)),
 size AS (SELECT way_id, max(position) AS nodes FROM way_node GROUP BY way_id),
 lone AS (SELECT node_id FROM road_node GROUP BY node_id HAVING count(*) = 1),
--- A road may well end at a gate, a door or a turning circle.
 meant AS (
     SELECT osm_id AS node_id FROM fact_feature
     WHERE osm_type = 'node' AND (tags['noexit'] = 'yes' OR tags['barrier'] NOT NULL OR tags['entrance'] NOT NULL

@@ -1,3 +1,4 @@
+-- `exceptions` is the tag `except`, and `condition` is the text after the @ of a conditional restriction.
 WITH tagged AS (
     SELECT relation_id, tag.key, tag.value, type, exceptions
     FROM (SELECT relation_id, unnest(map_entries(tags)) AS tag, tags['type'] AS type, tags['except'] AS exceptions

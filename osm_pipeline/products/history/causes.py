@@ -1,4 +1,8 @@
-"""The edits behind a row's coming or going: those that can have reached it, with the likeliest first."""
+"""The edits behind a row's coming or going: those that can have reached it, with the likeliest first.
+
+If a diff is too large to follow, only the row's own feature is looked at. A change of an input is no edit,
+and shows only as the change set.
+"""
 
 import json
 from collections import defaultdict

@@ -1,6 +1,11 @@
 """The table `internal.known_area`: where the store lacks nothing, so that a gap there is real.
 
 An extract does not say how it was cut. Its header has a box at most, and its ways trail beyond the cut.
+
+So it is taken to cover its outermost administrative areas, within that box. If those hold fewer than nine in
+ten buildings and roads, an outline round the buildings is added. The outermost 60 m or so are in doubt,
+except along a coast, and where the store has houses or roads beyond them. With under 1,000 buildings there is
+no such margin, and a store that its areas do not cover counts as whole everywhere.
 """
 
 from functools import lru_cache

@@ -1,4 +1,9 @@
-"""Orders the edits that can have reached a row. It is a guess, since only a replay of each could tell."""
+"""Orders the edits that can have reached a row. It is a guess, since only a replay of each could tell.
+
+Edits of tags that the product does not read are left out. So are those over 100 m further away than the
+nearest, unless an edge is `global`. The nearest comes first. Of equally near ones, a change of what is there
+or how it hangs together comes before a move, then the row's own feature, and then the latest edit.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable

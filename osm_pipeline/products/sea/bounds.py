@@ -1,4 +1,8 @@
-"""Where the store knows the coast, and the cells into which that place is divided."""
+"""Where the store knows the coast, and the cells into which that place is divided.
+
+That is the region, or else the box in the extract's header. Without such a box, or if it is wider than 180°,
+it is the box of the extract's nodes, as far as that lies within about 3° of them.
+"""
 
 from functools import lru_cache
 

@@ -1,4 +1,8 @@
-"""Decides, for the cells that no coast runs through, whether they are sea or land."""
+"""Decides, for the cells that no coast runs through, whether they are sea or land.
+
+Where no coast runs through the bounds at all, they are sea if they hold more islands than settlements outside
+those islands. A settlement is a node for a city, town, suburb, village or hamlet.
+"""
 
 import numpy as np
 

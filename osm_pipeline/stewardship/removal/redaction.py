@@ -1,4 +1,8 @@
-"""Removes the contents of an element's redacted versions from the store's history."""
+"""Removes the contents of an element's redacted versions from the store's history.
+
+What another version has too stays in that version. If the history no longer has a version's contents, they
+cannot be compared, so every old row that may have shown them is emptied.
+"""
 
 from collections.abc import Collection
 
