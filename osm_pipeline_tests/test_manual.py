@@ -1,5 +1,6 @@
-"""Runs the manual: the `osm-pipeline` lines of its sh blocks, and its sql, python and toml blocks."""
+"""Runs the manual's sh, sql, python and toml blocks, and checks its links and the messages that it quotes."""
 
+import ast
 import re
 import shlex
 import shutil
@@ -8,8 +9,10 @@ from pathlib import Path
 
 import msgspec
 import pytest
+from click.testing import CliRunner
 
 from docs.generate import pages
+from osm_pipeline.cli import cli
 from osm_pipeline.config.home import HOME_VARIABLE, Home
 from osm_pipeline.config.settings import Settings
 from osm_pipeline.features.mapping import Mapping
@@ -18,16 +21,9 @@ from osm_pipeline_tests.command import run
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-TUTORIAL = ROOT / "docs" / "tutorial.md"
-STEP_BY_STEP = (
-    "spatial.md",
-    "python-products.md",
-    "inputs.md",
-    "roads.md",
-    "quality.md",
-    "basemap.md",
-    "tilesets.md",
-)  # their queries read what their settings build
+FROM_SCRATCH = ("tutorial.md", "basemap.md", "roads.md", "inputs.md", "delta.md")
+# Their queries read what their settings build.
+STEP_BY_STEP = ("spatial.md", "python-products.md", "quality.md", "tilesets.md")
 pytestmark = [pytest.mark.slow, pytest.mark.xdist_group("manual")]
 
 
@@ -39,8 +35,8 @@ def blocks(page, languages=("sh", "sql", "toml", "python")):
 def follow(page, home):
     """Saves a page's settings and its file in the home, as its reader would, and refreshes."""
     home.settings_file.write_text("\n".join(text for _, text in blocks(page, ["toml"])))
-    for name in re.findall(r"in the home as `(\w+\.\w+)`", page.read_text()):
-        (home.path / name).write_text(blocks(page, ["python", "csv"])[0][1])
+    for name in re.findall(r"Save it as `var/(\w+\.py)`", page.read_text()):
+        (home.path / name).write_text(blocks(page, ["python"])[0][1])
     run(home, "refresh")
 
 
@@ -53,31 +49,47 @@ def demo(tmp_path_factory):
     return folder
 
 
-def run_lines(home, text):
-    """Returns what the commands printed."""
-    commands = [
-        shlex.split(line, comments=True) for line in text.splitlines() if line.startswith("osm-pipeline")
-    ]
-    assert "://" not in str(commands), "an example that needs a server belongs in a text block"
-    return "".join(run(home, *words[1:]).output for words in commands)
+def run_lines(text):
+    """Runs the `osm-pipeline` lines just as they are printed, and returns what they say."""
+    assert "://" not in text, "an example that needs a server belongs in a text block"
+    printed = ""
+    for line in re.findall(r"(?m)^osm-pipeline (.*)", text):
+        result = CliRunner().invoke(cli, shlex.split(line, comments=True), catch_exceptions=False)
+        assert result.exit_code == 0, f"{line}\n{result.output}"
+        printed += result.output
+    return printed
 
 
-def test_the_tutorial_prints_what_it_says(tmp_path, monkeypatch):
+@pytest.mark.parametrize("name", FROM_SCRATCH)
+def test_a_recipe_works_in_an_empty_folder_and_prints_what_it_says(name, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    home, printed = Home(tmp_path / "var"), ""
-    for language, text in blocks(TUTORIAL, ("sh", "toml", "text")):
-        if language == "toml":
-            home.settings_file.write_text(text)
+    monkeypatch.delenv(HOME_VARIABLE, raising=False)
+    settings, printed, outputs = Home(tmp_path / "var").settings_file, "", 0
+    page = (ROOT / "docs" / name).read_text()
+    for prose, language, text in re.findall(r"(?ms)(.*?)^```(\w+)\n(.*?)^```", page):
+        if saved := re.search(r"Save this\sas `(\S+)`", prose):
+            Path(saved[1]).write_text(text)
         elif language == "sh":
-            printed = run_lines(home, text)
-        elif not text.startswith("osm-pipeline"):
-            assert re.search(".*".join(map(re.escape, re.split(r"\s*[…\n]\s*", text))), printed, re.DOTALL), (
-                text
-            )
+            printed = run_lines(text)
+        elif language == "python":
+            exec(text, {})
+            printed = capsys.readouterr().out
+        elif language == "toml":
+            msgspec.convert(tomllib.loads(text), Settings)
+            if settings.exists():
+                settings.write_text(settings.read_text() + text)
+                run_lines("osm-pipeline refresh")
+        elif language == "text" and not prose.strip():
+            parts = re.split(r"\s*[…\n]\s*", text.strip())
+            assert re.search(r".*".join(map(re.escape, parts)), printed, re.DOTALL), f"{text}\n{printed}"
+            outputs += 1
+    assert outputs
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page) and page != TUTORIAL], ids=lambda page: page.name
+    "page",
+    [page for page in PAGES if blocks(page) and page.name not in FROM_SCRATCH],
+    ids=lambda page: page.name,
 )
 def test_the_examples_work_on_the_sample_town(page, demo, tmp_path, monkeypatch):
     shutil.copytree(demo, tmp_path, dirs_exist_ok=True)
@@ -95,7 +107,7 @@ def test_the_examples_work_on_the_sample_town(page, demo, tmp_path, monkeypatch)
         elif language == "python":
             exec(text, {})
         else:
-            run_lines(home, text)
+            run_lines(text)
 
 
 def anchors_of(page):
@@ -112,6 +124,33 @@ def test_links_lead_somewhere_and_the_readme_has_one_to_each_page():
                 broken.append(f"{page.name}: {file}#{anchor}")
     assert broken == []
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
+
+
+def wording(node):
+    """A string's text, with … for each value that is put into it."""
+    if isinstance(node, ast.JoinedStr):
+        return "".join(wording(each) or "…" for each in node.values)
+    return node.value if isinstance(node, ast.Constant) and isinstance(node.value, str) else ""
+
+
+@pytest.fixture(scope="module")
+def strings_in_the_source():
+    trees = (ast.parse(file.read_text()) for file in (ROOT / "osm_pipeline").rglob("*.py"))
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    return "\n".join(filter(None, (wording(node) for node in nodes if node not in docstrings)))
+
+
+def test_troubleshooting_quotes_real_messages(strings_in_the_source):
+    cells = re.findall(r'(?m)^\| (".*?) \|', (ROOT / "docs" / "troubleshooting.md").read_text())
+    quoted = [each for cell in cells for each in re.findall(r'"(.+?)"', cell)]
+    assert quoted and [each for each in quoted if each not in strings_in_the_source] == []
+
+
+def test_messages_name_pages_by_their_titles(strings_in_the_source):
+    titles = {page.read_text().partition("\n")[0].removeprefix("# ") for page in PAGES}
+    named = re.findall(r"manual's page (?:“(.+?)”)?", strings_in_the_source)
+    assert named and set(named) <= titles
 
 
 def test_the_reference_is_what_the_code_gives():

@@ -178,7 +178,7 @@ def test_andorras_graph_is_refreshed_in_part_and_gives_routes(tmp_path):
             "SELECT source_node, ST_X(ST_StartPoint(geom)) AS x, ST_Y(ST_StartPoint(geom)) AS y "
             "FROM road_edge WHERE highway = 'primary'"
         )
-        arcs = reader.sql(blocks(MANUAL, ["sql"])[0][1])
+        arcs = reader.sql(blocks(MANUAL, ["python"])[0][1].split('"""')[1])
         turns = reader.sql("SELECT DISTINCT relation_id, from_way, via, to_way FROM turn_restriction")
         routes = reader.sql("SELECT relation_id, way_id FROM way_route")
     found = {row[:2]: row[2:] for row in ours.itertuples(index=False, name=None)}
