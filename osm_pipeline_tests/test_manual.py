@@ -35,7 +35,7 @@ def blocks(page, languages=("sh", "sql", "toml", "python")):
 def follow(page, home):
     """Saves a page's settings and its file in the home, as its reader would, and refreshes."""
     home.settings_file.write_text("\n".join(text for _, text in blocks(page, ["toml"])))
-    for name in re.findall(r"Save it as `var/(\w+\.py)`", page.read_text()):
+    for name in re.findall(r"Save\sit\sas\s`var/(\w+\.py)`", page.read_text()):
         (home.path / name).write_text(blocks(page, ["python"])[0][1])
     run(home, "refresh")
 
@@ -67,7 +67,7 @@ def test_a_recipe_works_in_an_empty_folder_and_prints_what_it_says(name, tmp_pat
     settings, printed, outputs = Home(tmp_path / "var").settings_file, "", 0
     page = (ROOT / "docs" / name).read_text()
     for prose, language, text in re.findall(r"(?ms)(.*?)^```(\w+)\n(.*?)^```", page):
-        if saved := re.search(r"Save this\sas `(\S+)`", prose):
+        if saved := re.search(r"Save\sthis\sas\s`(\S+)`", prose):
             Path(saved[1]).write_text(text)
         elif language == "sh":
             printed = run_lines(text)
