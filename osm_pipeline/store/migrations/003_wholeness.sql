@@ -277,14 +277,15 @@ SELECT own.row_id AS finding_id, product AS kind,
        own.feature_key, json_extract_string(content, '$.detail') AS detail, geom, lon, lat, area_key,
        came_from AS found_from, came_in AS found_in, found.time AS found_at,
        came.osm_changeset, came.mapper,
-       if(merged_into IS NULL, went_from, NULL) AS mended_from, if(merged_into IS NULL, went_in, NULL) AS mended_in,
+       CASE WHEN merged_into IS NULL THEN went_from END AS mended_from,
+       CASE WHEN merged_into IS NULL THEN went_in END AS mended_in,
        mended.time AS mended_at,
        went.osm_changeset AS mending_osm_changeset, went.mapper AS mending_mapper, dismissed_in,
        split_from, merged_into
 FROM internal.product_row AS own
 SEMI JOIN internal.watermark USING (product)
 LEFT JOIN dated AS found ON found.change_set_id = came_in
-LEFT JOIN dated AS mended ON mended.change_set_id = if(merged_into IS NULL, went_in, NULL)
+LEFT JOIN dated AS mended ON mended.change_set_id = went_in AND merged_into IS NULL
 LEFT JOIN likeliest AS came ON came.row_id = own.row_id AND came.event = 'came'
 LEFT JOIN likeliest AS went ON went.row_id = own.row_id AND went.event = 'went'
 WHERE is_finding AND (went_in IS NULL OR went_from NOT NULL AND NOT is_at_edge);
