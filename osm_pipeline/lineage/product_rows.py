@@ -37,8 +37,7 @@ _CLOSE = f"""
 _EVENTS = """
     SELECT row_id, if(went_in IS NULL, 'came', 'went') AS event, feature_key, content, ST_AsWKB(geom) AS wkb
     FROM internal.product_row
-    WHERE NOT is_at_edge
-      AND (row_id > $after AND split_from IS NULL OR row_id IN (FROM gone) AND merged_into IS NULL)
+    WHERE NOT is_at_edge AND (row_id > $after AND split_from IS NULL OR row_id IN (FROM gone))
     ORDER BY row_id
 """
 _MAY_HAVE_MOVED = f"""
@@ -55,7 +54,8 @@ _AS_FRESH = f"""
 """
 _FINDINGS_AROUND = f"""
     SELECT row_id, identity::VARCHAR AS identity, feature_key, came_in, ST_AsWKB(geom) AS wkb,
-           {{fault}} AS fault, identity IN (SELECT identity FROM {{gone}}) AS has_gone
+           {{fault}} AS fault, identity IN (SELECT identity FROM {{gone}}) AS has_gone,
+           dismissed_in NOT NULL AS is_dismissed
     FROM internal.product_row AS own
     WHERE {_IS_OPEN} AND NOT is_at_edge
       AND (has_gone OR own.identity IN (SELECT identity FROM {{rows}})
@@ -112,7 +112,7 @@ class Heirs(NamedTuple):
 
     taken_over: dict[str, int]  # the row becomes that finding, whose own key has gone
     split: dict[str, int]  # the row is a further part of that finding
-    merged: dict[int, str]  # the finding's key has gone, and its fault is part of that row
+    merged: dict[int, str]  # the finding ends, and its fault is part of that row, which may have its key
 
     @property
     def rows(self) -> set[str]:
@@ -139,6 +139,8 @@ class ProductRows:
         db, own = self._db, self._own
         self._after = db.value("SELECT coalesce(max(row_id), 0) FROM internal.product_row")
         self._close(f"is_at_edge AND identity IN (SELECT identity FROM {rows} WHERE NOT is_at_edge)")
+        if heirs and heirs.merged:
+            self._close(f"row_id IN ({', '.join(map(str, heirs.merged))})")
         if heirs and heirs.taken_over:
             db.execute(_TAKE_OVER, heir=_pairs(heirs.taken_over.keys(), heirs.taken_over.values()))
         self._gone = self._close(f"identity IN (SELECT identity FROM {gone})")

@@ -185,6 +185,104 @@ def test_an_island_keeps_its_past_through_edits_that_only_give_it_other_ways(tow
     assert town.rows(ROWS)[5:] == [(41, "new", 6), (43, "new", 7)]
 
 
+PASTS = "SELECT feature_key // 10, status, osm_changeset FROM quality_row WHERE kind = ? ORDER BY ALL"
+
+
+def dismiss_all(town):
+    town.pipeline.dismiss(
+        [id for (id,) in town.rows("SELECT finding_id FROM quality_finding")],
+        actor="steward",
+        no_publish=True,
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("names_uploads", [True, False])
+def test_a_new_fault_takes_nothing_from_a_dismissed_one_that_ends_beside_it(town, names_uploads):
+    route, turn = "Ttype=route,route=bus", "Ttype=restriction,restriction"
+    town.configure(QUALITY)
+    town.load(
+        *in_order(
+            *SOUND,
+            *nodes(n20=(30, 1), n21=(30, 0.02), n22=(30.07, -0.5), n24=(15, 1), n25=(15, 0.02), n26=(15, -1)),
+            *("w20 v1 Thighway=path Nn5,n20,n21", "w22 v1 Thighway=path Nn1,n22"),
+            *("w24 v1 Thighway=path Nn5,n24,n25", "w26 v1 Thighway=path Nn1,n26"),
+            *(*nodes(n30=(5, 1), n31=(5, 0.02), n32=(5, -1)), "w28 v1 Thighway=path Nn5,n30,n31"),
+            "w30 v1 Thighway=path Nn1,n32",
+            f"r6 v1 {turn}=no_left_turn Mw1@from,n5@via,w4@to",
+            *(f"r7 v1 {route} Mw1@,w3@", f"r8 v1 {route} Mw2@,w4@"),
+        )
+    )
+    checked(town)
+    dismiss_all(town)
+    uploads = [
+        ["w20 v2 Thighway=path Nn5,n20,n4", "n21 v2 dD"],
+        [*nodes(n23=(30.07, -0.02)), "w21 v1 Thighway=service Nn22,n23"],
+        ["w24 v2 dD", *nodes(n27=(15.03, -0.02)), "w26 v2 Thighway=path Nn1,n26,n27"],
+        ["w28 v2 dD"],
+        [*nodes(n33=(5.03, -0.02)), "w29 v1 Thighway=path Nn32,n33"],
+        ["r6 v2 dD", f"r16 v1 {turn}=only_straight_on Mw1@from,n4@via,w3@to"],
+        [f"r7 v2 {route} Mw1@,w2@,w3@", f"r8 v2 {route} Mw2@,w3@,w4@"],
+        [f"r3 v2 {route} Mw1@,w3@", f"r18 v1 {route} Mw2@,w4@"],
+    ]
+    if names_uploads:
+        uploads = [by("eve", id, *own) for id, own in enumerate(uploads, start=1)]
+    town.apply(*(line for own in uploads for line in own))
+    checked(town)
+    for kind, mended, new in [
+        ("unconnected_end", (20, 24, 28), (21, 26, 29)),
+        ("broken_restriction", (6,), (16,)),
+        ("route_gap", (7, 8), (3, 18)),
+    ]:
+        expected = dict.fromkeys(mended, "mended") | dict.fromkeys(new, "new")
+        assert [row[:2] for row in town.rows(PASTS, kind)] == sorted(expected.items())
+
+
+@pytest.mark.slow
+def test_a_dismissed_island_swallows_neither_an_open_finding_nor_a_sound_road(town):
+    def path(way, version, *ids):
+        return f"w{way} v{version} Thighway=path N{','.join(f'n{id}' for id in ids)}"
+
+    # In each row, way n is an island, and way n + 1 hangs on the network by way n + 2.
+    rows = range(100, 180, 10)
+    places = {f"n{n + x}": (x, n / 5) for n in rows for x in range(5)}
+    ways = [
+        way
+        for n in rows
+        for way in (path(n, 1, n, n + 1), path(n + 1, 1, n + 2, n + 3, n + 4), path(n + 2, 1, n + 4, 5))
+    ]
+    town.configure(QUALITY)
+    town.load(*in_order(*SOUND, *nodes(**places), *ways))
+    checked(town)
+    dismiss_all(town)
+    town.apply(*by("bob", 1, *(f"w{n + 2} v2 dD" for n in rows[:4])))
+    checked(town)
+    bobs = town.rows("SELECT finding_id FROM quality_finding WHERE status = 'new' ORDER BY 1")
+    edits = [
+        # Bob's roads go into the island, into a new way with it, and in part into it. One takes it in.
+        *(path(100, 2, 100, 101, 102, 103, 104), "w101 v2 dD"),
+        *(path(113, 1, 110, 111, 112, 113, 114), "w110 v2 dD", "w111 v2 dD"),
+        *(path(120, 2, 120, 121, 122, 123), path(121, 2, 123, 124)),
+        *(path(131, 2, 130, 131, 132, 133, 134), "w130 v2 dD"),
+        # Sound roads go into it whole, in part, and drawn anew. The last island only grows.
+        *(path(140, 2, 140, 141, 142, 143, 144), "w141 v2 dD", "w142 v2 dD"),
+        *(path(150, 2, 150, 151, 152, 153), path(151, 2, 154, 6)),
+        *nodes(n165=(2, 32.02), n166=(4, 32.02), n175=(1, 35)),
+        *(path(160, 2, 160, 161, 165, 166), "w161 v2 dD", "w162 v2 dD"),
+        path(170, 2, 170, 171, 175),
+    ]
+    town.apply(*by("gus", 2, *edits))
+    checked(town)
+    assert [row for row in town.rows(PASTS, "road_island") if row[1] != "merged"] == [
+        *[(100, "new", 1), (113, "new", 1), (120, "new", 2), (121, "new", 1), (131, "new", 1)],
+        *[(140, "new", 2), (150, "new", 2), (160, "new", 2), (170, "dismissed", None)],
+    ]
+    assert town.rows("SELECT finding_id FROM quality_finding WHERE osm_changeset = 1 ORDER BY 1") == bobs
+    merges = """SELECT old.feature_key // 10, heir.feature_key // 10
+                FROM quality_row AS old JOIN quality_finding AS heir ON heir.finding_id = old.merged_into"""
+    assert dict(town.rows(merges)) == {n: n for n in rows[:7]} | {110: 113, 130: 131}
+
+
 @pytest.mark.slow
 def test_each_kind_of_fault_keeps_its_finding_under_another_key(town):
     town.configure(QUALITY)
@@ -292,7 +390,7 @@ class Upstream:
     )
 
     def __init__(self):
-        self.places, self.roads = {}, {}
+        self.places, self.roads, self.last_upload = {}, {}, {}
         for each in osmium.FileProcessor(shared("andorra/before.osm.pbf")):
             self.put(*self.plain(each))
 
@@ -314,6 +412,8 @@ class Upstream:
         edits = sorted(((*edit, id) for id, own in found.items() for edit in own), key=lambda edit: edit[:2])
         for number, (_, _, plain, id) in enumerate(edits):
             self.put(*plain)
+            if plain[0] is self.roads:
+                self.last_upload[plain[1]] = id
             if all(later[3] != id for later in edits[number + 1 : number + 2]):
                 yield id
 
@@ -360,6 +460,9 @@ def replayed_islands():
                 stays[way] = [way, *min((stays[other] for other in kin), key=lambda own: own[1])[1:]]
             else:
                 stays[way] = [way, sequence, to_blame[way], None]
+        for way in now.keys() & then:
+            if steps(new, way) & sound:
+                stays[way] = [way, sequence, upstream.last_upload[way], None]
         for way in then.keys() - now:
             stay = stays.pop(way)
             if way in new or not any(steps(old, way) & steps(new, other) for other in now):

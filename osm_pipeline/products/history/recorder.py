@@ -1,5 +1,7 @@
 """Compares a product's rows after a refresh with those before it, and records the difference."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import shapely
@@ -15,7 +17,7 @@ from osm_pipeline.products.base import OUTSIDE, REDEFINED, STALE, History, Produ
 from osm_pipeline.products.history.causes import causes_of
 from osm_pipeline.products.history.known_area import known_area
 from osm_pipeline.products.history.places import placed, with_written_parts
-from osm_pipeline.products.history.succession import Succession
+from osm_pipeline.products.history.succession import heirs_of
 from osm_pipeline.products.refresh.product_states import ProductStates
 from osm_pipeline.products.scope import Groups, Step
 from osm_pipeline.products.table import in_groups
@@ -42,7 +44,8 @@ _DIGESTED = """
     FROM ({rows})
 """
 _FRESH = """
-    SELECT identity::VARCHAR AS identity, feature_key, ST_AsWKB(geom) AS wkb, {fault} AS fault
+    SELECT identity::VARCHAR AS identity, feature_key, ST_AsWKB(geom) AS wkb, {fault} AS fault,
+           {named} AS named
     FROM _fresh
 """
 _PLACED = """
@@ -56,6 +59,12 @@ _PLACED = """
 
 def span_of(db: Database, first: int, last: int) -> Span:
     return Span(*db.rows(_SPAN, {"first": first, "last": last})[0])
+
+
+def _values_of(columns: Iterable[str]) -> str:
+    """SQL for the list of a row's values in these columns, as text."""
+    pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in columns]
+    return f"[{', '.join(f'content ->> {literal(each)}' for each in pointers)}]" if pointers else "NULL"
 
 
 class Recorder:
@@ -154,9 +163,9 @@ class Recorder:
         A row beyond the edge is no finding, unless its fault has been one before.
         """
         store, settings = self._store, self._store.home.settings.products[self._product.name]
-        pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in settings.fault_columns]
-        fault = f"[{', '.join(f'content ->> {literal(each)}' for each in pointers)}]" if pointers else "NULL"
-        place = placed(store, store.arrow(_FRESH.format(fault=fault)))
+        fault = _values_of(settings.fault_columns)
+        named = _values_of(name for name in history.key if name.endswith("_key"))
+        place = placed(store, store.arrow(_FRESH.format(fault=fault, named=named)))
         if len(odd := place.filter(~np.isin(type_of(to_numpy(place["feature_key"])), (NODE, WAY, RELATION)))):
             raise self._refusal(
                 f"its feature_key {odd['feature_key'][0]} is the key of no element",
@@ -165,15 +174,15 @@ class Recorder:
         earlier, heirs = rows.findings_around("_fresh", "_gone", fault), Heirs({}, {}, {})
         if first:
             by_feature = history.key == ("feature_key",)
-            succession = Succession(store, first, settings.same_within_m, by_feature=by_feature)
-            heirs = succession.heirs(earlier, place)
+            heirs = heirs_of(store, first, earlier, place, settings.same_within_m, by_feature=by_feature)
         is_at_edge = np.zeros(len(place), bool)
         if history.is_inside_only and len(place):
             shapes = shapely.from_wkb(to_numpy(place["wkb"], None))
             known = {*earlier["identity"].to_pylist(), *heirs.rows}
             is_known = np.array([each in known for each in place["identity"].to_pylist()])
             is_at_edge = ~(shapely.covers(known_area(store), shapes) | shapely.is_missing(shapes) | is_known)
-        store.execute(_PLACED, place=arrays.with_columns(place.drop_columns("fault"), is_at_edge=is_at_edge))
+        place = place.drop_columns(["fault", "named"])
+        store.execute(_PLACED, place=arrays.with_columns(place, is_at_edge=is_at_edge))
         return heirs
 
     def _queries(self, step: Step) -> list[tuple[str, dict[str, pa.Table]]]:

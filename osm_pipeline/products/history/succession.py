@@ -1,200 +1,172 @@
 """Tells a fault that has only got another key, as by a split or a merge, from one that came or was mended.
 
-A row continues a finding if it lies on ground which that has just left, or if `same_fault` says so.
+To hide a new fault is worse than to raise a known one again. So each row gets its past by these rules:
+
+1. A finding passes to a row if the row lies on ground that it has just left, and their features are linked.
+2. Of several findings that pass to one row, an open one goes on, and the others are merged into it.
+3. A row that continues nothing takes after the other parts of its fault, if `same_fault` names them.
+4. A row is a new finding after all if it has taken ground that was sound, or would hide an open finding.
+
+A row's ground is its feature, or its `geom` if the check has another key.
 """
 
-import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
 import shapely
-from shapely.geometry.base import BaseGeometry
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import Floats, to_numpy
 from osm_pipeline.lineage.product_rows import Heirs
-from osm_pipeline.model.keys import RELATION, type_of
-from osm_pipeline.products.halo import widened
-from osm_pipeline.products.history.places import shapes_of_elements
-from osm_pipeline.store.arrow_views import key_table
-from osm_pipeline.store.boxes import BBOX
-from osm_pipeline.store.index.feature_rows import FeatureRows
+from osm_pipeline.products.history.feature_edits import FeatureEdits
+from osm_pipeline.products.history.ground import Neighbours, Shape, metres_to, overlap
 from osm_pipeline.store.live import Store
-
-_METRES_A_DEGREE, _EXACT_M, _SAMPLES = 111_200, 0.01, 50
-_STATE = "feature_key, classes, ST_AsWKB(geom) AS wkb"
-# What has changed since, among the wanted features and in the boxes.
-_FORMER = f"""
-    WITH former AS NOT MATERIALIZED (
-        FROM internal.superseded WHERE snapshot_key < $first AND closed_by >= $first)
-    SELECT {_STATE} FROM former WHERE feature_key IN (FROM wanted)
-    UNION
-    SELECT {_STATE} FROM former SEMI JOIN box
-        ON former.west <= box.east AND former.east >= box.west
-       AND former.south <= box.north AND former.north >= box.south
-"""
-_CREATED = """
-    SELECT key FROM internal.element_edit WHERE change_set_id >= $first AND is_applied AND action = 'created'
-    UNION SELECT key FROM internal.member_change WHERE change_set_id >= $first AND came_or_went
-"""
-
-
-@dataclass(frozen=True)
-class _State:
-    """A feature or a relation, before the change or after it."""
-
-    classes: frozenset[str]
-    shape: BaseGeometry | None
 
 
 @dataclass(eq=False)
 class _Row:
     """It lacks `row_id` if it has come, and `identity` if it has gone. `old` and `now` are its ground."""
 
-    feature_key: int
-    fault: tuple[str, ...] | None
-    row_id: int | None = None
-    identity: str | None = None
-    since: tuple[int, int] = (0, 0)
-    old: BaseGeometry | None = None
-    now: BaseGeometry | None = None
-    heirs: list["_Row"] = field(default_factory=list)
+    feature_key: int = 0
+    named: frozenset[str] = frozenset()  # the features in its key
+    fault: tuple[str, ...] | None = None
+    row_id: int = 0
+    identity: str = ""
+    came_in: int = 0
+    is_dismissed: bool = False
+    is_fresh: bool = False
+    old: Shape = None
+    now: Shape = None
 
 
-class Succession:
-    """For one refresh of a check. With `by_feature`, a row's ground is its feature, else its `geom`."""
+def heirs_of(
+    store: Store, first: int, earlier: pa.Table, fresh: pa.Table, within_m: float, *, by_feature: bool
+) -> Heirs:
+    """`earlier` are the findings that the change may bear on, and `fresh` the new and changed rows."""
+    if not (len(earlier) and len(fresh)):
+        return Heirs({}, {}, {})
+    rows = _rows(earlier, fresh)
+    keys = arrays.distinct(np.array([each.feature_key for each in rows], np.int64))
+    near = [each.now for each in rows if each.is_fresh and by_feature]
+    edits = FeatureEdits(store, first, keys, near, within_m)
+    for row in rows if by_feature else ():
+        old, now = edits.shapes(row.feature_key)
+        row.old, row.now = old or row.old, now or row.now
+    return _Succession(rows, edits, within_m, by_feature=by_feature).heirs()
 
-    def __init__(self, store: Store, first: int, within_m: float, *, by_feature: bool) -> None:
-        self._store, self._first, self._within_m, self._by_feature = store, first, within_m, by_feature
 
-    def heirs(self, earlier: pa.Table, fresh: pa.Table) -> Heirs:
-        """`earlier` are the findings that the change may bear on, and `fresh` the new and changed rows."""
-        rows, result = _rows(earlier, fresh), Heirs({}, {}, {})
-        came, gone = [r for r in rows if not r.row_id], [r for r in rows if not r.identity]
-        if not (len(earlier) and (came or (gone and len(fresh)))):
-            return result
-        findings = [each for each in rows if each.row_id]
-        self._at_fault = {each.feature_key for each in findings}
-        self._read_states(rows, came)
-        came = [each for each in came if not self._was_sound(each)]
-        ended = [*filter(self._has_ended, gone)]
-        olds, nows = [each.old for each in rows], [each.now for each in rows]
-        left = _Ground(rows, [each.old if each.row_id else None for each in rows], nows, self._within_m)
-        taken = _Ground(rows, [each.now if each.identity else None for each in rows], olds, self._within_m)
-        sources = self._nearest({each: each.now for each in came}, left)
-        successors = self._nearest({each: each.old for each in ended}, taken)
-        for row, (metres, successor) in successors.items():
-            sources.setdefault(successor, (metres, row))
+class _Succession:
+    def __init__(self, rows: list[_Row], edits: FeatureEdits, within_m: float, *, by_feature: bool) -> None:
+        self._edits, self._within_m, self._by_feature = edits, within_m, by_feature
+        self._findings = [each for each in rows if each.row_id]
+        self._fresh = [each for each in rows if each.is_fresh]
+        self._ended = [*filter(self._has_ended, self._findings)]
+        self._at_fault = {each.feature_key for each in self._findings}
+        self._sound = [key for key in edits.before if by_feature and key not in self._at_fault]
+        self._near_findings = Neighbours([each.old for each in self._findings], within_m)
+        self._near_fresh = Neighbours([each.now for each in self._fresh], within_m)
+        self._near_sound = Neighbours([edits.before[key].shape for key in self._sound], within_m)
 
-        # A part of a fault that continues nothing by itself takes after the oldest of the others.
-        oldest: dict[tuple[str, ...] | None, _Row] = {}
-        parts = [(each.fault, each) for each in findings if each.identity]
-        parts += [(each.fault, sources[each][1]) for each in came if each in sources]
-        for group in parts, [(each.fault, each) for each in ended]:
-            for fault, source in sorted(group, key=lambda part: part[1].since):
-                oldest.setdefault(fault, source)
-        oldest.pop(None, None)
-        sound = self._sound_ground()
-        for row in came:
-            metres, found = sources.get(row, (math.inf, oldest.get(row.fault)))
-            if found and not self._is_on(sound, row, metres):
-                found.heirs.append(row)
-
-        for row in findings:
-            heirs = [str(each.identity) for each in row.heirs]
-            assert row.row_id
-            if heirs and self._has_ended(row):
-                result.taken_over[heirs.pop(0)] = row.row_id
-            elif row in successors:
-                result.merged[row.row_id] = str(successors[row][1].identity)
-            result.split.update(dict.fromkeys(heirs, row.row_id))
+    def heirs(self) -> Heirs:
+        successors = {each: row for each in self._ended if (row := self._successor(each))}
+        pasts, result = self._pasts(successors), Heirs({}, {}, {})
+        result.merged.update({finding.row_id: row.identity for finding, row in successors.items()})
+        keyless = {*self._ended}
+        for row in self._fresh:
+            past = pasts.get(row)
+            if past is row:
+                continue
+            if row.row_id:  # its finding gives way to another
+                result.merged[row.row_id] = row.identity
+            if past and past in keyless:
+                keyless.remove(past)
+                result.merged.pop(past.row_id, None)
+                result.taken_over[row.identity] = past.row_id
+            elif past:
+                result.split[row.identity] = past.row_id
         return result
 
-    def _read_states(self, rows: list[_Row], came: list[_Row]) -> None:
-        store, since = self._store, {"first": self._first}
-        keys = arrays.distinct(np.array([each.feature_key for each in rows], np.int64))
-        near = [each.now for each in came if each.now and self._by_feature]
-        boxes = widened(shapely.bounds(np.array(near, object)).reshape(-1, 4), self._within_m)[1]
-        former = store.arrow(_FORMER, since, wanted=key_table(keys), box=pa.table([*boxes.T], [*BBOX]))
-        everything = arrays.distinct(keys, to_numpy(former["feature_key"]))
-        present = FeatureRows.of(store).read_keys(f"{_STATE}, snapshot_key", everything)
-        self._before = _states(present.filter(to_numpy(present["snapshot_key"]) < self._first))
-        self._before |= _states(former)
-        self._after = _states(present)
-        # A relation may be at fault without ever being a feature.
-        if others := [key for key in keys[type_of(keys) == RELATION].tolist() if key not in self._after]:
-            created = {*store.arrow(_CREATED, since)["key"].to_pylist()}
-            for key, shape in zip(others, shapes_of_elements(store, np.array(others)), strict=True):
-                self._after |= {key: _State(frozenset(), shape)} if shape else {}
-                if key not in created:
-                    self._before.setdefault(key, _State(frozenset(), None))
-        for row in rows if self._by_feature else ():
-            old, now = self._before.get(row.feature_key), self._after.get(row.feature_key)
-            row.old, row.now = (old and old.shape) or row.old, (now and now.shape) or row.now
+    def _pasts(self, successors: dict[_Row, _Row]) -> dict[_Row, _Row]:
+        """The finding that each row continues, which may be its own."""
+        passed = defaultdict[_Row, list[_Row]](list)
+        for finding, row in successors.items():
+            passed[row].append(finding)
+        pasts = {each: each for each in self._findings if each.identity and not each.is_fresh}
+        unrelated = []
+        for row in self._fresh:
+            source = row if row.row_id else self._source(row)
+            if not (findings := [*filter(None, [source]), *passed[row]]):
+                unrelated.append(row)
+                continue
+            past = min(findings, key=lambda each: (each.is_dismissed, each is not row, _precedence(each)))
+            if not self._is_new(row, past):
+                pasts[row] = past
 
-    def _classes(self, key: int) -> frozenset[str]:
-        return self._after[key].classes if key in self._after else frozenset()
+        by_fault: dict[tuple[str, ...] | None, _Row] = {}
+        for parts in pasts.items(), [(each, each) for each in self._ended]:
+            for row, past in sorted(parts, key=lambda part: _precedence(part[1])):
+                by_fault.setdefault(row.fault, past)
+        for row in unrelated:
+            if row.fault and row.fault in by_fault and not self._is_new(row, by_fault[row.fault]):
+                pasts[row] = by_fault[row.fault]
+        return pasts
 
-    def _has_ended(self, row: _Row) -> bool:
+    def _source(self, row: _Row) -> _Row | None:
+        """The finding that has left the ground on which this row lies."""
+        near = [self._findings[n] for n in self._near_findings.of(row.now)]
+        linked = [each for each in near if self._are_linked(each, row)]
+        return self._nearest({each: metres_to(row.now, each.old, but_not=each.now) for each in linked})
+
+    def _successor(self, finding: _Row) -> _Row | None:
+        """The row that has taken the ground on which this finding lay."""
+        near = [self._fresh[n] for n in self._near_fresh.of(finding.old)]
+        linked = [each for each in near if self._are_linked(finding, each)]
+        return self._nearest({each: metres_to(finding.old, each.now, but_not=each.old) for each in linked})
+
+    def _nearest(self, metres: dict[_Row, float]) -> _Row | None:
+        near = [each for each in metres if metres[each] <= self._within_m]
+        return min(near, key=lambda each: (metres[each], _precedence(each)), default=None)
+
+    def _are_linked(self, finding: _Row, row: _Row) -> bool:
+        old, new = finding.feature_key, row.feature_key
+        return old == new or str(old) in row.named or self._edits.replaces(new, old)
+
+    def _has_ended(self, finding: _Row) -> bool:
         """Whether its key has gone, other than by a mending of a feature that is still there."""
-        old, now = self._before.get(row.feature_key), self._after.get(row.feature_key)
-        return not (row.identity or (self._by_feature and now and (not old or old.classes <= now.classes)))
+        old, now = self._edits.before.get(finding.feature_key), self._edits.after.get(finding.feature_key)
+        is_still_there = now and (not old or old.classes <= now.classes)
+        return not (finding.identity or (self._by_feature and is_still_there))
+
+    def _is_new(self, row: _Row, past: _Row) -> bool:
+        """Whether the row has more in it than that finding can stand for."""
+        if row.row_id and row.old == row.now:
+            return False
+        if not row.row_id and self._was_sound(row):
+            return True
+        classes, before = self._edits.classes(row.feature_key), self._edits.before
+        sound = [self._sound[n] for n in self._near_sound.of(row.now)]
+        others = [self._edits.shapes(key) for key in sound if classes and classes <= before[key].classes]
+        if past.is_dismissed:
+            near = [self._findings[n] for n in self._near_findings.of(row.now)]
+            others += [(each.old, each.now) for each in near if not each.is_dismissed]
+        known = [past.old, row.old if row.row_id else None]
+        return any(overlap(row.now, old, self._within_m, but_not=[now, *known]) for old, now in others)
 
     def _was_sound(self, row: _Row) -> bool:
         """Whether its feature was there before, without a finding."""
-        old = self._before.get(row.feature_key)
-        if not old or row.feature_key in self._at_fault or not self._classes(row.feature_key) <= old.classes:
+        key, old = row.feature_key, self._edits.before.get(row.feature_key)
+        if not old or key in self._at_fault or not self._edits.classes(key) <= old.classes:
             return False
         if self._by_feature or not (old.shape and row.now):
             return True
-        return bool(_distances(row.now, old.shape, None).min() <= self._within_m)
-
-    def _sound_ground(self) -> "_Ground":
-        keys = [key for key in self._before if key not in self._at_fault] if self._by_feature else []
-        now = [self._after[key].shape if key in self._after else None for key in keys]
-        return _Ground(keys, [self._before[key].shape for key in keys], now, self._within_m)
-
-    def _is_on(self, sound: "_Ground", row: _Row, nearest_finding_m: float) -> bool:
-        """As is a way that was split off a sound one."""
-        return any(
-            metres.min() < _EXACT_M or _median(metres) < min(nearest_finding_m, self._within_m)
-            for key, metres in sound.near(row.now)
-            if self._classes(row.feature_key) <= self._before[key].classes
-        )
-
-    def _nearest(
-        self, shapes: dict[_Row, BaseGeometry | None], ground: "_Ground"
-    ) -> dict[_Row, tuple[float, _Row]]:
-        found = {}
-        for row, shape in shapes.items():
-            fits = [(_median(metres), owner) for owner, metres in ground.near(shape)]
-            if fits and (best := min(fits, key=lambda fit: (fit[0], fit[1].since)))[0] <= self._within_m:
-                found[row] = best
-        return found
+        return overlap(row.now, old.shape, self._within_m, but_not=[])
 
 
-class _Ground:
-    """Where each owner is at one time, and is not at the other."""
-
-    def __init__(
-        self,
-        owners: Sequence[Any],
-        there: Sequence[BaseGeometry | None],
-        other: Sequence[BaseGeometry | None],
-        within_m: float,
-    ) -> None:
-        self._sides = [*zip(owners, there, other, strict=True)]
-        self._tree, self._within_m = shapely.STRtree(np.array(there, object)), within_m
-
-    def near(self, shape: BaseGeometry | None) -> Iterator[tuple[Any, Floats]]:
-        if shape:
-            boxes = widened(np.array([shape.bounds]), self._within_m)[1]
-            for number in sorted(self._tree.query(shapely.box(*boxes.T))[1].tolist()):
-                owner, there, other = self._sides[number]
-                yield owner, _distances(shape, there, other)
+def _precedence(finding: _Row) -> tuple[bool, int, int]:
+    """An open one comes first, and then the oldest."""
+    return finding.is_dismissed, finding.came_in, finding.row_id
 
 
 def _rows(earlier: pa.Table, fresh: pa.Table) -> list[_Row]:
@@ -203,44 +175,21 @@ def _rows(earlier: pa.Table, fresh: pa.Table) -> list[_Row]:
         shape, stays = shapely.from_wkb(each["wkb"]), not each["has_gone"]
         rows[each["identity"]] = _Row(
             each["feature_key"],
-            _fault(each["fault"]),
-            each["row_id"],
-            each["identity"] if stays else None,
-            (each["came_in"], each["row_id"]),
-            shape,
-            shape if stays else None,
+            fault=_fault(each["fault"]),
+            row_id=each["row_id"],
+            identity=each["identity"] if stays else "",
+            came_in=each["came_in"],
+            is_dismissed=each["is_dismissed"],
+            old=shape,
+            now=shape if stays else None,
         )
     for each in fresh.sort_by([("feature_key", "ascending"), ("identity", "ascending")]).to_pylist():
-        row = rows.setdefault(each["identity"], _Row(0, None, identity=each["identity"]))
-        row.feature_key, row.fault = each["feature_key"], _fault(each["fault"])
-        row.now = shapely.from_wkb(each["wkb"])
+        row = rows.setdefault(each["identity"], _Row(identity=each["identity"]))
+        row.feature_key, row.named = each["feature_key"], frozenset(each["named"] or ())
+        row.fault, row.now, row.is_fresh = _fault(each["fault"]), shapely.from_wkb(each["wkb"]), True
     return [*rows.values()]
 
 
 def _fault(values: Iterable[str] | None) -> tuple[str, ...] | None:
     fault = tuple(values or ())
     return fault if fault and None not in fault else None
-
-
-def _states(rows: pa.Table) -> dict[int, _State]:
-    return {
-        each["feature_key"]: _State(frozenset(each["classes"] or ()), shapely.from_wkb(each["wkb"]))
-        for each in rows.to_pylist()
-    }
-
-
-def _distances(shape: BaseGeometry, there: BaseGeometry | None, elsewhere: BaseGeometry | None) -> Floats:
-    """The metres from points along the shape to `there`. Infinite where `elsewhere` is about as near."""
-    scale = _METRES_A_DEGREE * np.array([math.cos(math.radians(shape.bounds[1])), 1])
-    own, one, other = shapely.transform(np.array([shape, there, elsewhere], object), lambda xy: xy * scale)
-    if own.geom_type.endswith("LineString"):
-        points = shapely.line_interpolate_point(own, (np.arange(_SAMPLES) + 0.5) / _SAMPLES, normalized=True)
-    else:
-        points = shapely.point_on_surface(shapely.get_parts(own))
-    metres = shapely.distance(points, one)
-    return np.where(shapely.distance(points, other) <= 2 * metres + _EXACT_M, np.inf, metres)
-
-
-def _median(metres: Floats) -> float:
-    """The distance within which half of the points lie."""
-    return float(np.sort(metres)[(len(metres) - 1) // 2])
