@@ -31,6 +31,7 @@ class Fault:
     headers: dict = field(default_factory=dict)  # added or replaced; None removes one
     cut_after: int | None = None  # announce the whole body, and hang up after this many bytes
     stall: bool = False  # never answer
+    until: threading.Event | None = None  # answer only once this is set
     hang_up: bool = False
     ignore: tuple = ()  # request headers to overlook, such as "If-Range"
 
@@ -40,13 +41,14 @@ class Request:
     path: str  # without its leading slash
     query: str
     headers: Message
+    client: str
 
 
 class FeedServer(ThreadingHTTPServer):
-    def __init__(self, folder):
-        super().__init__(("127.0.0.1", 0), _Handler)
+    def __init__(self, folder, address):
+        super().__init__((address, 0), _Handler)
         self.folder = Path(folder).resolve()
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"http://{address}:{self.server_port}"
         self.requests = []
         self.faults = defaultdict(deque)
         self.closing = threading.Event()
@@ -61,6 +63,11 @@ class FeedServer(ThreadingHTTPServer):
 
     def count(self, path):
         return sum(request.path == path for request in self.requests)
+
+    def downloads(self, sequence):
+        """The address of each client that has asked for the whole diff."""
+        asked = (each for each in self.requests if each.path == feed_path(sequence))
+        return [each.client for each in asked if "Range" not in each.headers]
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -77,9 +84,11 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         target = urlsplit(self.path)
         path = unquote(target.path).lstrip("/")
-        self.server.requests.append(Request(path, target.query, self.headers))
+        self.server.requests.append(Request(path, target.query, self.headers, self.client_address[0]))
         queued = self.server.faults.get(path)
         fault = queued.popleft() if queued else Fault()
+        if fault.until:
+            fault.until.wait()
         if fault.stall:
             self.server.closing.wait()
         self.close_connection = fault.stall or fault.hang_up or fault.cut_after is not None
@@ -114,8 +123,8 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def serve(folder):
-    with FeedServer(folder) as server:
+def serve(folder, address="127.0.0.1"):
+    with FeedServer(folder, address) as server:
         thread = threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True)
         thread.start()
         try:

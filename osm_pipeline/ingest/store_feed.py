@@ -35,6 +35,7 @@ def feed_options(home: Home) -> FeedOptions:
         backoff_seconds=settings.backoff_seconds,
         cookie_file=home.path / settings.cookie_file if settings.cookie_file else None,
         max_unpacked_bytes=home.settings.limits.diff_unpacked_mb << 20,
+        neighbourhood=home.path.parent,
     )
 
 

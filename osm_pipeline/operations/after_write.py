@@ -17,7 +17,7 @@ from osm_pipeline.operations.results import Finished
 from osm_pipeline.products.refresh.log import failing_since
 from osm_pipeline.products.refresh.runner import refresh as refresh_products
 from osm_pipeline.region.notices import warnings_for
-from osm_pipeline.sources.replication.transport import prune_cache
+from osm_pipeline.sources.replication.diff_cache import prune_cache
 from osm_pipeline.store import published
 from osm_pipeline.store.live import Store
 from osm_pipeline.store.state_file import is_due_for_publishing

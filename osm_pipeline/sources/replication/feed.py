@@ -64,8 +64,10 @@ class Feed:
 
     def fetch(self, sequence: int) -> DiffFile:
         """Get a diff. Raises DiffsExpired or SequenceGap if it is gone for good."""
-        path = with_retries(lambda: self._local_diff(sequence), self._options)
         state = self.state(sequence)
+        made_at = state.timestamp if state else None
+        path = with_retries(lambda: self._local_diff(sequence, made_at), self._options)
+        state = state or self.state(sequence)  # it may have come with a late diff
         source = f"{self.name}/{diff_path(sequence)}"
         return DiffFile(path, source, sha256_of(path), sequence, state.timestamp if state else None)
 
@@ -106,8 +108,8 @@ class Feed:
             remedy = f"It may be being written: try again later. {error.remedy}"
             raise unreachable(error.cause, remedy) from None
 
-    def _local_diff(self, sequence: int) -> Path:
-        path = self._transport.local_diff(sequence)
+    def _local_diff(self, sequence: int, made_at: datetime | None) -> Path:
+        path = self._transport.local_diff(sequence, made_at)
         if path is None:
             raise self._explain_missing(sequence)
         if self._transport.is_half_written(path) and self._may_be_arriving(sequence, path):

@@ -3,6 +3,7 @@
 Importing this module imports `requests`, so others import it only once they have a URL to fetch.
 """
 
+import hashlib
 import logging
 import re
 import threading
@@ -107,6 +108,15 @@ class Client:
             if not hidden and status not in (200, *_MISSING, *((206, 416) if ranged else ())):
                 raise self._refusal(url, response)
             yield Reply(url, response)
+
+    def digest_of_login(self, url: Url) -> str:
+        """Differs if the server could take a request for someone else's."""
+        file = self._options.cookie_file
+        cookies = (
+            sorted((each.domain, each.name, each.value) for each in read_cookies(file, url)) if file else []
+        )
+        login = url.login or requests.utils.get_netrc_auth(url.name)
+        return hashlib.sha256(ascii((url.name, url.query, login, cookies)).encode()).hexdigest()
 
     def _session(self, url: Url) -> requests.Session:
         session: requests.Session | None = getattr(self._local, "session", None)

@@ -33,6 +33,7 @@ class FeedOptions:
     backoff_seconds: float = 1
     cookie_file: Path | None = None
     max_unpacked_bytes: int = 4 << 30
+    neighbourhood: Path | None = None  # the folder of the home, and of those with which it shares diffs
 
 
 @dataclass(eq=False)

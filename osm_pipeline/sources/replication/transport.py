@@ -3,28 +3,21 @@
 Each method makes one attempt, and raises FailedAttempt for a failure that may pass.
 """
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
-from osm_pipeline._util.files import move_durably, scratch_file, writing_in
-from osm_pipeline.sources.location import Url, folder_name
-from osm_pipeline.sources.replication.gzip_checks import (
-    is_half_written,
-    too_large,
-    undo_content_encoding,
-    verify_diff,
-)
+from osm_pipeline.sources.location import Url
+from osm_pipeline.sources.replication.diff_cache import DiffCache
+from osm_pipeline.sources.replication.gzip_checks import is_half_written, too_large, undo_content_encoding
 from osm_pipeline.sources.replication.retry import FailedAttempt, FeedOptions, RetryAfter, unreachable
 from osm_pipeline.sources.replication.state import MAX_STATE_BYTES
 
 if TYPE_CHECKING:
     from osm_pipeline.sources.replication.http import Client, Reply
-
-_ABANDONED_AFTER_SECONDS = 24 * 3600
 
 
 def sequence_path(sequence: int, suffix: str) -> str:
@@ -43,7 +36,7 @@ class Transport(Protocol):
 
     def read_state(self, relative: str) -> bytes | None: ...
     def has_diff(self, sequence: int) -> bool: ...
-    def local_diff(self, sequence: int) -> Path | None: ...
+    def local_diff(self, sequence: int, made_at: datetime | None) -> Path | None: ...
     def is_half_written(self, path: Path) -> bool: ...
     def forget(self, sequence: int) -> None: ...
 
@@ -61,7 +54,7 @@ class FolderTransport:
     def has_diff(self, sequence: int) -> bool:
         return self._read(diff_path(sequence), 0) is not None
 
-    def local_diff(self, sequence: int) -> Path | None:
+    def local_diff(self, sequence: int, made_at: datetime | None) -> Path | None:
         return self._folder / diff_path(sequence) if self.has_diff(sequence) else None
 
     def is_half_written(self, path: Path) -> bool:
@@ -92,7 +85,7 @@ class HttpTransport:
         self.answered_403 = False
         self._retry_after = retry_after
         self._root = root
-        self._cache = cache / "diffs" / folder_name(root.name)
+        self._cache = DiffCache(cache, root.name, options)
         self._options = options
 
     @cached_property
@@ -102,10 +95,10 @@ class HttpTransport:
         return Client(self._options)
 
     @contextmanager
-    def _get(self, relative: str) -> Iterator["Reply"]:
+    def _get(self, relative: str, headers: Mapping[str, str] | None = None) -> Iterator["Reply"]:
         is_head = relative == "state.txt"
         # A proxy's old copy of the head would look like a feed that stands still.
-        headers = {"Cache-Control": "no-cache"} if is_head else {}
+        headers = {"Cache-Control": "no-cache"} if is_head else headers
         if self._retry_after:
             self._retry_after.refuse_if_early(self._root.name)
         try:
@@ -125,53 +118,33 @@ class HttpTransport:
             return reply.small_body(MAX_STATE_BYTES)
 
     def has_diff(self, sequence: int) -> bool:
-        # Not HEAD, which signed URLs and some servers refuse. The body stays unread.
-        with self._get(diff_path(sequence)) as reply:
+        # Not HEAD, which signed URLs and some servers refuse. The body stays unread, if one is sent.
+        with self._get(diff_path(sequence), {"Range": "bytes=0-0"}) as reply:
             return not reply.missing
 
-    def local_diff(self, sequence: int) -> Path | None:
-        url = self._root.child(diff_path(sequence))
-        cached = self._cached(sequence)
-        limit = self._options.max_unpacked_bytes
-        with writing_in(self._cache):
-            with suppress(FileNotFoundError, FailedAttempt):  # An absent or damaged copy is fetched again.
-                verify_diff(cached, url.name, limit)
-                return cached
-            with self._get(diff_path(sequence)) as reply, scratch_file(self._cache) as scratch:
+    def local_diff(self, sequence: int, made_at: datetime | None) -> Path | None:
+        url, limit = self._root.child(diff_path(sequence)), self._options.max_unpacked_bytes
+
+        def download(scratch: Path, is_alive: Callable[[], None]) -> bool:
+            with self._get(diff_path(sequence)) as reply:
                 if reply.missing:
-                    return None
+                    return False
                 with scratch.open("wb") as file:
                     for chunk in reply.chunks():
                         file.write(chunk)
+                        is_alive()
                         if file.tell() > limit:
                             raise too_large(url.name, limit)
-                if reply.gzip_encoded:
-                    undo_content_encoding(scratch, url.name, limit)
-                verify_diff(scratch, url.name, limit)
-                move_durably(scratch, cached)
-        return cached
+            if reply.gzip_encoded:
+                undo_content_encoding(scratch, url.name, limit)
+            return True
+
+        # A feed that was made anew has other times, and each login may be given other contents.
+        origin = f"{made_at.timestamp()}/{self._client.digest_of_login(url)}" if made_at else None
+        return self._cache.get(sequence, url.name, origin, download)
 
     def is_half_written(self, path: Path) -> bool:
         return False  # Only whole diffs enter the cache.
 
     def forget(self, sequence: int) -> None:
-        self._cached(sequence).unlink(missing_ok=True)
-
-    def _cached(self, sequence: int) -> Path:
-        return self._cache / f"{sequence:09d}.osc.gz"
-
-
-def prune_cache(cache: Path, keep: int) -> int:
-    """Remove all but the `keep` diffs fetched last, over all feeds. Returns how many went."""
-    diffs = []
-    for path in cache.glob("diffs/*/*"):
-        with suppress(FileNotFoundError):  # A fetch in another thread renames its scratch file.
-            written = path.stat().st_mtime
-            if path.name.endswith(".osc.gz"):
-                diffs.append((written, path))
-            elif path.suffix == ".part" and time.time() - written > _ABANDONED_AFTER_SECONDS:
-                path.unlink()
-    surplus = sorted(diffs, reverse=True)[max(keep, 0) :]
-    for _, path in surplus:
-        path.unlink(missing_ok=True)
-    return len(surplus)
+        self._cache.forget(sequence)

@@ -14,11 +14,11 @@ import pytest
 
 from osm_pipeline._util.version import VERSION
 from osm_pipeline.errors import BadInput, DiffsExpired, FeedUnreachable, SequenceGap
+from osm_pipeline.sources.replication.diff_cache import prune_cache
 from osm_pipeline.sources.replication.feed import feed_name, open_feed
 from osm_pipeline.sources.replication.retry import FeedOptions, RetryAfter
 from osm_pipeline.sources.replication.sequence_search import find_sequence
 from osm_pipeline.sources.replication.state import FeedState
-from osm_pipeline.sources.replication.transport import prune_cache
 from osm_pipeline_tests.feed_server import ALWAYS, Fault, feed_path, state_text, time_of, write_feed
 
 QUICK = FeedOptions(timeout_seconds=10, retries=3, backoff_seconds=0)
@@ -307,4 +307,4 @@ def test_reading_ahead_and_pruning(remote, cache):
         diffs = ahead.map(remote.fetch, range(1, 13))
         assert [remote.state(n).timestamp for n in range(1, 13)] == [diff.timestamp for diff in diffs]
     assert prune_cache(cache, keep=2) == 10
-    assert files_in(cache) == ["000000011.osc.gz", "000000012.osc.gz"]
+    assert files_in(cache) == [f"0000000{n}.{end}" for n in (11, 12) for end in ("label", "osc.gz")]

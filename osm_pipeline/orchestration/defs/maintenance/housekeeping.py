@@ -12,7 +12,7 @@ from osm_pipeline.orchestration.latest import newest_of
 from osm_pipeline.orchestration.names import BY_SEQUENCE
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import pipeline_for
-from osm_pipeline.sources.replication.transport import prune_cache
+from osm_pipeline.sources.replication.diff_cache import prune_cache
 from osm_pipeline.store.state_file import State, read_state
 
 _PAGE = 500
