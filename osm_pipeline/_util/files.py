@@ -5,6 +5,7 @@ import fcntl
 import glob
 import hashlib
 import os
+import re
 import secrets
 import shutil
 import tempfile
@@ -13,6 +14,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from osm_pipeline.errors import BadInput, DiskFull
+
+_HELD = ".held.part"
 
 
 def sha256_of(path: Path) -> str:
@@ -54,26 +57,57 @@ def scratch_file(folder: Path) -> Iterator[Path]:
 def atomic_write(target: Path, *, durable: bool = True) -> Iterator[Path]:
     """Yields a path to write; on success it replaces `target`, on failure it is removed."""
     target.parent.mkdir(parents=True, exist_ok=True)
-    temporary = target.with_name(f".{target.name}.{os.getpid()}.part")
-    temporary.unlink(missing_ok=True)
     _remove_leftovers(target)
-    try:
-        yield temporary
-        if durable:
-            move_durably(temporary, target)
-        else:
-            temporary.replace(target)
-    finally:
-        temporary.unlink(missing_ok=True)
+    temporary = target.with_name(f".{target.name}.{secrets.token_hex(4)}.part")
+    # The caller may replace the file, so the lock that shows it to be in use is on another.
+    with held_file(temporary.with_suffix(_HELD)):
+        try:
+            yield temporary
+            if durable:
+                move_durably(temporary, target)
+            else:
+                temporary.replace(target)
+        finally:
+            temporary.unlink(missing_ok=True)
 
 
 def _remove_leftovers(target: Path) -> None:
     """Removes what killed processes had begun to write in place of `target`."""
     for leftover in target.parent.glob(f".{glob.escape(target.name)}.*.part"):
-        pid = leftover.name.removeprefix(f".{target.name}.").removesuffix(".part")
-        if pid.isdecimal() and not Path("/proc", pid).exists():
+        if found := re.fullmatch(rf"(\.{re.escape(target.name)}\.[0-9a-f]+)(\.held)?\.part", leftover.name):
             with suppress(OSError):
-                leftover.unlink()
+                if remove_unless_held(leftover.with_name(found[1] + _HELD)):
+                    leftover.unlink()
+
+
+@contextmanager
+def held_file(path: Path) -> Iterator[None]:
+    """An empty file that is locked during the block, and then removed. A kill leaves it, unlocked.
+
+    Unlike a process id, that shows who is alive to every container that has the folder.
+    """
+    while True:
+        with path.open("wb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if path.exists():  # or someone took it for a leftover, just before it was locked
+                try:
+                    yield
+                finally:
+                    path.unlink(missing_ok=True)
+                return
+
+
+def remove_unless_held(path: Path) -> bool:
+    """Whether the file of a `held_file` is gone."""
+    try:
+        with path.open("rb") as file:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            path.unlink()
+    except FileNotFoundError:
+        pass
+    except BlockingIOError:
+        return False
+    return True
 
 
 def link_folder(link: Path, folder: Path) -> None:

@@ -68,6 +68,15 @@ def events_of(
     return instance.all_logs(run_id, of_type=set(kinds))
 
 
+def time_of_last_event(instance: dg.DagsterInstance, run_id: str) -> float:
+    records = instance.get_records_for_run(run_id, limit=1, ascending=False).records
+    return records[0].timestamp if records else 0
+
+
+def has_one_process(job: dg.JobDefinition) -> bool:
+    return job.executor_def.name == dg.in_process_executor.name
+
+
 def fail_run(instance: dg.DagsterInstance, run: dg.DagsterRun, why: str) -> None:
     instance.report_run_failed(run, why)
 

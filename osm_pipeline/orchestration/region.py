@@ -12,11 +12,19 @@ from osm_pipeline.config.settings import Settings
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import UsageError
 from osm_pipeline.orchestration import private_api
-from osm_pipeline.orchestration.names import BY_SEQUENCE, POSTGIS, PRIORITY_TAG, PUBLISHED, REPORT, STORE_TAG
+from osm_pipeline.orchestration.names import (
+    BY_SEQUENCE,
+    DELTA,
+    POSTGIS,
+    PRIORITY_TAG,
+    PUBLISHED,
+    REPORT,
+    STORE_TAG,
+)
 from osm_pipeline.orchestration.wording import in_dagsters_words
 from osm_pipeline.products.refresh.graph import declared_graph
 
-_UI_JOB = "__ASSET_JOB"  # what the UI runs to materialize or backfill a selection
+UI_JOB = "__ASSET_JOB"  # what the UI runs to materialize or backfill a selection
 
 
 @dataclass(frozen=True)
@@ -79,11 +87,13 @@ class Region:
 
     def asset_keys(self) -> set[dg.AssetKey]:
         graph = declared_graph(self.home)
-        return {*map(self.key, (*BY_SEQUENCE, PUBLISHED, REPORT, POSTGIS, *graph.names, *graph.inputs))}
+        return {
+            *map(self.key, (*BY_SEQUENCE, PUBLISHED, REPORT, POSTGIS, DELTA, *graph.names, *graph.inputs))
+        }
 
     def may_claim(self, run: dg.DagsterRun) -> bool:
         """Whether the UI launched it for this region's assets alone. Such a run starts without the tag."""
-        if run.job_name != _UI_JOB:
+        if run.job_name != UI_JOB:
             return False
         selected = {
             *(run.asset_selection or ()),
@@ -138,6 +148,12 @@ class Region:
         options = {"minimum_interval_seconds": seconds, "default_status": dg.DefaultSensorStatus.RUNNING}
         return {"name": self.named(name), "description": description, **options}
 
+    def _may_run(self, context: dg.ScheduleEvaluationContext) -> bool:
+        """An old home's backup would pass for the region's newest."""
+        from osm_pipeline.orchestration.residence import refusal  # it imports this module
+
+        return self.home.store_file.exists() and not refusal(context.instance, self)
+
     def schedule(self, name: str, setting: str, cron: str, *, running: bool = True) -> dg.ScheduleDefinition:
         try:
             return dg.ScheduleDefinition(
@@ -145,7 +161,7 @@ class Region:
                 job_name=self.named(f"{name}_job"),
                 cron_schedule=cron,
                 execution_timezone="UTC",
-                should_execute=lambda _: self.home.store_file.exists(),
+                should_execute=self._may_run,
                 default_status=dg.DefaultScheduleStatus.RUNNING
                 if running
                 else dg.DefaultScheduleStatus.STOPPED,

@@ -8,22 +8,20 @@ from itertools import takewhile
 from typing import Any
 
 import dagster as dg
-import psutil
 
 from osm_pipeline import errors
 from osm_pipeline.config.service import SensorSettings
-from osm_pipeline.orchestration import private_api
+from osm_pipeline.orchestration import private_api, residence, run_locks
 from osm_pipeline.orchestration.names import ATTEMPT_TAG, ERROR_TAG, GOAL_TAG, STORE_TAG
-from osm_pipeline.orchestration.region import Region
+from osm_pipeline.orchestration.region import UI_JOB, Region
 from osm_pipeline.sources.replication.retry import seconds_until
 
 Status = dg.DagsterRunStatus
 
-_IN_FLIGHT = [Status.QUEUED, Status.NOT_STARTED, Status.STARTING, Status.STARTED, Status.CANCELING]
 _LOOK_BACK = 100
-_CLOCK_SLACK_SECONDS = 60
 _START_SECONDS = 200
 _SUBMIT_SECONDS = 1800  # planning a large backfill takes a while
+_LOADED_AT = time.time()
 
 
 @dataclass(frozen=True)
@@ -38,14 +36,16 @@ class Attempts:
     @classmethod
     def at(cls, instance: dg.DagsterInstance, region: Region, goal: str) -> "Attempts":
         records = own_runs(instance, region, _LOOK_BACK, tags={GOAL_TAG: goal})
-        since = takewhile(lambda record: not record.dagster_run.is_success, records)
+        ours = (each for each in records if not residence.is_from_another_home(each.dagster_run, region))
+        since = takewhile(lambda record: not record.dagster_run.is_success, ours)
         failures = [record for record in since if is_fault(record.dagster_run)]
         return cls(region, goal, failures, records[0].dagster_run.run_id if records else None)
 
     @property
     def lasting(self) -> int:
         """Failures that waiting is not known to cure. Only these use up the attempts."""
-        return sum(not issubclass(error_class(each.dagster_run), errors.TryLater) for each in self.failures)
+        started = (each.dagster_run for each in self.failures if each.start_time)  # or its machine was away
+        return sum(not issubclass(error_class(run), errors.TryLater) for run in started)
 
     def seconds_to_wait(self, settings: SensorSettings) -> float:
         if not self.failures:
@@ -65,28 +65,38 @@ class Attempts:
 
     @property
     def tags(self) -> dict[str, str]:
-        return {**self.region.run_tags, GOAL_TAG: self.goal, ATTEMPT_TAG: str(len(self.failures) + 1)}
+        """For one request."""
+        attempt = {GOAL_TAG: self.goal, ATTEMPT_TAG: str(len(self.failures) + 1)}
+        return residence.request_tags(self.region) | attempt
 
 
 def own_runs(
     instance: dg.DagsterInstance, region: Region, limit: int, cursor: str | None = None, **filters: Any
 ) -> Sequence[dg.RunRecord]:
-    """The runs with the region's tag, newest first. Every search for runs goes through here."""
+    """The runs with the region's tag, newest first. The sensors search for runs only here."""
     tags = {STORE_TAG: region.tag_values, **filters.pop("tags", {})}
     return instance.get_run_records(dg.RunsFilter(tags=tags, **filters), limit=limit, cursor=cursor)
 
 
 def in_flight(instance: dg.DagsterInstance, region: Region) -> list[dg.DagsterRun]:
-    """The region's unfinished runs. One whose process is gone would block the others, so it is failed."""
-    alive = []
-    for record in own_runs(instance, region, _LOOK_BACK, statuses=_IN_FLIGHT):
+    """The region's unfinished runs. One whose process is gone would block the others, so it is failed.
+
+    Raises:
+        WrongHome: If the region lives in another home, whose runs are not for this one to judge.
+    """
+    records, alive = own_runs(instance, region, _LOOK_BACK, statuses=residence.IN_FLIGHT), []
+    residence.settle(instance, region)  # afterwards, so that none of them can be a successor's
+    for record in records:
         run = record.dagster_run
-        if _is_stranded(instance, record):
+        if residence.is_from_another_home(run, region):
+            private_api.cancel_run(instance, run, residence.MOVED)
+        elif _is_stranded(instance, record):
             private_api.cancel_run(instance, run, "Its process never started.")
-        elif not _has_lost_its_process(instance, run):
+        elif not _has_lost_its_process(instance, region, run):
             alive.append(run)
         elif (current := instance.get_run_by_id(run.run_id)) and not current.is_finished:
             private_api.fail_run(instance, current, "The run's process is gone. What was committed stays.")
+    run_locks.clear_away(region.home, {run.run_id for run in alive})
     return alive
 
 
@@ -143,19 +153,19 @@ def _is_stranded(instance: dg.DagsterInstance, record: dg.RunRecord) -> bool:
         return abs(time.time() - launched) > _SUBMIT_SECONDS
     if record.dagster_run.status != Status.STARTING or not private_api.launches_runs_here(instance):
         return False
-    by_a_predecessor = launched < psutil.Process().create_time()
-    return abs(time.time() - launched) > (_START_SECONDS / 10 if by_a_predecessor else _START_SECONDS)
+    return _is_overdue(instance, launched, _START_SECONDS)
 
 
-def _has_lost_its_process(instance: dg.DagsterInstance, run: dg.DagsterRun) -> bool:
-    if run.status not in (Status.STARTED, Status.CANCELING) or not private_api.launches_runs_here(instance):
+def _has_lost_its_process(instance: dg.DagsterInstance, region: Region, run: dg.DagsterRun) -> bool:
+    if run.status not in (Status.STARTED, Status.CANCELING):
         return False
-    for entry in private_api.events_of(instance, run.run_id, dg.DagsterEventType.RUN_START):
-        if pid := entry.get_dagster_event().pid:
-            try:
-                process = psutil.Process(pid)
-                is_another = process.create_time() > entry.timestamp + _CLOCK_SLACK_SECONDS
-                return is_another or process.status() == psutil.STATUS_ZOMBIE
-            except psutil.NoSuchProcess:
-                return True
-    return False
+    if (is_alive := run_locks.is_alive(region.home, run.run_id)) is not None:
+        return not is_alive
+    # The instance's own executor may take long to start a step. Ours begins at once.
+    patience = _SUBMIT_SECONDS if run.job_name == UI_JOB else _START_SECONDS
+    return _is_overdue(instance, private_api.time_of_last_event(instance, run.run_id), patience)
+
+
+def _is_overdue(instance: dg.DagsterInstance, since: float, seconds: float) -> bool:
+    by_a_predecessor = since < _LOADED_AT and private_api.launches_runs_here(instance)
+    return abs(time.time() - since) > (seconds / 10 if by_a_predecessor else seconds)

@@ -1,7 +1,7 @@
 """What every op and asset does around its work: taking turns at the store, and explaining a failure."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +19,8 @@ from osm_pipeline.errors import OnHold, PipelineError
 from osm_pipeline.operations.kept_writer import KeptWriter
 from osm_pipeline.operations.polling import place_of
 from osm_pipeline.operations.session import Session
-from osm_pipeline.orchestration import private_api
-from osm_pipeline.orchestration.names import ERROR_TAG, FEATURES, INCIDENT_TAG
+from osm_pipeline.orchestration import private_api, residence, run_locks
+from osm_pipeline.orchestration.names import ERROR_TAG, FEATURES, INCIDENT_TAG, LOAD_JOB
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.pipeline import Pipeline
 from osm_pipeline.stewardship.holds import active_hold
@@ -55,18 +55,26 @@ def pipeline_for(context: Context, region: Region, *, wait_for_turn: bool = True
     resource: StoreResource = getattr(context.resources, region.resource_key)
     database = Path(resource.database)
     turn = FileLock(database.parent / "locks" / "dagster_step.lock")
+    instance, run = context.instance, context.run
     try:
-        if region.may_claim(context.run):
-            private_api.add_run_tags(context.instance, context.run, region.run_tags)
-        if wait_for_turn:
-            if is_locked(Path(turn.lock_file)):
-                context.log.info("Waiting for another step that is using this store.")
-            turn.acquire()
-        yield StepPipeline(database.parent, context.run.run_id, resource.kept)
+        with ExitStack() as stack:
+            if is_claimed := region.may_claim(run):
+                private_api.add_run_tags(instance, run, region.run_tags)
+            tags = residence.admit(instance, region, run, loads=run.job_name == region.named(LOAD_JOB))
+            if tags and (is_claimed or region.owns(run)):
+                private_api.add_run_tags(instance, run, tags)
+            if private_api.has_one_process(context.job_def):
+                run_locks.hold_for_run(instance, region.home, run.run_id)
+            else:
+                stack.enter_context(run_locks.held_for_step(region.home, run.run_id))
+            if wait_for_turn:
+                if is_locked(Path(turn.lock_file)):
+                    context.log.info("Waiting for another step that is using this store.")
+                stack.enter_context(turn)
+            yield StepPipeline(database.parent, run.run_id, resource.kept)
+            residence.settle(instance, region, run.run_id)  # it reports no results after a move
     except PipelineError as error:
         raise failure(context, region, error) from None
-    finally:
-        turn.release()
 
 
 def incident_of(home: Home, error: PipelineError) -> str:

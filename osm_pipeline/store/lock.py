@@ -1,6 +1,7 @@
 """The lock that gives a home one writer at a time, and lets a waiting writer have the next turn."""
 
 import os
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,6 +13,7 @@ from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, StoreBusy
 
 _TO_CLOSE_SECONDS = 10
+_UNKNOWN = "another process"
 
 
 class WriterLock:
@@ -23,7 +25,7 @@ class WriterLock:
         # Whoever is next holds this one. A writer that steps aside must queue here too.
         self._queue = FileLock(self._folder / "queue.lock", thread_local=False)
         self._resting = FileLock(self._folder / "resting.lock", thread_local=False)
-        self._holder = self._folder / "writer.pid"
+        self._holder = self._folder / "writer.txt"
 
     def acquire(self, wait_seconds: float) -> None:
         if self.is_resting():
@@ -34,7 +36,7 @@ class WriterLock:
             with self._queue.acquire(timeout=wait_seconds):
                 self._writer.acquire(timeout=max(0, deadline - time.monotonic()))
         except Timeout:
-            raise busy(self.holder(), wait_seconds) from None
+            raise _locked_by(self.holder(), wait_seconds) from None
         except OSError as error:
             if is_disk_full(error):
                 raise
@@ -42,8 +44,10 @@ class WriterLock:
                 f"Cannot use {self._folder.parent} as a home: {error.strerror}.",
                 "This command writes. Give --home a folder that you can write to.",
             ) from None
-        with suppress(OSError):  # the pid is only for messages, so a full disk must not stop us here
-            self._holder.write_text(str(os.getpid()))
+        with suppress(OSError):  # it is only for messages, so a full disk must not stop us here
+            # From another container, nobody could look up the pid. A command line may hold a feed's password.
+            described = f"process {os.getpid()} ({Path(sys.argv[0]).name}) on {os.uname().nodename}"
+            self._holder.write_bytes(os.fsencode(described))
 
     def release(self) -> None:
         self._writer.release()
@@ -64,31 +68,36 @@ class WriterLock:
     def is_taken(self) -> bool:
         return is_locked(Path(self._writer.lock_file)) and not self.is_resting()
 
-    def holder(self) -> int | None:
+    def holder(self) -> str:
+        """In its own words."""
         try:
-            return int(self._holder.read_text())
-        except (OSError, ValueError):
-            return None
+            return self._holder.read_text(errors="replace") or _UNKNOWN
+        except OSError:
+            return _UNKNOWN
 
     def is_resting(self) -> bool:
         return is_locked(Path(self._resting.lock_file))
 
 
-def busy(pid: int | None, waited_seconds: float) -> StoreBusy:
+def busy(pid: int, waited_seconds: float) -> StoreBusy:
+    """For a process that has the store's file open. The kernel gives 0 for one in another container."""
+    return _locked_by(_describe_process(pid), waited_seconds)
+
+
+def _locked_by(holder: str, waited_seconds: float) -> StoreBusy:
     return StoreBusy(
-        f"The store is locked by {describe_process(pid)}; waited {waited_seconds:g} s.",
+        f"The store is locked by {holder}; waited {waited_seconds:g} s.",
         "Try again when it has finished, or raise store.lock_wait_seconds. "
         "Readers should open published/osm.duckdb, never the live file.",
     )
 
 
-def describe_process(pid: int | None) -> str:
+def _describe_process(pid: int) -> str:
     import psutil
 
     if not pid:
-        return "another process"
+        return _UNKNOWN
     try:
-        # The name alone: a command line may hold a feed's password.
         return f"process {pid} ({psutil.Process(pid).name()})"
     except psutil.Error:
         return f"process {pid}"

@@ -20,6 +20,7 @@ from osm_pipeline.web.app import create_app
 from osm_pipeline_tests.command import wait_until
 from osm_pipeline_tests.hook_server import webhook
 from osm_pipeline_tests.orchestration.conftest import NO_CAPTURE, NO_PRODUCTS, failure_of, shop, values
+from osm_pipeline_tests.postgres import running_postgres
 from osm_pipeline_tests.town import Town, announce
 
 
@@ -107,8 +108,21 @@ def test_a_typo_is_posted_once_whether_it_came_before_the_definitions_or_after(t
     assert "max_zom" in body["text"]
 
 
+@pytest.fixture
+def on_postgres(tmp_path):
+    with running_postgres() as url:
+        storage = {"postgres": {"postgres_url": url.replace("://", "+psycopg2://")}}
+        (tmp_path / "dagster.yaml").write_text(f"{NO_CAPTURE}storage: {storage}")
+        with dg.DagsterInstance.from_config(str(tmp_path)) as instance:
+            yield instance
+
+
 @pytest.mark.slow
-def test_a_feed_switch_and_housekeeping_leave_the_other_region_and_other_runs_alone(tmp_path, instance):
+@pytest.mark.parametrize("storage", ["instance", "on_postgres"])
+def test_a_feed_switch_and_housekeeping_leave_the_other_region_and_other_runs_alone(
+    tmp_path, request, storage
+):
+    instance = request.getfixturevalue(storage)
     east, east_definitions = region(tmp_path, "east", "housekeeping.keep_runs = 1")
     west, west_definitions = region(tmp_path, "west")
     dagster = sharing(instance, east_definitions, west_definitions)

@@ -11,7 +11,7 @@ from osm_pipeline.alerts.alert import Alert
 from osm_pipeline.alerts.bad_settings import post_bad_settings
 from osm_pipeline.config.home import Home
 from osm_pipeline.errors import BadInput, TryLater
-from osm_pipeline.orchestration import private_api, runs
+from osm_pipeline.orchestration import private_api, residence, runs
 from osm_pipeline.orchestration.names import GOAL_TAG, INCIDENT_TAG, REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
 
@@ -24,7 +24,8 @@ _NEWS_FOR_SECONDS = 24 * 3600
 def alert_definitions(region: Region, checks: Sequence[dg.AssetCheckKey]) -> dg.Definitions:
     def failed_runs(context: dg.RunFailureSensorContext) -> None:
         home, run = region.home, context.dagster_run
-        if region.owns(run) and home.settings.alerts.webhook and not runs.was_interrupted(run):
+        is_news = region.owns(run) and home.settings.alerts.webhook and not runs.was_interrupted(run)
+        if is_news and not residence.refusal(context.instance, region):
             text = f"{run.job_name} failed: {runs.failure_text(context.instance, run.run_id)}"
             incident = _incident_of(context.instance, region, run)
             context.log.info(_post(home, [_alert(home, incident, "run_failure", text, run.run_id)]))
@@ -42,6 +43,8 @@ def alert_definitions(region: Region, checks: Sequence[dg.AssetCheckKey]) -> dg.
         except BadInput as error:
             post_bad_settings(home, region.worded(f"{error.cause} {error.remedy}"))
             raise
+        if refusal := residence.refusal(context.instance, region):
+            return refusal
         return dg.SkipReason(_post(home, list(_failed_checks(context.instance, home, checks))))
 
     description = "Posts a failed run to `alerts.webhook`. Its retries are the same incident."

@@ -14,7 +14,7 @@ from osm_pipeline.ingest.changesets.inbox import has_news
 from osm_pipeline.lineage.removal_list import unfinished_removal
 from osm_pipeline.operations.after_write import finish
 from osm_pipeline.operations.outside_changes import changed_files, changed_inputs, outside_stamp
-from osm_pipeline.orchestration import materializations, runs
+from osm_pipeline.orchestration import materializations, residence, runs
 from osm_pipeline.orchestration.defs.products.assets import fail_if_any_failed
 from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import REFRESH_JOB
@@ -64,7 +64,9 @@ def product_sensor(region: Region) -> dg.SensorDefinition:
     @dg.sensor(job_name=region.named(REFRESH_JOB), **region.sensor("product_sensor", 10, description))
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
         try:
-            return _decide(context.instance, region, region.home)
+            return residence.refusal(context.instance, region) or _decide(
+                context.instance, region, region.home
+            )
         except PipelineError as error:
             return region.skip(f"Stopped: {error.cause} {error.remedy}")
 

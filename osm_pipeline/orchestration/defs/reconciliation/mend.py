@@ -3,7 +3,7 @@
 import dagster as dg
 
 from osm_pipeline.operations.mend import mend as mend_region
-from osm_pipeline.orchestration import runs
+from osm_pipeline.orchestration import residence, runs
 from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.orchestration.step import pipeline_for
@@ -30,6 +30,8 @@ def mend_definitions(region: Region) -> dg.Definitions:
 
     @dg.sensor(job_name=region.named(_JOB), **region.sensor("mend_sensor", 60, description))
     def sensor(context: dg.SensorEvaluationContext) -> dg.RunRequest | dg.SkipReason:
+        if refusal := residence.refusal(context.instance, region):
+            return refusal
         home = region.home
         if not (state := read_state(home)) or not (found := mend_status(home, state)) or not found.due_at:
             return region.skip("There is no store with a region, or mend.every_days is 0.")
@@ -41,6 +43,6 @@ def mend_definitions(region: Region) -> dg.Definitions:
         # It queues behind any other run: beside a minutely feed, it might never find the store idle.
         if any(run.job_name == region.named(_JOB) for run in runs.in_flight(context.instance, region)):
             return region.skip("The region is being mended.")
-        return dg.RunRequest(tags=region.run_tags)
+        return dg.RunRequest(tags=residence.request_tags(region))
 
     return dg.Definitions(jobs=[mend], sensors=[sensor])

@@ -3,7 +3,7 @@
 import dagster as dg
 from pydantic import Field
 
-from osm_pipeline.orchestration import runs
+from osm_pipeline.orchestration import residence, runs
 from osm_pipeline.orchestration.materializations import Reporter
 from osm_pipeline.orchestration.names import LOAD_JOB
 from osm_pipeline.orchestration.region import Region
@@ -53,6 +53,8 @@ def load_sensor(region: Region, first_load: LoadConfig) -> dg.SensorDefinition:
             return region.skip("The home has a store, which stays as it is.")
         if home.published_file.exists():  # a new load would start its history again
             return region.skip("The store is gone. Run `osm-pipeline restore`, or launch load_job.")
+        if refusal := residence.refusal(context.instance, region):
+            return refusal
         if runs.in_flight(context.instance, region) or WriterLock(home).is_taken():
             return region.skip("A load may be under way.")
         attempts = runs.Attempts.at(context.instance, region, f"load {hash_of(first_load.model_dump())}")

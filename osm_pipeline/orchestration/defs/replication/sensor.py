@@ -13,9 +13,10 @@ import msgspec
 from osm_pipeline import errors
 from osm_pipeline._util.files import atomic_write, stamp_of
 from osm_pipeline.config.home import Home
-from osm_pipeline.ingest.store_feed import check_fit, feed_of
+from osm_pipeline.ingest.store_feed import feed_of
+from osm_pipeline.operations.feed_watch import fitting_head
 from osm_pipeline.operations.polling import Poll, place_of
-from osm_pipeline.orchestration import names, partitions, private_api, runs
+from osm_pipeline.orchestration import names, partitions, private_api, residence, runs
 from osm_pipeline.orchestration.defining_settings import defining_settings
 from osm_pipeline.orchestration.defs.products.sensor import failed_products
 from osm_pipeline.orchestration.names import PUBLISHED
@@ -24,7 +25,7 @@ from osm_pipeline.orchestration.step import incident_of
 from osm_pipeline.orchestration.store_checks import LAG
 from osm_pipeline.products.refresh.graph import Graph
 from osm_pipeline.stewardship.holds import active_hold, active_holds
-from osm_pipeline.store.lock import WriterLock, describe_process
+from osm_pipeline.store.lock import WriterLock
 from osm_pipeline.store.state_file import State, read_state
 
 _HEADINGS: dict[type[errors.PipelineError], str] = {
@@ -56,6 +57,8 @@ def replication_sensor(region: Region, graph: Graph) -> dg.SensorDefinition:
     @dg.sensor(job_name=region.named(names.REPLICATION_JOB), **options)
     def sensor(context: dg.SensorEvaluationContext) -> dg.SensorResult:
         deadline = time.monotonic() + _LONGEST_TICK_SECONDS
+        if refusal := residence.refusal(context.instance, region):
+            return dg.SensorResult(skip_reason=refusal)
         home = region.home
         if not (state := read_state(home)):
             runs.in_flight(context.instance, region)  # a killed first load must not block
@@ -133,6 +136,8 @@ class _Tick:
             outcome = others or self._consult_feed()
             if isinstance(outcome, str):
                 outcome = " ".join([outcome, *(each for each in self._reminders() if each not in outcome)])
+        except residence.WrongHome as error:  # the lag check is now the other home's
+            outcome = f"{error.cause} {error.remedy}"
         except errors.PipelineError as error:
             outcome = self._stuck(error)
         return dg.SensorResult(
@@ -157,7 +162,7 @@ class _Tick:
                 return f"In flight: run {run.run_id} is {doing} sequence {min(span[1], self.next)}."
             return f"Store busy: run {run.run_id} ({run.job_name}) is in flight."
         if (lock := WriterLock(self.home)).is_taken():
-            return f"Store busy: {describe_process(lock.holder())} is writing."
+            return f"Store busy: {lock.holder()} is writing."
         return None
 
     def _consult_feed(self) -> dg.RunRequest | str:
@@ -184,8 +189,7 @@ class _Tick:
         if not hold and (reason := self._back_off(attempts)):
             return reason
         feed = feed_of(self.home, position, quick=True)
-        head = feed.head()
-        check_fit(feed, position, head)
+        head = fitting_head(self.home, feed, position)
         partitions.sync(self.instance, self.region, self.state, head.sequence)
         if hold:
             raise errors.OnHold(hold.describe(), _HOLD_REMEDY)

@@ -3,6 +3,7 @@
 import dagster as dg
 
 from osm_pipeline.ingest.changesets.fetch import poll_briefly
+from osm_pipeline.orchestration import residence
 from osm_pipeline.orchestration.region import Region
 
 
@@ -12,6 +13,8 @@ def changeset_sensor(region: Region) -> dg.SensorDefinition:
         home = region.home
         if not home.settings.changesets.feed:
             return region.skip("No feed of OSM changesets: set changesets.feed.")
+        if refusal := residence.refusal(context.instance, region):
+            return refusal
         return region.skip(" ".join(poll_briefly(home)) or "The feed was read.")
 
     return sensor
