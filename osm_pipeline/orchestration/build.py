@@ -29,7 +29,7 @@ from osm_pipeline.orchestration.defs.stewardship.holds import hold_jobs
 from osm_pipeline.orchestration.defs.sync.assets import sync_definitions
 from osm_pipeline.orchestration.names import DELTA, POSTGIS, REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
-from osm_pipeline.orchestration.step import StoreResource
+from osm_pipeline.orchestration.step import Results, StoreResource
 from osm_pipeline.products.refresh.graph import graph_of
 from osm_pipeline.store.state_file import read_state
 
@@ -108,7 +108,8 @@ def _stopped(region: Region, error: PipelineError) -> dg.Definitions:
     specs = [dg.AssetSpec(region.key(name), skippable=True) for name in sorted(names)]
 
     @dg.multi_asset(specs=specs, name=region.named("stopped"), can_subset=True)
-    def others() -> None:
+    def others() -> Results:
+        yield from ()  # Dagster would take a plain function's annotation for the assets' types
         raise dg.Failure(why)
 
     @dg.sensor(**region.sensor("replication_sensor", 60, why))
