@@ -13,7 +13,9 @@ import psutil
 import osm_pipeline
 from benchmarks import (
     arrivals,
+    delta,
     exports,
+    fleet,
     pages,
     postgis,
     presets,
@@ -40,11 +42,13 @@ PARTS = (
     "region",
     "spatial",
     "sync",
+    "delta",
     "pbf",
     "roads",
     "quality",
     "pages",
     "products",
+    "fleet",
 )
 _EXISTING = click.Path(exists=True, path_type=Path)
 
@@ -79,6 +83,9 @@ def main(
     if (extract is None) != (feed is None):
         raise click.UsageError("--extract and --feed go together.")
     compileall.compile_dir(osm_pipeline.__path__[0], quiet=1)  # as pip does for the release
+    if only == ("fleet",):  # it needs no workload
+        fleet.report()
+        return
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder.absolute()) as name:
         if extract and feed:
@@ -127,10 +134,14 @@ def main(
                     spatial.report(scratch, work, tenth, peer, rounds)
             elif part in ("roads", "quality"):
                 presets.report(scratch, work, tenth, part)
+            elif part == "fleet":
+                fleet.report()
             elif part == "pages":
                 pages.report(scratch, work)
             elif part == "pbf":
                 exports.pbf_against_a_load(scratch, work)
+            elif part == "delta":
+                delta.report(scratch, work, tenth)
             elif part == "sync":
                 with running_peer("psql") as peer:
                     postgis.report(scratch, work, tenth, peer)
