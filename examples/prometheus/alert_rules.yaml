@@ -16,6 +16,14 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} fails its probe. /healthz says why."
 
+      # Raise it if a first load takes longer.
+      - alert: OsmPipelineNoStore
+        expr: osm_pipeline_loaded == 0
+        for: 2h
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} has no store. Its volume may be missing."
+
       # A quiet feed is polled at least once an hour. A long catch-up applies diffs instead.
       - alert: OsmPipelineNotFollowing
         expr: >-

@@ -130,3 +130,13 @@ tests:
         exp_alerts:
           - exp_labels: {severity: info, instance: a}
             exp_annotations: {summary: "a has 2 open cases in quarantine."}
+  - interval: 1m
+    input_series:
+      - {series: 'osm_pipeline_loaded{instance="a"}', values: 0x300}
+    alert_rule_test:
+      - {alertname: OsmPipelineNoStore, eval_time: 1h}
+      - alertname: OsmPipelineNoStore
+        eval_time: 3h
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: a}
+            exp_annotations: {summary: "a has no store. Its volume may be missing."}

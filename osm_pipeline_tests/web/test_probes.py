@@ -18,7 +18,7 @@ from osm_pipeline_tests.command import run, start, wait_until
 from osm_pipeline_tests.feed_server import ALWAYS, Fault, serve
 from osm_pipeline_tests.town import announce, day, load
 from osm_pipeline_tests.web.scraping import samples_in, stage_counts
-from osm_pipeline_tests.web.serving import client_for
+from osm_pipeline_tests.web.serving import client_for, text_of
 
 RULES = Path(__file__).parents[2] / "examples" / "prometheus" / "alert_rules.yaml"
 PLAIN = "tiles.enabled = false\nneighbours.enabled = false\nstatistics.enabled = false\n"
@@ -200,3 +200,14 @@ def test_a_follower_offers_all_that_the_rules_name_through_an_outage_and_a_hold(
 
             follower.terminate()
             assert follower.wait(120) == 0 and follower.stdout.read().endswith("Stopped.\n")
+
+
+def test_visitors_cannot_make_it_ask_the_feed_again_and_again(town, monkeypatch):
+    monkeypatch.setattr("osm_pipeline.web.health._ASK_EVERY_SECONDS", 10**12)
+    town.configure(PLAIN)
+    announce(town.feed, 0, [])
+    with serve(town.feed) as feed:
+        town.pipeline.load(town.extract(shop(1)), feed=feed.url)
+        client, before = client_for(town.home), feed.count("state.txt")
+        assert all("0 behind" in text_of(client.get("/health")) for _ in range(3))
+        assert feed.count("state.txt") == before + 1
