@@ -1,4 +1,8 @@
-"""When to ask the store's feed again. `update --follow` and the sensor both go by this."""
+"""When to ask the store's feed again. `update --follow` and the sensor both go by this.
+
+A pause ends within a second if the store, a hold, the settings or the cookie file changes.
+`feed.poll_seconds` fixes its length, but it still doubles for a feed that is expired or wrong, or has a gap.
+"""
 
 import time
 from datetime import UTC, datetime, timedelta

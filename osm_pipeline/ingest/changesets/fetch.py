@@ -1,4 +1,7 @@
-"""Fills the inbox from the feed of OSM changesets, or from a file. Neither needs the store."""
+"""Fills the inbox from the feed of OSM changesets, or from a file. Neither needs the store.
+
+A file of the feed that is late or damaged is asked for again, for up to a week.
+"""
 
 import math
 import time

@@ -1,6 +1,8 @@
 """Where OSM changesets wait until an edit of theirs reaches the store.
 
 The feed is worldwide, so they wait in the cache, in SQLite, which needs neither the store nor its lock.
+
+They stay for a week, or until the store has applied diffs that are newer than they are.
 """
 
 import json
