@@ -37,7 +37,9 @@ def _idle_processes(fleet: Fleet) -> None:
     print(f"\n{'idle':24}{'memory':>10}{'of a core':>11}")
     for title, process in fleet.processes.items():
         share = (_processor_seconds(process) - before[title]) / _IDLE_SECONDS
-        print(f"{title:24}{fleet.memory(title):7.0f} MB{share:11.0%}", flush=True)
+        # PostgreSQL's processes share most of their pages, so their sum says nothing.
+        memory = "" if title == "postgres" else f"{fleet.memory(title):.0f} MB"
+        print(f"{title:24}{memory:>10}{share:11.0%}", flush=True)
 
 
 def _processor_seconds(process: psutil.Process) -> float:

@@ -28,6 +28,7 @@ _LOADED_AT = time.time()
 class Attempts:
     """The runs that have failed at one goal since it last succeeded, newest first."""
 
+    instance: dg.DagsterInstance
     region: Region
     goal: str
     failures: list[dg.RunRecord]
@@ -39,7 +40,7 @@ class Attempts:
         ours = (each for each in records if not residence.is_from_another_home(each.dagster_run, region))
         since = takewhile(lambda record: not record.dagster_run.is_success, ours)
         failures = [record for record in since if is_fault(record.dagster_run)]
-        return cls(region, goal, failures, records[0].dagster_run.run_id if records else None)
+        return cls(instance, region, goal, failures, records[0].dagster_run.run_id if records else None)
 
     @property
     def lasting(self) -> int:
@@ -67,7 +68,7 @@ class Attempts:
     def tags(self) -> dict[str, str]:
         """For one request."""
         attempt = {GOAL_TAG: self.goal, ATTEMPT_TAG: str(len(self.failures) + 1)}
-        return residence.request_tags(self.region) | attempt
+        return residence.request_tags(self.instance, self.region) | attempt
 
 
 def own_runs(

@@ -20,7 +20,7 @@ from osm_pipeline.operations.kept_writer import KeptWriter
 from osm_pipeline.operations.polling import place_of
 from osm_pipeline.operations.session import Session
 from osm_pipeline.orchestration import private_api, residence, run_locks
-from osm_pipeline.orchestration.names import ERROR_TAG, FEATURES, INCIDENT_TAG, LOAD_JOB
+from osm_pipeline.orchestration.names import ERROR_TAG, FEATURES, INCIDENT_TAG
 from osm_pipeline.orchestration.region import Region
 from osm_pipeline.pipeline import Pipeline
 from osm_pipeline.stewardship.holds import active_hold
@@ -60,7 +60,7 @@ def pipeline_for(context: Context, region: Region, *, wait_for_turn: bool = True
         with ExitStack() as stack:
             if is_claimed := region.may_claim(run):
                 private_api.add_run_tags(instance, run, region.run_tags)
-            tags = residence.admit(instance, region, run, loads=run.job_name == region.named(LOAD_JOB))
+            tags = residence.admit(instance, region, run)
             if tags and (is_claimed or region.owns(run)):
                 private_api.add_run_tags(instance, run, tags)
             if private_api.has_one_process(context.job_def):
@@ -72,7 +72,7 @@ def pipeline_for(context: Context, region: Region, *, wait_for_turn: bool = True
                     context.log.info("Waiting for another step that is using this store.")
                 stack.enter_context(turn)
             yield StepPipeline(database.parent, run.run_id, resource.kept)
-            residence.settle(instance, region, run.run_id)  # it reports no results after a move
+            residence.confirm(instance, region, run)
     except PipelineError as error:
         raise failure(context, region, error) from None
 

@@ -1,8 +1,10 @@
 """A small town in four strips. `make bench ARGS="--only fleet"` does the same with Andorra."""
 
+import runpy
+
 import pytest
 
-from osm_pipeline_tests.fleet.example import running_fleet
+from osm_pipeline_tests.fleet.example import EXAMPLE, running_fleet
 from osm_pipeline_tests.fleet.mishaps import survive_mishaps
 from osm_pipeline_tests.orchestration.conftest import NO_PRODUCTS
 from osm_pipeline_tests.region.regions import node
@@ -13,6 +15,15 @@ SHOP = "shop=bakery"
 
 def strip(number):
     return f"10.{number},10,10.{number + 1},10.1"
+
+
+def test_a_folder_that_cannot_name_a_region_is_left_out(tmp_path, monkeypatch, caplog):
+    for name in ("canillo", "canillo.old"):
+        (tmp_path / name).mkdir()
+        (tmp_path / name / "osm_pipeline.toml").write_text(NO_PRODUCTS)
+    monkeypatch.setenv("OSM_HOMES", str(tmp_path))
+    definitions = runpy.run_path(str(EXAMPLE / "regions.py"))["defs"]
+    assert [*definitions.resources] == ["canillo_store"] and "canillo.old is left out" in caplog.text
 
 
 @pytest.mark.slow
@@ -30,4 +41,5 @@ def test_the_shared_table_equals_one_store_after_a_kill_a_cut_and_a_move(tmp_pat
     regions = [{"west": strip(0)}, {"centre": strip(1), "park": strip(2)}, {"east": strip(3)}]
     with running_fleet(logs=tmp_path) as fleet:
         outcome = survive_mishaps(fleet, extract, town.feed, regions, (2, 2, 4), NO_PRODUCTS)
-    assert outcome.differing == outcome.listed == {"way/2"} and outcome.features >= 5
+    assert (outcome.features, outcome.differing) == (6, {"way/2"})
+    assert outcome.listed == {"way/2", "node/1", "node/2"}  # those came from beyond a region's buffer

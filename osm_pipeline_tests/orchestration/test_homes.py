@@ -18,6 +18,7 @@ from osm_pipeline.store.state_file import read_state
 from osm_pipeline_tests.command import wait_until
 from osm_pipeline_tests.feed_server import Fault, feed_path, serve
 from osm_pipeline_tests.fleet.hosts import CONTAINER, require_namespaces
+from osm_pipeline_tests.hook_server import webhook
 from osm_pipeline_tests.orchestration.conftest import NO_CAPTURE, NO_PRODUCTS, failure_of, shop
 from osm_pipeline_tests.town import announce, load
 
@@ -127,6 +128,7 @@ def test_a_run_that_sees_another_folder_fails_and_writes_no_store(town, instance
     town.announce(shop(2))
     elsewhere = machine(other, instance)
     results = [elsewhere.run("east_replication_job", tags=request(dagster).tags)]
+    results.append(elsewhere.run("east_hold_job"))  # by hand
     if seen == "nothing":
         config = {"ops": {"east_load": {"config": {"extract": str(town.extract(shop(1)))}}}}
         results.append(elsewhere.run("east_load_job", config))
@@ -151,7 +153,8 @@ def test_an_empty_home_loads_a_known_region_only_when_told_to(town, instance, tm
     assert not second.run("east_load_job", {"ops": {"east_load": {"config": {"extract": "none"}}}}).success
     assert "up to date" in said(first)
     assert second.run("east_load_job", asked.run_config).success
-    assert "has moved" in said(first) and "up to date" in said(second)
+    assert "up to date" in said(second)
+    assert "up to date" in said(first) and "has moved" in said(second)  # as when its disk is mounted again
 
 
 def test_the_old_home_leaves_the_new_one_alone_until_the_region_moves_back(town, instance, tmp_path):
@@ -185,6 +188,21 @@ def test_the_old_home_leaves_the_new_one_alone_until_the_region_moves_back(town,
     Pipeline(tmp_path / "new").backup(tmp_path / "later")
     town.pipeline.restore(tmp_path / "later", force=True)
     assert "up to date at sequence 1" in said(old) and "has moved" in said(new)
+
+
+def test_another_store_gives_way_again_and_says_so_once(town, instance, tmp_path):
+    town.load(shop(1))
+    other = Home(tmp_path / "other")
+    load(other, town.extract(shop(2)), feed=town.feed)
+    with webhook() as hook:
+        other.settings_file.write_text(hook.setting)
+        real, stray = machine(town.home, instance), machine(other, instance)
+        assert all("up to date" in said(each) for each in (real, stray, real))
+        for _ in range(2):
+            assert f"delete {other.id_file}" in said(stray, "east_check_alert_sensor")
+    assert len(hook.posts) == 1 and "has moved" in hook.posts[0]["text"]
+    other.id_file.unlink()
+    assert not stray.run("east_hold_job").success and "up to date" in said(stray)
 
 
 def test_launches_that_found_no_machine_use_up_no_attempts(town, instance):

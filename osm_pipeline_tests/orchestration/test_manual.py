@@ -20,7 +20,7 @@ from osm_pipeline_tests.town import announce
 
 
 def test_the_table_of_jobs_has_every_job_with_its_op_and_its_keys(town):
-    town.configure('postgis.url = "postgresql://127.0.0.1/unused"')
+    town.configure('postgis.url = "postgresql://127.0.0.1/unused"\ndelta.location = "unused"')
     listed = {}
     for row in re.findall(r"^\| `\w+_job`.*", (DOCS / "dagster.md").read_text(), re.MULTILINE):
         jobs, _, ops, keys = (re.findall(r"`(\w+)`", cell) for cell in row.split("|")[1:-1])

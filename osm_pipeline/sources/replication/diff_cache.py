@@ -2,7 +2,7 @@
 
 Each home keeps its own copies, so nothing outside a home has to be pruned or cleaned after a removal. Beside
 a diff lies a *label*, which says for which login and which state of the feed it was fetched, and then its
-hash. The label is locked while the diff is on its way.
+hash and its version on the server. The label is locked while the diff is on its way.
 """
 
 import fcntl
@@ -19,8 +19,10 @@ from osm_pipeline.sources.location import folder_name
 from osm_pipeline.sources.replication.gzip_checks import verify_diff
 from osm_pipeline.sources.replication.retry import FailedAttempt, FeedOptions
 
-# It fills the file, calls the function whenever bytes arrive, and says whether the server has the diff.
-Download = Callable[[Path, Callable[[], None]], bool]
+# It fills the file, and calls the function whenever bytes arrive. It gives the diff's version, or None if the
+# server does not have it.
+Download = Callable[[Path, Callable[[], None]], str | None]
+Probe = Callable[[], str | None]  # gives the same without the download
 
 _ABANDONED_AFTER_SECONDS = 24 * 3600
 _LOOK_SECONDS, _TURN_SECONDS = 0.02, 2
@@ -32,7 +34,9 @@ class DiffCache:
         self._folder = cache / "diffs" / folder_name(feed)
         self._options = options
 
-    def get(self, sequence: int, name: str, origin: str | None, download: Download) -> Path | None:
+    def get(
+        self, sequence: int, name: str, origin: str | None, probe: Probe, download: Download
+    ) -> Path | None:
         """A verified diff. Only homes that give the same `origin` share one, and without it none do."""
         diff, limit = self._diff(sequence), self._options.max_unpacked_bytes
         with writing_in(self._folder):
@@ -40,11 +44,11 @@ class DiffCache:
                 verify_diff(diff, name, limit)
                 return diff
             with scratch_file(self._folder) as scratch, ExitStack() as stack:
-                label, is_copied = self._copy_or_announce(_label_of(diff), origin, scratch, stack)
-                if not is_copied and not download(scratch, lambda: os.utime(label)):
+                label, copied = self._copy_or_announce(_label_of(diff), origin, probe, scratch, stack)
+                if (version := copied or download(scratch, lambda: os.utime(label))) is None:
                     return None
                 verify_diff(scratch, name, limit)
-                os.write(label, f" {sha256_of(scratch)}".encode())
+                os.write(label, f" {sha256_of(scratch)} {version}".encode())
                 move_durably(scratch, diff)
         return diff
 
@@ -56,12 +60,12 @@ class DiffCache:
         return self._folder / f"{sequence:09d}{_DIFF}"
 
     def _copy_or_announce(
-        self, own: Path, origin: str | None, scratch: Path, stack: ExitStack
-    ) -> tuple[int, bool]:
-        """Waits for a neighbour that is downloading it. Gives the open label, and whether a copy was made."""
+        self, own: Path, origin: str | None, probe: Probe, scratch: Path, stack: ExitStack
+    ) -> tuple[int, str | None]:
+        """Waits for a neighbour that is downloading it. Gives the open label, and a copy's version."""
         homes, refused = self._options.neighbourhood, {own}
         if not homes or not origin or len(_words(own)) > 1:  # a home that had the diff has found it wanting
-            return stack.enter_context(_labelled(own, origin or "-")), False
+            return stack.enter_context(_labelled(own, origin or "-")), None
         pattern = "/".join(["*", *own.relative_to(homes).parts[1:]])
         while True:
             with _turn(homes):
@@ -71,13 +75,15 @@ class DiffCache:
                 is_coming = any(map(self._is_on_its_way, others))
                 whole = next((each for each in others if os.path.exists(_diff_of(each))), None)  # noqa: PTH110
                 if not whole and not is_coming:
-                    return stack.enter_context(_labelled(own, origin)), False
+                    return stack.enter_context(_labelled(own, origin)), None
             if not whole:
                 time.sleep(_LOOK_SECONDS)
                 continue
-            with suppress(OSError):  # its home may prune it at any moment
-                if _words(whole) == [origin, sha256_of(Path(shutil.copyfile(_diff_of(whole), scratch)))]:
-                    return stack.enter_context(_labelled(own, origin)), True
+            if version := probe():  # the server may have rewritten it since, as a redaction does
+                with suppress(OSError):  # its home may prune it at any moment
+                    shutil.copyfile(_diff_of(whole), scratch)
+                    if _words(whole) == [origin, sha256_of(scratch), version]:
+                        return stack.enter_context(_labelled(own, origin)), version
             refused.add(whole)
 
     def _is_on_its_way(self, label: Path) -> bool:

@@ -41,6 +41,14 @@ class Reply:
         self.gzip_encoded = "gzip" in self.headers.get("Content-Encoding", "").lower()
         self.final_address = response.url.partition("?")[0].rpartition("@")[2]
 
+    @property
+    def version(self) -> str:
+        """One word that changes with the file, whichever part was asked for. It may be empty."""
+        header = self.headers.get
+        size = header("Content-Range", header("Content-Length", "")).rpartition("/")[2]
+        dated = f"{header('Last-Modified')} {size}" if header("Last-Modified") else ""
+        return (header("ETag", "").removeprefix("W/") or dated).encode(errors="replace").hex()
+
     def chunks(self, decode: bool = False) -> Iterator[bytes]:
         """The body as sent, or with `decode` after undoing its Content-Encoding."""
         try:

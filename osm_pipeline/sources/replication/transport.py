@@ -6,7 +6,7 @@ Each method makes one attempt, and raises FailedAttempt for a failure that may p
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
@@ -118,17 +118,20 @@ class HttpTransport:
             return reply.small_body(MAX_STATE_BYTES)
 
     def has_diff(self, sequence: int) -> bool:
+        return self._version(sequence) is not None
+
+    def _version(self, sequence: int) -> str | None:
         # Not HEAD, which signed URLs and some servers refuse. The body stays unread, if one is sent.
         with self._get(diff_path(sequence), {"Range": "bytes=0-0"}) as reply:
-            return not reply.missing
+            return None if reply.missing else reply.version
 
     def local_diff(self, sequence: int, made_at: datetime | None) -> Path | None:
         url, limit = self._root.child(diff_path(sequence)), self._options.max_unpacked_bytes
 
-        def download(scratch: Path, is_alive: Callable[[], None]) -> bool:
+        def download(scratch: Path, is_alive: Callable[[], None]) -> str | None:
             with self._get(diff_path(sequence)) as reply:
                 if reply.missing:
-                    return False
+                    return None
                 with scratch.open("wb") as file:
                     for chunk in reply.chunks():
                         file.write(chunk)
@@ -137,11 +140,11 @@ class HttpTransport:
                             raise too_large(url.name, limit)
             if reply.gzip_encoded:
                 undo_content_encoding(scratch, url.name, limit)
-            return True
+            return reply.version
 
         # A feed that was made anew has other times, and each login may be given other contents.
         origin = f"{made_at.timestamp()}/{self._client.digest_of_login(url)}" if made_at else None
-        return self._cache.get(sequence, url.name, origin, download)
+        return self._cache.get(sequence, url.name, origin, partial(self._version, sequence), download)
 
     def is_half_written(self, path: Path) -> bool:
         return False  # Only whole diffs enter the cache.

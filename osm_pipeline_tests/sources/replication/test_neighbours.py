@@ -45,6 +45,13 @@ def test_homes_that_ask_at_once_wait_for_one_whole_download(feed, served, server
     assert len(server.downloads(1)) == (1 if first is Fault else 2)
 
 
+@pytest.mark.parametrize(("lacking", "downloads"), [(["ETag"], 1), (["ETag", "Last-Modified"], 2)])
+def test_a_copy_is_taken_only_if_the_server_names_its_version(feed, server, lacking, downloads):
+    server.fail(feed_path(1), Fault(headers=dict.fromkeys(lacking)), times=3)
+    assert feed("a").fetch(1).sha256 == feed("b").fetch(1).sha256
+    assert len(server.downloads(1)) == downloads
+
+
 def test_a_neighbour_that_hangs_is_not_waited_for(feed, server):
     server.fail(feed_path(1), Fault(until=(gate := threading.Event())))
     with ThreadPoolExecutor(1) as pool:
@@ -74,10 +81,14 @@ def test_each_login_downloads_for_itself(feed, server, tmp_path):
     assert len(server.downloads(1)) == len(logins) + 1
 
 
-@pytest.mark.parametrize("fault", ["swapped", "made anew", "undated", "rejected", "another user's"])
+@pytest.mark.parametrize(
+    "fault", ["rewritten", "swapped", "made anew", "undated", "rejected", "another user's"]
+)
 def test_a_copy_that_may_be_wrong_is_not_taken(feed, served, server, fault):
     theirs, state = feed("a").fetch(1).path, served / feed_path(1, ".state.txt")
-    if fault == "swapped":
+    if fault == "rewritten":
+        announce(served / "redacted", 1, ["n1 v1 x1 y1"]).replace(served / feed_path(1))
+    elif fault == "swapped":
         theirs.write_bytes(feed("a").fetch(2).path.read_bytes())
     elif fault == "made anew":
         state.write_text(state_text(1, time_of(99)))
@@ -91,8 +102,8 @@ def test_a_copy_that_may_be_wrong_is_not_taken(feed, served, server, fault):
             missing("root")
         for file in theirs.parent.iterdir():
             os.chown(file, 12345, -1)
-    announce(served / "mended", 1, ["n1 v1 x1 y1"]).replace(served / feed_path(1))
     assert feed("b").fetch(1).path.read_bytes() == (served / feed_path(1)).read_bytes()
+    assert len(server.downloads(1)) == 2
 
 
 @pytest.mark.slow

@@ -14,6 +14,7 @@ from osm_pipeline.errors import BadInput, TryLater
 from osm_pipeline.orchestration import private_api, residence, runs
 from osm_pipeline.orchestration.names import GOAL_TAG, INCIDENT_TAG, REPLICATION_JOB
 from osm_pipeline.orchestration.region import Region
+from osm_pipeline.products.base import hash_of
 
 log = logging.getLogger(__name__)
 
@@ -44,6 +45,8 @@ def alert_definitions(region: Region, checks: Sequence[dg.AssetCheckKey]) -> dg.
             post_bad_settings(home, region.worded(f"{error.cause} {error.remedy}"))
             raise
         if refusal := residence.refusal(context.instance, region):
+            why = str(refusal.skip_message)
+            _post(home, [_alert(home, f"another home/{hash_of(why)}", "failed_check", why, None)])
             return refusal
         return dg.SkipReason(_post(home, list(_failed_checks(context.instance, home, checks))))
 

@@ -43,6 +43,6 @@ def mend_definitions(region: Region) -> dg.Definitions:
         # It queues behind any other run: beside a minutely feed, it might never find the store idle.
         if any(run.job_name == region.named(_JOB) for run in runs.in_flight(context.instance, region)):
             return region.skip("The region is being mended.")
-        return dg.RunRequest(tags=residence.request_tags(region))
+        return dg.RunRequest(tags=residence.request_tags(context.instance, region))
 
     return dg.Definitions(jobs=[mend], sensors=[sensor])
