@@ -23,7 +23,7 @@ def test_the_table_of_jobs_has_every_job_with_its_op_and_its_keys(town):
     town.configure('postgis.url = "postgresql://127.0.0.1/unused"\ndelta.location = "unused"')
     listed = {}
     for row in re.findall(r"^\| `\w+_job`.*", (DOCS / "dagster.md").read_text(), re.MULTILINE):
-        jobs, _, ops, keys = (re.findall(r"`(\w+)`", cell) for cell in row.split("|")[1:-1])
+        jobs, ops, keys = (re.findall(r"`(\w+)`", cell) for cell in row.split("|")[1:-1])
         listed |= {job: {op: set(keys) for op in ops} for job in jobs}
     definitions, actual = build_definitions(town.home.path), {}
     for job in definitions.jobs:
