@@ -4,6 +4,7 @@ It installs a wheel built here or, with --git, the checkout's last commit by its
 """
 
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -25,7 +26,7 @@ sys.path.insert(0, str(ROOT))
 from osm_pipeline_tests.postgres import query, running_postgres  # noqa: E402
 from osm_pipeline_tests.s3 import BUCKET, running_s3  # noqa: E402
 
-EXTRAS = ("object-storage", "postgis")
+EXTRAS = ("object-storage", "postgis", "delta")
 
 
 def free_port() -> int:
@@ -59,12 +60,14 @@ def try_extras(folder: Path, s3: dict[str, str], database: str) -> None:
     commands = (
         f"export osc s3://{BUCKET}/town.osc --since 1",
         f"sync {database}",
+        f"sync --delta s3://{BUCKET}/lake --name town",
     )
+    install = [folder / "env/bin/pip", "install", "--quiet", "--no-compile", "-c", ROOT / "constraints.txt"]
     for extra, command in zip(EXTRAS, commands, strict=True):
         done = run(command)
-        assert done.returncode == 2 and f"osm-pipeline[{extra}]" in done.stderr, done
-    install = [folder / "env/bin/pip", "install", "--quiet", "--no-compile", "-c", ROOT / "constraints.txt"]
-    subprocess.run([*install, f"osm-pipeline[{','.join(EXTRAS)}]"], cwd=folder, check=True)
+        assert done.returncode == 2 and f"needs the extra `{extra}`" in done.stderr, done
+        packages = shlex.split(done.stderr.partition("`pip install ")[2].partition("`")[0])
+        subprocess.run([*install, *packages], cwd=folder, check=True)
     for command in (*commands, "export geopackage town.gpkg", "export pbf town.osm.pbf"):
         done = run(command)
         assert done.returncode == 0, done
@@ -97,8 +100,13 @@ def main(folder: Path) -> None:
     program = folder / "env/bin/osm-pipeline"
     run(program, "demo", "--headless", "--home", "town")
     run(program, "reconcile", "--deep", "--home", "town")
-    run(program, "init", "--preset", "roads", "--home", "other")
-    assert (folder / "other/presets/roads/road_edge.sql").exists()
+    for preset in (ROOT / "osm_pipeline/presets").iterdir():
+        run(program, "init", "--preset", preset.name, "--home", "other")
+        shipped, own = (
+            {*map(Path.read_bytes, each.glob("*.*"))}
+            for each in (folder / "other/presets" / preset.name, preset)
+        )
+        assert shipped == own, preset
 
     dagster, map_ = free_port(), free_port()
     command = [program, "up", "--home", "town", "--port", str(dagster), "--map-port", str(map_)]
