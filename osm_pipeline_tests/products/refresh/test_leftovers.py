@@ -109,7 +109,7 @@ def test_following_prunes_the_cache_and_pauses_for_a_failing_product(town, monke
     assert output.count("out of order") == 1
     assert town.rows("SELECT change_set_id FROM refresh_log WHERE product = 'mine'") == [(6,), (7,)]
     assert sorted(file.name for file in town.home.cache.glob("diffs/*/*")) == [
-        f"00000000{n}.osc.gz" for n in (5, 6)
+        f"{n:09d}{ending}" for n in (5, 6) for ending in (".label", ".osc.gz")
     ]
 
     before = len(tries.read_text()), stamp_of(town.home.published_file)
