@@ -9,6 +9,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address
 
 from osm_pipeline.errors import PipelineError, UsageError
 
+DEFAULT_MAP_PORT = 3001
 _WHICH_HOST = "Give --host an address or a name of this machine, or 0.0.0.0 for all its IPv4 addresses."
 
 
@@ -48,6 +49,15 @@ class Host:
             raise failure(
                 f"Cannot listen on port {port} of {self.name}: {fault}.", f"Choose another with {option}."
             ) from None
+
+    def listen_by_default(
+        self, asked: int | None, default: int, option: str, failure: type[PipelineError] = UsageError
+    ) -> socket.socket:
+        """A port that was asked for must be free. A default that is taken gives way to any free one."""
+        if asked is None:
+            with suppress(failure):
+                return self.listen(default, option, failure)
+        return self.listen(asked or 0, option, failure)
 
     def local_url(self, port: int) -> str:
         """For programs on this machine."""

@@ -118,14 +118,14 @@ def link_folder(link: Path, folder: Path) -> None:
             link.symlink_to(os.path.relpath(folder.resolve(), link.parent.resolve()))
 
 
-def is_locked(path: Path) -> bool:
+def is_locked(path: Path, *, even_shared: bool = False) -> bool:
     """Whether a process holds the lock on this file or folder. It needs no right to write there."""
     try:
         descriptor = os.open(path, os.O_RDONLY)
     except (FileNotFoundError, PermissionError):
         return False
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, (fcntl.LOCK_EX if even_shared else fcntl.LOCK_SH) | fcntl.LOCK_NB)
     except BlockingIOError:
         return True
     finally:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from osm_pipeline._util.addresses import LOOPBACK, Host
+from osm_pipeline._util.addresses import DEFAULT_MAP_PORT, LOOPBACK, Host
 from osm_pipeline.cli.event_printer import Printer, describe
 from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.options import Command, given_home, host_option, place_in_feed, with_home, with_region
@@ -176,11 +176,11 @@ def serve(home: Home, host: Host | None, port: int | None, dagster_url: str | No
     """
     with suppress(KeyboardInterrupt):  # Ctrl-C and SIGTERM are how a server ends
         from osm_pipeline.web.app import create_app
-        from osm_pipeline.web.server import listen, server_of
+        from osm_pipeline.web.server import server_of
 
         host = host or LOOPBACK
         app = create_app(home, dagster_url, host)
-        with listen(host, port) as listener:
+        with host.listen_by_default(port, DEFAULT_MAP_PORT, "--port") as listener:
             local, outside = host.local_url(port := listener.getsockname()[1]), host.url(port)
             say(f"The map is at {local}" + (f" and for others at {outside}" if outside != local else ""))
             server_of(app).run([listener])

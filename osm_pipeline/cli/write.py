@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from osm_pipeline._util.addresses import LOOPBACK, Host
+from osm_pipeline._util.addresses import DEFAULT_MAP_PORT, LOOPBACK, Host
 from osm_pipeline._util.interruption import is_interruption
 from osm_pipeline.cli.formatting import say
 from osm_pipeline.cli.options import (
@@ -95,10 +95,9 @@ def update(pipeline: Pipeline, host: Host | None, port: int | None, **options: A
 def _probes(home: Home, host: Host, port: int | None) -> Iterator[None]:
     """A scraper could not find a port that was chosen by chance, so a taken one is an error."""
     from osm_pipeline.web.probes import serving_probes
-    from osm_pipeline.web.server import DEFAULT_PORT
 
     with (
-        host.listen(DEFAULT_PORT if port is None else port, "--port") as listener,
+        host.listen(DEFAULT_MAP_PORT if port is None else port, "--port") as listener,
         serving_probes(home, host, listener),
     ):
         say(f"/healthz and /metrics are at {host.local_url(listener.getsockname()[1])}")

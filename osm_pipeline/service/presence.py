@@ -7,6 +7,8 @@ import fcntl
 import os
 from pathlib import Path
 
+from osm_pipeline._util.files import is_locked
+
 
 def stay_present(folder: Path) -> None:
     """Until this process ends, however it does."""
@@ -14,11 +16,4 @@ def stay_present(folder: Path) -> None:
 
 
 def is_anyone_present(folder: Path) -> bool:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return True
-    finally:
-        os.close(descriptor)
-    return False
+    return is_locked(folder, even_shared=True)

@@ -1,23 +1,7 @@
-"""The HTTP server, and the port that it listens on."""
-
-from contextlib import suppress
-from socket import socket
+"""The HTTP server."""
 
 import uvicorn
 from starlette.types import ASGIApp
-
-from osm_pipeline._util.addresses import Host
-from osm_pipeline.errors import UsageError
-
-DEFAULT_PORT = 3001
-
-
-def listen(host: Host, port: int | None) -> socket:
-    """With no `port`, the default one if it is free, or else any."""
-    if port is None:
-        with suppress(UsageError):
-            return host.listen(DEFAULT_PORT, "--port")
-    return host.listen(port or 0, "--port")
 
 
 def server_of(app: ASGIApp) -> uvicorn.Server:

@@ -11,7 +11,7 @@ import requests
 
 from osm_pipeline._util.addresses import LOOPBACK
 from osm_pipeline.errors import BadInput
-from osm_pipeline.web import maplibre, server
+from osm_pipeline.web import maplibre
 from osm_pipeline_tests.command import run
 from osm_pipeline_tests.web.serving import client_for, command, local_maplibre, serving
 
@@ -25,13 +25,12 @@ def test_the_command_serves_until_it_is_terminated(sample):
     assert b"another program is using it" in second.stderr
 
 
-def test_a_taken_default_port_gives_way_to_a_free_one(monkeypatch):
+def test_a_taken_default_port_gives_way_to_a_free_one():
     with socket.create_server(("127.0.0.1", 0)) as other:
         taken = other.getsockname()[1]
-        monkeypatch.setattr(server, "DEFAULT_PORT", taken)
-        with server.listen(LOOPBACK, None) as listener:
+        with LOOPBACK.listen_by_default(None, taken, "--port") as listener:
             assert listener.getsockname()[1] != taken
-    with server.listen(LOOPBACK, None) as listener:
+    with LOOPBACK.listen_by_default(None, taken, "--port") as listener:
         assert listener.getsockname() == ("127.0.0.1", taken)
 
 

@@ -8,8 +8,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-import pyarrow as pa
-
 from osm_pipeline._util.quoting import literal
 from osm_pipeline.errors import OutOfStep
 from osm_pipeline.export.delta.columns import select_list
@@ -32,8 +30,9 @@ _SIZES_IN_DEGREES = (0.05, 0.4, 3.2)  # a long route would widen the box of a sh
 
 # What says that the row itself may be wrong. `unknown_` sorts last, and is the worse.
 _PROBLEMS = """
-    SELECT feature_key, max(problem) FROM feature_problem
-    WHERE feature_key NOT NULL AND problem <> 'unknown_parents' GROUP BY feature_key
+    CREATE OR REPLACE TEMP TABLE _problems AS
+    SELECT feature_key, max(problem) AS problem FROM feature_problem
+    WHERE feature_key NOT NULL AND feature_problem.problem <> 'unknown_parents' GROUP BY feature_key
 """
 _CORRECTED = """
     CREATE OR REPLACE TEMP TABLE _corrected AS
@@ -101,13 +100,9 @@ class SharedFeatures:
         self._source, self._positions, self._full = source, positions, full
         self._db, self._own, self._region = source.db, source.tables[FEATURES], literal(positions.region)
         self._store_mark = int(hash_of(source.cursor.store_id)[:15], 16)
-        self._problems: dict[int, str] = dict(self._db.rows(_PROBLEMS))
-        listed = pa.table(
-            [[*self._problems], [*self._problems.values()]],
-            pa.schema({"feature_key": pa.int64(), "problem": pa.string()}),
-        )
-        self._db.execute("CREATE OR REPLACE TEMP TABLE _problems AS FROM listed", listed=listed)
+        self._db.execute(_PROBLEMS)
         self._db.execute(_CORRECTED)
+        self._problems: dict[int, str] = dict(self._db.rows("FROM _problems"))
         self._corrected = frozenset(key for (key,) in self._db.rows("FROM _corrected"))
         self._stage(f"{self._own.rows} LIMIT 0")
         schema = self._db.arrow("SELECT *, [region] AS regions, [_own] AS other_rows FROM _own").schema

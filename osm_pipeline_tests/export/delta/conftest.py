@@ -10,7 +10,7 @@ import pytest
 from osm_pipeline import Pipeline
 from osm_pipeline.export.delta import features, table
 from osm_pipeline.operations.reading import open_published
-from osm_pipeline_tests.export.postgis.conftest import NO_PRODUCTS, shop
+from osm_pipeline_tests.export.postgis.conftest import shops  # noqa: F401 (a fixture)
 from osm_pipeline_tests.s3 import BUCKET, running_s3
 
 RECORDS = ("change_set", "feature_change", "feature_change_cause", "feature_problem")
@@ -78,11 +78,3 @@ def bucket(monkeypatch):
         for name, value in variables.items():
             monkeypatch.setenv(name, value)
         yield Lake(f"s3://{BUCKET}/osm")
-
-
-@pytest.fixture
-def shops(town):
-    town.configure(NO_PRODUCTS)
-    town.load(shop(1), shop(2), shop(3))
-    town.pipeline.refresh()
-    return town
