@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from benchmarks.peer import Peer
 from benchmarks.report import heading, row
 from benchmarks.workload import LARGE, REAL, SCATTERED, TINY, Workload
 from osm_pipeline.model.keys import label
+from osm_pipeline.operations.session import Session
 from osm_pipeline.store.database import Database
 
 # osm2pgsql does not mend rings, follow nested relations or keep parts of cut lines alike.
@@ -52,16 +54,30 @@ def against_the_release(scratch: Path, work: Workload, rounds: int) -> None:
 
 
 def load_against_the_release(scratch: Path, work: Workload, rounds: int) -> None:
-    """With the default products and the published copy."""
+    """With the default products and the published copy, and against a load without those."""
     sides, runs = (Commands(scratch / "ours"), Commands(scratch / "release", of_release=True)), []
+    bare = Commands(scratch / "bare")
     for _ in range(rounds):
-        runs.append([side.run("load", work.extract, "--feed", work.feed()) for side in sides])
+        runs.append(
+            [*(side.run("load", work.extract, "--feed", work.feed()) for side in sides), bare.load(work)]
+        )
         for side in sides:
             shutil.rmtree(side.home)
-    ours, theirs = (typical([*each]) for each in zip(*runs, strict=True))
+    ours, theirs, without = (typical([*each]) for each in zip(*runs, strict=True))
     heading("ours", "release")
     row("load, with the default products", ours.seconds, theirs.seconds, "s", ours.peak_mb)
     print(runs[-1][0].output, runs[-1][1].output, sep="")
+    heading("ours", "bare load")
+    row("load, with the default products", ours.seconds, without.seconds, "s")
+    row("a compaction after 20 real diffs", _seconds_to_compact(bare), without.seconds, "s")
+
+
+def _seconds_to_compact(side: Commands) -> float:
+    side.apply_until(REAL[-1])
+    with Session(side.home).open() as writer:
+        started = time.perf_counter()
+        writer.compact()
+        return time.perf_counter() - started
 
 
 def cost_of_the_edits(scratch: Path, work: Workload, rounds: int) -> None:
