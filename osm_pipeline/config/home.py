@@ -169,7 +169,7 @@ class Home:
     def product_files(self) -> list[Path]:
         """The presets, and the SQL and Python files that they and the settings name."""
         presets = [preset_folder(self.path, name) / PRESET_FILE for name in self.settings.presets]
-        files = [each.file for each in self.settings.products.values() if each.file]
+        files = [file for each in self.settings.products.values() for file in each.files.values()]
         files += (file for each in self.settings.tilesets.values() for file in each.files)
         return [*presets, *(self.path / file for file in files)]
 

@@ -33,8 +33,8 @@ def with_presets(home: Path, settings: Settings) -> Settings:
         folder = preset_folder(home, name)
         preset = read_toml(folder / PRESET_FILE, Preset)
         for product, each in preset.products.items():
-            place = {each.defined_by: str(folder / getattr(each, each.defined_by))} if each.file else {}
-            products[product] = replace(each, **place)
+            places = {setting: str(folder / getattr(each, setting)) for setting in each.files}
+            products[product] = replace(each, **places)
         for tileset, own in preset.tilesets.items():
             tilesets[tileset] = replace(
                 own, views=_placed(own.views, folder), layers=_placed(own.layers, folder)

@@ -214,21 +214,26 @@ class QuerySettings(Section, frozen=True):
     same_within_m: Annotated[
         Metres, "For a check: how far a fault may move when it is redrawn, and still keep its finding."
     ] = 10
+    keep_open: Annotated[
+        Text | None,
+        "For a check: a function, named as for `python`, that gives the faults which have only outgrown it.",
+    ] = None
 
     def __post_init__(self) -> None:
         if self.history and not (self.key or self.check):
             raise ValueError("`history` needs a `key`, the column that tells the rows apart")
         if self.key and not (self.history or self.check):
             raise ValueError("`key` has no use without `history = true`")
-        for name in "inside_only", "same_fault":
+        for name in "inside_only", "same_fault", "keep_open":
             if getattr(self, name) and not self.check:
                 raise ValueError(f"`{name}` has no use without `check = true`")
         if sum(map(bool, (self.sql, self.sql_file, self.python))) != 1:
             raise ValueError("a product needs exactly one of `sql`, `sql_file` and `python`")
         if self.sql and re.fullmatch(r"\S+\.sql", self.sql):
             raise ValueError("`sql` holds the query itself, and `sql_file` names a file")
-        if self.python and not re.fullmatch(r".+:\w+", self.python):
-            raise ValueError('`python` is written as "FILE.py:FUNCTION" or "MODULE:FUNCTION"')
+        for name in "python", "keep_open":
+            if (place := getattr(self, name)) and not re.fullmatch(r".+:\w+", place):
+                raise ValueError(f'`{name}` is written as "FILE.py:FUNCTION" or "MODULE:FUNCTION"')
 
     @property
     def history_key(self) -> tuple[str, ...]:
@@ -245,9 +250,11 @@ class QuerySettings(Section, frozen=True):
         return "sql" if self.sql else "sql_file" if self.sql_file else "python"
 
     @property
-    def file(self) -> str | None:
-        source = (self.python or "").rpartition(":")[0]
-        return source if source.endswith(".py") else self.sql_file
+    def files(self) -> dict[str, str]:
+        """Those that it names, by their settings."""
+        files = {name: (getattr(self, name) or "").rpartition(":")[0] for name in ("python", "keep_open")}
+        files = {name: file for name, file in files.items() if file.endswith(".py")}
+        return files | ({"sql_file": self.sql_file} if self.sql_file else {})
 
 
 def _columns(given: str | tuple[str, ...]) -> tuple[str, ...]:

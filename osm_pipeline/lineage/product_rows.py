@@ -17,7 +17,8 @@ from osm_pipeline.store.database import Database
 _IS_OPEN = "product = $product AND went_in IS NULL"
 _EMPTIED = "content = NULL, geom = NULL, lon = NULL, lat = NULL, digest = NULL"
 _PRUNABLE = "went_in <= ? AND content NOT NULL"
-_CONTENT = ("digest", "feature_key", "content", "geom", "is_borrowed", "is_at_edge", "area_key", "lon", "lat")
+_PLACE = ("geom", "is_borrowed", "is_at_edge", "area_key", "lon", "lat")
+_CONTENT = ("digest", "feature_key", "content", "is_kept_open", *_PLACE)
 _ADD = f"""
     INSERT INTO internal.product_row BY NAME
     SELECT $after + row_number() OVER (ORDER BY feature_key, identity) AS row_id, $product AS product,
@@ -48,9 +49,14 @@ _MAY_HAVE_MOVED = f"""
 """
 _AS_FRESH = f"""
     INSERT INTO {{rows}} BY NAME
-    SELECT identity, digest, feature_key, content, if(is_borrowed, NULL, geom) AS geom
+    SELECT identity, digest, feature_key, content, is_kept_open, if(is_borrowed, NULL, geom) AS geom
     FROM internal.product_row ANTI JOIN {{rows}} USING (identity) ANTI JOIN {{gone}} USING (identity)
     WHERE {_IS_OPEN} AND feature_key IN (FROM wanted)
+"""
+_DROPPED = f"""
+    SELECT feature_key, content, geom, $since::BIGINT AS since FROM internal.product_row
+    WHERE {_IS_OPEN} AND NOT is_at_edge AND (is_kept_open OR NOT $only_kept) AND identity IN ({{gone}})
+    ORDER BY row_id
 """
 _FINDINGS_AROUND = f"""
     SELECT row_id, identity::VARCHAR AS identity, feature_key, came_in, ST_AsWKB(geom) AS wkb,
@@ -128,7 +134,7 @@ class ProductRows:
         self._gone = pa.table({"row_id": pa.array([], pa.int64())})
         is_open = _IS_OPEN.replace("$product", literal(product))
         # A load may have moved the edge, so a row that lies there never counts as unchanged.
-        self.open_rows = f"""SELECT identity, if(is_at_edge, NULL, digest) AS digest, is_at_edge
+        self.open_rows = f"""SELECT identity, if(is_at_edge, NULL, digest) AS digest, is_kept_open
                              FROM internal.product_row WHERE {is_open}"""
 
     def write(self, rows: str, gone: str, heirs: Heirs | None) -> None:
@@ -177,6 +183,11 @@ class ProductRows:
     def count_as_fresh(self, keys: pa.Table, rows: str, gone: str) -> None:
         """Adds the rows of these features to `rows`, without a shape that they have borrowed."""
         self._db.execute(_AS_FRESH.format(rows=rows, gone=gone), self._own, wanted=keys)
+
+    def dropped(self, gone: str, since: int, *, only_kept: bool, **tables: pa.Table | None) -> pa.Table:
+        """The findings whose identities the query `gone` gives, as `keep_open` gets them."""
+        given = self._own | {"since": since, "only_kept": only_kept}
+        return self._db.arrow(_DROPPED.format(gone=gone), given, **tables)
 
     def findings_around(self, rows: str, gone: str, fault: str) -> pa.Table:
         """Those that change or go, or share a feature with `rows`, or the value of the expression `fault`."""

@@ -110,6 +110,8 @@ def test_a_repeated_key_fails_the_product_and_leaves_its_history(town):
         ('key = "a"', "no use without `history"),
         ("inside_only = true", "no use without `check"),
         ('same_fault = "a"', "no use without `check"),
+        ('keep_open = "own.py:own"', "no use without `check"),
+        ('check = true\nkeep_open = "own.py"', "`keep_open` is written as"),
     ],
 )
 def test_settings_that_make_no_sense_are_refused(town, given, fault):

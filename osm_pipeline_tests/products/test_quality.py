@@ -417,13 +417,16 @@ class Upstream:
             if all(later[3] != id for later in edits[number + 1 : number + 2]):
                 yield id
 
-    def cut_off(self):
-        """The piece of each road that is."""
-        graph, found = nx.utils.UnionFind(), {}
-        first_at = {}
+    def pieces(self):
+        graph, first_at = nx.utils.UnionFind(), {}
         for id, refs in self.roads.items():
             graph.union(id, *{first_at.setdefault(node, id) for node in refs})
-        for piece in graph.to_sets():
+        return [*graph.to_sets()]
+
+    def cut_off(self):
+        """The piece of each road that is, up to the check's limit."""
+        found = {}
+        for piece in self.pieces():
             places = (
                 [self.places.get(node) for id in piece for node in self.roads[id]] if len(piece) < 99 else []
             )
@@ -441,9 +444,10 @@ def steps(roads, way):
 def replayed_islands():
     """Each as its way, the sequence and the upload that cut it off, and the sequence that mended it.
 
+    With them come the ways outside the largest piece after each sequence, which no limit decides.
     It goes by nodes, where the pipeline goes by shapes.
     """
-    upstream, ended = Upstream(), []
+    upstream, ended, apart = Upstream(), [], {}
     now = upstream.cut_off()
     stays = {way: [way, 0, None, None] for way in now}
     for sequence in range(1, 53):
@@ -452,6 +456,7 @@ def replayed_islands():
             before, now = now, upstream.cut_off()
             to_blame |= dict.fromkeys(now.keys() - before, upload)
         new = upstream.roads
+        apart[sequence] = new.keys() - max(upstream.pieces(), key=len)
         sound = {step for way in old.keys() - then for step in steps(old, way)}
         for way in now.keys() - then:
             kin = [other for other in then if steps(old, other) & steps(new, way)]
@@ -467,12 +472,12 @@ def replayed_islands():
             stay = stays.pop(way)
             if way in new or not any(steps(old, way) & steps(new, other) for other in now):
                 ended.append([*stay[:3], sequence])
-    return [each for each in (*ended, *stays.values()) if each[1]]
+    return [each for each in (*ended, *stays.values()) if each[1]], apart
 
 
 @pytest.mark.slow
 def test_andorras_cut_off_roads_are_those_of_its_past_states(tmp_path):
-    expected = replayed_islands()
+    expected, apart = replayed_islands()
     (tmp_path / "osm_pipeline.toml").write_text(QUALITY)
     pipeline = Pipeline(tmp_path)
     pipeline.load(shared("andorra/before.osm.pbf"), feed=shared("andorra/updates"), no_publish=True)
@@ -496,6 +501,10 @@ def test_andorras_cut_off_roads_are_those_of_its_past_states(tmp_path):
     assert sorted(zip(listed.way_id, listed.osm_changeset, strict=True)) == sorted(
         (way, by) for way, _, by, _ in expected
     )
+
+    for each in pipeline.findings(kind="road_island"):
+        way = int(each.feature[4:])
+        assert way not in apart[each.mended_in - 1] if each.mended_in else way in apart[52]
 
     newest = next(each for each in found if not each.mended_in)
     pipeline.revert(**newest.causes[0].revert, actor="steward")

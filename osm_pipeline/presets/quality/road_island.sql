@@ -1,5 +1,4 @@
--- Within 500 m of a coast, a piece counts only if a larger one lies within 50 m. Squares, raceways,
--- corridors, lifts, climbing routes, and roads that are being built or disused are no findings themselves.
+-- Within 500 m of a coast, a piece counts only if a larger one lies within 50 m.
 WITH piece AS (FROM small_road_piece),
 road AS NOT MATERIALIZED (
     SELECT feature_key, geom FROM all_highway WHERE osm_type = 'way' AND subclass NOT IN ('proposed', 'planned')
@@ -16,14 +15,12 @@ beside_a_larger AS (
     LEFT JOIN piece AS other ON other.feature_key = right_key
     WHERE other.piece IS NULL OR other.across_m > own.across_m
 )
-SELECT feature_key, piece,
+SELECT feature_key, piece, is_by_the_sea,
        if(ways = 1, 'It meets no other road', format('Its {} ways meet no other road', ways))
            || format(', and the piece is {:.0f} m across.', across_m) AS detail,
        geom
 FROM piece
 LEFT JOIN (SELECT DISTINCT feature_key, true AS is_by_the_sea FROM by_the_sea) USING (feature_key)
 LEFT JOIN (SELECT DISTINCT feature_key, true AS is_beside FROM beside_a_larger) USING (feature_key)
-SEMI JOIN (SELECT feature_key FROM all_highway WHERE area_m2 IS NULL AND subclass NOT IN (
-    'construction', 'disused', 'raceway', 'corridor', 'elevator', 'via_ferrata')) USING (feature_key)
 -- The roads of a real island meet no others either.
-WHERE is_by_the_sea IS NULL OR is_beside
+WHERE is_ordinary AND (is_by_the_sea IS NULL OR is_beside)

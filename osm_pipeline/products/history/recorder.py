@@ -1,6 +1,6 @@
 """Compares a product's rows after a refresh with those before it, and records the difference."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,7 @@ from osm_pipeline.lineage.product_rows import Heirs, ProductRows, Span, resume_h
 from osm_pipeline.model.keys import NODE, RELATION, WAY, type_of
 from osm_pipeline.products.base import OUTSIDE, REDEFINED, STALE, History, Product
 from osm_pipeline.products.history.causes import causes_of
+from osm_pipeline.products.history.keep_open import ask
 from osm_pipeline.products.history.known_area import known_area
 from osm_pipeline.products.history.places import placed, with_written_parts
 from osm_pipeline.products.history.succession import heirs_of
@@ -37,15 +38,15 @@ _ROWS = """
     FROM {table} AS own WHERE {condition}
 """
 _DIGESTED = """
-    SELECT identity, md5(_content || coalesce(md5(ST_AsWKB(_geom)), ''))::UUID AS digest, feature_key,
-           _content AS content, _geom AS geom, _key AS key,
+    SELECT identity, feature_key, _content AS content, _geom AS geom, _key AS key,
            NULL::BIGINT AS area_key, NULL::DOUBLE AS lon, NULL::DOUBLE AS lat, false AS is_borrowed,
-           false AS is_at_edge
+           false AS is_at_edge, {is_kept_open} AS is_kept_open,
+           md5(concat(_content, md5(ST_AsWKB(_geom)), is_kept_open))::UUID AS digest
     FROM ({rows})
 """
 _FRESH = """
     SELECT identity::VARCHAR AS identity, feature_key, ST_AsWKB(geom) AS wkb, {fault} AS fault,
-           {named} AS named
+           {named} AS named, is_kept_open
     FROM _fresh
 """
 _PLACED = """
@@ -73,6 +74,10 @@ class Recorder:
     def __init__(self, states: ProductStates, product: Product, step: Step) -> None:
         self._states, self._store, self._product = states, states.store, product
         self._before = None
+        if product.history and product.history.keep_open:
+            from osm_pipeline.spatial.binding import add_functions
+
+            add_functions(self._store)
         has_groups = any(isinstance(each, Groups) for each in step.selections)
         if product.history and step.scope == "partial" and has_groups:
             found = [
@@ -98,7 +103,7 @@ class Recorder:
         moved = self._moved(rows, first) if history.is_check and has_changes else arrays.NO_KEYS
         if self._is_idle(step) and not len(moved):
             return
-        differs = self._compare(step, rows)
+        differs = self._compare(step, rows, first, is_redefined=is_redefined)
         if len(moved):
             rows.count_as_fresh(key_table(moved), "_fresh", "_gone")
         if differs or len(moved):
@@ -109,7 +114,7 @@ class Recorder:
                 rows.add_causes(causes_of(self._states, product, events, first))
                 if is_redefined:
                     rows.count_as_mended(span_of(store, first, head).first or first)
-        store.execute("DROP TABLE _now; DROP TABLE _fresh; DROP TABLE _gone")
+        store.execute("DROP TABLE _now; DROP TABLE _fresh; DROP TABLE _gone; DROP TABLE IF EXISTS _answer")
 
     def _is_idle(self, step: Step) -> bool:
         return step.scope != "full" and self._before is None
@@ -129,7 +134,7 @@ class Recorder:
         now = self._states.fingerprints[name]
         return reached + 1, before != STALE and before.partition(OUTSIDE)[0] != now.partition(OUTSIDE)[0]
 
-    def _compare(self, step: Step, rows: ProductRows) -> bool:
+    def _compare(self, step: Step, rows: ProductRows, first: int, *, is_redefined: bool) -> bool:
         """Makes `_fresh` of the new and changed rows, and `_gone`. Returns whether there are any."""
         store, open_rows = self._store, rows.open_rows
         for number, (sql, scope) in enumerate(self._queries(step)):
@@ -140,22 +145,32 @@ class Recorder:
         if self._is_idle(step):
             before = "FROM _now"
         elif step.scope == "partial":
-            before, tables = (
-                "SELECT was::UUID AS identity, as_::UUID AS digest FROM _old",
-                {"_old": self._before},
-            )
+            old = "SELECT was::UUID AS identity, as_::UUID AS digest FROM _old"
+            kept = f"SELECT identity, digest FROM ({open_rows}) WHERE is_kept_open"
+            before, tables = f"{old} UNION ALL {kept}", {"_old": self._before}
+        elsewhere = f"({open_rows}) ANTI JOIN ({before}) USING (identity)"
+        if (place := store.home.settings.products[self._product.name].keep_open) and not self._is_idle(step):
+            gone = f"SELECT identity FROM ({before}) ANTI JOIN _now USING (identity)"
+            if answer := self._kept_open(place, rows.dropped(gone, first, only_kept=is_redefined, **tables)):
+                given = f"SELECT identity FROM _now UNION SELECT identity FROM {elsewhere}"
+                store.execute(f"INSERT INTO _now FROM ({answer}) WHERE identity NOT IN ({given})", **tables)
         make = "CREATE OR REPLACE TEMP TABLE"
         store.execute(f"{make} _fresh AS FROM _now ANTI JOIN ({before}) USING (identity, digest)", **tables)
         store.execute(f"{make} _gone AS FROM ({before}) ANTI JOIN _now USING (identity)", **tables)
         repeated = "SELECT min(key) FROM _now GROUP BY identity HAVING count(*) > 1"
         if step.scope == "partial":  # or a row outside the scope has it
-            elsewhere = f"({open_rows}) ANTI JOIN ({before}) USING (identity)"
             repeated += f" UNION ALL SELECT key FROM _fresh SEMI JOIN (FROM {elsewhere}) USING (identity)"
         if key := store.value(f"{repeated} LIMIT 1", **tables):
             raise self._refusal(
                 f"several rows have the key {key[:200]}", "Add a column to the key, or group by it."
             )
         return bool(store.value("SELECT EXISTS (FROM _fresh) OR EXISTS (FROM _gone)"))
+
+    def _kept_open(self, place: str, dropped: pa.Table) -> str | None:
+        """The query for those of the faults that are still there."""
+        if len(dropped) and ask(self._store, place, dropped, "_answer"):
+            return self._digested("_answer", is_kept_open=True)("true")
+        return None
 
     def _place(self, rows: ProductRows, history: History, first: int | None) -> Heirs:
         """Gives each fresh row a place, and finds those that continue a finding by the edits from `first` on.
@@ -180,21 +195,35 @@ class Recorder:
             shapes = shapely.from_wkb(to_numpy(place["wkb"], None))
             known = {*earlier["identity"].to_pylist(), *heirs.rows}
             is_known = np.array([each in known for each in place["identity"].to_pylist()])
+            is_known |= to_numpy(place["is_kept_open"])
             is_at_edge = ~(shapely.covers(known_area(store), shapes) | shapely.is_missing(shapes) | is_known)
-        place = place.drop_columns(["fault", "named"])
+        place = place.drop_columns(["fault", "named", "is_kept_open"])
         store.execute(_PLACED, place=arrays.with_columns(place, is_at_edge=is_at_edge))
         return heirs
 
     def _queries(self, step: Step) -> list[tuple[str, dict[str, pa.Table]]]:
         """For the rows in the step's scope, each with the table that it reads."""
-        history, table = self._product.history, quoted(self._product.name)
+        scopes = [
+            (in_groups(each.values), {"refresh_scope": each.values})
+            for each in step.selections
+            if isinstance(each, Groups)
+        ]
+        if step.scope != "partial" or not scopes:
+            scopes = [("false" if self._is_idle(step) else "true", {})]
+        rows_where = self._digested(quoted(self._product.name), is_kept_open=False)
+        return [(rows_where(condition), scope) for condition, scope in scopes]
+
+    def _digested(self, table: str, *, is_kept_open: bool) -> Callable[[str], str]:
+        """Gives the query for the table's rows that meet a condition."""
+        history = self._product.history
         assert history
         types = {name.lower(): kind for name, kind, *_ in self._store.rows(f"DESCRIBE {table}")}
         faults = self._store.home.settings.products[self._product.name].fault_columns
         for column in (*history.key, *faults, *["feature_key"] * history.is_check):
             if column not in types:
-                remedy, setting = f"Select it. It has {', '.join(types)}.", "same_fault" * (column in faults)
-                raise self._refusal(f"it has no column {column}", remedy, setting or "key")
+                setting = "keep_open" if is_kept_open else "same_fault" if column in faults else "key"
+                remedy = f"Select it. It has {', '.join(types)}."
+                raise self._refusal(f"it has no column {column}", remedy, setting)
         has_geom = types.get("geom", "").startswith("GEOMETRY")
         fields = [quoted(name) for name in types if not (has_geom and name == "geom")]
         has_feature = types.get("feature_key", "").endswith(("INT", "INTEGER"))
@@ -207,17 +236,9 @@ class Recorder:
             "geom": "own.geom" if has_geom else "NULL",
             "feature_key": "own.feature_key" if has_feature else "NULL",
         }
-        scopes = [
-            (in_groups(each.values), {"refresh_scope": each.values})
-            for each in step.selections
-            if isinstance(each, Groups)
-        ]
-        if step.scope != "partial" or not scopes:
-            scopes = [("false" if self._is_idle(step) else "true", {})]
-        return [
-            (_DIGESTED.format(rows=_ROWS.format(**parts, condition=condition)), scope)
-            for condition, scope in scopes
-        ]
+        return lambda condition: _DIGESTED.format(
+            rows=_ROWS.format(**parts, condition=condition), is_kept_open=is_kept_open
+        )
 
     def _refusal(self, fault: str, remedy: str, setting: str = "key") -> BadInput:
         where = f"products.{self._product.name}.{setting}"

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
 
 from osm_pipeline.config.home import Home
+from osm_pipeline.config.products import QuerySettings
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import BadInput
 from osm_pipeline.features.mapping import mapping_of
@@ -24,6 +25,7 @@ from osm_pipeline.products.sql import SqlProduct
 from osm_pipeline.products.statistics import RANKING, Statistics
 from osm_pipeline.products.tiles.product import VectorTiles
 from osm_pipeline.products.tiles.tileset import Tileset
+from osm_pipeline.products.user_code import function_at
 
 _OTHER_ASSETS = ("osm_diff", "change_set_lineage", "reconciliation_report", "published_store")
 _OF_HISTORY = ("product_history", "product_history_cause", "quality_finding", "quality_row")
@@ -234,7 +236,7 @@ def configured_products(home: Home) -> dict[str, Product]:
     for product in (product for kind in KINDS for product in kind.configured(home)):
         _check_name(home, "tilesets" if isinstance(product, Tileset) else "products", product.name, products)
         if (given := home.settings.products.get(product.name)) and given.history_key:
-            product = replace(product, history=History(given.history_key, given.check, given.inside_only))
+            product = _with_history(home, product, given)
         products[product.name] = product
     own = (each for each in products.values() if each.enabled and not each.built_in)
     if home.settings.sea.enabled is None and any(SEA in str(each.recipe()).lower() for each in own):
@@ -242,6 +244,19 @@ def configured_products(home: Home) -> dict[str, Product]:
     for name in home.settings.inputs:
         _check_name(home, "inputs", name, products)
     return products
+
+
+def _with_history(home: Home, product: Product, given: QuerySettings) -> Product:
+    history = History(given.history_key, given.check, given.inside_only)
+    if given.keep_open and product.enabled:
+        try:
+            _, source_hash, sources = function_at(home, given.keep_open)
+        except BadInput as error:
+            product = replace(product, fault=error)
+        else:
+            product = replace(product, sources=(*product.sources, *sources))
+            history = history._replace(keep_open=(given.keep_open.rpartition(":")[2], source_hash))
+    return replace(product, history=history)
 
 
 def _check_name(home: Home, section: str, name: str, products: Collection[str]) -> None:

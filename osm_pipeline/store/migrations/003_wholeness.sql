@@ -237,6 +237,7 @@ CREATE TABLE internal.product_row (
     went_in      BIGINT,
     dismissed_in BIGINT,
     is_at_edge   BOOLEAN NOT NULL,  -- a check's row that is no finding, since the data may end there
+    is_kept_open BOOLEAN NOT NULL,  -- a finding that the check's `keep_open` gives, and not its query
     split_from   BIGINT,  -- the finding whose beginning, causes and dismissal it was given
     merged_into  BIGINT   -- the finding in which its fault went on
 );

@@ -41,9 +41,9 @@ gap AS (
     FROM pair
     QUALIFY row_number() OVER (PARTITION BY relation_id, way_id, next_way ORDER BY metres, node_id, next_node) = 1
 )
-SELECT relation_id, relation_id * 10 + 3 AS feature_key, least(node_id, next_node) AS node_id,
+SELECT relation_id, relation_id * 10 + 3 AS feature_key, least(node_id, next_node) AS node_id, metres,
        format('It stops at the end of way/{}, and goes on {:.0f} m away with way/{}.', way_id, metres, next_way)
            AS detail,
        ST_Collect([here, there]) AS geom
-FROM gap WHERE metres <= 2000
+FROM gap
 QUALIFY row_number() OVER (PARTITION BY relation_id, least(gap.node_id, next_node) ORDER BY metres, way_id) = 1

@@ -1,0 +1,224 @@
+"""Finds the small pieces of the road network, and follows those that grow without being joined to it."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import shapely
+from shapely.geometry.base import BaseGeometry
+
+from osm_pipeline import product
+
+ACROSS_M = 1000
+_METRES_A_DEGREE = 111_700  # the longest, so that no piece is larger than it is taken to be
+_NO_ROADS = "'proposed', 'planned', 'abandoned', 'razed', 'platform', 'bus_stop', 'rest_area', 'services'"
+# These and squares join roads, but are no findings themselves.
+_NOT_ORDINARY = "'construction', 'disused', 'raceway', 'corridor', 'elevator', 'via_ferrata'"
+
+
+def _roads_in(features: str) -> str:
+    return f"""
+        SELECT feature_key, osm_id AS way_id, west, south, east, north, geom,
+               subclasses[list_position(classes, 'highway')] AS highway,
+               area_m2 IS NULL AND highway NOT IN ({_NOT_ORDINARY}) AS is_ordinary
+        FROM {features} WHERE osm_type = 'way' AND highway NOT IN ({_NO_ROADS})
+    """
+
+
+_ROADS = _roads_in("scope_feature")
+# A way that lacks a node may go on anywhere.
+_BOXES = f"""
+    SELECT way_id, west, south, east, north, is_ordinary, ST_NPoints(geom) < nodes AS is_cut
+    FROM ({_ROADS}) JOIN (SELECT way_id, count(*) AS nodes FROM scope_way_node GROUP BY way_id) USING (way_id)
+    ORDER BY way_id
+"""
+_LINKS = f"""
+    WITH road_node AS (SELECT way_id, node_id FROM scope_way_node SEMI JOIN ({_ROADS}) USING (way_id)),
+    junction AS (SELECT node_id, min(way_id) AS other FROM road_node GROUP BY node_id HAVING count(*) > 1)
+    SELECT DISTINCT way_id AS one, other FROM road_node JOIN junction USING (node_id) WHERE way_id <> other
+"""
+_SHAPES = f"""
+    SELECT ST_AsWKB(geom) AS wkb FROM ({_ROADS}) WHERE way_id IN (SELECT unnest(?::BIGINT[])) ORDER BY way_id
+"""
+_NEAR = {"rule": "halo", "radius_m": ACROSS_M, "classes": ["highway"]}
+
+
+@product(edges=[{**_NEAR, "columns": ["geom", "subclass"]}, {**_NEAR, "upstream": "way_node"}])
+def small_road_piece(scope: pa.Table | None, connection: Any) -> pa.Table:
+    """Each road or path whose piece of the network is at most 1 km across. `geom` is that whole piece."""
+    roads, links = connection.sql(_BOXES).fetchnumpy(), connection.sql(_LINKS).fetchnumpy()
+    ids = roads["way_id"]
+    pieces = _pieces(len(ids), np.searchsorted(ids, links["one"]), np.searchsorted(ids, links["other"]))
+    west, south = (-_most(pieces, -roads[side]) for side in ("west", "south"))
+    east, north, is_cut = (_most(pieces, roads[name]) for name in ("east", "north", "is_cut"))
+    widest = np.cos(np.radians(np.clip(0, south, north)))
+    across = _METRES_A_DEGREE * np.hypot((east - west) * widest, north - south)
+    small = np.flatnonzero((across <= ACROSS_M) & (is_cut == 0))
+    found = connection.sql(_SHAPES, params=[ids[small].tolist()]).to_arrow_table()
+    shapes = np.asarray(shapely.from_wkb(found["wkb"].to_pylist()), dtype=object)
+    lines = np.where(shapely.get_dimensions(shapes) == 2, shapely.boundary(shapes), shapes)
+    parts, owners = shapely.get_parts(lines, return_index=True)
+    _, numbers, counts = np.unique(pieces[small], return_inverse=True, return_counts=True)
+    order = np.argsort(numbers[owners], kind="stable")
+    wholes = shapely.multilinestrings(parts[order], indices=numbers[owners][order]) if len(small) else parts
+    return pa.table(
+        {
+            "feature_key": pa.array(ids[small] * 10 + 2, pa.int64()),
+            "piece": pa.array(ids[pieces[small]], pa.int64()),
+            "ways": pa.array(counts[numbers], pa.int64()),
+            "is_ordinary": pa.array(roads["is_ordinary"][small], pa.bool_()),
+            "across_m": pa.array(across[small].round(), pa.float64()),
+            "geom": pa.array(shapely.to_wkb(wholes)[numbers], pa.binary()),
+        }
+    )
+
+
+_ALL_ROADS = _roads_in("fact_feature")
+# A road is sound if it was an ordinary one before the change too, and no finding.
+_AROUND = f"""
+    WITH box AS (
+        SELECT west AS w, south AS s, east AS e, north AS n FROM given WHERE west NOT NULL),
+    road AS MATERIALIZED (
+        FROM ({_ALL_ROADS}) SEMI JOIN box ON west <= e AND east >= w AND south <= n AND north >= s
+        UNION FROM ({_ALL_ROADS}) WHERE way_id IN (SELECT way_id FROM given WHERE west IS NULL)),
+    recent AS (
+        SELECT feature_key FROM feature_change
+        WHERE change_set_id >= (SELECT min(since) FROM dropped)
+          AND coalesce(old_subclasses[list_position(old_classes, 'highway')]
+                       IN ({_NO_ROADS}, {_NOT_ORDINARY}), true)),
+    refs AS (
+        SELECT way_id, list(node_id) AS nodes FROM way_node WHERE way_id IN (SELECT way_id FROM road)
+        GROUP BY way_id)
+    SELECT way_id, nodes, ST_AsWKB(geom), is_ordinary,
+           is_ordinary AND feature_key NOT IN (FROM recent UNION SELECT feature_key FROM dropped)
+    FROM road JOIN refs USING (way_id)
+"""
+_DROPPED = """
+    SELECT feature_key // 10, ST_AsWKB(geom), content ->> 'piece', (content ->> 'is_by_the_sea')::BOOLEAN
+    FROM dropped
+"""
+_REDRAWN_M, _BESIDE_M = 10, 50
+_SIDES = ["west", "south", "east", "north"]
+
+
+class _Road(NamedTuple):
+    nodes: list[int]
+    shape: BaseGeometry
+    is_ordinary: bool
+    is_sound: bool
+
+
+class _Finding(NamedTuple):
+    shape: BaseGeometry | None
+    piece: str | None
+    is_by_the_sea: bool | None
+
+
+def still_cut_off(dropped: pa.Table, connection: Any) -> pa.Table:
+    """The roads of the islands that `road_island` no longer gives, although they meet no sound road."""
+    findings = {
+        way: _Finding(shapely.from_wkb(wkb), *rest) for way, wkb, *rest in connection.sql(_DROPPED).fetchall()
+    }
+    network = _Network(connection)
+    network.read_around({way: each.shape for way, each in findings.items()})
+    starts = {way: [each] for way, each in findings.items() if way in network.roads}
+    for way in findings.keys() - network.roads:  # it may have been redrawn, or merged into a new way
+        for other in network.near(findings[way].shape, _REDRAWN_M):
+            if not network.roads[other].is_sound:
+                starts.setdefault(other, []).append(findings[way])
+
+    rows = []
+    for piece in network.pieces_from({*starts}):
+        own = [each for way in piece for each in starts.get(way, ())]
+        is_by_the_sea = any(each.is_by_the_sea for each in own)
+        is_united = is_by_the_sea and len({each.piece for each in own}) > 1
+        # The two pieces of a real island have nothing but each other to be joined to.
+        if any(network.roads[way].is_sound for way in piece) or (is_united and network.is_alone(piece)):
+            continue
+        detail = "It meets no other road" if len(piece) == 1 else f"Its {len(piece)} ways meet no other road"
+        rows += [
+            (10 * way + 2, min(piece), is_by_the_sea or None, f"{detail}.", network.roads[way].shape.wkb)
+            for way in sorted(piece)
+            if network.roads[way].is_ordinary
+        ]
+    return pa.Table.from_pylist([dict(zip(_ISLAND.names, row, strict=True)) for row in rows], _ISLAND)
+
+
+_ISLAND = pa.schema(
+    {
+        "feature_key": pa.int64(),
+        "piece": pa.int64(),
+        "is_by_the_sea": pa.bool_(),
+        "detail": pa.string(),
+        "geom": pa.binary(),
+    }
+)
+
+
+class _Network:
+    """The part of it that has been read. The walk stops at sound roads, so that part stays small."""
+
+    def __init__(self, connection: Any) -> None:
+        self._connection = connection
+        self.roads: dict[int, _Road] = {}
+
+    def read_around(self, shapes: dict[int, BaseGeometry | None]) -> None:
+        """The roads near these shapes of ways, and those ways themselves."""
+        own = np.array([*shapes.values()], object)
+        boxes = shapely.bounds(own) + np.outer(_degrees(own, _BESIDE_M), [-1, -1, 1, 1])
+        places = pa.table([pa.array(side, from_pandas=True) for side in boxes.T], _SIDES)
+        ways = pa.table({"way_id": [*shapes]})
+        self._connection.register("given", pa.concat_tables([places, ways], promote_options="default"))
+        for way, nodes, wkb, *flags in self._connection.sql(_AROUND).fetchall():
+            self.roads[way] = _Road(nodes, shapely.from_wkb(wkb), *flags)
+
+    def pieces_from(self, ways: set[int]) -> list[set[int]]:
+        """Each as far as its first sound roads."""
+        reached, links, waiting = {*ways}, list[tuple[int, int]](), ways
+        while waiting:
+            self.read_around({way: self.roads[way].shape for way in waiting})
+            at = defaultdict(list)
+            for way, road in self.roads.items():
+                for node in road.nodes:
+                    at[node].append(way)
+            found = {(way, other) for way in waiting for node in self.roads[way].nodes for other in at[node]}
+            links += found
+            further = {other for _, other in found} - reached
+            reached |= further
+            waiting = {way for way in further if not self.roads[way].is_sound}
+        ids, pieces = sorted(reached), defaultdict(set)
+        one, other = np.searchsorted(ids, np.reshape(links, (-1, 2))).T
+        for way, first in zip(ids, _pieces(len(ids), one, other), strict=True):
+            pieces[first].add(way)
+        return [*pieces.values()]
+
+    def near(self, shape: BaseGeometry | None, metres: float) -> set[int]:
+        within = shapely.dwithin([each.shape for each in self.roads.values()], shape, _degrees(shape, metres))
+        return {way for way, is_near in zip(self.roads, within, strict=True) if is_near}
+
+    def is_alone(self, piece: set[int]) -> bool:
+        return all(self.near(self.roads[way].shape, _BESIDE_M) <= piece for way in piece)
+
+
+def _degrees(shapes: Any, metres: float) -> Any:
+    """Of longitude, which are the shorter ones."""
+    return metres / _METRES_A_DEGREE / np.cos(np.radians(shapely.bounds(shapes)[..., 1]))
+
+
+def _pieces(count: int, one: Any, other: Any) -> Any:
+    """For each road, the first of those that it is connected to."""
+    first = np.arange(count)
+    while (apart := first[one] != first[other]).any():
+        one, other = one[apart], other[apart]
+        np.minimum.at(first, np.maximum(first[one], first[other]), np.minimum(first[one], first[other]))
+        while (first[first] != first).any():
+            first = first[first]
+    return first
+
+
+def _most(pieces: Any, values: Any) -> Any:
+    """For each road, the greatest value in its piece."""
+    most = np.full(len(pieces), -np.inf)
+    np.maximum.at(most, pieces, values)
+    return most[pieces]

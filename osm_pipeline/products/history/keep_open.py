@@ -1,0 +1,25 @@
+"""Asks a check's `keep_open` function which of the faults that its query has dropped are still there.
+
+A partial refresh needs a check to look only so far. A fault that grows past that is not mended.
+"""
+
+import pyarrow as pa
+
+from osm_pipeline.products.user_code import function_at, running_user_code
+from osm_pipeline.store.live import Store
+
+
+def ask(store: Store, place: str, dropped: pa.Table, table: str) -> int:
+    """Makes the temporary `table` of the answer, and returns its size. It needs the spatial functions."""
+    from osm_pipeline.products.python_io import ReadOnlyConnection, rows_of  # pandas is slow to import
+    from osm_pipeline.spatial.binding import add_macros
+
+    function, *_ = function_at(store.home, place)
+    with store.cursor() as reader:
+        add_macros(reader)
+        reader.connection.register("dropped", dropped)
+        with running_user_code(place):
+            connection = ReadOnlyConnection(reader, store.home.path, lambda sql: None)
+            rows, columns = rows_of(function(dropped, connection), dropped)
+    store.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS SELECT {columns} FROM _result", _result=rows)
+    return len(rows)
