@@ -216,7 +216,7 @@ class QuerySettings(Section, frozen=True):
     ] = 10
     keep_open: Annotated[
         Text | None,
-        "For a check: a function, named as for `python`, that gives the faults which have only outgrown it.",
+        "For a check: a function, named as for `python`, that keeps open what the query has dropped.",
     ] = None
 
     def __post_init__(self) -> None:

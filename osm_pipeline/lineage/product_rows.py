@@ -55,7 +55,7 @@ _AS_FRESH = f"""
 """
 _DROPPED = f"""
     SELECT feature_key, content, geom, $since::BIGINT AS since FROM internal.product_row
-    WHERE {_IS_OPEN} AND NOT is_at_edge AND (is_kept_open OR NOT $only_kept) AND identity IN ({{gone}})
+    WHERE {_IS_OPEN} AND NOT is_at_edge AND identity IN ({{gone}})
     ORDER BY row_id
 """
 _FINDINGS_AROUND = f"""
@@ -184,10 +184,9 @@ class ProductRows:
         """Adds the rows of these features to `rows`, without a shape that they have borrowed."""
         self._db.execute(_AS_FRESH.format(rows=rows, gone=gone), self._own, wanted=keys)
 
-    def dropped(self, gone: str, since: int, *, only_kept: bool, **tables: pa.Table | None) -> pa.Table:
+    def dropped(self, gone: str, since: int, **tables: pa.Table | None) -> pa.Table:
         """The findings whose identities the query `gone` gives, as `keep_open` gets them."""
-        given = self._own | {"since": since, "only_kept": only_kept}
-        return self._db.arrow(_DROPPED.format(gone=gone), given, **tables)
+        return self._db.arrow(_DROPPED.format(gone=gone), self._own | {"since": since}, **tables)
 
     def findings_around(self, rows: str, gone: str, fault: str) -> pa.Table:
         """Those that change or go, or share a feature with `rows`, or the value of the expression `fault`."""

@@ -61,7 +61,7 @@ class History(NamedTuple):
     key: tuple[str, ...]
     is_check: bool
     is_inside_only: bool
-    keep_open: tuple[str, str] | None = None  # that function's name, and the hash of its source
+    keep_open: tuple[str, str] | None = None  # for the fingerprint: its function's name and source hash
 
 
 @dataclass(frozen=True)

@@ -6,19 +6,22 @@ from itertools import count
 import networkx as nx
 import pytest
 
+from osm_pipeline.config.presets import SHIPPED
+from osm_pipeline.config.products import Preset
+from osm_pipeline.config.toml_file import read_toml
 from osm_pipeline_tests.products.outputs import checked, in_order, refreshed
 from osm_pipeline_tests.products.test_quality import QUALITY, SOUND, nodes
 from osm_pipeline_tests.stewardship.edits import NO_PRODUCTS, by
 from osm_pipeline_tests.test_manual import ROOT, blocks
 from osm_pipeline_tests.town import square
 
-ROADS = f"{QUALITY}" + "".join(
-    f"[products.{name}]\nenabled = false\nsql = 'SELECT 1'\n"
-    for name in (
-        *("unconnected_end", "impossible_oneway", "broken_restriction", "route_break", "route_gap"),
-        *("broken_area", "coastline_gap", "duplicate_building"),
-    )
-)
+
+def only(*products):
+    others = read_toml(SHIPPED / "quality" / "preset.toml", Preset).products.keys() - products
+    return QUALITY + "".join(f"[products.{name}]\nenabled = false\nsql = 'SELECT 1'\n" for name in others)
+
+
+ROADS, ROUTES = only("small_road_piece", "road_island"), only("route_break", "route_gap")
 ROWS = """SELECT feature_key // 10, replace(status, 'new', 'open'), osm_changeset, mending_osm_changeset
           FROM quality_finding WHERE kind = ? ORDER BY ALL"""
 
@@ -76,18 +79,35 @@ def test_a_grown_island_outlasts_rebuilds_and_names_the_upload_that_joins_it(tow
 
 
 @pytest.mark.slow
-def test_the_two_pieces_of_a_real_island_are_mended_only_by_each_other(town):
-    shore, ring = square(100, 0, 0, 0.02)
-    town.configure(ROADS)
-    town.load(
-        *nodes(n1=(1, 1), n2=(4, 1), n3=(1, 1.3), n4=(2, 1.3)),
-        *shore,
-        *(path(1, 1, 1, 2), path(2, 1, 3, 4), f"w3 v1 Tnatural=coastline {ring}"),
+def test_a_grown_island_that_is_broken_and_repaired_is_still_cut_off(town):
+    with_an_island(town)
+    town.apply(
+        *by("eve", 2, *nodes(n22=(15, 20), n23=(16, 20), n24=(40, 20)), path(31, 2, 20, 21, 22, 23, 24))
     )
+    town.pipeline.init(preset="quality")  # the check is redefined before it has seen that
+    query = town.home.path / "presets" / "quality" / "road_island.sql"
+    query.write_text(query.read_text().replace("It meets", "This meets"))
     checked(town)
-    assert after(town, 1, "n4 v2 x0.006 y0.0013") == [(1, "open", 1, None), (2, "open", None, None)]
-    assert [row[1] for row in after(town, 2, "n4 v3 x0.016 y0.0013")] == ["open", "open"]
-    assert [row[1] for row in after(town, 3, path(4, 1, 1, 3))] == ["mended", "mended"]
+    assert after(town, 3, path(31, 3, 20, 21, 22), path(32, 1, 23, 24)) == cut_off(31, 32)
+    beside = *nodes(n25=(0, 20.1), n26=(30, 20.1)), path(34, 1, 25, 26)  # too long to be a finding itself
+    assert after(town, 4, path(33, 1, 22, 23), *beside) == cut_off(31, 32, 33)
+
+
+@pytest.mark.slow
+def test_the_roads_of_a_real_island_need_meet_only_each_other(town):
+    def statuses(changeset, *lines):
+        return [row[:2] for row in after(town, changeset, *lines)]
+
+    shore, ring = square(100, 0, 0, 0.02)
+    coast = f"Tnatural=coastline {ring}"
+    town.configure(ROADS)
+    town.load(*nodes(n1=(1, 1), n2=(4, 1)), *shore, path(1, 1, 1, 2), f"w3 v1 {coast}")
+    checked(town)
+    assert statuses(1, "w3 v2 dD") == [(1, "open")]
+    assert statuses(2, f"w3 v3 {coast}") == [(1, "mended")]
+    assert statuses(3, *nodes(n3=(1, 1.3), n4=(16, 1.3)), path(2, 1, 3, 4)) == [(1, "mended"), (1, "open")]
+    assert statuses(4, "n2 v2 x0.018 y0.001") == [(1, "mended"), (1, "open")]
+    assert statuses(5, "w2 v2 dD") == [(1, "mended"), (1, "mended")]
 
 
 @pytest.mark.slow
@@ -125,17 +145,38 @@ def test_a_road_is_mended_just_when_it_reaches_the_network(town, seed):
 
 @pytest.mark.slow
 def test_a_gap_in_a_route_is_not_mended_by_getting_wider(town):
-    def route(version, *ways):
-        return f"r3 v{version} Ttype=route,route=bus M{','.join(f'w{way}@' for way in ways)}"
+    """The ways are 1.1 km long. The break between 7 and 12 was always too wide to be a finding."""
 
-    town.configure(QUALITY)
-    town.load(*SOUND)
+    def route(version, *ways):
+        return f"r3 v{version} Ttype=route,route=bus M{','.join(f'w{way}@' for way in (*ways, 7, 12, 13))}"
+
+    def gaps(changeset, *lines):
+        return after(town, changeset, *lines, kind="route_gap")
+
+    points = nodes(**{f"n{n}": (10 * n, 0) for n in range(1, 15)})
+    line = [path(n, 1, n, n + 1) for n in range(1, 14)]
+    town.configure(ROUTES)
+    town.load(*points, "n99 v1 Tshop=tea,name=Secret x1 y1", *line, route(1, 1, 2, 3, 4, 5, 6))
     checked(town)
-    assert after(town, 1, route(2, 1, 3, 4), kind="route_gap") == [(3, "open", 1, None)]
-    assert after(town, 2, route(3, 1, 4), kind="route_gap") == [(3, "open", 1, None)]
-    assert "2226 m away" in town.rows("SELECT detail FROM quality_finding")[0][0]
-    assert after(town, 3, route(4, 1, 2, 3, 4), kind="route_gap") == [(3, "mended", 1, 3)]
-    assert after(town, 4, route(5, 1, 4), kind="route_gap") == [(3, "mended", 1, 3)]
+    still_open = [(3, "open", 1, None)]
+    assert town.rows(ROWS, "route_gap") == []
+    assert gaps(1, route(2, 1, 2, 3, 5, 6)) == still_open
+    assert gaps(2, route(3, 1, 2, 6)) == still_open
+    assert "3340 m away" in town.rows("SELECT detail FROM quality_finding")[0][0]
+    assert gaps(3, "n3 v2 x0.03 y0.00001", "n6 v2 x0.06 y0.00001", "n99 v2 Tshop=tea x1 y1") == still_open
+    town.pipeline.redact("node/99", version=1, actor="steward")
+    checked(town)
+    assert gaps(4, route(4, 1, 6)) == still_open
+    assert gaps(5, route(5, 1, 2, 3, 4, 5, 6)) == [(3, "mended", 1, 5)]
+
+
+@pytest.mark.slow
+def test_two_ways_that_meet_have_no_gap_between_their_far_ends(town):
+    town.configure(ROUTES)
+    points = nodes(n1=(0, 0), n2=(1, 0), n3=(2, 0))
+    town.load(*points, path(1, 1, 1, 2), path(2, 1, 2, 3), "r1 v1 Ttype=route,route=bus Mw1@,w2@")
+    checked(town)
+    assert town.rows("FROM route_break") == []
 
 
 def test_a_check_of_ones_own_keeps_its_findings_open(town):
@@ -149,7 +190,9 @@ def test_a_check_of_ones_own_keeps_its_findings_open(town):
     checked(town)
     town.apply("n1 v2 Tshop=vacant x0 y0", "n2 v2 Tshop=vacant x1 y0")
     checked(town)
-    assert town.rows(ROWS, "nameless_shop") == [(1, "open", None, None)]
+    assert town.rows("SELECT feature_key, status, detail FROM quality_finding") == [
+        (11, "open", "It has no name.")
+    ]
 
     for fault, message in [
         ("SELECT 1 AS", "keep_open"),

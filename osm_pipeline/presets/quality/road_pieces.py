@@ -77,11 +77,8 @@ def small_road_piece(scope: pa.Table | None, connection: Any) -> pa.Table:
 _ALL_ROADS = _roads_in("fact_feature")
 # A road is sound if it was an ordinary one before the change too, and no finding.
 _AROUND = f"""
-    WITH box AS (
-        SELECT west AS w, south AS s, east AS e, north AS n FROM given WHERE west NOT NULL),
-    road AS MATERIALIZED (
-        FROM ({_ALL_ROADS}) SEMI JOIN box ON west <= e AND east >= w AND south <= n AND north >= s
-        UNION FROM ({_ALL_ROADS}) WHERE way_id IN (SELECT way_id FROM given WHERE west IS NULL)),
+    WITH road AS MATERIALIZED (
+        FROM ({_ALL_ROADS}) SEMI JOIN box ON west <= e AND east >= w AND south <= n AND north >= s),
     recent AS (
         SELECT feature_key FROM feature_change
         WHERE change_set_id >= (SELECT min(since) FROM dropped)
@@ -91,60 +88,16 @@ _AROUND = f"""
         SELECT way_id, list(node_id) AS nodes FROM way_node WHERE way_id IN (SELECT way_id FROM road)
         GROUP BY way_id)
     SELECT way_id, nodes, ST_AsWKB(geom), is_ordinary,
-           is_ordinary AND feature_key NOT IN (FROM recent UNION SELECT feature_key FROM dropped)
+           is_ordinary AND feature_key NOT IN (FROM recent UNION SELECT feature_key FROM dropped),
+           feature_key IN (SELECT feature_key FROM small_road_piece)
     FROM road JOIN refs USING (way_id)
 """
-_DROPPED = """
-    SELECT feature_key // 10, ST_AsWKB(geom), content ->> 'piece', (content ->> 'is_by_the_sea')::BOOLEAN
-    FROM dropped
+_PLACES = """
+    SELECT ST_AsWKB(geom) FROM dropped WHERE geom NOT NULL
+    UNION SELECT ST_AsWKB(geom) FROM fact_feature WHERE feature_key IN (SELECT feature_key FROM dropped)
 """
-_REDRAWN_M, _BESIDE_M = 10, 50
-_SIDES = ["west", "south", "east", "north"]
-
-
-class _Road(NamedTuple):
-    nodes: list[int]
-    shape: BaseGeometry
-    is_ordinary: bool
-    is_sound: bool
-
-
-class _Finding(NamedTuple):
-    shape: BaseGeometry | None
-    piece: str | None
-    is_by_the_sea: bool | None
-
-
-def still_cut_off(dropped: pa.Table, connection: Any) -> pa.Table:
-    """The roads of the islands that `road_island` no longer gives, although they meet no sound road."""
-    findings = {
-        way: _Finding(shapely.from_wkb(wkb), *rest) for way, wkb, *rest in connection.sql(_DROPPED).fetchall()
-    }
-    network = _Network(connection)
-    network.read_around({way: each.shape for way, each in findings.items()})
-    starts = {way: [each] for way, each in findings.items() if way in network.roads}
-    for way in findings.keys() - network.roads:  # it may have been redrawn, or merged into a new way
-        for other in network.near(findings[way].shape, _REDRAWN_M):
-            if not network.roads[other].is_sound:
-                starts.setdefault(other, []).append(findings[way])
-
-    rows = []
-    for piece in network.pieces_from({*starts}):
-        own = [each for way in piece for each in starts.get(way, ())]
-        is_by_the_sea = any(each.is_by_the_sea for each in own)
-        is_united = is_by_the_sea and len({each.piece for each in own}) > 1
-        # The two pieces of a real island have nothing but each other to be joined to.
-        if any(network.roads[way].is_sound for way in piece) or (is_united and network.is_alone(piece)):
-            continue
-        detail = "It meets no other road" if len(piece) == 1 else f"Its {len(piece)} ways meet no other road"
-        rows += [
-            (10 * way + 2, min(piece), is_by_the_sea or None, f"{detail}.", network.roads[way].shape.wkb)
-            for way in sorted(piece)
-            if network.roads[way].is_ordinary
-        ]
-    return pa.Table.from_pylist([dict(zip(_ISLAND.names, row, strict=True)) for row in rows], _ISLAND)
-
-
+_BY_THE_SEA = "SELECT feature_key // 10 FROM dropped WHERE (content ->> 'is_by_the_sea') = 'true'"
+_BESIDE_M = 50
 _ISLAND = pa.schema(
     {
         "feature_key": pa.int64(),
@@ -156,6 +109,35 @@ _ISLAND = pa.schema(
 )
 
 
+class _Road(NamedTuple):
+    nodes: list[int]
+    shape: BaseGeometry
+    is_ordinary: bool
+    is_sound: bool
+    is_in_a_small_piece: bool
+
+
+def still_cut_off(dropped: pa.Table, connection: Any) -> pa.Table:
+    """The roads of the pieces that have become too large for `road_island`, but meet no sound road."""
+    network, rows = _Network(connection), []
+    network.read_around([shapely.from_wkb(wkb) for (wkb,) in connection.sql(_PLACES).fetchall()])
+    by_the_sea = {way for (way,) in connection.sql(_BY_THE_SEA).fetchall()}
+    # An island's roads may have been split, merged or redrawn, so the walk starts from new ones too.
+    starts = {way for way, road in network.roads.items() if not (road.is_sound or road.is_in_a_small_piece)}
+    for piece in network.pieces_from(starts):
+        is_by_the_sea = bool(piece & by_the_sea)
+        is_joined = any(network.roads[way].is_sound for way in piece)
+        if is_joined or (is_by_the_sea and not network.is_beside_a_large_piece(piece)):
+            continue
+        detail = "It meets no other road" if len(piece) == 1 else f"Its {len(piece)} ways meet no other road"
+        rows += [
+            (10 * way + 2, min(piece), is_by_the_sea, f"{detail}.", network.roads[way].shape.wkb)
+            for way in sorted(piece)
+            if network.roads[way].is_ordinary
+        ]
+    return pa.Table.from_pylist([dict(zip(_ISLAND.names, row, strict=True)) for row in rows], _ISLAND)
+
+
 class _Network:
     """The part of it that has been read. The walk stops at sound roads, so that part stays small."""
 
@@ -163,13 +145,10 @@ class _Network:
         self._connection = connection
         self.roads: dict[int, _Road] = {}
 
-    def read_around(self, shapes: dict[int, BaseGeometry | None]) -> None:
-        """The roads near these shapes of ways, and those ways themselves."""
-        own = np.array([*shapes.values()], object)
-        boxes = shapely.bounds(own) + np.outer(_degrees(own, _BESIDE_M), [-1, -1, 1, 1])
-        places = pa.table([pa.array(side, from_pandas=True) for side in boxes.T], _SIDES)
-        ways = pa.table({"way_id": [*shapes]})
-        self._connection.register("given", pa.concat_tables([places, ways], promote_options="default"))
+    def read_around(self, shapes: list[BaseGeometry]) -> None:
+        own = np.array(shapes, object)
+        boxes = shapely.bounds(own) + np.outer(_beside_in_degrees(own), [-1, -1, 1, 1])
+        self._connection.register("box", pa.table([*boxes.T], ["w", "s", "e", "n"]))
         for way, nodes, wkb, *flags in self._connection.sql(_AROUND).fetchall():
             self.roads[way] = _Road(nodes, shapely.from_wkb(wkb), *flags)
 
@@ -177,7 +156,7 @@ class _Network:
         """Each as far as its first sound roads."""
         reached, links, waiting = {*ways}, list[tuple[int, int]](), ways
         while waiting:
-            self.read_around({way: self.roads[way].shape for way in waiting})
+            self.read_around([self.roads[way].shape for way in waiting])
             at = defaultdict(list)
             for way, road in self.roads.items():
                 for node in road.nodes:
@@ -193,17 +172,17 @@ class _Network:
             pieces[first].add(way)
         return [*pieces.values()]
 
-    def near(self, shape: BaseGeometry | None, metres: float) -> set[int]:
-        within = shapely.dwithin([each.shape for each in self.roads.values()], shape, _degrees(shape, metres))
-        return {way for way, is_near in zip(self.roads, within, strict=True) if is_near}
+    def is_beside_a_large_piece(self, piece: set[int]) -> bool:
+        own = shapely.GeometryCollection([self.roads[way].shape for way in piece])
+        large = [
+            road.shape for way, road in self.roads.items() if not (road.is_in_a_small_piece or way in piece)
+        ]
+        return bool(shapely.dwithin(np.array(large, object), own, _beside_in_degrees(own)).any())
 
-    def is_alone(self, piece: set[int]) -> bool:
-        return all(self.near(self.roads[way].shape, _BESIDE_M) <= piece for way in piece)
 
-
-def _degrees(shapes: Any, metres: float) -> Any:
-    """Of longitude, which are the shorter ones."""
-    return metres / _METRES_A_DEGREE / np.cos(np.radians(shapely.bounds(shapes)[..., 1]))
+def _beside_in_degrees(shapes: Any) -> Any:
+    """In those of longitude, which are the shorter ones."""
+    return _BESIDE_M / _METRES_A_DEGREE / np.cos(np.radians(shapely.bounds(shapes)[..., 1]))
 
 
 def _pieces(count: int, one: Any, other: Any) -> Any:

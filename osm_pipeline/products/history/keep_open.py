@@ -4,6 +4,7 @@ A partial refresh needs a check to look only so far. A fault that grows past tha
 """
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from osm_pipeline.products.user_code import function_at, running_user_code
 from osm_pipeline.store.live import Store
@@ -23,3 +24,18 @@ def ask(store: Store, place: str, dropped: pa.Table, table: str) -> int:
             rows, columns = rows_of(function(dropped, connection), dropped)
     store.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS SELECT {columns} FROM _result", _result=rows)
     return len(rows)
+
+
+def only_continuing(fresh: pa.Table, earlier: pa.Table, known: set[str]) -> pa.Table:
+    """Without the rows of the answer that would start a fault. `known` are those that continue a finding."""
+    if not pc.any(fresh["is_kept_open"]).as_py():
+        return fresh
+    rows = fresh.select(["identity", "fault", "is_kept_open"]).to_pylist()
+    faults = [*earlier["fault"].to_pylist(), *(each["fault"] for each in rows if each["identity"] in known)]
+    going_on = {tuple(each) for each in faults if each and None not in each}
+    return fresh.filter(
+        [
+            not each["is_kept_open"] or each["identity"] in known or tuple(each["fault"] or ()) in going_on
+            for each in rows
+        ]
+    )

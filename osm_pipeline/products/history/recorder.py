@@ -1,6 +1,6 @@
 """Compares a product's rows after a refresh with those before it, and records the difference."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,7 @@ from osm_pipeline.lineage.product_rows import Heirs, ProductRows, Span, resume_h
 from osm_pipeline.model.keys import NODE, RELATION, WAY, type_of
 from osm_pipeline.products.base import OUTSIDE, REDEFINED, STALE, History, Product
 from osm_pipeline.products.history.causes import causes_of
-from osm_pipeline.products.history.keep_open import ask
+from osm_pipeline.products.history.keep_open import ask, only_continuing
 from osm_pipeline.products.history.known_area import known_area
 from osm_pipeline.products.history.places import placed, with_written_parts
 from osm_pipeline.products.history.succession import heirs_of
@@ -43,6 +43,13 @@ _DIGESTED = """
            false AS is_at_edge, {is_kept_open} AS is_kept_open,
            md5(concat(_content, md5(ST_AsWKB(_geom)), is_kept_open))::UUID AS digest
     FROM ({rows})
+"""
+_GONE = "SELECT identity FROM ({before}) ANTI JOIN _now USING (identity)"
+# What the check's query gives goes first, within the scope and outside it.
+_ADD_ANSWER = """
+    INSERT INTO _now
+    FROM ({answer}) ANTI JOIN _now USING (identity)
+    ANTI JOIN (FROM ({open}) ANTI JOIN ({before}) USING (identity)) USING (identity)
 """
 _FRESH = """
     SELECT identity::VARCHAR AS identity, feature_key, ST_AsWKB(geom) AS wkb, {fault} AS fault,
@@ -74,7 +81,9 @@ class Recorder:
     def __init__(self, states: ProductStates, product: Product, step: Step) -> None:
         self._states, self._store, self._product = states, states.store, product
         self._before = None
-        if product.history and product.history.keep_open:
+        settings = self._store.home.settings.products.get(product.name)
+        self._keep_open = settings.keep_open if settings else None
+        if self._keep_open:
             from osm_pipeline.spatial.binding import add_functions
 
             add_functions(self._store)
@@ -103,7 +112,7 @@ class Recorder:
         moved = self._moved(rows, first) if history.is_check and has_changes else arrays.NO_KEYS
         if self._is_idle(step) and not len(moved):
             return
-        differs = self._compare(step, rows, first, is_redefined=is_redefined)
+        differs = self._compare(step, rows, first)
         if len(moved):
             rows.count_as_fresh(key_table(moved), "_fresh", "_gone")
         if differs or len(moved):
@@ -134,7 +143,7 @@ class Recorder:
         now = self._states.fingerprints[name]
         return reached + 1, before != STALE and before.partition(OUTSIDE)[0] != now.partition(OUTSIDE)[0]
 
-    def _compare(self, step: Step, rows: ProductRows, first: int, *, is_redefined: bool) -> bool:
+    def _compare(self, step: Step, rows: ProductRows, first: int) -> bool:
         """Makes `_fresh` of the new and changed rows, and `_gone`. Returns whether there are any."""
         store, open_rows = self._store, rows.open_rows
         for number, (sql, scope) in enumerate(self._queries(step)):
@@ -148,17 +157,14 @@ class Recorder:
             old = "SELECT was::UUID AS identity, as_::UUID AS digest FROM _old"
             kept = f"SELECT identity, digest FROM ({open_rows}) WHERE is_kept_open"
             before, tables = f"{old} UNION ALL {kept}", {"_old": self._before}
-        elsewhere = f"({open_rows}) ANTI JOIN ({before}) USING (identity)"
-        if (place := store.home.settings.products[self._product.name].keep_open) and not self._is_idle(step):
-            gone = f"SELECT identity FROM ({before}) ANTI JOIN _now USING (identity)"
-            if answer := self._kept_open(place, rows.dropped(gone, first, only_kept=is_redefined, **tables)):
-                given = f"SELECT identity FROM _now UNION SELECT identity FROM {elsewhere}"
-                store.execute(f"INSERT INTO _now FROM ({answer}) WHERE identity NOT IN ({given})", **tables)
+        if self._keep_open and not self._is_idle(step):
+            self._add_kept_open(self._keep_open, rows, first, before, tables)
         make = "CREATE OR REPLACE TEMP TABLE"
         store.execute(f"{make} _fresh AS FROM _now ANTI JOIN ({before}) USING (identity, digest)", **tables)
-        store.execute(f"{make} _gone AS FROM ({before}) ANTI JOIN _now USING (identity)", **tables)
+        store.execute(f"{make} _gone AS {_GONE.format(before=before)}", **tables)
         repeated = "SELECT min(key) FROM _now GROUP BY identity HAVING count(*) > 1"
         if step.scope == "partial":  # or a row outside the scope has it
+            elsewhere = f"({open_rows}) ANTI JOIN ({before}) USING (identity)"
             repeated += f" UNION ALL SELECT key FROM _fresh SEMI JOIN (FROM {elsewhere}) USING (identity)"
         if key := store.value(f"{repeated} LIMIT 1", **tables):
             raise self._refusal(
@@ -166,11 +172,16 @@ class Recorder:
             )
         return bool(store.value("SELECT EXISTS (FROM _fresh) OR EXISTS (FROM _gone)"))
 
-    def _kept_open(self, place: str, dropped: pa.Table) -> str | None:
-        """The query for those of the faults that are still there."""
+    def _add_kept_open(
+        self, place: str, rows: ProductRows, first: int, before: str, tables: Mapping[str, pa.Table | None]
+    ) -> None:
+        """Adds to `_now` the faults of the query `before` that the check has dropped, but that remain."""
+        dropped = rows.dropped(_GONE.format(before=before), first, **tables)
         if len(dropped) and ask(self._store, place, dropped, "_answer"):
-            return self._digested("_answer", is_kept_open=True)("true")
-        return None
+            answer = self._digested("_answer", is_kept_open=True)("true")
+            self._store.execute(
+                _ADD_ANSWER.format(answer=answer, open=rows.open_rows, before=before), **tables
+            )
 
     def _place(self, rows: ProductRows, history: History, first: int | None) -> Heirs:
         """Gives each fresh row a place, and finds those that continue a finding by the edits from `first` on.
@@ -190,10 +201,11 @@ class Recorder:
         if first:
             by_feature = history.key == ("feature_key",)
             heirs = heirs_of(store, first, earlier, place, settings.same_within_m, by_feature=by_feature)
+        known = {*earlier["identity"].to_pylist(), *heirs.rows}
+        place = only_continuing(place, earlier, known)
         is_at_edge = np.zeros(len(place), bool)
         if history.is_inside_only and len(place):
             shapes = shapely.from_wkb(to_numpy(place["wkb"], None))
-            known = {*earlier["identity"].to_pylist(), *heirs.rows}
             is_known = np.array([each in known for each in place["identity"].to_pylist()])
             is_known |= to_numpy(place["is_kept_open"])
             is_at_edge = ~(shapely.covers(known_area(store), shapes) | shapely.is_missing(shapes) | is_known)
