@@ -53,6 +53,11 @@ _AS_FRESH = f"""
     FROM internal.product_row ANTI JOIN {{rows}} USING (identity) ANTI JOIN {{gone}} USING (identity)
     WHERE {_IS_OPEN} AND feature_key IN (FROM wanted)
 """
+_KEPT_OPEN = f"""
+    SELECT identity::VARCHAR AS was, digest::VARCHAR AS as_, feature_key, ST_AsWKB(geom) AS wkb,
+           {{fault}}::VARCHAR AS fault
+    FROM internal.product_row WHERE {_IS_OPEN} AND is_kept_open
+"""
 _DROPPED = f"""
     SELECT feature_key, content, geom, $since::BIGINT AS since FROM internal.product_row
     WHERE {_IS_OPEN} AND NOT is_at_edge AND identity IN ({{gone}})
@@ -134,7 +139,7 @@ class ProductRows:
         self._gone = pa.table({"row_id": pa.array([], pa.int64())})
         is_open = _IS_OPEN.replace("$product", literal(product))
         # A load may have moved the edge, so a row that lies there never counts as unchanged.
-        self.open_rows = f"""SELECT identity, if(is_at_edge, NULL, digest) AS digest, is_kept_open
+        self.open_rows = f"""SELECT identity, if(is_at_edge, NULL, digest) AS digest
                              FROM internal.product_row WHERE {is_open}"""
 
     def write(self, rows: str, gone: str, heirs: Heirs | None) -> None:
@@ -202,6 +207,11 @@ class ProductRows:
 
 def _pairs(identities: Collection[str], row_ids: Collection[int]) -> pa.Table:
     return pa.table({"identity": [*identities], "row_id": [*row_ids]})
+
+
+def kept_open(db: Database, product: str, fault: str) -> pa.Table:
+    """The findings that are not in the check's table, each with the value of the expression `fault`."""
+    return db.arrow(_KEPT_OPEN.format(fault=fault), {"product": product})
 
 
 def pause_history(db: Database, product: str | None = None) -> None:

@@ -51,16 +51,19 @@ def cut_off(*ways):
 def test_an_island_is_followed_as_it_grows_and_shrinks_until_it_is_joined(town):
     with_an_island(town)
     assert after(town, 2, *nodes(n22=(30, 20)), path(31, 2, 20, 21, 22)) == cut_off(31)
-    further = path(32, 1, 22, 23), path(33, 1, 23, 24, highway="construction")
-    assert after(town, 3, *nodes(n23=(60, 20), n24=(90, 20)), *further) == cut_off(31, 32)
+    works = path(33, 1, 23, 27, highway="construction"), path(37, 1, 27, 24, highway="construction")
+    further = *nodes(n23=(60, 20), n24=(120, 20), n27=(90, 20)), path(32, 1, 22, 23)
+    assert after(town, 3, *further, *works) == cut_off(31, 32)
     assert after(town, 4, "w4 v2 Thighway=secondary Nn4,n5") == cut_off(31, 32)
     assert after(town, 5, path(31, 3, 20, 21), path(34, 1, 21, 22)) == cut_off(31, 32, 34)
     assert after(town, 6, "w32 v2 dD", path(35, 1, 22, 23)) == cut_off(31, 34, 35)
     assert after(town, 7, path(34, 2, 22, 25), *nodes(n25=(20, 20))) == cut_off(31, 34, 35)
     assert town.rows("SELECT feature_key FROM road_island") == [(312,)]
-    # Two nodes at one place become one, 3 km from the nearest finding, and no shape changes.
-    assert after(town, 8, *nodes(n26=(90, 20)), path(36, 1, 5, 26)) == cut_off(31, 34, 35)
-    joined = after(town, 9, path(36, 2, 5, 24), "n26 v2 dD")
+    # Two nodes at one place become one, 6 km from the nearest finding, and no shape changes.
+    assert after(
+        town, 8, *nodes(n26=(120, 20), n28=(120, 0)), path(38, 1, 5, 28), path(36, 1, 28, 26)
+    ) == cut_off(31, 34, 35)
+    joined = after(town, 9, path(36, 2, 28, 24), "n26 v2 dD")
     assert [row[:3] for row in joined] == [(31, "open", 1), (34, "mended", 1), (35, "mended", 1)]
 
 
@@ -108,6 +111,19 @@ def test_the_roads_of_a_real_island_need_meet_only_each_other(town):
     assert statuses(3, *nodes(n3=(1, 1.3), n4=(16, 1.3)), path(2, 1, 3, 4)) == [(1, "mended"), (1, "open")]
     assert statuses(4, "n2 v2 x0.018 y0.001") == [(1, "mended"), (1, "open")]
     assert statuses(5, "w2 v2 dD") == [(1, "mended"), (1, "mended")]
+
+
+@pytest.mark.slow
+def test_a_real_island_with_thousands_of_paths_needs_little_memory(town):
+    shore, ring = square(1, 0, 0, 0.02)
+    points = nodes(**{f"n{n}": (1 + n / 1000, 1 + n % 2) for n in range(10, 4011)})
+    town.configure(ROADS)
+    town.load(
+        *shore, *points, f"w1 v1 Tnatural=coastline {ring}", *(path(n, 1, n, n + 1) for n in range(10, 4010))
+    )
+    checked(town)
+    assert town.rows("SELECT count(*), any_value(ways) FROM small_road_piece") == [(4000, 4000)]
+    assert town.rows(ROWS, "road_island") == []
 
 
 @pytest.mark.slow

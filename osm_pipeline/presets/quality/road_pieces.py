@@ -1,6 +1,7 @@
 """Finds the small pieces of the road network, and follows those that grow without being joined to it."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,7 +47,10 @@ _NEAR = {"rule": "halo", "radius_m": ACROSS_M, "classes": ["highway"]}
 
 @product(edges=[{**_NEAR, "columns": ["geom", "subclass"]}, {**_NEAR, "upstream": "way_node"}])
 def small_road_piece(scope: pa.Table | None, connection: Any) -> pa.Table:
-    """Each road or path whose piece of the network is at most 1 km across. `geom` is that whole piece."""
+    """Each road or path whose piece of the network is at most 1 km across.
+
+    `piece` is the key of the piece's first road, which alone has its whole shape in `geom`.
+    """
     roads, links = connection.sql(_BOXES).fetchnumpy(), connection.sql(_LINKS).fetchnumpy()
     ids = roads["way_id"]
     pieces = _pieces(len(ids), np.searchsorted(ids, links["one"]), np.searchsorted(ids, links["other"]))
@@ -57,19 +61,18 @@ def small_road_piece(scope: pa.Table | None, connection: Any) -> pa.Table:
     small = np.flatnonzero((across <= ACROSS_M) & (is_cut == 0))
     found = connection.sql(_SHAPES, params=[ids[small].tolist()]).to_arrow_table()
     shapes = np.asarray(shapely.from_wkb(found["wkb"].to_pylist()), dtype=object)
-    lines = np.where(shapely.get_dimensions(shapes) == 2, shapely.boundary(shapes), shapes)
-    parts, owners = shapely.get_parts(lines, return_index=True)
+    parts, owners = shapely.get_parts(_lines_of(shapes), return_index=True)
     _, numbers, counts = np.unique(pieces[small], return_inverse=True, return_counts=True)
     order = np.argsort(numbers[owners], kind="stable")
     wholes = shapely.multilinestrings(parts[order], indices=numbers[owners][order]) if len(small) else parts
     return pa.table(
         {
             "feature_key": pa.array(ids[small] * 10 + 2, pa.int64()),
-            "piece": pa.array(ids[pieces[small]], pa.int64()),
+            "piece": pa.array(ids[pieces[small]] * 10 + 2, pa.int64()),
             "ways": pa.array(counts[numbers], pa.int64()),
             "is_ordinary": pa.array(roads["is_ordinary"][small], pa.bool_()),
             "across_m": pa.array(across[small].round(), pa.float64()),
-            "geom": pa.array(shapely.to_wkb(wholes)[numbers], pa.binary()),
+            "geom": pa.array(shapely.to_wkb(wholes)[numbers], pa.binary(), mask=pieces[small] != small),
         }
     )
 
@@ -77,24 +80,24 @@ def small_road_piece(scope: pa.Table | None, connection: Any) -> pa.Table:
 _ALL_ROADS = _roads_in("fact_feature")
 # A road is sound if it was an ordinary one before the change too, and no finding.
 _AROUND = f"""
-    WITH road AS MATERIALIZED (
-        FROM ({_ALL_ROADS}) SEMI JOIN box ON west <= e AND east >= w AND south <= n AND north >= s),
+    WITH road AS (
+        FROM (FROM ({_ALL_ROADS}) WHERE east >= $1 AND north >= $2 AND west <= $3 AND south <= $4)
+        SEMI JOIN box ON west <= e AND east >= w AND south <= n AND north >= s),
     recent AS (
         SELECT feature_key FROM feature_change
         WHERE change_set_id >= (SELECT min(since) FROM dropped)
           AND coalesce(old_subclasses[list_position(old_classes, 'highway')]
-                       IN ({_NO_ROADS}, {_NOT_ORDINARY}), true)),
-    refs AS (
-        SELECT way_id, list(node_id) AS nodes FROM way_node WHERE way_id IN (SELECT way_id FROM road)
-        GROUP BY way_id)
-    SELECT way_id, nodes, ST_AsWKB(geom), is_ordinary,
+                       IN ({_NO_ROADS}, {_NOT_ORDINARY}), true))
+    SELECT way_id, ST_AsWKB(geom), is_ordinary,
            is_ordinary AND feature_key NOT IN (FROM recent UNION SELECT feature_key FROM dropped),
            feature_key IN (SELECT feature_key FROM small_road_piece)
-    FROM road JOIN refs USING (way_id)
+    FROM road
 """
+# DuckDB tests constants before it unpacks the rest of a row, which it does not do for a join.
+_NODES = "SELECT way_id, list(node_id) FROM way_node WHERE way_id IN ({ways}) GROUP BY way_id"
 _PLACES = """
     SELECT ST_AsWKB(geom) FROM dropped WHERE geom NOT NULL
-    UNION SELECT ST_AsWKB(geom) FROM fact_feature WHERE feature_key IN (SELECT feature_key FROM dropped)
+    UNION SELECT ST_AsWKB(geom) FROM fact_feature WHERE feature_key IN ({keys})
 """
 _BY_THE_SEA = "SELECT feature_key // 10 FROM dropped WHERE (content ->> 'is_by_the_sea') = 'true'"
 _BESIDE_M = 50
@@ -120,7 +123,8 @@ class _Road(NamedTuple):
 def still_cut_off(dropped: pa.Table, connection: Any) -> pa.Table:
     """The roads of the pieces that have become too large for `road_island`, but meet no sound road."""
     network, rows = _Network(connection), []
-    network.read_around([shapely.from_wkb(wkb) for (wkb,) in connection.sql(_PLACES).fetchall()])
+    places = connection.sql(_PLACES.format(keys=_listed(dropped["feature_key"].to_pylist())))
+    network.read_around([shapely.from_wkb(wkb) for (wkb,) in places.fetchall()])
     by_the_sea = {way for (way,) in connection.sql(_BY_THE_SEA).fetchall()}
     # An island's roads may have been split, merged or redrawn, so the walk starts from new ones too.
     starts = {way for way, road in network.roads.items() if not (road.is_sound or road.is_in_a_small_piece)}
@@ -130,10 +134,12 @@ def still_cut_off(dropped: pa.Table, connection: Any) -> pa.Table:
         if is_joined or (is_by_the_sea and not network.is_beside_a_large_piece(piece)):
             continue
         detail = "It meets no other road" if len(piece) == 1 else f"Its {len(piece)} ways meet no other road"
+        shapes = {way: network.roads[way].shape for way in sorted(piece) if network.roads[way].is_ordinary}
+        # One row has the whole piece, so that a change at any part of it has this function asked again.
+        shapes |= dict.fromkeys([*shapes][:1], network.shape_of(piece))
         rows += [
-            (10 * way + 2, min(piece), is_by_the_sea, f"{detail}.", network.roads[way].shape.wkb)
-            for way in sorted(piece)
-            if network.roads[way].is_ordinary
+            (way * 10 + 2, min(piece) * 10 + 2, is_by_the_sea, f"{detail}.", shape.wkb)
+            for way, shape in shapes.items()
         ]
     return pa.Table.from_pylist([dict(zip(_ISLAND.names, row, strict=True)) for row in rows], _ISLAND)
 
@@ -149,8 +155,12 @@ class _Network:
         own = np.array(shapes, object)
         boxes = shapely.bounds(own) + np.outer(_beside_in_degrees(own), [-1, -1, 1, 1])
         self._connection.register("box", pa.table([*boxes.T], ["w", "s", "e", "n"]))
-        for way, nodes, wkb, *flags in self._connection.sql(_AROUND).fetchall():
-            self.roads[way] = _Road(nodes, shapely.from_wkb(wkb), *flags)
+        extent = [*boxes[:, :2].min(axis=0, initial=180), *boxes[:, 2:].max(axis=0, initial=-180)]
+        found = {way: rest for way, *rest in self._connection.execute(_AROUND, extent).fetchall()}
+        if unread := found.keys() - self.roads:
+            for way, nodes in self._connection.sql(_NODES.format(ways=_listed(unread))).fetchall():
+                wkb, *flags = found[way]
+                self.roads[way] = _Road(nodes, shapely.from_wkb(wkb), *flags)
 
     def pieces_from(self, ways: set[int]) -> list[set[int]]:
         """Each as far as its first sound roads."""
@@ -172,8 +182,12 @@ class _Network:
             pieces[first].add(way)
         return [*pieces.values()]
 
+    def shape_of(self, piece: set[int]) -> BaseGeometry:
+        lines = _lines_of(np.array([self.roads[way].shape for way in sorted(piece)], object))
+        return shapely.MultiLineString([*shapely.get_parts(lines)])
+
     def is_beside_a_large_piece(self, piece: set[int]) -> bool:
-        own = shapely.GeometryCollection([self.roads[way].shape for way in piece])
+        own = self.shape_of(piece)
         large = [
             road.shape for way, road in self.roads.items() if not (road.is_in_a_small_piece or way in piece)
         ]
@@ -183,6 +197,14 @@ class _Network:
 def _beside_in_degrees(shapes: Any) -> Any:
     """In those of longitude, which are the shorter ones."""
     return _BESIDE_M / _METRES_A_DEGREE / np.cos(np.radians(shapely.bounds(shapes)[..., 1]))
+
+
+def _listed(numbers: Iterable[int]) -> str:
+    return ", ".join(map(str, numbers))
+
+
+def _lines_of(shapes: Any) -> Any:
+    return np.where(shapely.get_dimensions(shapes) == 2, shapely.boundary(shapes), shapes)
 
 
 def _pieces(count: int, one: Any, other: Any) -> Any:

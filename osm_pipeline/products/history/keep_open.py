@@ -3,11 +3,32 @@
 A partial refresh needs a check to look only so far. A fault that grows past that is not mended.
 """
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+import shapely
 
+from osm_pipeline._util import arrays
+from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline.products.scope import Groups, Step
 from osm_pipeline.products.user_code import function_at, running_user_code
+from osm_pipeline.store.boxes import BBOX, boxes_of
+from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.live import Store
+
+
+def reached(store: Store, kept: pa.Table, step: Step) -> pa.Table:
+    """Those that a partial refresh asks about again: each fault that its features have or touch."""
+    scopes = [each.values for each in step.selections if isinstance(each, Groups)]
+    if not len(kept) or any("feature_key" not in each.column_names for each in scopes):
+        return kept
+    keys = arrays.distinct(*(to_numpy(each["feature_key"], 0) for each in scopes))
+    boxes = boxes_of(FeatureRows.of(store).read_keys(", ".join(["feature_key", *BBOX]), keys))
+    is_reached = np.isin(to_numpy(kept["feature_key"]), keys)
+    shapes = shapely.from_wkb(to_numpy(kept["wkb"], None))
+    is_reached[shapely.STRtree(shapes).query(shapely.box(*boxes.T))[1]] = True
+    faults = kept["fault"].filter(is_reached).drop_null().combine_chunks()
+    return kept.filter(is_reached | to_numpy(pc.is_in(kept["fault"], faults)))
 
 
 def ask(store: Store, place: str, dropped: pa.Table, table: str) -> int:

@@ -11,11 +11,11 @@ from osm_pipeline._util.arrays import Ints, to_numpy
 from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.config.toml_file import invalid
 from osm_pipeline.errors import BadInput
-from osm_pipeline.lineage.product_rows import Heirs, ProductRows, Span, resume_history
+from osm_pipeline.lineage.product_rows import Heirs, ProductRows, Span, kept_open, resume_history
 from osm_pipeline.model.keys import NODE, RELATION, WAY, type_of
 from osm_pipeline.products.base import OUTSIDE, REDEFINED, STALE, History, Product
 from osm_pipeline.products.history.causes import causes_of
-from osm_pipeline.products.history.keep_open import ask, only_continuing
+from osm_pipeline.products.history.keep_open import ask, only_continuing, reached
 from osm_pipeline.products.history.known_area import known_area
 from osm_pipeline.products.history.places import placed, with_written_parts
 from osm_pipeline.products.history.succession import heirs_of
@@ -95,6 +95,9 @@ class Recorder:
                 )
                 for sql, scope in self._queries(step)
             ]
+            if settings and self._keep_open:
+                kept = kept_open(self._store, product.name, _values_of(settings.fault_columns))
+                found.append(reached(self._store, kept, step).select(["was", "as_"]))
             self._before = pa.concat_tables(found)
 
     def record(self, step: Step) -> None:
@@ -139,9 +142,9 @@ class Recorder:
         name = self._product.name
         if (watermark := self._states.watermarks[name]).change_set_id:
             return watermark.change_set_id + 1, watermark.rebuild == REDEFINED
-        reached, before = resume_history(self._store, name)
+        seen, before = resume_history(self._store, name)
         now = self._states.fingerprints[name]
-        return reached + 1, before != STALE and before.partition(OUTSIDE)[0] != now.partition(OUTSIDE)[0]
+        return seen + 1, before != STALE and before.partition(OUTSIDE)[0] != now.partition(OUTSIDE)[0]
 
     def _compare(self, step: Step, rows: ProductRows, first: int) -> bool:
         """Makes `_fresh` of the new and changed rows, and `_gone`. Returns whether there are any."""
@@ -155,8 +158,7 @@ class Recorder:
             before = "FROM _now"
         elif step.scope == "partial":
             old = "SELECT was::UUID AS identity, as_::UUID AS digest FROM _old"
-            kept = f"SELECT identity, digest FROM ({open_rows}) WHERE is_kept_open"
-            before, tables = f"{old} UNION ALL {kept}", {"_old": self._before}
+            before, tables = old, {"_old": self._before}
         if self._keep_open and not self._is_idle(step):
             self._add_kept_open(self._keep_open, rows, first, before, tables)
         make = "CREATE OR REPLACE TEMP TABLE"
