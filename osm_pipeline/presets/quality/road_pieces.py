@@ -93,7 +93,7 @@ _AROUND = f"""
            feature_key IN (SELECT feature_key FROM small_road_piece)
     FROM road
 """
-# DuckDB tests constants before it unpacks the rest of a row, which it does not do for a join.
+# A list of constants is quicker here than a join.
 _NODES = "SELECT way_id, list(node_id) FROM way_node WHERE way_id IN ({ways}) GROUP BY way_id"
 _PLACES = """
     SELECT ST_AsWKB(geom) FROM dropped WHERE geom NOT NULL
