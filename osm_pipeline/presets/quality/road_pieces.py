@@ -95,10 +95,8 @@ _AROUND = f"""
 """
 # A list of constants is quicker here than a join.
 _NODES = "SELECT way_id, list(node_id) FROM way_node WHERE way_id IN ({ways}) GROUP BY way_id"
-_PLACES = """
-    SELECT ST_AsWKB(geom) FROM dropped WHERE geom NOT NULL
-    UNION SELECT ST_AsWKB(geom) FROM fact_feature WHERE feature_key IN ({keys})
-"""
+_OLD_SHAPES = "SELECT DISTINCT ST_AsWKB(geom) FROM dropped WHERE geom NOT NULL"
+_NEW_BOXES = "SELECT west, south, east, north FROM fact_feature WHERE feature_key IN ({keys})"
 _BY_THE_SEA = "SELECT feature_key // 10 FROM dropped WHERE (content ->> 'is_by_the_sea') = 'true'"
 _BESIDE_M = 50
 _ISLAND = pa.schema(
@@ -123,8 +121,9 @@ class _Road(NamedTuple):
 def still_cut_off(dropped: pa.Table, connection: Any) -> pa.Table:
     """The roads of the pieces that have become too large for `road_island`, but meet no sound road."""
     network, rows = _Network(connection), []
-    places = connection.sql(_PLACES.format(keys=_listed(dropped["feature_key"].to_pylist())))
-    network.read_around([shapely.from_wkb(wkb) for (wkb,) in places.fetchall()])
+    old = [shapely.from_wkb(wkb) for (wkb,) in connection.sql(_OLD_SHAPES).fetchall()]
+    new = connection.sql(_NEW_BOXES.format(keys=_listed(dropped["feature_key"].to_pylist()))).fetchall()
+    network.read_around([*old, *(shapely.box(*each) for each in new)])
     by_the_sea = {way for (way,) in connection.sql(_BY_THE_SEA).fetchall()}
     # An island's roads may have been split, merged or redrawn, so the walk starts from new ones too.
     starts = {way for way, road in network.roads.items() if not (road.is_sound or road.is_in_a_small_piece)}
