@@ -18,7 +18,7 @@ from osm_pipeline.errors import BadInput
 from osm_pipeline.products.base import Built, Product
 from osm_pipeline.products.scope import Step
 from osm_pipeline.products.table import TableProduct, in_groups
-from osm_pipeline.products.user_code import function_at, running_user_code
+from osm_pipeline.products.user_code import function_at
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -161,9 +161,8 @@ class PythonProduct(TableProduct):
         )
 
     def _compute(self, store: Store, scope: pa.Table | None, table: str, temporary: bool) -> None:
-        from osm_pipeline.products.python_io import ReadOnlyConnection, rows_of
+        from osm_pipeline.products.python_io import call_with
         from osm_pipeline.products.surroundings import Surroundings
-        from osm_pipeline.spatial.binding import add_macros
 
         def note(sql: str) -> None:
             self._queries.append(sql)
@@ -172,13 +171,9 @@ class PythonProduct(TableProduct):
         assert self.function
         with store.cursor() as reader:
             surroundings = Surroundings(store, reader, self.edges, scope)
-            add_macros(reader)
-            if scope is not None:
-                reader.connection.register("scope", scope)
-            with running_user_code(self.place):
-                rows, columns = rows_of(
-                    self.function(scope, ReadOnlyConnection(reader, store.home.path, note)), scope
-                )
+            rows, columns = call_with(
+                reader, store.home.path, self.place, self.function, "scope", scope, note
+            )
         kind = "TEMP" if temporary else ""
         store.execute(
             f"CREATE OR REPLACE {kind} TABLE {table} AS SELECT {columns} FROM _result", _result=rows

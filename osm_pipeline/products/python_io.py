@@ -14,6 +14,8 @@ import shapely
 from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.model.elements import TAGS
 from osm_pipeline.products.query.tree import with_files_from
+from osm_pipeline.products.user_code import running_user_code
+from osm_pipeline.spatial.binding import add_macros
 from osm_pipeline.store.database import Database
 
 _TAKING_SQL = ("execute", "executemany", "sql", "query", "from_query")
@@ -86,6 +88,23 @@ class ReadOnlyConnection:
             return self if result is self._connection else result
 
         return call
+
+
+def call_with(
+    reader: Database,
+    folder: Path,
+    place: str,
+    function: Callable[..., Any],
+    name: str,
+    given: pa.Table | None,
+    note: Callable[[str], None] = lambda sql: None,
+) -> tuple[pa.Table, str]:
+    """What the user's function returns for `given`, which its connection has as the table `name`."""
+    add_macros(reader)
+    if given is not None:
+        reader.connection.register(name, given)
+    with running_user_code(place):
+        return rows_of(function(given, ReadOnlyConnection(reader, folder, note)), given)
 
 
 def rows_of(result: Any, scope: pa.Table | None) -> tuple[pa.Table, str]:

@@ -11,7 +11,7 @@ import shapely
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import to_numpy
 from osm_pipeline.products.scope import Groups, Step
-from osm_pipeline.products.user_code import function_at, running_user_code
+from osm_pipeline.products.user_code import function_at
 from osm_pipeline.store.boxes import BBOX, boxes_of
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.live import Store
@@ -33,16 +33,11 @@ def reached(store: Store, kept: pa.Table, step: Step) -> pa.Table:
 
 def ask(store: Store, place: str, dropped: pa.Table, table: str) -> int:
     """Makes the temporary `table` of the answer, and returns its size. It needs the spatial functions."""
-    from osm_pipeline.products.python_io import ReadOnlyConnection, rows_of  # pandas is slow to import
-    from osm_pipeline.spatial.binding import add_macros
+    from osm_pipeline.products.python_io import call_with  # pandas is slow to import
 
     function, *_ = function_at(store.home, place)
     with store.cursor() as reader:
-        add_macros(reader)
-        reader.connection.register("dropped", dropped)
-        with running_user_code(place):
-            connection = ReadOnlyConnection(reader, store.home.path, lambda sql: None)
-            rows, columns = rows_of(function(dropped, connection), dropped)
+        rows, columns = call_with(reader, store.home.path, place, function, "dropped", dropped)
     store.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS SELECT {columns} FROM _result", _result=rows)
     return len(rows)
 

@@ -157,8 +157,8 @@ class Recorder:
         if self._is_idle(step):
             before = "FROM _now"
         elif step.scope == "partial":
-            old = "SELECT was::UUID AS identity, as_::UUID AS digest FROM _old"
-            before, tables = old, {"_old": self._before}
+            before = "SELECT was::UUID AS identity, as_::UUID AS digest FROM _old"
+            tables = {"_old": self._before}
         if self._keep_open and not self._is_idle(step):
             self._add_kept_open(self._keep_open, rows, first, before, tables)
         make = "CREATE OR REPLACE TEMP TABLE"
