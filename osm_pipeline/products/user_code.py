@@ -110,10 +110,26 @@ def _imported_names(file: Path, package: str | None) -> Iterator[str]:
 
 
 def _module_in(file: Path) -> ModuleType:
-    code = compile(file.read_bytes(), file, "exec")
-    module = ModuleType(f"{_PREFIX}{file.stem}_{abs(hash(file)):x}")
-    module.__file__, sys.modules[module.__name__] = str(file), module
-    if str(file.parent) not in sys.path:  # last, so that its neighbours hide no installed module
-        sys.path.append(str(file.parent))
+    """Its folder becomes a package, so that it may also import its neighbours by relative names."""
+    code, name = compile(file.read_bytes(), file, "exec"), f"{_PREFIX}{abs(hash(file.parent)):x}"
+    sys.modules.setdefault(name, ModuleType(name)).__path__ = [str(file.parent)]
+    module = ModuleType(f"{name}.{file.stem}")
+    module.__file__, module.__package__, sys.modules[module.__name__] = str(file), name, module
+    _prefer(file.parent)
     exec(code, vars(module))
     return module
+
+
+def _prefer(folder: Path) -> None:
+    """Its modules then hide those that another home has under the same names, but no installed one."""
+    others = {source: each for source, each in _imported.items() if source.endswith(".py")}
+    others = {source: each for source, each in others.items() if Path(source).parent != folder}
+    behind = [each for each in sys.path if Path(each) in {Path(source).parent for source in others}]
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    sys.path.sort(key=behind.__contains__)
+    for name in (name for each in others.values() for name in each.files):
+        top = name.partition(".")[0]
+        file = Path(getattr(sys.modules.get(name), "__file__", None) or folder)
+        if ((folder / top).is_dir() or (folder / f"{top}.py").exists()) and not file.is_relative_to(folder):
+            del sys.modules[name]

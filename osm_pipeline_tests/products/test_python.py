@@ -1,11 +1,12 @@
 """Products that are Python functions, and those whose SQL is in a file."""
 
 import json
+import shutil
 
 import dagster as dg
 import pytest
 
-from osm_pipeline import Pipeline, build_definitions
+from osm_pipeline import Pipeline, Reader, build_definitions
 from osm_pipeline.errors import BadInput
 from osm_pipeline_tests.command import run, start
 from osm_pipeline_tests.products.outputs import NO_TILES, checked, differences, refreshed
@@ -62,6 +63,20 @@ def test_an_edit_rebuilds_it_even_while_the_feed_is_quiet(shops):
         assert "mine" in run(shops.home, "status", "--check", code=1).stderr
         run(shops.home, "update")
         assert shops.rows("SELECT DISTINCT name FROM mine") == [(name,)]
+
+
+@pytest.mark.parametrize("module", ["words", ".words"])
+def test_each_home_in_a_process_imports_its_own_modules(shops, tmp_path, module):
+    declare(shops, f"{NAMES}.assign(name=NAME)")
+    mine = shops.home.path / "mine.py"
+    mine.write_text(f"from {module} import NAME\n{mine.read_text()}")
+    homes = {"first": shops.home.path, "second": shutil.copytree(shops.home.path, tmp_path / "second")}
+    for name in (*homes, "first again"):
+        home = homes[name.split()[0]]
+        (home / "words.py").write_text(f"NAME = {name!r}")
+        Pipeline(home).refresh()
+        with Reader(home) as reader:
+            assert {*reader.sql("SELECT name FROM mine").name} == {name}
 
 
 def test_its_edges_are_widened_by_what_it_reads(shops):
