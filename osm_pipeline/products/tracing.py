@@ -2,7 +2,7 @@
 to all that they need. It may find too many, never too few.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -40,9 +40,9 @@ from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.live import Store
 
 _INDEXED = ("feature_key", "osm_id", "geom")
-_VIEWS = """
-    SELECT view_name, regexp_extract(sql, '(?s) AS (.*);$', 1) FROM duckdb_views()
-    WHERE database_name = current_database() AND schema_name = 'main' AND list_contains(?, view_name)
+_VIEW = """
+    SELECT regexp_extract(sql, '(?s) AS (.*);$', 1) FROM duckdb_views()
+    WHERE database_name = current_database() AND schema_name = 'main' AND view_name = ?
 """
 
 
@@ -105,45 +105,61 @@ class Tracer:
         by_table: dict[str, list[Reading]] = {}
         for each in readings:
             by_table.setdefault(each.rows.table, []).append(each)
-        clauses, made = [], list[str]()
-        views = dict(self._store.rows(_VIEWS, [[*by_table]])) if by_table.keys() - {FEATURES} else {}
+        clauses, made, found = [], list[str](), dict[tuple[str, Route], Values]()
         for table, own in by_table.items():
             with suppress(Untraceable):  # then the query reads all of that table
-                keys = arrays.distinct(arrays.NO_KEYS, *(self._keys_for(each, groups) for each in own))
                 name = f"_window_{len(made)}"
-                content, select = "FROM _rows", f"FROM {name}"
-                if table in MEMBERSHIP:
-                    rows = self._members(table, keys)
-                else:
-                    # A copy, since DuckDB may join on row ids last, and so scan the whole table.
-                    rows = key_table(self._features.of_keys(keys))
-                    content = f"FROM main.{FEATURES} WHERE rowid IN (FROM _rows)"
-                    if table != FEATURES:  # a view would read the whole table, so its query is repeated
-                        select = f"WITH {FEATURES} AS NOT MATERIALIZED ({select}) {views[table]}"
-                self._store.execute(f"CREATE TEMP TABLE {name} AS {content}", _rows=rows)
+                select = self._window(name, own, lambda each: self._needed(each, groups, found))
                 made.append(name)
                 clauses.append((table == FEATURES, f"{quoted(table)} AS NOT MATERIALIZED ({select})"))
         yield ", ".join(clause for _, clause in sorted(clauses))
         for name in made:
             self._store.execute(f"DROP TABLE {name}")
 
-    def _keys_for(self, reading: Reading, groups: pa.Table) -> Ints:
-        """Of the features or the elements that one reading needs for these groups."""
-        rows, names = reading.rows, [name.lower() for name in groups.column_names]
-        is_indexed = rows.upstream in (FEATURES, AREAS) and {*reading.columns[:1]} <= {*_INDEXED}
-        if not (reading.keys and reading.keys[0] in names and (is_indexed or rows.table in MEMBERSHIP)):
+    def _window(self, name: str, readings: list[Reading], needed: Callable[[Reading], Values]) -> str:
+        """Makes the temporary table `name` for all readings of one table, and returns its query."""
+        table, upstream = readings[0].rows.table, readings[0].rows.upstream
+        columns, select = {each.columns[0] if each.keys else None for each in readings}, f"FROM {name}"
+        if None in columns:
             raise Untraceable
-        values = self._ahead(values_of(groups[names.index(reading.keys[0])]), reading.route)
-        if rows.table in MEMBERSHIP:
-            return self._owners(rows, reading.columns[0], values)
-        return self._feature_keys(rows, reading.columns[0], values)
+        if table in MEMBERSHIP:
+            keys = arrays.distinct(
+                *(self._owners(each.rows, each.columns[0], needed(each)) for each in readings)
+            )
+            content, rows = "FROM _rows", self._members(table, keys)
+        elif upstream in (FEATURES, AREAS) and columns <= {*_INDEXED}:
+            found = (self._feature_keys(each.rows, each.columns[0], needed(each)) for each in readings)
+            rows = key_table(self._features.of_keys(arrays.distinct(*found)))
+            # A copy, since DuckDB may join on row ids last, and so scan the whole table.
+            content = f"FROM main.{FEATURES} WHERE rowid IN (FROM _rows)"
+            if table != FEATURES:  # a view would read the whole table, so its query is repeated
+                select = f"WITH {FEATURES} AS NOT MATERIALIZED ({select}) {self._store.value(_VIEW, [table])}"
+        elif table == upstream != FEATURES and len(columns) == 1:  # a product or an input
+            column = quoted(readings[0].columns[0])
+            kind = arrow_type(self._store.rows(f"DESCRIBE SELECT {column} FROM {quoted(table)}")[0][1])
+            values = pa.concat_arrays([_like(kind, needed(each)) for each in readings]).unique()
+            content, rows = (
+                f"FROM {quoted(table)} WHERE {_is_among(column, values)}",
+                pa.table([values], ["key"]),
+            )
+        else:
+            raise Untraceable
+        self._store.execute(f"CREATE TEMP TABLE {name} AS {content}", _rows=rows)
+        return select
 
-    def _ahead(self, values: Values, route: Route) -> Values:
-        for step in route:
-            if isinstance(step, Hop):
-                values = _without_null(self._through(step.rows, step.enter, values, step.leave))
-            else:
-                values = moved_by(values, step, backwards=False)
+    def _needed(self, reading: Reading, groups: pa.Table, found: dict[tuple[str, Route], Values]) -> Values:
+        """The values of its first column that these groups need. Routes that begin alike share `found`."""
+        key, names = reading.keys[0], [name.lower() for name in groups.column_names]
+        if key not in names:
+            raise Untraceable
+        values = values_of(groups[names.index(key)])
+        for length, step in enumerate(reading.route, start=1):
+            if (so_far := (key, reading.route[:length])) not in found:
+                if isinstance(step, Hop):
+                    found[so_far] = _without_null(self._through(step.rows, step.enter, values, step.leave))
+                else:
+                    found[so_far] = moved_by(values, step, backwards=False)
+            values = found[so_far]
         return values
 
     def _through(self, rows: Rows, column: str, values: Values, wanted: str) -> Values:
@@ -228,9 +244,13 @@ class Tracer:
             hits = shapely.STRtree(np.asarray(boxes)).query(shapely.from_wkb(to_numpy(near["found"])))[0]
             return near.take(arrays.distinct(hits))
         given = pa.table({"wanted": _like(arrow_type(types["found"]), values)})
-        condition = "found IN (FROM given)" + (" OR found IS NULL" if values.null_count else "")
-        sql = f"SELECT DISTINCT found, {value} AS value FROM ({select}) WHERE {condition}"
-        return self._store.arrow(sql, given=given)
+        sql = f"SELECT DISTINCT found, {value} AS value FROM ({select}) WHERE {_is_among('found', values)}"
+        return self._store.arrow(sql, _rows=given)
+
+
+def _is_among(column: str, values: pa.Array) -> str:
+    """For a query that is given the values as `_rows`."""
+    return f"{column} IN (FROM _rows)" + (f" OR {column} IS NULL" if values.null_count else "")
 
 
 _OTHER_TYPES = "it compares values that are not all whole numbers, all texts or all shapes"
