@@ -525,7 +525,7 @@ class Pipeline:
         """What the checks have found, newest first, as the published copy has it.
 
         Args:
-            status: `new`, `open`, `mended` or `dismissed`. `at_edge` and `merged` list what is no finding.
+            status: `new`, `open`, `unknown`, `mended` or `dismissed`. `at_edge` and `merged` are no findings.
             area: An administrative area's name, or `relation/ID`.
             since: The first day on which a change brought the finding, by the data's date in UTC.
         """

@@ -27,7 +27,7 @@ _SHOWN = 20
 @click.option("--kind", multiple=True, help="Only this check, such as road_island. May be repeated.")
 @click.option(
     "--status",
-    type=click.Choice(["new", "open", "mended", "dismissed", "at_edge", "merged"]),
+    type=click.Choice(["new", "open", "unknown", "mended", "dismissed", "at_edge", "merged"]),
     multiple=True,
     help="Only those that are so. The last two do not count as findings. May be repeated.",
 )
@@ -107,6 +107,8 @@ def _lines(home: Home, finding: Finding) -> Iterator[str]:
     if finding.status == "at_edge":
         yield "It lies where the data may end, so it does not count as a finding."
         return
+    if finding.status == "unknown":
+        yield "It now reaches where the data may end, and may have been mended there."
     if finding.split_from:
         yield f"a further part of finding {finding.split_from}"
     if finding.found_from is None:

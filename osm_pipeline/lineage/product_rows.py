@@ -17,7 +17,7 @@ from osm_pipeline.store.database import Database
 _IS_OPEN = "product = $product AND went_in IS NULL"
 _EMPTIED = "content = NULL, geom = NULL, lon = NULL, lat = NULL, digest = NULL"
 _PRUNABLE = "went_in <= ? AND content NOT NULL"
-_PLACE = ("geom", "is_borrowed", "is_at_edge", "area_key", "lon", "lat")
+_PLACE = ("geom", "is_borrowed", "is_at_edge", "is_unknown", "area_key", "lon", "lat")
 _CONTENT = ("digest", "feature_key", "content", "is_kept_open", *_PLACE)
 _ADD = f"""
     INSERT INTO internal.product_row BY NAME
@@ -36,7 +36,8 @@ _CLOSE = f"""
     WHERE {_IS_OPEN} AND {{condition}}
 """
 _EVENTS = """
-    SELECT row_id, if(went_in IS NULL, 'came', 'went') AS event, feature_key, content, ST_AsWKB(geom) AS wkb
+    SELECT row_id, if(went_in IS NULL, 'came', 'went') AS event, feature_key, content, ST_AsWKB(geom) AS wkb,
+           if(is_kept_open AND event = 'went', coalesce({fault}::VARCHAR, row_id::VARCHAR), NULL) AS outgrown
     FROM internal.product_row
     WHERE NOT is_at_edge AND (row_id > $after AND split_from IS NULL OR row_id IN (FROM gone))
     ORDER BY row_id
@@ -54,12 +55,13 @@ _AS_FRESH = f"""
     WHERE {_IS_OPEN} AND feature_key IN (FROM wanted)
 """
 _KEPT_OPEN = f"""
-    SELECT identity::VARCHAR AS was, digest::VARCHAR AS as_, feature_key, ST_AsWKB(geom) AS wkb,
+    SELECT identity::VARCHAR AS was, NULL::VARCHAR AS as_, feature_key, ST_AsWKB(geom) AS wkb,
            {{fault}}::VARCHAR AS fault
     FROM internal.product_row WHERE {_IS_OPEN} AND is_kept_open
 """
 _DROPPED = f"""
-    SELECT feature_key, content, geom, $since::BIGINT AS since FROM internal.product_row
+    SELECT feature_key, content, geom, came_from AS found_from, came_in AS found_in, $since::BIGINT AS since
+    FROM internal.product_row
     WHERE {_IS_OPEN} AND NOT is_at_edge AND identity IN ({{gone}})
     ORDER BY row_id
 """
@@ -139,8 +141,9 @@ class ProductRows:
         self._gone = pa.table({"row_id": pa.array([], pa.int64())})
         is_open = _IS_OPEN.replace("$product", literal(product))
         # A load may have moved the edge, so a row that lies there never counts as unchanged.
-        self.open_rows = f"""SELECT identity, if(is_at_edge, NULL, digest) AS digest
-                             FROM internal.product_row WHERE {is_open}"""
+        # Nor does one that is kept open, since the parts of its fault are judged together.
+        digest = "if(is_at_edge OR is_unknown OR is_kept_open, NULL, digest) AS digest"
+        self.open_rows = f"SELECT identity, {digest} FROM internal.product_row WHERE {is_open}"
 
     def write(self, rows: str, gone: str, heirs: Heirs | None) -> None:
         """`rows` are new or changed, and `gone` has the `identity` of those that have left.
@@ -170,9 +173,11 @@ class ProductRows:
             self._db.execute(_CLOSE.format(condition=condition), self._own | self._span)
         return found
 
-    def events(self, *, only_gone: bool) -> pa.Table:
-        """The rows that have really come or gone with `write`."""
-        return self._db.arrow(_EVENTS, {"after": None if only_gone else self._after}, gone=self._gone)
+    def events(self, fault: str, *, only_gone: bool) -> pa.Table:
+        """The rows that have really come or gone with `write`. `outgrown` is a fault that was kept open."""
+        return self._db.arrow(
+            _EVENTS.format(fault=fault), {"after": None if only_gone else self._after}, gone=self._gone
+        )
 
     def add_causes(self, causes: pa.Table) -> None:
         self._db.append("product_history_cause", causes)

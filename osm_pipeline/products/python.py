@@ -161,7 +161,7 @@ class PythonProduct(TableProduct):
         )
 
     def _compute(self, store: Store, scope: pa.Table | None, table: str, temporary: bool) -> None:
-        from osm_pipeline.products.python_io import call_with
+        from osm_pipeline.products.python_io import ReadOnlyConnection, call_with
         from osm_pipeline.products.surroundings import Surroundings
 
         def note(sql: str) -> None:
@@ -171,9 +171,8 @@ class PythonProduct(TableProduct):
         assert self.function
         with store.cursor() as reader:
             surroundings = Surroundings(store, reader, self.edges, scope)
-            rows, columns = call_with(
-                reader, store.home.path, self.place, self.function, "scope", scope, note
-            )
+            connection = ReadOnlyConnection(reader, store.home.path, note)
+            rows, columns = call_with(connection, self.place, self.function, "scope", scope)
         kind = "TEMP" if temporary else ""
         store.execute(
             f"CREATE OR REPLACE {kind} TABLE {table} AS SELECT {columns} FROM _result", _result=rows

@@ -2,11 +2,12 @@
 
 import glob
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 from typing import Any, Self
 
 import duckdb
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 import shapely
@@ -14,6 +15,7 @@ import shapely
 from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.model.elements import TAGS
 from osm_pipeline.products.query.tree import with_files_from
+from osm_pipeline.products.surroundings import Surroundings
 from osm_pipeline.products.user_code import running_user_code
 from osm_pipeline.spatial.binding import add_macros
 from osm_pipeline.store.database import Database
@@ -34,6 +36,7 @@ class ReadOnlyConnection:
     def __init__(self, db: Database, folder: Path, note: Callable[[str], None]) -> None:
         """Relative paths start at `folder`. Before each read, `note` gets a query that stands for it."""
         self._connection, self._folder, self._note = db.connection, folder, note
+        add_macros(db)
         self._connection.execute("BEGIN TRANSACTION READ ONLY")
 
     def __getattr__(self, name: str) -> Any:
@@ -90,21 +93,32 @@ class ReadOnlyConnection:
         return call
 
 
+class LookingConnection(ReadOnlyConnection):
+    """For a `keep_open` function, which no edge holds to a distance."""
+
+    def __init__(self, db: Database, folder: Path, surroundings: Surroundings) -> None:
+        super().__init__(db, folder, surroundings.add_for)
+        self._surroundings = surroundings
+
+    def look_around(
+        self, shapes: Iterable[shapely.Geometry], radius_m: float = 0, classes: Collection[str] | None = None
+    ) -> None:
+        """Fills `scope_feature` and `scope_way_node` with at least the features so near to the shapes."""
+        self._surroundings.move_to(np.array([*filter(None, shapes)], object), radius_m, classes)
+
+
 def call_with(
-    reader: Database,
-    folder: Path,
+    connection: ReadOnlyConnection,
     place: str,
     function: Callable[..., Any],
     name: str,
     given: pa.Table | None,
-    note: Callable[[str], None] = lambda sql: None,
 ) -> tuple[pa.Table, str]:
     """What the user's function returns for `given`, which its connection has as the table `name`."""
-    add_macros(reader)
     if given is not None:
-        reader.connection.register(name, given)
+        connection.register(name, given)
     with running_user_code(place):
-        return rows_of(function(given, ReadOnlyConnection(reader, folder, note)), given)
+        return rows_of(function(given, connection), given)
 
 
 def rows_of(result: Any, scope: pa.Table | None) -> tuple[pa.Table, str]:

@@ -1,6 +1,6 @@
 """The views `scope_feature` and `scope_way_node`, which give a Python product only the rows that it needs."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cached_property
 
 import numpy as np
@@ -8,7 +8,7 @@ import pyarrow as pa
 import shapely
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline._util.arrays import Ints, Objects, to_numpy
 from osm_pipeline.lineage.member_changes import rows_of_members
 from osm_pipeline.model.edges import FEATURES, SCOPE_FEATURES, SCOPE_WAY_NODES, WAY_NODES, Edge
 from osm_pipeline.model.keys import WAY, type_of
@@ -38,6 +38,11 @@ class Surroundings:
                 self._reader.execute(f"CREATE TEMP VIEW {name} AS {self._all(name)}")
             else:
                 self._reader.connection.register(name, self._some(name, self._keys))
+
+    def move_to(self, shapes: Objects, radius_m: float, classes: Collection[str] | None) -> None:
+        found = features_near(FeatureRows.of(self._store), shapes, radius_m, of_classes(classes))
+        self._keys = arrays.distinct(to_numpy(found["feature_key"]))
+        self._lacking = [SCOPE_FEATURES, SCOPE_WAY_NODES]
 
     def _all(self, name: str) -> str:
         features = f"FROM {FEATURES} WHERE {self._wanted}"

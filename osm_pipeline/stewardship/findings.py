@@ -16,7 +16,7 @@ from osm_pipeline.lineage.product_rows import set_dismissed
 from osm_pipeline.model.keys import label, parse_reference
 from osm_pipeline.store.database import Database
 
-STATUSES = ("new", "open", "mended", "dismissed")
+STATUSES = ("new", "open", "unknown", "mended", "dismissed")
 NO_FINDINGS = ("at_edge", "merged")  # the other statuses of `quality_row`, which are listed only on request
 _OWN_WORDS = r"(\. )?Dismisses finding [0-9, ]+(and [0-9,]+ more)?$"  # which follow the steward's note
 _NEWEST_FIRST = "ORDER BY found_in DESC, finding_id"
@@ -220,7 +220,7 @@ def dismiss(writer: Writer, ids: Collection[int], author: Author, *, undo: bool)
     sql = "SELECT finding_id, status FROM quality_row WHERE finding_id IN (SELECT unnest(?::BIGINT[]))"
     statuses = dict(writer.store.rows(sql, [ids]))
     for id in ids:
-        if statuses.get(id) not in (["dismissed"] if undo else ["new", "open"]):
+        if statuses.get(id) not in (["dismissed"] if undo else ["new", "open", "unknown"]):
             fault = f"Finding {id} is {statuses[id]}" if id in statuses else f"There is no finding {id}"
             raise BadInput(f"{fault}, so nothing was changed.", "`osm-pipeline findings` lists them.")
     what = f"{'Reopens' if undo else 'Dismisses'} finding {first_numbers(ids)}"

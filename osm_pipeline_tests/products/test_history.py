@@ -194,7 +194,9 @@ def test_rows_at_the_edge_and_parts_of_old_faults_are_shown_but_raise_no_alert(t
         total, events = KINDS["findings"].between(store, 0, 99)
     assert (total, [(each["feature"], each["mappers"]) for each in events]) == (1, [("way/2", ["ann"])])
     said = run(town.home, "findings", "--limit", "1").output
-    assert "2 findings: 1 new, 1 open." in said and "edge of the data: 1 row" in said and "way/4" not in said
+    assert "2 findings: 1 new, 1 unknown." in said and "edge of the data: 1 row" in said
+    assert "way/4" not in said
+    assert "may have been mended there" in run(town.home, "findings", "--status", "unknown").output
     said = run(town.home, "findings", "--status", "at_edge", "--status", "merged").output
     assert "way/4" in said and "goes on in finding 2" in said and "way/1" not in said
     with pytest.raises(PipelineError, match="is at_edge"):
@@ -204,6 +206,8 @@ def test_rows_at_the_edge_and_parts_of_old_faults_are_shown_but_raise_no_alert(t
     assert "/findings/4" in client.get("/findings?status=at_edge").text
     assert "where the data may end" in client.get("/findings/4").text
     assert "/findings/2" in client.get("/findings/3").text
+    assert "/findings/1" in page and "may have been mended there" in client.get("/findings/1").text
+    town.pipeline.dismiss(1, actor="steward")
 
     town.announce(*by("eve", 15, "n24 v2 x0.84 y0.1"))
     town.pipeline.update()

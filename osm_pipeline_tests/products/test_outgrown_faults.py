@@ -1,7 +1,7 @@
 """A fault that grows past the limit of its check is not mended."""
 
 import random
-from itertools import count
+from itertools import count, pairwise
 
 import networkx as nx
 import pytest
@@ -36,9 +36,15 @@ def after(town, changeset, *lines, kind="road_island"):
     return town.rows(ROWS, kind)
 
 
-def with_an_island(town):
+def statuses(town, changeset, *lines):
+    return [row[:2] for row in after(town, changeset, *lines)]
+
+
+def with_an_island(town, *more):
     town.configure(ROADS)
-    town.load(*in_order(*SOUND, *nodes(n20=(0, 20), n21=(1, 20)), path(30, 1, 1, 20), path(31, 1, 20, 21)))
+    town.load(
+        *in_order(*SOUND, *nodes(n20=(0, 20), n21=(1, 20)), path(30, 1, 1, 20), path(31, 1, 20, 21), *more)
+    )
     checked(town)
     assert after(town, 1, "w30 v2 dD") == [(31, "open", 1, None)]
 
@@ -98,19 +104,111 @@ def test_a_grown_island_that_is_broken_and_repaired_is_still_cut_off(town):
 
 @pytest.mark.slow
 def test_the_roads_of_a_real_island_need_meet_only_each_other(town):
-    def statuses(changeset, *lines):
-        return [row[:2] for row in after(town, changeset, *lines)]
-
     shore, ring = square(100, 0, 0, 0.02)
     coast = f"Tnatural=coastline {ring}"
     town.configure(ROADS)
     town.load(*nodes(n1=(1, 1), n2=(4, 1)), *shore, path(1, 1, 1, 2), f"w3 v1 {coast}")
     checked(town)
-    assert statuses(1, "w3 v2 dD") == [(1, "open")]
-    assert statuses(2, f"w3 v3 {coast}") == [(1, "mended")]
-    assert statuses(3, *nodes(n3=(1, 1.3), n4=(16, 1.3)), path(2, 1, 3, 4)) == [(1, "mended"), (1, "open")]
-    assert statuses(4, "n2 v2 x0.018 y0.001") == [(1, "mended"), (1, "open")]
-    assert statuses(5, "w2 v2 dD") == [(1, "mended"), (1, "mended")]
+    assert statuses(town, 1, "w3 v2 dD") == [(1, "open")]
+    assert statuses(town, 2, f"w3 v3 {coast}") == [(1, "mended")]
+    assert statuses(town, 3, *nodes(n3=(1, 1.3), n4=(16, 1.3)), path(2, 1, 3, 4)) == [
+        (1, "mended"),
+        (1, "open"),
+    ]
+    assert statuses(town, 4, "n2 v2 x0.018 y0.001") == [(1, "mended"), (1, "open")]
+    assert statuses(town, 5, "w2 v2 dD") == [(1, "mended"), (1, "mended")]
+
+
+def chain(first, start, count, y):
+    """Paths of 111 m that lead east from the node `start`, with ids from `first` on."""
+    ids = [start, *range(first, first + count)]
+    points = nodes(**{f"n{id}": (n, y) for n, id in enumerate(ids[1:], start=1)})
+    return [*points, *(path(end, 1, begin, end) for begin, end in pairwise(ids))]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("more_roads", [0, 300])
+def test_an_island_is_not_mended_by_reaching_roads_that_are_cut_off_too(town, more_roads):
+    """The track is 2 km long, and so was never a finding. The network has few roads, or too many to walk."""
+    track = *nodes(n40=(2, 22), n41=(20, 22)), path(40, 1, 40, 41)
+    with_an_island(town, *track, *chain(1000, 1, more_roads, -5))
+    assert after(town, 2, path(32, 1, 21, 40)) == cut_off(31, 32)
+    checked(town, full=True)
+    assert town.rows("SELECT DISTINCT detail FROM quality_finding") == [("Its 3 ways meet no other road.",)]
+    town.apply(*by("bob", 4, *nodes(n50=(0, 21), n51=(-15, 21)), path(50, 1, 50, 51)))
+    assert after(town, 3, path(33, 1, 41, 3)) == [(31, "mended", 1, 3), (32, "mended", 1, 3)]
+
+
+@pytest.mark.slow
+def test_a_revert_ends_a_finding_even_on_roads_that_are_cut_off_themselves(town):
+    points = nodes(n20=(0, 20), n21=(1, 20), n22=(2, 20), n23=(20, 20), n24=(0, 21), n25=(-20, 21))
+    ways = path(30, 1, 21, 22), path(31, 1, 20, 21), path(32, 1, 22, 23), path(33, 1, 24, 25)
+    town.configure(ROADS)
+    town.load(*in_order(*SOUND, *points, *ways))
+    checked(town)
+    assert after(town, 1, "w30 v2 dD") == cut_off(31)
+    assert after(town, 2, path(31, 2, 24, 20, 21)) == cut_off(31)
+    town.pipeline.revert(osm_changeset=[1], actor="steward", no_publish=True)
+    checked(town)
+    assert [row[:2] for row in town.rows(ROWS, "road_island")] == [(31, "mended")]
+
+
+def with_a_coast(town, *lines):
+    """An island of 4.4 km, and across the water one with a longer road than any on it."""
+    shore, ring = square(100, 0, 0, 0.04)
+    other_shore, other_ring = square(200, 0, -0.042, 0.04)
+    coasts = f"w100 v1 Tnatural=coastline {ring}", f"w200 v1 Tnatural=coastline {other_ring}"
+    town.configure(ROADS)
+    road = *nodes(n210=(1, -3), n211=(39, -3)), path(210, 1, 210, 211)
+    town.load(*in_order(*shore, *other_shore, *coasts, *road, *lines))
+    checked(town)
+    return coasts[0]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("east", [8, 20])
+def test_by_the_sea_a_piece_is_not_mended_by_outgrowing_the_one_beside_it(town, east):
+    with_a_coast(
+        town, *nodes(n1=(1, 1), n2=(3, 1), n3=(1, 1.3), n4=(6, 1.3)), path(1, 1, 1, 2), path(2, 1, 3, 4)
+    )
+    assert statuses(town, 1, f"n2 v2 x{east / 1000} y0.001") == [(1, "open"), (2, "open")]
+    assert statuses(town, 2, "n1 v2 x0.0009 y0.001") == [(1, "open"), (2, "open")]
+    assert statuses(town, 3, path(2, 2, 1, 3, 4)) == [(1, "mended"), (2, "mended")]
+
+
+@pytest.mark.slow
+def test_a_piece_is_not_mended_by_nearing_the_sea_or_by_losing_the_road_beside_it(town):
+    main = *nodes(n1=(1, 7), n2=(30, 7), n3=(20, 1.3)), path(1, 1, 1, 2), path(2, 1, 2, 3)
+    pieces = *nodes(n4=(5, 5), n5=(6, 5), n6=(19, 1), n7=(21, 1)), path(4, 1, 4, 5), path(6, 1, 6, 7)
+    with_a_coast(town, *main, *pieces)
+    assert statuses(town, 1, "n5 v2 x0.006 y0.002", "w2 v2 dD") == [(4, "open"), (6, "open")]
+    assert town.rows("FROM road_island") == []
+    assert statuses(town, 2, path(4, 2, 1, 4, 5)) == [(4, "mended"), (6, "open")]
+
+
+@pytest.mark.slow
+def test_all_findings_on_a_real_island_end_when_its_coast_is_back(town):
+    pieces = *nodes(n1=(4, 4), n2=(9, 4), n3=(4, 3), n4=(5, 3)), path(1, 1, 1, 2), path(2, 1, 3, 4)
+    coast = with_a_coast(town, *pieces)
+    assert statuses(town, 1, "w100 v2 dD") == [(1, "open"), (2, "open")]
+    assert statuses(town, 2, coast.replace("v1", "v3")) == [(1, "mended"), (2, "mended")]
+
+
+@pytest.mark.slow
+def test_whether_an_island_is_mended_beyond_the_edge_is_unknown(town):
+    island = *nodes(n20=(0, 20), n21=(1, 20), n22=(2, 20)), path(31, 1, 20, 21), path(32, 1, 21, 22)
+    beyond = *nodes(n40=(2, 35), n41=(40, 35)), path(50, 1, 5, 41), path(51, 1, 41, 40)
+    town.configure(ROADS)
+    town.load(*SOUND)
+    extract = town.extract(*in_order(*SOUND, *island, *beyond))
+    town.pipeline.load(extract, feed=town.feed, region="-0.01,-0.01,0.05,0.03", no_publish=True)
+    assert statuses(town, 1, path(32, 2, 21, 22, 40)) == [(31, "unknown"), (32, "unknown")]
+    assert statuses(town, 2, path(32, 3, 21, 22)) == [(31, "open"), (32, "open")]
+    assert statuses(town, 3, path(32, 4, 21, 22, 999)) == [
+        (31, "unknown"),
+        (32, "unknown"),
+    ]  # a node it lacks
+    assert statuses(town, 4, path(31, 2, 1, 20, 21)) == [(31, "mended"), (32, "mended")]
 
 
 @pytest.mark.slow

@@ -60,7 +60,7 @@ def test_the_metrics_follow_a_separate_writer(town):
     assert (now["lag_sequences"], now["lag_seconds"], now["holds"], now["features"]) == (3, 3 * 86400, 1, 3)
     assert now["source_timestamp_seconds"] == day(2).timestamp()
     statuses = {key[2]: value for key, value in now.items() if key[:2] == ("findings", "nameless")}
-    assert statuses == {"open": 1, "new": 1, "mended": 1, "dismissed": 0}
+    assert statuses == {"open": 1, "new": 1, "unknown": 0, "mended": 1, "dismissed": 0}
     # The check is refreshed before each diff too.
     assert stage_counts(now) == {"fetch": 2, "parse": 2, "apply": 2, "nameless": 3, "publish": 1}
     (logged,) = town.rows("SELECT sum(seconds) FROM refresh_log WHERE product = 'nameless'")[0]

@@ -21,7 +21,7 @@ island AS (
     -- The roads of a real island meet no others either.
     WHERE is_by_the_sea IS NULL OR is_beside
 )
-SELECT own.feature_key, piece, is_by_the_sea,
+SELECT own.feature_key, piece, is_by_the_sea, across_m AS found_across_m,
        if(ways = 1, 'It meets no other road', format('Its {} ways meet no other road', ways))
            || format(', and the piece is {:.0f} m across.', across_m) AS detail,
        island.geom

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
+import shapely
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline._util.arrays import Objects, to_numpy
 from osm_pipeline.features.members import with_all_parts
 from osm_pipeline.model.edges import PROBLEMS, Edge
 from osm_pipeline.model.keys import id_sql, key_sql, type_name_sql
@@ -44,7 +45,7 @@ _EDITS = f"""
 def causes_of(states: ProductStates, product: Product, events: pa.Table, first: int) -> pa.Table:
     """Rows for `product_history_cause`. `events` are the rows that came or went since `first`."""
     store, keys = states.store, to_numpy(events["feature_key"])
-    places, _ = own_or_borrowed(store, events)
+    places = _with_whole_faults(own_or_borrowed(store, events)[0], events["outgrown"].to_pylist())
     edges = [
         each for name in states.graph.with_upstream([product.name]) for each in states.graph.edges_into(name)
     ]
@@ -68,6 +69,17 @@ def causes_of(states: ProductStates, product: Product, events: pa.Table, first: 
     return arrays.with_columns(edits.take(numbers).drop_columns("key"), rank=ranks, **named)
 
 
+def _with_whole_faults(places: Objects, outgrown: list[str | None]) -> Objects:
+    """A fault that was kept open may have been mended at any of its parts."""
+    parts = defaultdict(list)
+    for row, fault in enumerate(outgrown):
+        if fault and places[row]:
+            parts[fault].append(row)
+    for rows in parts.values():
+        places[rows] = shapely.GeometryCollection([*places[rows]])
+    return places
+
+
 def _origins(
     states: ProductStates, product: Product, edges: list[Edge], events: pa.Table, first: int
 ) -> Iterator[Origins]:
@@ -79,6 +91,9 @@ def _origins(
     if not is_traceable or any(each.upstream == PROBLEMS for each in edges):
         for part, row in zip(*with_all_parts(states.store.shared(ElementTables), keys), strict=True):
             parts[int(row)] |= {-int(part), int(keys[row])}
-    for row, content in enumerate(events["content"].to_pylist()):
-        values = json.loads(content or "{}")
-        yield parts[row].union(*(trail.to(values) for trail in trails))
+    for row, event in enumerate(events.select(["content", "outgrown"]).to_pylist()):
+        if event["outgrown"]:  # the query's routes do not reach as far as it does
+            yield parts[row].union(*(origins for trail in trails for origins in trail.origins.values()))
+        else:
+            values = json.loads(event["content"] or "{}")
+            yield parts[row].union(*(trail.to(values) for trail in trails))

@@ -10,7 +10,9 @@ import shapely
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import to_numpy
+from osm_pipeline.model.edges import FEATURES, Edge
 from osm_pipeline.products.scope import Groups, Step
+from osm_pipeline.products.surroundings import Surroundings
 from osm_pipeline.products.user_code import function_at
 from osm_pipeline.store.boxes import BBOX, boxes_of
 from osm_pipeline.store.index.feature_rows import FeatureRows
@@ -33,11 +35,13 @@ def reached(store: Store, kept: pa.Table, step: Step) -> pa.Table:
 
 def ask(store: Store, place: str, dropped: pa.Table, table: str) -> int:
     """Makes the temporary `table` of the answer, and returns its size. It needs the spatial functions."""
-    from osm_pipeline.products.python_io import call_with  # pandas is slow to import
+    from osm_pipeline.products.python_io import LookingConnection, call_with  # pandas is slow to import
 
     function, *_ = function_at(store.home, place)
     with store.cursor() as reader:
-        rows, columns = call_with(reader, store.home.path, place, function, "dropped", dropped)
+        own = Surroundings(store, reader, [Edge(FEATURES, "", "keyed", keys=("feature_key",))], dropped)
+        connection = LookingConnection(reader, store.home.path, own)
+        rows, columns = call_with(connection, place, function, "dropped", dropped)
     store.execute(f"CREATE OR REPLACE TEMP TABLE {table} AS SELECT {columns} FROM _result", _result=rows)
     return len(rows)
 

@@ -1,4 +1,6 @@
-"""Where a row lies that has no shape of its own, and in which area."""
+"""Where a row lies that has no shape of its own, in which area, and whether beyond the edge of the data."""
+
+from itertools import compress
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +13,7 @@ from osm_pipeline.features.members import with_all_parts
 from osm_pipeline.lineage.change_sets import last_load
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.model.keys import NODE, WAY, id_of, type_of
+from osm_pipeline.products.history.known_area import known_area
 from osm_pipeline.region.outside_areas import OutsideAreas
 from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.index.feature_rows import FeatureRows
@@ -31,6 +34,18 @@ def placed(store: Store, rows: pa.Table) -> pa.Table:
     area_key = Areas().read_from(FeatureRows.of(store), store.shared(OutsideAreas)).covering(at)
     wkb = pa.array(shapely.to_wkb(shapes), pa.binary())
     return arrays.with_columns(rows, wkb=wkb, is_borrowed=lacking, area_key=area_key, lon=lon, lat=lat)
+
+
+def judged_by_the_edge(store: Store, rows: pa.Table, known: set[str]) -> pa.Table:
+    """A row that reaches beyond it `is_at_edge`, and no finding. If it is `known` as one, it `is_unknown`."""
+    shapes = shapely.from_wkb(to_numpy(rows["wkb"], None))
+    is_beyond = ~(shapely.covers(known_area(store), shapes) | shapely.is_missing(shapes))
+    is_kept_open = to_numpy(rows["is_kept_open"])
+    is_known = is_kept_open | [each in known for each in rows["identity"].to_pylist()]
+    faults = [tuple(each or [None]) for each in rows["fault"].to_pylist()]
+    leaving = {each for each in compress(faults, is_beyond & is_kept_open) if None not in each}
+    is_unknown = to_numpy(rows["is_unknown"]) | is_beyond & is_known | [each in leaving for each in faults]
+    return arrays.with_columns(rows, is_at_edge=is_beyond & ~is_known, is_unknown=is_unknown)
 
 
 def own_or_borrowed(store: Store, rows: pa.Table) -> tuple[Objects, Flags]:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterable, Mapping
 
 import numpy as np
 import pyarrow as pa
-import shapely
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
@@ -16,8 +15,7 @@ from osm_pipeline.model.keys import NODE, RELATION, WAY, type_of
 from osm_pipeline.products.base import OUTSIDE, REDEFINED, STALE, History, Product
 from osm_pipeline.products.history.causes import causes_of
 from osm_pipeline.products.history.keep_open import ask, only_continuing, reached
-from osm_pipeline.products.history.known_area import known_area
-from osm_pipeline.products.history.places import placed, with_written_parts
+from osm_pipeline.products.history.places import judged_by_the_edge, placed, with_written_parts
 from osm_pipeline.products.history.succession import heirs_of
 from osm_pipeline.products.refresh.product_states import ProductStates
 from osm_pipeline.products.scope import Groups, Step
@@ -40,7 +38,7 @@ _ROWS = """
 _DIGESTED = """
     SELECT identity, feature_key, _content AS content, _geom AS geom, _key AS key,
            NULL::BIGINT AS area_key, NULL::DOUBLE AS lon, NULL::DOUBLE AS lat, false AS is_borrowed,
-           false AS is_at_edge, {is_kept_open} AS is_kept_open,
+           false AS is_at_edge, false AS is_unknown, {is_kept_open} AS is_kept_open,
            md5(concat(_content, md5(ST_AsWKB(_geom)), is_kept_open))::UUID AS digest
     FROM ({rows})
 """
@@ -53,14 +51,14 @@ _ADD_ANSWER = """
 """
 _FRESH = """
     SELECT identity::VARCHAR AS identity, feature_key, ST_AsWKB(geom) AS wkb, {fault} AS fault,
-           {named} AS named, is_kept_open
+           {named} AS named, is_kept_open, coalesce((content ->> 'is_unknown') = 'true', false) AS is_unknown
     FROM _fresh
 """
 _PLACED = """
     CREATE OR REPLACE TEMP TABLE _fresh AS
     SELECT _fresh.* REPLACE (ST_GeomFromWKB(wkb) AS geom, place.area_key AS area_key, place.lon AS lon,
                              place.lat AS lat, place.is_borrowed AS is_borrowed,
-                             place.is_at_edge AS is_at_edge)
+                             place.is_at_edge AS is_at_edge, place.is_unknown AS is_unknown)
     FROM _fresh JOIN place ON place.identity = _fresh.identity::VARCHAR
 """
 
@@ -83,6 +81,7 @@ class Recorder:
         self._before = None
         settings = self._store.home.settings.products.get(product.name)
         self._keep_open = settings.keep_open if settings else None
+        self._fault = _values_of(settings.fault_columns if settings else ())
         if self._keep_open:
             from osm_pipeline.spatial.binding import add_functions
 
@@ -95,8 +94,8 @@ class Recorder:
                 )
                 for sql, scope in self._queries(step)
             ]
-            if settings and self._keep_open:
-                kept = kept_open(self._store, product.name, _values_of(settings.fault_columns))
+            if self._keep_open:
+                kept = kept_open(self._store, product.name, self._fault)
                 found.append(reached(self._store, kept, step).select(["was", "as_"]))
             self._before = pa.concat_tables(found)
 
@@ -122,7 +121,7 @@ class Recorder:
             heirs = self._place(rows, history, first if has_changes else None) if history.is_check else None
             rows.write("_fresh", "_gone", heirs)
             # What a new definition gives may have been there for long, whatever edit lies near it.
-            if has_changes and len(events := rows.events(only_gone=is_redefined)):
+            if has_changes and len(events := rows.events(self._fault, only_gone=is_redefined)):
                 rows.add_causes(causes_of(self._states, product, events, first))
                 if is_redefined:
                     rows.count_as_mended(span_of(store, first, head).first or first)
@@ -186,33 +185,26 @@ class Recorder:
             )
 
     def _place(self, rows: ProductRows, history: History, first: int | None) -> Heirs:
-        """Gives each fresh row a place, and finds those that continue a finding by the edits from `first` on.
-
-        A row beyond the edge is no finding, unless its fault has been one before.
-        """
+        """Places each fresh row, and finds those that continue a finding by the edits from `first` on."""
         store, settings = self._store, self._store.home.settings.products[self._product.name]
-        fault = _values_of(settings.fault_columns)
         named = _values_of(name for name in history.key if name.endswith("_key"))
-        place = placed(store, store.arrow(_FRESH.format(fault=fault, named=named)))
+        place = placed(store, store.arrow(_FRESH.format(fault=self._fault, named=named)))
         if len(odd := place.filter(~np.isin(type_of(to_numpy(place["feature_key"])), (NODE, WAY, RELATION)))):
             raise self._refusal(
                 f"its feature_key {odd['feature_key'][0]} is the key of no element",
                 "Select the column feature_key itself, and not osm_id.",
             )
-        earlier, heirs = rows.findings_around("_fresh", "_gone", fault), Heirs({}, {}, {})
+        earlier, heirs = rows.findings_around("_fresh", "_gone", self._fault), Heirs({}, {}, {})
         if first:
             by_feature = history.key == ("feature_key",)
             heirs = heirs_of(store, first, earlier, place, settings.same_within_m, by_feature=by_feature)
         known = {*earlier["identity"].to_pylist(), *heirs.rows}
         place = only_continuing(place, earlier, known)
-        is_at_edge = np.zeros(len(place), bool)
         if history.is_inside_only and len(place):
-            shapes = shapely.from_wkb(to_numpy(place["wkb"], None))
-            is_known = np.array([each in known for each in place["identity"].to_pylist()])
-            is_known |= to_numpy(place["is_kept_open"])
-            is_at_edge = ~(shapely.covers(known_area(store), shapes) | shapely.is_missing(shapes) | is_known)
-        place = place.drop_columns(["fault", "named", "is_kept_open"])
-        store.execute(_PLACED, place=arrays.with_columns(place, is_at_edge=is_at_edge))
+            place = judged_by_the_edge(store, place, known)
+        else:
+            place = arrays.with_columns(place, is_at_edge=np.zeros(len(place), bool))
+        store.execute(_PLACED, place=place.drop_columns(["fault", "named", "is_kept_open"]))
         return heirs
 
     def _queries(self, step: Step) -> list[tuple[str, dict[str, pa.Table]]]:

@@ -237,6 +237,7 @@ CREATE TABLE internal.product_row (
     went_in      BIGINT,
     dismissed_in BIGINT,
     is_at_edge   BOOLEAN NOT NULL,  -- a check's row that is no finding, since the data may end there
+    is_unknown   BOOLEAN NOT NULL,  -- a finding that may have been mended where the store cannot see
     is_kept_open BOOLEAN NOT NULL,  -- a finding that the check's `keep_open` gives, and not its query
     split_from   BIGINT,  -- the finding whose beginning, causes and dismissal it was given
     merged_into  BIGINT   -- the finding in which its fault went on
@@ -273,6 +274,7 @@ SELECT own.row_id AS finding_id, product AS kind,
             WHEN merged_into NOT NULL THEN 'merged'
             WHEN went_in NOT NULL THEN 'mended'
             WHEN dismissed_in NOT NULL THEN 'dismissed'
+            WHEN is_unknown THEN 'unknown'
             WHEN came_from NOT NULL AND found.time > (FROM present) - INTERVAL 168 HOUR THEN 'new'
             ELSE 'open' END AS status,
        own.feature_key, json_extract_string(content, '$.detail') AS detail, geom, lon, lat, area_key,

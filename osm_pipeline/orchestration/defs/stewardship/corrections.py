@@ -65,7 +65,7 @@ class DecisionConfig(SignedConfig):
 
 class FindingsConfig(dg.Config):
     kind: list[str] = Field([], description="Only these checks, such as road_island.")
-    status: list[str] = Field([], description="Only those that are new, open, mended or dismissed.")
+    status: list[str] = Field([], description="Only those that are new, open, unknown, mended or dismissed.")
     area: list[str] = Field([], description="Only in these areas, by name or as relation/123.")
     since: str | None = Field(None, description='Only those that a change brought since a day: "2024-05-01".')
     until: str | None = Field(None, description="Only those found on this day or earlier.")
