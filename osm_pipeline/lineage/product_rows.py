@@ -37,7 +37,8 @@ _CLOSE = f"""
 """
 _EVENTS = """
     SELECT row_id, if(went_in IS NULL, 'came', 'went') AS event, feature_key, content, ST_AsWKB(geom) AS wkb,
-           if(is_kept_open AND event = 'went', coalesce({fault}::VARCHAR, row_id::VARCHAR), NULL) AS outgrown
+           if(is_kept_open AND event = 'went', coalesce({fault}::VARCHAR, row_id::VARCHAR), NULL)
+               AS kept_fault
     FROM internal.product_row
     WHERE NOT is_at_edge AND (row_id > $after AND split_from IS NULL OR row_id IN (FROM gone))
     ORDER BY row_id
@@ -60,8 +61,7 @@ _KEPT_OPEN = f"""
     FROM internal.product_row WHERE {_IS_OPEN} AND is_kept_open
 """
 _DROPPED = f"""
-    SELECT feature_key, content, geom, came_from AS found_from, came_in AS found_in, $since::BIGINT AS since
-    FROM internal.product_row
+    SELECT row_id AS finding_id, feature_key, content, geom, $since::BIGINT AS since FROM internal.product_row
     WHERE {_IS_OPEN} AND NOT is_at_edge AND identity IN ({{gone}})
     ORDER BY row_id
 """
@@ -174,7 +174,7 @@ class ProductRows:
         return found
 
     def events(self, fault: str, *, only_gone: bool) -> pa.Table:
-        """The rows that have really come or gone with `write`. `outgrown` is a fault that was kept open."""
+        """The rows that have really come or gone with `write`. Those kept open have a `kept_fault`."""
         return self._db.arrow(
             _EVENTS.format(fault=fault), {"after": None if only_gone else self._after}, gone=self._gone
         )
@@ -195,7 +195,7 @@ class ProductRows:
         self._db.execute(_AS_FRESH.format(rows=rows, gone=gone), self._own, wanted=keys)
 
     def dropped(self, gone: str, since: int, **tables: pa.Table | None) -> pa.Table:
-        """The findings whose identities the query `gone` gives, as `keep_open` gets them."""
+        """The findings whose identities the query `gone` gives, for `keep_open`."""
         return self._db.arrow(_DROPPED.format(gone=gone), self._own | {"since": since}, **tables)
 
     def findings_around(self, rows: str, gone: str, fault: str) -> pa.Table:

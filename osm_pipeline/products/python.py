@@ -162,15 +162,15 @@ class PythonProduct(TableProduct):
 
     def _compute(self, store: Store, scope: pa.Table | None, table: str, temporary: bool) -> None:
         from osm_pipeline.products.python_io import ReadOnlyConnection, call_with
-        from osm_pipeline.products.surroundings import Surroundings
+        from osm_pipeline.products.surroundings import ScopeViews
 
         def note(sql: str) -> None:
             self._queries.append(sql)
-            surroundings.add_for(sql)
+            views.add_for(sql)
 
         assert self.function
         with store.cursor() as reader:
-            surroundings = Surroundings(store, reader, self.edges, scope)
+            views = ScopeViews.around(store, reader, self.edges, scope)
             connection = ReadOnlyConnection(reader, store.home.path, note)
             rows, columns = call_with(connection, self.place, self.function, "scope", scope)
         kind = "TEMP" if temporary else ""

@@ -15,8 +15,8 @@ import shapely
 from osm_pipeline._util.quoting import literal, quoted
 from osm_pipeline.model.elements import TAGS
 from osm_pipeline.products.query.tree import with_files_from
-from osm_pipeline.products.surroundings import Surroundings
-from osm_pipeline.products.user_code import running_user_code
+from osm_pipeline.products.surroundings import ScopeViews
+from osm_pipeline.products.user_code import prefer_neighbours, running_user_code
 from osm_pipeline.spatial.binding import add_macros
 from osm_pipeline.store.database import Database
 
@@ -96,15 +96,15 @@ class ReadOnlyConnection:
 class LookingConnection(ReadOnlyConnection):
     """For a `keep_open` function, which no edge holds to a distance."""
 
-    def __init__(self, db: Database, folder: Path, surroundings: Surroundings) -> None:
-        super().__init__(db, folder, surroundings.add_for)
-        self._surroundings = surroundings
+    def __init__(self, db: Database, folder: Path, views: ScopeViews) -> None:
+        super().__init__(db, folder, views.add_for)
+        self._views = views
 
     def look_around(
         self, shapes: Iterable[shapely.Geometry], radius_m: float = 0, classes: Collection[str] | None = None
     ) -> None:
         """Fills `scope_feature` and `scope_way_node` with at least the features so near to the shapes."""
-        self._surroundings.move_to(np.array([*filter(None, shapes)], object), radius_m, classes)
+        self._views.move_to(np.array([*filter(None, shapes)], object), radius_m, classes)
 
 
 def call_with(
@@ -118,6 +118,7 @@ def call_with(
     if given is not None:
         connection.register(name, given)
     with running_user_code(place):
+        prefer_neighbours(function.__module__)
         return rows_of(function(given, connection), given)
 
 

@@ -68,7 +68,9 @@ def running_user_code(place: str) -> Iterator[None]:
 
 def _import_anew(source: str, before: _Imported | None) -> _Imported:
     for name, file in before.files.items() if before else ():
-        sys.modules.pop(name, None)
+        package, _, own = name.rpartition(".")
+        if sys.modules.pop(name, None) and package in sys.modules:
+            vars(sys.modules[package]).pop(own, None)  # `from . import` looks there first
         with suppress(OSError):  # Python's cache of bytecode can miss an edit within the same second
             Path(cache_from_source(str(file))).unlink()
     importlib.invalidate_caches()
@@ -115,21 +117,22 @@ def _module_in(file: Path) -> ModuleType:
     sys.modules.setdefault(name, ModuleType(name)).__path__ = [str(file.parent)]
     module = ModuleType(f"{name}.{file.stem}")
     module.__file__, module.__package__, sys.modules[module.__name__] = str(file), name, module
-    _prefer(file.parent)
+    prefer_neighbours(name)
     exec(code, vars(module))
     return module
 
 
-def _prefer(folder: Path) -> None:
-    """Its modules then hide those that another home has under the same names, but no installed one."""
-    others = {source: each for source, each in _imported.items() if source.endswith(".py")}
-    others = {source: each for source, each in others.items() if Path(source).parent != folder}
-    behind = [each for each in sys.path if Path(each) in {Path(source).parent for source in others}]
+def prefer_neighbours(module: str) -> None:
+    """The files beside it then hide those of the same names in another home, but no installed module."""
+    if not (package := sys.modules.get(module.partition(".")[0])) or not module.startswith(_PREFIX):
+        return
+    (folder,) = map(Path, package.__path__)
+    others = {Path(source).parent for source in _imported if source.endswith(".py")} - {folder}
     if str(folder) not in sys.path:
         sys.path.append(str(folder))
-    sys.path.sort(key=behind.__contains__)
-    for name in (name for each in others.values() for name in each.files):
-        top = name.partition(".")[0]
-        file = Path(getattr(sys.modules.get(name), "__file__", None) or folder)
-        if ((folder / top).is_dir() or (folder / f"{top}.py").exists()) and not file.is_relative_to(folder):
-            del sys.modules[name]
+    sys.path.sort(key=lambda each: Path(each) in others)
+    for top in {each.stem for each in folder.iterdir()} & sys.modules.keys():
+        file = Path(getattr(sys.modules[top], "__file__", None) or "")
+        if any(file in (other / f"{top}.py", other / top / "__init__.py") for other in others):
+            for name in [each for each in sys.modules if each.partition(".")[0] == top]:
+                del sys.modules[name]

@@ -40,6 +40,12 @@ def statuses(town, changeset, *lines):
     return [row[:2] for row in after(town, changeset, *lines)]
 
 
+def after_reverting(town, changeset):
+    town.pipeline.revert(osm_changeset=[changeset], actor="steward", no_publish=True)
+    checked(town)
+    return [row[:2] for row in town.rows(ROWS, "road_island")]
+
+
 def with_an_island(town, *more):
     town.configure(ROADS)
     town.load(
@@ -148,9 +154,37 @@ def test_a_revert_ends_a_finding_even_on_roads_that_are_cut_off_themselves(town)
     checked(town)
     assert after(town, 1, "w30 v2 dD") == cut_off(31)
     assert after(town, 2, path(31, 2, 24, 20, 21)) == cut_off(31)
-    town.pipeline.revert(osm_changeset=[1], actor="steward", no_publish=True)
+    assert after_reverting(town, 1) == [(31, "mended")]
+
+
+@pytest.mark.slow
+def test_a_revert_ends_the_findings_on_both_halves_of_a_lone_track(town):
+    points = nodes(n20=(0, 20), n21=(7, 20), n22=(8, 20), n23=(15, 20), n24=(0, 21))
+    ways = path(30, 1, 21, 22), path(31, 1, 20, 21), path(32, 1, 22, 23), path(33, 1, 20, 24)
+    town.configure(ROADS)
+    town.load(*in_order(*SOUND, *points, *ways))
     checked(town)
-    assert [row[:2] for row in town.rows(ROWS, "road_island")] == [(31, "mended")]
+    town.apply(*by("eve", 1, "w30 v2 dD"), *by("bob", 2, "w33 v2 dD"))
+    checked(town)
+    assert [row[:2] for row in town.rows(ROWS, "road_island")] == [(31, "open"), (32, "open")]
+    assert after_reverting(town, 1) == [(31, "mended"), (32, "mended")]
+
+
+@pytest.mark.slow
+def test_a_path_that_ends_just_short_of_its_old_junction_does_not_have_it_back(town):
+    points = nodes(n21=(10, -2), n40=(11, -2), n41=(29, -2))
+    town.configure(ROADS)
+    town.load(*in_order(*SOUND, *points, path(31, 1, 2, 21), path(40, 1, 40, 41)))
+    checked(town)
+    assert after(town, 1, *nodes(n22=(10, 0)), path(31, 2, 22, 21)) == cut_off(31)
+    assert after(town, 2, path(40, 2, 21, 40, 41)) == cut_off(31)
+    assert after(town, 3, path(31, 3, 2, 21)) == [(31, "mended", 1, 3)]
+
+
+@pytest.mark.slow
+def test_a_village_counts_as_the_network_beside_a_longer_motorway(town):
+    with_an_island(town, *nodes(n40=(-20, 10), n41=(60, 10)), path(40, 1, 40, 41, highway="motorway"))
+    assert after(town, 2, path(32, 1, 21, 2)) == [(31, "mended", 1, 2)]
 
 
 def with_a_coast(town, *lines):
@@ -187,6 +221,28 @@ def test_a_piece_is_not_mended_by_nearing_the_sea_or_by_losing_the_road_beside_i
 
 
 @pytest.mark.slow
+def test_a_jetty_belongs_to_its_own_island_alone(town):
+    """It ends 110 m from the jetty of the other island."""
+    points = nodes(n1=(5, 0), n2=(5, -0.7), n3=(5, 0.3), n4=(5, 2), n5=(30, 2), n6=(1, -1.5), n7=(5, -1.7))
+    ways = path(1, 1, 1, 2), path(2, 1, 1, 3), path(3, 1, 3, 4), path(4, 1, 4, 5)
+    with_a_coast(town, *points, *ways, path(6, 1, 210, 6), path(7, 1, 6, 7), path(8, 1, 210, 6, 211))
+    assert statuses(town, 1, "w2 v2 dD") == [(1, "open")]
+    assert statuses(town, 2, "w3 v2 dD") == [(1, "open")]
+    assert statuses(town, 3, path(5, 1, 1, 4)) == [(1, "mended")]
+
+
+@pytest.mark.slow
+def test_by_the_sea_a_finding_ends_when_its_own_upload_is_reverted_but_not_when_the_coast_moves(town):
+    points = nodes(n1=(1, 1), n2=(2, 1), n5=(1, 6), n6=(30, 6), n7=(10, 4.6), n8=(11, 4.6))
+    with_a_coast(town, *points, path(1, 1, 1, 2), path(5, 1, 5, 6), path(6, 1, 5, 7), path(7, 1, 7, 8))
+    assert statuses(town, 1, *nodes(n3=(1, 1.3)), path(2, 1, 5, 3)) == [(1, "open")]
+    assert statuses(town, 2, "w6 v2 dD") == [(1, "open"), (7, "open")]
+    assert statuses(town, 3, "n100 v2 x0 y0.0002", "n101 v2 x0.04 y0.0002") == [(1, "open"), (7, "open")]
+    assert town.rows("SELECT feature_key FROM road_island") == [(12,)]
+    assert after_reverting(town, 1) == [(1, "mended"), (7, "open")]
+
+
+@pytest.mark.slow
 def test_all_findings_on_a_real_island_end_when_its_coast_is_back(town):
     pieces = *nodes(n1=(4, 4), n2=(9, 4), n3=(4, 3), n4=(5, 3)), path(1, 1, 1, 2), path(2, 1, 3, 4)
     coast = with_a_coast(town, *pieces)
@@ -208,7 +264,13 @@ def test_whether_an_island_is_mended_beyond_the_edge_is_unknown(town):
         (31, "unknown"),
         (32, "unknown"),
     ]  # a node it lacks
-    assert statuses(town, 4, path(31, 2, 1, 20, 21)) == [(31, "mended"), (32, "mended")]
+    wider = town.extract(
+        *in_order(
+            *SOUND, *island[:-1], path(32, 4, 21, 22, 999), *nodes(n999=(2, 90)), *chain(1000, 999, 300, 90)
+        )
+    )
+    town.pipeline.load(wider, feed=town.feed, region="-0.01,-0.01,0.6,0.6", no_publish=True)
+    assert [row[:2] for row in town.rows(ROWS, "road_island")] == [(31, "mended"), (32, "mended")]
 
 
 @pytest.mark.slow

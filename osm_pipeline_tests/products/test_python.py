@@ -65,16 +65,17 @@ def test_an_edit_rebuilds_it_even_while_the_feed_is_quiet(shops):
         assert shops.rows("SELECT DISTINCT name FROM mine") == [(name,)]
 
 
-@pytest.mark.parametrize("module", ["words", ".words"])
-def test_each_home_in_a_process_imports_its_own_modules(shops, tmp_path, module):
-    declare(shops, f"{NAMES}.assign(name=NAME)")
+@pytest.mark.parametrize("line", ["import words", "from . import words"])
+def test_each_home_in_a_process_imports_its_own_modules(shops, tmp_path, line):
+    declare(shops, f"{line}\n    {NAMES}.assign(name=words.NAME)")
     mine = shops.home.path / "mine.py"
-    mine.write_text(f"from {module} import NAME\n{mine.read_text()}")
+    mine.write_text(f"{line}\n{mine.read_text()}")
     homes = {"first": shops.home.path, "second": shutil.copytree(shops.home.path, tmp_path / "second")}
-    for name in (*homes, "first again"):
-        home = homes[name.split()[0]]
-        (home / "words.py").write_text(f"NAME = {name!r}")
-        Pipeline(home).refresh()
+    for name in (*homes, "first", "first, edited"):
+        words = (home := homes[name.partition(",")[0]]) / "words.py"
+        if not words.exists() or "edited" in name:
+            words.write_text(f"NAME = {name!r}")
+        Pipeline(home).refresh(full=True)
         with Reader(home) as reader:
             assert {*reader.sql("SELECT name FROM mine").name} == {name}
 

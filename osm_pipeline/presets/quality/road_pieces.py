@@ -21,7 +21,7 @@ ROADS = f"""
 """
 # A way that lacks a node may go on anywhere.
 _BOXES = f"""
-    SELECT way_id, west, south, east, north, is_ordinary, ST_NPoints(geom) < nodes AS is_cut
+    SELECT way_id, west, south, east, north, is_ordinary, ST_NPoints(geom) < nodes AS lacks_a_node
     FROM ({ROADS}) JOIN (SELECT way_id, count(*) AS nodes FROM scope_way_node GROUP BY way_id) USING (way_id)
     ORDER BY way_id
 """
@@ -46,9 +46,9 @@ def small_road_piece(scope: pa.Table | None, connection: Any) -> pa.Table:
     ids = roads["way_id"]
     pieces = _pieces(len(ids), np.searchsorted(ids, links["one"]), np.searchsorted(ids, links["other"]))
     west, south = (-_most(pieces, -roads[side]) for side in ("west", "south"))
-    east, north, is_cut = (_most(pieces, roads[name]) for name in ("east", "north", "is_cut"))
+    east, north, lacks_a_node = (_most(pieces, roads[name]) for name in ("east", "north", "lacks_a_node"))
     across = metres_across(west, south, east, north)
-    small = np.flatnonzero((across <= ACROSS_M) & (is_cut == 0))
+    small = np.flatnonzero((across <= ACROSS_M) & (lacks_a_node == 0))
     found = connection.sql(_SHAPES, params=[ids[small].tolist()]).to_arrow_table()
     shapes = np.asarray(shapely.from_wkb(found["wkb"].to_pylist()), dtype=object)
     parts, owners = shapely.get_parts(lines_of(shapes), return_index=True)

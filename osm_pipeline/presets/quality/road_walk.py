@@ -1,4 +1,4 @@
-"""Walks along the roads from a place, and reads only as much of the store as that takes."""
+"""Explores the roads and coasts around a place, and reads only as much of the store as that takes."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -12,11 +12,12 @@ from .road_pieces import METRES_A_DEGREE, NO_ROADS, NOT_ORDINARY, ROADS, lines_o
 
 _NETWORK_WAYS = 200  # a piece with more sound roads than this counts as the network
 _STRIDE_M = 500
-# A road is sound if it was an ordinary one before the change too, and no finding.
+_A_HAIR = 1e-5  # as a share of a segment's length
+# A road is sound if it has no finding, and no edit has just made it an ordinary road.
 _IN_SCOPE = f"""
     WITH recent AS (
-        SELECT feature_key FROM feature_change
-        WHERE change_set_id >= (SELECT min(since) FROM dropped)
+        SELECT feature_key FROM feature_change JOIN change_set USING (change_set_id)
+        WHERE change_set_id >= (SELECT min(since) FROM dropped) AND reason <> 'reload'
           AND coalesce(old_subclasses[list_position(old_classes, 'highway')]
                        IN ({NO_ROADS}, {NOT_ORDINARY}), true)),
     listed AS (SELECT way_id, list(node_id) AS nodes FROM scope_way_node GROUP BY way_id)
@@ -32,7 +33,7 @@ _COASTS = """
 class Road(NamedTuple):
     nodes: list[int]
     line: BaseGeometry
-    is_cut: bool  # it lacks a node, so it may go on anywhere
+    lacks_a_node: bool  # so it may go on anywhere
     is_ordinary: bool
     is_sound: bool
 
@@ -66,9 +67,7 @@ class Walk:
         self._pieces: dict[int, Piece] = {}
 
     def read_around(self, shapes: list[BaseGeometry], metres: float = _STRIDE_M) -> dict[int, Road]:
-        bounds = shapely.bounds(np.array(shapes, object))
-        degrees = metres / METRES_A_DEGREE / np.cos(np.radians(bounds[:, 1]))
-        boxes = shapely.box(*(bounds + np.outer(degrees, [-1, -1, 1, 1])).T)
+        boxes = _boxes_around(shapes, metres)
         self._connection.look_around(boxes, classes=["highway"])
         rows = self._connection.sql(_IN_SCOPE).fetchall()
         lines = lines_of(shapely.from_wkb([row[2] for row in rows]))
@@ -85,6 +84,16 @@ class Walk:
         coasts = lines_of(shapely.from_wkb([wkb for (wkb,) in self._connection.sql(_COASTS).fetchall()]))
         return coasts[within(metres, shape, coasts)]
 
+    def land_near(self, shape: BaseGeometry, metres: float, as_far_as_m: float) -> BaseGeometry:
+        """Each island or mainland that comes within `metres` of it, but only as far as the other distance."""
+        (box,) = _boxes_around([shape], as_far_as_m)
+        coasts = self.coasts_near(box, 0)
+        faces = shapely.get_parts(shapely.polygonize([shapely.union_all([box.boundary, *coasts])]))
+        if len(faces) > 1:
+            faces = faces[np.unique(shapely.STRtree(faces).query(_ashore(coasts, box), "within")[1])]
+        shapely.prepare(land := shapely.union_all(faces[within(metres, shape, faces)]))
+        return land
+
     def piece_of(self, start: int) -> Piece:
         if start not in self._pieces:
             reached, waiting, sound = {start}, {start}, 0
@@ -99,6 +108,20 @@ class Walk:
             piece = Piece({way: self._roads[way] for way in reached}, sound > _NETWORK_WAYS)
             self._pieces |= dict.fromkeys(reached, piece)
         return self._pieces[start]
+
+
+def _boxes_around(shapes: list[BaseGeometry], metres: float) -> Any:
+    bounds = shapely.bounds(np.array(shapes, object))
+    up = np.full(len(bounds), metres / METRES_A_DEGREE)
+    across = up / np.cos(np.radians(bounds[:, 1]))
+    return shapely.box(*(bounds + np.stack([-across, -up, across, up], axis=1)).T)
+
+
+def _ashore(coasts: Any, box: BaseGeometry) -> Any:
+    """A point on the land, which is to the left, for each stretch of these in the box."""
+    stretches = shapely.remove_repeated_points(shapely.get_parts(shapely.clip_by_rect(coasts, *box.bounds)))
+    start, end = (shapely.get_coordinates(shapely.get_point(stretches, n)) for n in (0, 1))
+    return shapely.points((start + end) / 2 + (end - start)[:, ::-1] * [-_A_HAIR, _A_HAIR])
 
 
 def within(metres: float, shape: BaseGeometry, others: Any) -> Any:

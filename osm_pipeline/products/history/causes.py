@@ -44,8 +44,9 @@ _EDITS = f"""
 
 def causes_of(states: ProductStates, product: Product, events: pa.Table, first: int) -> pa.Table:
     """Rows for `product_history_cause`. `events` are the rows that came or went since `first`."""
-    store, keys = states.store, to_numpy(events["feature_key"])
-    places = _with_whole_faults(own_or_borrowed(store, events)[0], events["outgrown"].to_pylist())
+    store, named = states.store, events.select(["row_id", "event"])
+    events, places, parts = _by_fault(events, own_or_borrowed(store, events)[0])
+    keys = to_numpy(events["feature_key"])
     edges = [
         each for name in states.graph.with_upstream([product.name]) for each in states.graph.edges_into(name)
     ]
@@ -57,27 +58,31 @@ def causes_of(states: ProductStates, product: Product, events: pa.Table, first: 
     wanted = arrays.distinct(np.array([abs(each) for own in candidates for each in own], np.int64))
     edits = store.arrow(_EDITS, {"first": first, "last": states.head}, wanted=key_table(wanted))
     ranking = Ranking(store, edges, edits, first)
+    likeliest = map(ranking.likeliest, candidates, events["event"].to_pylist(), keys.tolist(), places)
     chosen = [
         (row, rank, number)
-        for row, own in enumerate(
-            zip(candidates, events["event"].to_pylist(), keys.tolist(), places, strict=True)
-        )
-        for rank, number in enumerate(ranking.likeliest(*own), start=1)
+        for own_rows, numbers in zip(parts, likeliest, strict=True)
+        for rank, number in enumerate(numbers, start=1)
+        for row in own_rows
     ]
     rows, ranks, numbers = np.array(chosen, np.int64).reshape(-1, 3).T
-    named = {name: events[name].take(rows) for name in ("row_id", "event")}
-    return arrays.with_columns(edits.take(numbers).drop_columns("key"), rank=ranks, **named)
+    columns = {name: named[name].take(rows) for name in named.column_names}
+    return arrays.with_columns(edits.take(numbers).drop_columns("key"), rank=ranks, **columns)
 
 
-def _with_whole_faults(places: Objects, outgrown: list[str | None]) -> Objects:
-    """A fault that was kept open may have been mended at any of its parts."""
+def _by_fault(events: pa.Table, places: Objects) -> tuple[pa.Table, Objects, list[list[int]]]:
+    """A fault that was kept open may have been mended at any of its parts, so one event stands for them all.
+
+    With each event come its whole place, and the rows for which it stands.
+    """
     parts = defaultdict(list)
-    for row, fault in enumerate(outgrown):
-        if fault and places[row]:
-            parts[fault].append(row)
+    for row, fault in enumerate(events["kept_fault"].to_pylist()):
+        parts[fault or row].append(row)
     for rows in parts.values():
-        places[rows] = shapely.GeometryCollection([*places[rows]])
-    return places
+        if rows[1:]:
+            places[rows[0]] = shapely.GeometryCollection([*filter(None, places[rows])]) or None
+    firsts = [rows[0] for rows in parts.values()]
+    return events.take(firsts), places[firsts], [*parts.values()]
 
 
 def _origins(
@@ -91,8 +96,8 @@ def _origins(
     if not is_traceable or any(each.upstream == PROBLEMS for each in edges):
         for part, row in zip(*with_all_parts(states.store.shared(ElementTables), keys), strict=True):
             parts[int(row)] |= {-int(part), int(keys[row])}
-    for row, event in enumerate(events.select(["content", "outgrown"]).to_pylist()):
-        if event["outgrown"]:  # the query's routes do not reach as far as it does
+    for row, event in enumerate(events.select(["content", "kept_fault"]).to_pylist()):
+        if event["kept_fault"]:  # the query's routes do not reach as far as it does
             yield parts[row].union(*(origins for trail in trails for origins in trail.origins.values()))
         else:
             values = json.loads(event["content"] or "{}")
