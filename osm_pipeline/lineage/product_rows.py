@@ -37,8 +37,9 @@ _CLOSE = f"""
 """
 _EVENTS = """
     SELECT row_id, if(went_in IS NULL, 'came', 'went') AS event, feature_key, content, ST_AsWKB(geom) AS wkb,
-           if(is_kept_open AND event = 'went', coalesce({fault}::VARCHAR, row_id::VARCHAR), NULL)
-               AS kept_fault
+           CASE WHEN NOT (is_kept_open AND event = 'went') THEN NULL
+                WHEN list_count({fault}) = len({fault}) THEN {fault}::VARCHAR
+                ELSE row_id::VARCHAR END AS kept_fault
     FROM internal.product_row
     WHERE NOT is_at_edge AND (row_id > $after AND split_from IS NULL OR row_id IN (FROM gone))
     ORDER BY row_id

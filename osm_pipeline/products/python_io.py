@@ -101,9 +101,13 @@ class LookingConnection(ReadOnlyConnection):
         self._views = views
 
     def look_around(
-        self, shapes: Iterable[shapely.Geometry], radius_m: float = 0, classes: Collection[str] | None = None
+        self,
+        shapes: Iterable[shapely.Geometry],
+        radius_m: float = 0,
+        classes: str | Collection[str] | None = None,
     ) -> None:
         """Fills `scope_feature` and `scope_way_node` with at least the features so near to the shapes."""
+        classes = [classes] if isinstance(classes, str) else classes
         self._views.move_to(np.array([*filter(None, shapes)], object), radius_m, classes)
 
 

@@ -132,7 +132,10 @@ def prefer_neighbours(module: str) -> None:
         sys.path.append(str(folder))
     sys.path.sort(key=lambda each: Path(each) in others)
     for top in {each.stem for each in folder.iterdir()} & sys.modules.keys():
-        file = Path(getattr(sys.modules[top], "__file__", None) or "")
-        if any(file in (other / f"{top}.py", other / top / "__init__.py") for other in others):
-            for name in [each for each in sys.modules if each.partition(".")[0] == top]:
+        names = [each for each in sys.modules if each.partition(".")[0] == top]
+        files = [Path(getattr(sys.modules[name], "__file__", None) or "") for name in names]
+        if any(
+            file == other / f"{top}.py" or other / top in file.parents for file in files for other in others
+        ):
+            for name in names:
                 del sys.modules[name]

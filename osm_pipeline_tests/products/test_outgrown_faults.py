@@ -164,10 +164,43 @@ def test_a_revert_ends_the_findings_on_both_halves_of_a_lone_track(town):
     town.configure(ROADS)
     town.load(*in_order(*SOUND, *points, *ways))
     checked(town)
-    town.apply(*by("eve", 1, "w30 v2 dD"), *by("bob", 2, "w33 v2 dD"))
+    town.apply(*by("bob", 1, "w33 v2 dD"))
+    assert after(town, 2, "w30 v2 dD", *nodes(n25=(7.9, 20)), path(34, 1, 21, 25)) == [
+        (way, "open", 2, None) for way in (31, 32, 34)
+    ]
+    assert after_reverting(town, 2) == [(31, "mended"), (32, "mended"), (34, "mended")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("south", [1, 17], ids=["as a long track", "and grows later"])
+def test_half_of_the_old_connection_mends_nothing(town, south):
+    points = nodes(n19=(0, south), n20=(0, 20), n21=(1, 20))
+    town.configure(ROADS)
+    town.load(*in_order(*SOUND, *points, path(29, 1, 1, 19), path(30, 1, 19, 20), path(31, 1, 20, 21)))
     checked(town)
-    assert [row[:2] for row in town.rows(ROWS, "road_island")] == [(31, "open"), (32, "open")]
-    assert after_reverting(town, 1) == [(31, "mended"), (32, "mended")]
+    assert after(town, 1, "w29 v2 dD", "w30 v2 dD") == cut_off(31)
+    assert after(town, 2, path(30, 3, 19, 20)) == cut_off(30, 31)
+    assert after(town, 3, "n21 v2 x0.03 y0.02") == cut_off(30, 31)
+
+
+@pytest.mark.slow
+def test_a_revert_ends_only_the_findings_of_its_own_upload(town):
+    points = nodes(n40=(2, 22), n41=(3, 22), n42=(4, 22), n43=(20, 22))
+    with_an_island(town, *points, path(40, 1, 40, 41), path(41, 1, 41, 42), path(42, 1, 42, 43))
+    assert statuses(town, 2, "w41 v2 dD") == [(31, "open"), (40, "open")]
+    town.apply(*by("eve", 3, path(31, 2, 20, 21, 40)))
+    assert after_reverting(town, 2) == [(31, "open"), (40, "mended")]
+
+
+@pytest.mark.slow
+def test_two_grown_islands_name_their_own_menders_after_a_removal(town):
+    with_an_island(town)
+    after(town, 5, *nodes(n40=(0, -20), n41=(1, -20)), path(41, 1, 40, 41))
+    after(town, 2, *nodes(n22=(30, 20), n42=(30, -20)), path(31, 2, 20, 21, 22), path(41, 2, 40, 41, 42))
+    town.apply(*by("ann", 3, path(31, 3, 20, 21, 22, 4)), *by("bob", 4, path(41, 3, 40, 41, 42, 5)))
+    town.pipeline.redact("way/31", version=2, actor="steward")
+    checked(town)
+    assert town.rows(ROWS, "road_island") == [(31, "mended", 1, 3), (41, "mended", 5, 4)]
 
 
 @pytest.mark.slow
@@ -376,8 +409,10 @@ def test_a_check_of_ones_own_keeps_its_findings_open(town):
     ]:
         file.write_text(function.replace("SELECT feature_key", f"{fault} other"))
         assert message in refreshed(town)["nameless_shop"].error
-    file.write_text(function)
+    looking = "\n    connection.look_around([shapely.Point(0, 0)], classes='shop')\n"
+    file.write_text("import shapely\n" + function.replace("\n", looking, 1))
     checked(town)
+    assert town.rows(ROWS, "nameless_shop") == [(1, "open", None, None)]
     town.apply("n1 v3 Tshop=vacant,name=Cha x0 y0")
     checked(town)
     assert town.rows(ROWS, "nameless_shop") == [(1, "mended", None, None)]

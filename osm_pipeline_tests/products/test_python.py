@@ -65,14 +65,16 @@ def test_an_edit_rebuilds_it_even_while_the_feed_is_quiet(shops):
         assert shops.rows("SELECT DISTINCT name FROM mine") == [(name,)]
 
 
-@pytest.mark.parametrize("line", ["import words", "from . import words"])
+@pytest.mark.parametrize("line", ["import words", "from . import words", "from phrases import words"])
 def test_each_home_in_a_process_imports_its_own_modules(shops, tmp_path, line):
     declare(shops, f"{line}\n    {NAMES}.assign(name=words.NAME)")
     mine = shops.home.path / "mine.py"
     mine.write_text(f"{line}\n{mine.read_text()}")
     homes = {"first": shops.home.path, "second": shutil.copytree(shops.home.path, tmp_path / "second")}
     for name in (*homes, "first", "first, edited"):
-        words = (home := homes[name.partition(",")[0]]) / "words.py"
+        home = homes[name.partition(",")[0]]
+        words = home / ("phrases/words.py" if "phrases" in line else "words.py")
+        words.parent.mkdir(exist_ok=True)
         if not words.exists() or "edited" in name:
             words.write_text(f"NAME = {name!r}")
         Pipeline(home).refresh(full=True)

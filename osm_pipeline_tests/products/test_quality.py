@@ -495,9 +495,7 @@ def test_andorras_cut_off_roads_are_those_of_its_past_states(tmp_path):
     ]
     assert sorted(ours) == sorted(expected) and len(ours) > 10
     with Reader(tmp_path) as reader:
-        listed = reader.sql(blocks(ROOT / "docs" / "quality.md", ["sql"])[0][1]).dropna(
-            subset="osm_changeset"
-        )
+        listed = reader.sql(blocks(ROOT / "docs" / "quality.md", ["sql"])[0][1])
     assert sorted(zip(listed.way_id, listed.osm_changeset, strict=True)) == sorted(
         (way, by) for way, _, by, _ in expected
     )

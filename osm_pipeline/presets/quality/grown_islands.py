@@ -33,7 +33,7 @@ _ISLAND = pa.schema(
 class _Finding(NamedTuple):
     last_shape: BaseGeometry | None
     road: BaseGeometry | None
-    undone: int | None
+    undone: list[int]
     piece: str | None
     found_across_m: float | None
 
@@ -53,7 +53,7 @@ def still_cut_off(dropped: pa.Table, connection: Any) -> pa.Table:
     ]
     for piece in dict.fromkeys(map(walk.piece_of, starts)):
         if not piece.is_network:
-            island = _Island(piece, [findings[way] for way in piece.roads if way in findings], walk)
+            island = _Island(piece, {way: findings[way] for way in piece.roads if way in findings}, walk)
             rows += island.rows() if island.is_cut_off() else []
     return pa.Table.from_pylist(rows, _ISLAND)
 
@@ -61,20 +61,27 @@ def still_cut_off(dropped: pa.Table, connection: Any) -> pa.Table:
 class _Island:
     """A piece that is not the network, with the findings on its roads."""
 
-    def __init__(self, piece: Piece, findings: list[_Finding], walk: Walk) -> None:
-        self._piece, self._findings, self._walk, self._shape = piece, findings, walk, piece.shape
+    def __init__(self, piece: Piece, findings: dict[int, _Finding], walk: Walk) -> None:
+        self._piece, self._walk, self._shape = piece, walk, piece.shape
         self._sound = sum(road.is_sound for road in piece.roads.values())
-        sizes = [each.found_across_m for each in findings if each.found_across_m is not None]
+        # A road that has its old connection back is mended, even if that leads only to cut-off roads.
+        keys = {way * 10 + 2 for way in piece.roads}
+        back = {way for way, each in findings.items() if not keys.isdisjoint(each.undone)}
+        self._findings = [each for way, each in findings.items() if way not in back]
+        mended = back | {key // 10 for way in back for key in keys.intersection(findings[way].undone)}
+        unsound = {way for way, road in piece.roads.items() if road.is_ordinary and not road.is_sound}
+        self._at_fault = set() if back and not self._findings else unsound - mended
+        sizes = [each.found_across_m for each in self._findings if each.found_across_m is not None]
         self._found_across_m = min(max(sizes, default=piece.across_m), piece.across_m)
 
     def is_cut_off(self) -> bool:
-        undone = {each.undone for each in self._findings if each.undone}
-        if any(way * 10 + 2 in undone for way in self._piece.roads):
-            return False  # its old connection is back, if only to roads that are cut off themselves
+        if not self._at_fault:
+            return False
         is_inland = not len(self._walk.coasts_near(self._shape, _BY_THE_SEA_M))
         if is_inland and not self._sound and len({each.piece for each in self._findings}) <= 1:
             return True  # it has met nothing
-        if undone and not is_inland:  # the coast is back, or the road beside it has gone again
+        if not is_inland and any(each.undone for each in self._findings):
+            # The coast is back, or the road beside it has gone again.
             return self._has_a_larger_neighbour([_BESIDE_M], self._piece.across_m)
         # To outgrow a neighbour is not to join it.
         across_m = self._piece.across_m if self._sound else self._found_across_m
@@ -84,7 +91,7 @@ class _Island:
         """Its sound roads get none, since no edit has cut them off."""
         roads = self._piece.roads
         subject = "It meets" if len(roads) == 1 else f"Its {len(roads)} ways meet"
-        shapes = {way: road.line for way, road in roads.items() if road.is_ordinary and not road.is_sound}
+        shapes = {way: roads[way].line for way in sorted(self._at_fault)}
         # One row has the whole piece, so that a change at any part of it has this function asked again.
         shapes[min(shapes)] = self._shape
         common = {

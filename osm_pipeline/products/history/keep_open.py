@@ -3,6 +3,7 @@
 A partial refresh needs a check to look only so far. A fault that grows past that is not mended.
 """
 
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -11,9 +12,9 @@ import pyarrow.compute as pc
 import shapely
 
 from osm_pipeline._util import arrays
-from osm_pipeline._util.arrays import to_numpy
-from osm_pipeline.model.keys import key_sql
-from osm_pipeline.products.history.places import with_written_parts
+from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline.model.keys import NODE, key_sql
+from osm_pipeline.products.history.places import written_since
 from osm_pipeline.products.scope import Groups, Step
 from osm_pipeline.products.surroundings import ScopeViews
 from osm_pipeline.products.user_code import function_at
@@ -23,16 +24,19 @@ from osm_pipeline.store.elements.tables import ElementTables
 from osm_pipeline.store.index.feature_rows import FeatureRows
 from osm_pipeline.store.live import Store
 
-# The likeliest edit behind each finding, with the element as it was before that upload.
-_BLAMED = f"""
-    WITH cause AS (
-        SELECT row_id, feature_key, change_set_id, osm_changeset, {key_sql("cause_type", "cause_id")} AS key
-        FROM product_history_cause WHERE event = 'came' AND rank = 1 AND row_id IN (FROM wanted))
-    SELECT row_id, feature_key, cause.key, before_visible AS visible, before_tags AS tags,
-           before_x AS x, before_y AS y, before_refs AS refs, before_roles AS roles
-    FROM cause JOIN internal.element_edit AS edit USING (change_set_id, key)
-    WHERE is_applied AND edit.osm_changeset IS NOT DISTINCT FROM cause.osm_changeset
-    QUALIFY row_number() OVER (PARTITION BY row_id ORDER BY version) = 1
+# The edits of the uploads behind some findings, each with its element as it was before. Of the nodes, only
+# a blamed one counts. If the feed names no uploads, only the blamed element does.
+_UPLOADS = f"""
+    WITH upload AS (
+        SELECT change_set_id, nullif(osm_changeset, 0) AS id, {key_sql("cause_type", "cause_id")} AS blamed,
+               list(row_id) AS findings
+        FROM product_history_cause WHERE event = 'came' AND rank = 1 AND row_id IN (FROM wanted) GROUP BY ALL)
+    SELECT findings, key, before_visible AS visible, before_tags AS tags, before_x AS x, before_y AS y,
+           before_refs AS refs, before_roles AS roles
+    FROM upload JOIN internal.element_edit USING (change_set_id)
+    WHERE is_applied AND nullif(osm_changeset, 0) IS NOT DISTINCT FROM id
+      AND (key = blamed OR id NOT NULL AND key % 10 <> {NODE})
+    QUALIFY row_number() OVER (PARTITION BY findings, key ORDER BY version) = 1
 """
 
 
@@ -65,17 +69,19 @@ def ask(store: Store, place: str, dropped: pa.Table, table: str) -> int:
 
 
 def _undone(store: Store, dropped: pa.Table) -> pa.Array:
-    """For each finding whose likeliest edit has just been taken back, the feature that this had changed."""
-    ids = to_numpy(dropped["finding_id"])
-    blamed = store.arrow(_BLAMED, wanted=key_table(ids))
-    written = with_written_parts(store, arrays.distinct(to_numpy(blamed["key"])), dropped["since"][0].as_py())
-    now = {each["key"]: _state(each) for each in store.shared(ElementTables).current(written).to_pylist()}
-    undone = {
-        each["row_id"]: each["feature_key"]
-        for each in blamed.to_pylist()
-        if now.get(each["key"]) == _state(each)
-    }
-    return pa.array(map(undone.get, ids.tolist()), pa.int64())
+    """For each finding whose upload has just been taken back whole, the elements that it had changed."""
+    ids, uploads = to_numpy(dropped["finding_id"]), defaultdict(list)
+    undone: dict[int, Ints] = {}
+    for edit in store.records(_UPLOADS, wanted=key_table(ids)):
+        uploads[*edit["findings"],].append(edit)
+    written = written_since(store, dropped["since"][0].as_py()) if uploads else arrays.NO_KEYS
+    for findings, edits in uploads.items():
+        before = {each["key"]: _state(each) for each in edits}
+        if arrays.among(keys := np.array(sorted(before)), written).any():
+            now = store.shared(ElementTables).current(keys).to_pylist()
+            if before == {each["key"]: _state(each) for each in now}:
+                undone |= dict.fromkeys(findings, keys)
+    return pa.array([undone.get(id, []) for id in ids.tolist()], pa.list_(pa.int64()))
 
 
 def _state(element: dict[str, Any]) -> tuple[object, ...]:

@@ -56,13 +56,18 @@ def own_or_borrowed(store: Store, rows: pa.Table) -> tuple[Objects, Flags]:
     return shapes, lacking
 
 
+def written_since(store: Store, first: int) -> Ints:
+    """The keys of the elements that change sets from `first` on have written, other than loads."""
+    return arrays.distinct(to_numpy(store.arrow(_WRITTEN, {"first": first})["key"]))
+
+
 def with_written_parts(store: Store, keys: Ints, first: int) -> Ints:
     """Those whose shapes may have changed from `first` on. It climbs from the elements that were written."""
     if not len(keys):
         return keys
     if first <= max(last_load(store), store.value("SELECT element_writes_after FROM internal.store") or 0):
         return keys
-    tables, written = store.shared(ElementTables), to_numpy(store.arrow(_WRITTEN, {"first": first})["key"])
+    tables, written = store.shared(ElementTables), written_since(store, first)
     is_node = type_of(written) == NODE
     wholes = arrays.distinct(written[~is_node], tables.possible_ways(id_of(written[is_node])))
     return keys[arrays.among(keys, arrays.distinct(written, wholes, tables.possible_relations(wholes)))]
