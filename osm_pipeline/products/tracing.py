@@ -21,6 +21,7 @@ from osm_pipeline.model.edges import (
     AREAS,
     FEATURES,
     MEMBERSHIP,
+    SOURCES,
     TAG_PREFIX,
     WAY_NODES,
     Hop,
@@ -134,14 +135,12 @@ class Tracer:
             content = f"FROM main.{FEATURES} WHERE rowid IN (FROM _rows)"
             if table != FEATURES:  # a view would read the whole table, so its query is repeated
                 select = f"WITH {FEATURES} AS NOT MATERIALIZED ({select}) {self._store.value(_VIEW, [table])}"
-        elif table == upstream != FEATURES and len(columns) == 1:  # a product or an input
+        elif table == upstream and upstream not in SOURCES and len(columns) == 1:  # a product or an input
             column = quoted(readings[0].columns[0])
             kind = arrow_type(self._store.rows(f"DESCRIBE SELECT {column} FROM {quoted(table)}")[0][1])
             values = pa.concat_arrays([_like(kind, needed(each)) for each in readings]).unique()
-            content, rows = (
-                f"FROM {quoted(table)} WHERE {_is_among(column, values)}",
-                pa.table([values], ["key"]),
-            )
+            rows = pa.table([values], ["key"])
+            content = f"FROM {quoted(table)} WHERE {_is_among(column, values)}"
         else:
             raise Untraceable
         self._store.execute(f"CREATE TEMP TABLE {name} AS {content}", _rows=rows)

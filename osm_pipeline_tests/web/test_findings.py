@@ -102,7 +102,7 @@ def test_the_filters_add_up_and_the_csv_has_what_the_pages_list(page, store):
     page.get_by_label("Area").fill("west")
     page.get_by_role("button", name="Show").click()
     assert [each.split()[0] for each in listed(page)] == ["Lane"]
-    expect(page.locator("#statuses")).to_contain_text(re.compile(r"new 0\s+open 0\s+mended 1"))
+    expect(page.locator("#statuses")).to_contain_text(re.compile(r"new 0\s+open 0\s+unknown 0\s+mended 1"))
     for query, count in {
         "status=new": 1,
         "from=2024-01-03": 1,
