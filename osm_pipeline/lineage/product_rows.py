@@ -4,7 +4,7 @@ A row that is there has its newest content, and one that has gone has its last.
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -213,6 +213,12 @@ class ProductRows:
 
 def _pairs(identities: Collection[str], row_ids: Collection[int]) -> pa.Table:
     return pa.table({"identity": [*identities], "row_id": [*row_ids]})
+
+
+def fault_of(values: Iterable[str] | None) -> tuple[str, ...] | None:
+    """A row's values of `same_fault`, which name a fault only if none is missing."""
+    fault = tuple(values or ())
+    return fault if fault and None not in fault else None
 
 
 def kept_open(db: Database, product: str, fault: str) -> pa.Table:

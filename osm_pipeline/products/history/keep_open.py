@@ -3,9 +3,6 @@
 A partial refresh needs a check to look only so far. A fault that grows past that is not mended.
 """
 
-from collections import defaultdict
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -13,6 +10,9 @@ import shapely
 
 from osm_pipeline._util import arrays
 from osm_pipeline._util.arrays import Ints, to_numpy
+from osm_pipeline.ingest.element_writer import substance_differs
+from osm_pipeline.lineage.product_rows import fault_of
+from osm_pipeline.model.elements import as_elements
 from osm_pipeline.model.keys import NODE, key_sql
 from osm_pipeline.products.history.places import written_since
 from osm_pipeline.products.scope import Groups, Step
@@ -27,16 +27,17 @@ from osm_pipeline.store.live import Store
 # The edits of the uploads behind some findings, each with its element as it was before. Of the nodes, only
 # a blamed one counts. If the feed names no uploads, only the blamed element does.
 _UPLOADS = f"""
-    WITH upload AS (
+    WITH cause AS (
         SELECT change_set_id, nullif(osm_changeset, 0) AS id, {key_sql("cause_type", "cause_id")} AS blamed,
-               list(row_id) AS findings
+               list(row_id) AS findings, min(row_id) AS upload
         FROM product_history_cause WHERE event = 'came' AND rank = 1 AND row_id IN (FROM wanted) GROUP BY ALL)
-    SELECT findings, key, before_visible AS visible, before_tags AS tags, before_x AS x, before_y AS y,
-           before_refs AS refs, before_roles AS roles
-    FROM upload JOIN internal.element_edit USING (change_set_id)
+    SELECT upload, findings, key, coalesce(before_visible, false) AS visible, before_tags AS tags,
+           before_x AS x, before_y AS y, before_refs AS refs, before_roles AS roles
+    FROM cause JOIN internal.element_edit USING (change_set_id)
     WHERE is_applied AND nullif(osm_changeset, 0) IS NOT DISTINCT FROM id
       AND (key = blamed OR id NOT NULL AND key % 10 <> {NODE})
-    QUALIFY row_number() OVER (PARTITION BY findings, key ORDER BY version) = 1
+    QUALIFY row_number() OVER (PARTITION BY upload, key ORDER BY version) = 1
+    ORDER BY key
 """
 
 
@@ -70,30 +71,16 @@ def ask(store: Store, place: str, dropped: pa.Table, table: str) -> int:
 
 def _undone(store: Store, dropped: pa.Table) -> pa.Array:
     """For each finding whose upload has just been taken back whole, the elements that it had changed."""
-    ids, uploads = to_numpy(dropped["finding_id"]), defaultdict(list)
-    undone: dict[int, Ints] = {}
-    for edit in store.records(_UPLOADS, wanted=key_table(ids)):
-        uploads[*edit["findings"],].append(edit)
-    written = written_since(store, dropped["since"][0].as_py()) if uploads else arrays.NO_KEYS
-    for findings, edits in uploads.items():
-        before = {each["key"]: _state(each) for each in edits}
-        if arrays.among(keys := np.array(sorted(before)), written).any():
-            now = store.shared(ElementTables).current(keys).to_pylist()
-            if before == {each["key"]: _state(each) for each in now}:
-                undone |= dict.fromkeys(findings, keys)
+    ids, undone = to_numpy(dropped["finding_id"]), dict[int, Ints]()
+    edits = store.arrow(_UPLOADS, wanted=key_table(ids))
+    written = written_since(store, dropped["since"][0].as_py()) if len(edits) else arrays.NO_KEYS
+    for upload in edits["upload"].unique():
+        before = edits.filter(pc.equal(edits["upload"], upload))
+        if arrays.among(keys := to_numpy(before["key"]), written).any():
+            now = store.shared(ElementTables).current(keys)
+            if not substance_differs(as_elements(before), now).any():
+                undone |= dict.fromkeys(before["findings"][0].as_py(), keys)
     return pa.array([undone.get(id, []) for id in ids.tolist()], pa.list_(pa.int64()))
-
-
-def _state(element: dict[str, Any]) -> tuple[object, ...]:
-    if not element["visible"]:
-        return ()
-    return (
-        dict(element["tags"] or ()),
-        element["x"],
-        element["y"],
-        element["refs"] or [],
-        element["roles"] or [],
-    )
 
 
 def only_continuing(fresh: pa.Table, earlier: pa.Table, known: set[str]) -> pa.Table:
@@ -102,10 +89,10 @@ def only_continuing(fresh: pa.Table, earlier: pa.Table, known: set[str]) -> pa.T
         return fresh
     rows = fresh.select(["identity", "fault", "is_kept_open"]).to_pylist()
     faults = [*earlier["fault"].to_pylist(), *(each["fault"] for each in rows if each["identity"] in known)]
-    going_on = {tuple(each) for each in faults if each and None not in each}
+    going_on = {*map(fault_of, faults)} - {None}
     return fresh.filter(
         [
-            not each["is_kept_open"] or each["identity"] in known or tuple(each["fault"] or ()) in going_on
+            not each["is_kept_open"] or each["identity"] in known or fault_of(each["fault"]) in going_on
             for each in rows
         ]
     )

@@ -11,6 +11,7 @@ from osm_pipeline._util.arrays import Flags, Ints, Objects, to_numpy
 from osm_pipeline.features.areas import Areas
 from osm_pipeline.features.members import with_all_parts
 from osm_pipeline.lineage.change_sets import last_load
+from osm_pipeline.lineage.product_rows import fault_of
 from osm_pipeline.model.elements import UNITS_PER_DEGREE
 from osm_pipeline.model.keys import NODE, WAY, id_of, type_of
 from osm_pipeline.products.history.known_area import known_area
@@ -42,8 +43,8 @@ def judged_by_the_edge(store: Store, rows: pa.Table, known: set[str]) -> pa.Tabl
     is_beyond = ~(shapely.covers(known_area(store), shapes) | shapely.is_missing(shapes))
     is_kept_open = to_numpy(rows["is_kept_open"])
     is_known = is_kept_open | [each in known for each in rows["identity"].to_pylist()]
-    faults = [tuple(each or [None]) for each in rows["fault"].to_pylist()]
-    leaving = {each for each in compress(faults, is_beyond & is_kept_open) if None not in each}
+    faults = [*map(fault_of, rows["fault"].to_pylist())]
+    leaving = {*compress(faults, is_beyond & is_kept_open)} - {None}
     is_unknown = to_numpy(rows["is_unknown"]) | is_beyond & is_known | [each in leaving for each in faults]
     return arrays.with_columns(rows, is_at_edge=is_beyond & ~is_known, is_unknown=is_unknown)
 

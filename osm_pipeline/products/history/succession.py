@@ -11,7 +11,6 @@ A row's ground is its feature, or its `geom` if the check has another key.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +18,7 @@ import pyarrow as pa
 import shapely
 
 from osm_pipeline._util import arrays
-from osm_pipeline.lineage.product_rows import Heirs
+from osm_pipeline.lineage.product_rows import Heirs, fault_of
 from osm_pipeline.products.history.feature_edits import FeatureEdits
 from osm_pipeline.products.history.ground import Neighbours, Shape, metres_to, overlap
 from osm_pipeline.store.live import Store
@@ -175,7 +174,7 @@ def _rows(earlier: pa.Table, fresh: pa.Table) -> list[_Row]:
         shape, stays = shapely.from_wkb(each["wkb"]), not each["has_gone"]
         rows[each["identity"]] = _Row(
             each["feature_key"],
-            fault=_fault(each["fault"]),
+            fault=fault_of(each["fault"]),
             row_id=each["row_id"],
             identity=each["identity"] if stays else "",
             came_in=each["came_in"],
@@ -186,10 +185,5 @@ def _rows(earlier: pa.Table, fresh: pa.Table) -> list[_Row]:
     for each in fresh.sort_by([("feature_key", "ascending"), ("identity", "ascending")]).to_pylist():
         row = rows.setdefault(each["identity"], _Row(identity=each["identity"]))
         row.feature_key, row.named = each["feature_key"], frozenset(each["named"] or ())
-        row.fault, row.now, row.is_fresh = _fault(each["fault"]), shapely.from_wkb(each["wkb"]), True
+        row.fault, row.now, row.is_fresh = fault_of(each["fault"]), shapely.from_wkb(each["wkb"]), True
     return [*rows.values()]
-
-
-def _fault(values: Iterable[str] | None) -> tuple[str, ...] | None:
-    fault = tuple(values or ())
-    return fault if fault and None not in fault else None
